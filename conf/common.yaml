@@ -1,0 +1,29 @@
+# The keys that `run`, `cv` and `compress` share.
+data:
+  root: null  # Kaggle's folder, the official one, or npz/ itself; null: data/raw, or Kaggle's mount
+cache: outputs/cache  # runs and concurrent jobs may share one
+collections: null  # such as [layout:xla:default,tile:xla]; null: all that are there
+seed: 0
+device: auto  # auto, cpu, cuda or cuda:N
+workers: null  # processes; null: one per core, at most 8
+memory_mb: 384  # per worker, for one batch or block of nodes; half as much again keeps plans
+checkpoint_seconds: 60  # how much training a killed run can lose
+
+hydra:
+  run:
+    dir: .  # the command writes into `out` itself
+  sweep:
+    dir: ${out}
+    subdir: ${hydra.job.num}
+  output_subdir: null
+  help:
+    template: |
+      Give KEY=VALUE overrides, and -m for a multirun. `--config-dir DIR` adds your own
+      DIR/experiment/*.yaml. `--cfg job` prints the config without running it.
+
+      Groups, as GROUP=OPTION:
+
+      $APP_CONFIG_GROUPS
+      Keys and defaults:
+
+      $CONFIG

@@ -1,0 +1,27 @@
+defaults:
+  - common
+  - _self_
+  - ingest: default
+  - prune: default
+  - featurize: default
+  - train: default
+  - predict: default
+  - rerank: lightgbm
+  - evaluate: default
+  - submit: default
+  - model: shared  # after the stages, since a published model brings its own features and recipe
+  - experiment: null
+  - ablation: null
+  - launcher: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+out: outputs/cv
+until: submit  # the last stage to run
+member: null  # train this ensemble member alone, and stop; for fanning out with a launcher
+
+cv:
+  seeds: 3  # the whole cross-validation repeats for seed, seed + 1, ...
+  folds: 5
+  leave_one_out_up_to: 6  # with at most this many graphs, each is a fold
+  configs: 1000  # scored per held-out layout graph, as in a test file

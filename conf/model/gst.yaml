@@ -1,0 +1,22 @@
+# @package _global_
+# Graph Segment Training, on the whole graph. Tile kernels get the baseline's network.
+defaults:
+  - override /prune: none
+  - override /featurize: published
+  - override /rerank: none
+
+model:
+  name: gst
+  width: 256
+  rounds: 3
+  segment_size: 1000
+  partitioner: contiguous  # or metis, which needs the extra of that name
+  sampled: 1  # segments that get gradients in a step
+  others: table  # the rest: looked up (table), run without gradients (forward), or with (gradient)
+  keep_stale: 0.5  # the chance that a looked-up score is kept; 1 turns stale embedding dropout off
+  head_finetune: 0.1  # the last fraction of the steps trains the head alone; 0 turns it off
+
+train:
+  layout:
+    {configs: 32, sets: 0, loss: hinge, margin: 0.1, learning_rate: 1.0e-4, weight_decay: 0.0,
+     warmup: 0.0, cosine: false}

@@ -1,0 +1,6 @@
+name: shared
+width: 64
+rounds: 2  # of messages, in both directions
+attention: true  # across the whole candidate set; layout only
+operand_messages: false  # messages carry operand layouts too; several times slower
+dropout: 0.1

@@ -1,0 +1,19 @@
+# @package _global_
+# The winner's networks, with their features and optimiser. experiment=winner adds their schedule.
+defaults:
+  - override /featurize: published
+  - override /rerank: none
+
+model:
+  name: tgraph
+  width: 256
+  attention: true  # true, false, or default: off for a network of one random collection
+  dropout: 0.2
+  shuffles: 10  # scores depend on the batch, so this many batchings are summed
+  score_batch: 128
+
+featurize:
+  padding: axes
+train:
+  layout: {configs: 64, sets: 0, loss: hinge, learning_rate: 0.001, weight_decay: 1.0e-5}
+  tile: {loss: hinge, top: 0, learning_rate: 0.001, weight_decay: 1.0e-5}

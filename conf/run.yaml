@@ -1,0 +1,21 @@
+defaults:
+  - common
+  - _self_
+  - ingest: default
+  - prune: default
+  - featurize: default
+  - train: default
+  - predict: default
+  - rerank: lightgbm
+  - evaluate: default
+  - submit: default
+  - model: shared  # after the stages, since a published model brings its own features and recipe
+  - experiment: null
+  - ablation: null
+  - launcher: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+out: outputs/run
+until: submit  # the last stage to run
+member: null  # train this ensemble member alone, and stop; for fanning out with a launcher

@@ -1,0 +1,42 @@
+steps: null  # per network; null: max(min_steps, epochs x training graphs / graphs per step)
+seeds: 2  # networks trained on all graphs
+folds: 3  # networks that each hold out one fold, for the reranker; they join the ensemble too
+per_collection: joint  # layout: joint (one model), finetune (then a copy each) or separate
+finetune: 0.3  # the length of fine-tuning, relative to training on that collection alone
+include_valid: false  # a final fit on train + valid; the validation score then means nothing
+accumulate: 1  # draws whose gradients are added up for one step
+checkpointing: false  # recompute activations in the backward pass, to save memory
+precision: auto  # float32, bfloat16, or auto: bfloat16 on a GPU that has it
+threads: 1  # per network; results do not depend on `workers`, but may on this
+
+layout:
+  epochs: 24
+  nlp_epochs: null  # for a network trained on one nlp collection; null: as `epochs`
+  min_steps: 300
+  graphs: 1  # per step
+  configs: 1000  # per graph and step
+  sets: 4  # fixed sets of configs per graph, whose plans are reused; 0 draws anew at each step
+  loss: logistic  # logistic or hinge (both pairwise), or listmle
+  margin: 1.0  # of the hinge
+  top: 0  # the loss concentrates on this many fastest configs; 0: the whole list
+  learning_rate: 0.002
+  weight_decay: 0.01
+  warmup: 0.05  # as a fraction of the steps
+  cosine: true  # decay to 0 after the warm-up
+  clip: 1.0  # the gradient's largest norm
+
+tile:
+  epochs: 30
+  nlp_epochs: null
+  min_steps: 200
+  graphs: 16
+  configs: 64
+  sets: 0
+  loss: logistic
+  margin: 1.0
+  top: 5
+  learning_rate: 0.002
+  weight_decay: 0.01
+  warmup: 0.05
+  cosine: true
+  clip: 1.0

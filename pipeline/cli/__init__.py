@@ -1,0 +1,1 @@
+"""The `tpurank` command. Hydra stops here: everything below gets typed settings."""

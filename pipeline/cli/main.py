@@ -1,0 +1,114 @@
+"""The entry point: the commands, their arguments, and how a mistake is reported.
+
+Nothing heavy is imported until a command needs it.
+"""
+
+import argparse
+import errno
+import sys
+from importlib import import_module
+from pathlib import Path
+
+from pipeline.errors import InputError
+
+_HYDRA_COMMANDS = {
+    "run": "train, evaluate, and write submission.csv, report.html and bundle/",
+    "cv": "cross-validate by graph over the train split",
+    "compress": "turn a bundle into a small, fast one",
+}
+_INTERRUPTED = 130
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    try:
+        if arguments and arguments[0] in _HYDRA_COMMANDS:
+            from pipeline.cli.hydra_commands import launch
+
+            launch(arguments[0], arguments[1:])
+        else:
+            options = vars(_parser().parse_args(arguments))
+            module, function = options.pop("handler").split(":")
+            import_module("pipeline.progress").log_to_terminal()
+            getattr(import_module(f"pipeline.cli.{module}"), function)(**options)
+    except InputError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        if error.errno is None:
+            raise
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "free some disk space; the same command resumes" if full else "check the path"
+        sys.exit(f"error: {error.filename or 'output'}: {error.strerror}; {remedy}")
+    except KeyboardInterrupt:
+        print("interrupted; the same command resumes", file=sys.stderr)
+        sys.exit(_INTERRUPTED)
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tpurank", description="Rank XLA compiler configs by runtime."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in _HYDRA_COMMANDS.items():
+        commands.add_parser(name, help=f"{summary} (takes KEY=VALUE)")
+
+    def command(name: str, module: str, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary)
+        added.set_defaults(handler=f"{module}:{name}")
+        return added
+
+    def reads_submission(name: str, summary: str) -> argparse.ArgumentParser:
+        added = command(name, "submissions", summary)
+        added.add_argument("submission", type=_path)
+        added.add_argument("--data", type=_path, metavar="DIR", help="default: data/raw")
+        return added
+
+    rank = command("rank", "graphs", "rank the configs of .npz or protobuf files with a bundle")
+    rank.add_argument("bundle", type=_path)
+    rank.add_argument("inputs", type=_path, nargs="+", help="files, or folders of them")
+    rank.add_argument("-o", "--output", type=_path, required=True, metavar="FILE.csv")
+    rank.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+    rank.add_argument("--memory-mb", type=int, default=384, help="for one block of nodes")
+    rank.add_argument("--seed", type=int, default=0, help="orders configs of equal score")
+
+    convert = command("convert", "graphs", "turn protobufs into the published .npz schema")
+    convert.add_argument("inputs", type=_path, nargs="+", metavar="FILE.pb")
+    convert.add_argument("-o", "--output", type=_path, required=True, metavar="DIR")
+
+    score = reads_submission("score", "the competition's metric for a CSV, on a labelled split")
+    score.add_argument("--split", default="valid", choices=["train", "valid", "test"])
+    score.add_argument("--collections", nargs="+", metavar="NAME", help="default: all in the data")
+    score.add_argument("--json", action="store_true", dest="as_json")
+    reads_submission("check", "would Kaggle accept this CSV for this data?")
+    submit = reads_submission("submit", "check a CSV, then upload it with Kaggle's client")
+    submit.add_argument("-m", "--message", default="tpurank")
+
+    blend = command("blend", "submissions", "merge CSVs, averaging ranks where they overlap")
+    blend.add_argument("submissions", type=_path, nargs="+")
+    blend.add_argument("-o", "--output", type=_path, required=True, metavar="FILE.csv")
+    blend.add_argument("--weights", type=float, nargs="+", metavar="W", help="one per file")
+
+    download = command("download", "folders", "fetch the dataset")
+    download.add_argument("--to", type=_path, default="data/raw", metavar="DIR")
+    download.add_argument("--collections", nargs="+", metavar="NAME", help="such as tile:xla")
+    download.add_argument("--kaggle", action="store_true", help="from Kaggle, with its protobufs")
+    download.add_argument("--url", help="a mirror of the official tars")
+
+    demo = command("demo", "folders", "write a simulated dataset")
+    demo.add_argument("--to", type=_path, required=True, metavar="DIR")
+    demo.add_argument("--scale", type=float, help="this fraction of the real files, at real sizes")
+    demo.add_argument("--seed", type=int, default=0)
+
+    summarize = command("summarize", "folders", "turn a multirun into one table and a plot")
+    summarize.add_argument("sweep", type=_path)
+    summarize.add_argument("--reference", metavar="KEY=VALUE", help="default: the first job")
+
+    cache = command("cache", "folders", "show the stage cache, or clear it")
+    cache.add_argument("folder", type=_path, nargs="?", default="outputs/cache")
+    cache.add_argument("--clear", action="store_true")
+    cache.add_argument("--stage", help="only this stage's entries")
+    return parser

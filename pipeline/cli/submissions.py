@@ -1,0 +1,106 @@
+"""The commands that read submission files: `score`, `check`, `submit` and `blend`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.arrays import Floats
+from pipeline.errors import InputError, bulleted
+from pipeline.formats import blending
+from pipeline.formats.checking import require_valid
+from pipeline.formats.dataset import COLLECTIONS, GraphFile, collections_named, open_dataset
+from pipeline.formats.npz import read_runtime
+from pipeline.formats.submission import read_submission, write_submission
+from pipeline.metrics import competition_score, graph_score
+from pipeline.progress import log, print_table, some
+
+
+def score(
+    submission: Path,
+    data: Path | None,
+    split: str,
+    collections: Sequence[str] | None,
+    as_json: bool,
+) -> None:
+    dataset, rows = open_dataset(data), read_submission(submission).rows
+    chosen = collections_named(collections)
+    files = dataset.select(chosen, [split])
+    runtimes = _runtimes(files, f"{dataset.root} has no {split} files")
+    if unlabelled := [name for name, runtime in runtimes.items() if np.isnan(runtime).all()]:
+        raise InputError(
+            f"these {split} files are unlabelled (they have no runtimes), so they cannot be scored: "
+            f"{some(unlabelled)}. Only Kaggle can score the test split."
+        )
+    others = tuple(f"{name}:" for name in COLLECTIONS if chosen and name not in chosen)
+    rows = [row for row in rows if not row.id.startswith(others)]
+    try:
+        require_valid(str(submission), rows, {name: len(each) for name, each in runtimes.items()})
+    except InputError as error:
+        hint = f"\nThis is against the {split} split; --split and --collections choose other files."
+        raise InputError(f"{error}{hint}") from None
+    ranking = {row.id: row.ranking for row in rows}
+    graphs = {
+        file.id: graph_score(file.kind, ranking[file.id], runtimes[file.id]) for file in files
+    }
+    mean, by_collection = competition_score((file.collection, graphs[file.id]) for file in files)
+    if dataset.simulated:
+        log.warning("this data is SIMULATED")
+    if as_json:
+        print(json.dumps({"score": mean, "collections": by_collection, "graphs": graphs}, indent=2))
+    else:
+        scores = [*by_collection.items(), ("mean", mean)]
+        print_table(["collection", "score"], [[name, f"{value:.4f}"] for name, value in scores])
+
+
+def check(submission: Path, data: Path | None) -> None:
+    for caveat in _checked(submission, data):
+        log.warning("%s", caveat)
+    print(f"{submission} has a valid row for every test file")
+
+
+def submit(submission: Path, data: Path | None, message: str) -> None:
+    from pipeline.formats.kaggle import upload
+
+    if caveats := _checked(submission, data):
+        raise InputError(bulleted(f"{submission} was not uploaded:", caveats))
+    upload(submission, message)
+
+
+def blend(submissions: Sequence[Path], output: Path, weights: Sequence[float] | None) -> None:
+    read = [read_submission(path) for path in submissions]
+    rankings = blending.blend(read, weights or [1.0] * len(read))
+    write_submission(output, rankings)
+    log.info("wrote %s (%d rows)", output, len(rankings))
+
+
+def _checked(path: Path, data: Path | None) -> list[str]:
+    """Raise if a row is wrong. Returns why Kaggle might refuse the file even so."""
+    dataset, submission = open_dataset(data), read_submission(path)
+    files = dataset.select(None, ["test"])
+    runtimes = _runtimes(files, f"{dataset.root} has no test files to check against")
+    require_valid(str(path), submission.rows, {name: len(each) for name, each in runtimes.items()})
+    caveats = [
+        f"Kaggle may not read it, as {quirk}; `tpurank blend FILE -o CLEAN.csv` rewrites it"
+        for quirk in submission.quirks
+    ]
+    if dataset.simulated:
+        caveats.append("the data is SIMULATED, so Kaggle knows none of these IDs")
+    if lacking := dataset.lacking(list(runtimes)):
+        caveats.append(f"Kaggle also needs rows for {some(lacking)}, which this data lacks")
+    return caveats
+
+
+def _runtimes(files: Sequence[GraphFile], if_none: str) -> dict[str, Floats]:
+    if not files:
+        raise InputError(if_none)
+    runtimes, problems = {}, []
+    for file in files:
+        try:
+            runtimes[file.id] = read_runtime(file.path, file.kind)
+        except InputError as error:
+            problems.append(str(error))
+    if problems:
+        raise InputError(bulleted("Bad files in the data:", problems))
+    return runtimes

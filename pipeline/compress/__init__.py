@@ -1,0 +1,1 @@
+"""Making one small network of a bundle: distillation, weight pruning and quantisation."""

@@ -1,0 +1,72 @@
+"""What a bundle costs: bytes, parameters, and the time and memory to score one graph."""
+
+import time
+import tracemalloc
+from collections.abc import Callable
+from itertools import accumulate
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from pipeline.bundle import Bundle, Contents
+from pipeline.features.featurizer import featurize
+from pipeline.graph.graph import Graph
+from pipeline.graph.prune import prune
+from pipeline.models.weights import from_bytes
+
+_REPEATS = 5
+
+
+def costs(contents: Contents, graph: Graph, memory_mb: int) -> dict[str, float]:
+    """On the CPU. `network` is the forward passes alone; `whole` is all of `Bundle.score`."""
+    kind, reranker = graph.kind, contents.rerankers.get(graph.kind)
+    files = {
+        content
+        for name, listed in contents.networks.items()
+        if name.startswith(kind)
+        for content in listed
+    }
+    loaded = {content: from_bytes(content, torch.device("cpu")).network for content in files}
+    networks = [loaded[content] for content in contents.networks[kind]]
+    example, _ = featurize(graph, prune(graph, contents.prune), contents.features).distinct()
+    pieces = [piece for _, piece in networks[0].pieces(example, memory_mb * 2**20)]
+    bundle = Bundle(contents, "cpu", memory_mb)
+
+    @torch.inference_mode()
+    def forward() -> None:
+        for piece in pieces:
+            for network in networks:
+                network.contribution(piece)
+
+    found: dict[str, float] = {
+        "bytes": sum(map(len, files)) + (len(reranker.model) if reranker else 0),
+        "parameters": sum(network.size for network in loaded.values()),
+    }
+    parts: dict[str, Callable[[], object]] = {
+        "network": forward,
+        "whole": lambda: bundle.score(graph),
+    }
+    for name, work in parts.items():
+        found[f"{name}_ms"] = 1000 * min(_seconds(work) for _ in range(_REPEATS))
+        found[f"{name}_mb"] = _peak_bytes(work) / 1e6
+    return found
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def _peak_bytes(work: Callable[[], object]) -> int:
+    """numpy's peak plus torch's. The resident size would show little but the imports."""
+    tracemalloc.start()
+    work()
+    _, arrays = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    with profile(
+        activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=True
+    ) as profiler:
+        work()
+    events = sorted(profiler.events() or [], key=lambda event: event.time_range.start)
+    return int(arrays + max(accumulate(event.self_cpu_memory_usage for event in events), default=0))

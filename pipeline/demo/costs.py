@@ -1,0 +1,93 @@
+"""Made-up configs and runtimes: padding to 8 x 128 tiles, copies between layouts, and noise."""
+
+from collections import Counter
+from math import prod
+
+import numpy as np
+
+from pipeline.arrays import Floats, Ints
+from pipeline.demo.programs import Program, Site
+from pipeline.features.tensors import LANES, SUBLANES, padding_factor
+from pipeline.graph.columns import MAX_RANK
+from pipeline.graph.configs import LAYOUT_WIDTH, SLOTS, TILE_WIDTH, LayoutConfigs
+
+_MOST_OPTIONS = 13
+_SLOT_WEIGHTS = (1.0, 0.2, 0.1)  # operand layouts matter less, as in the real files
+_COPY_WEIGHT = 0.5
+_DUPLICATES = 0.15
+_FAST_MEMORY_BLOCKS = 600
+
+
+def layout_runs(
+    program: Program, search: str, count: int, rng: np.random.Generator
+) -> tuple[LayoutConfigs, Ints]:
+    sites = program.sites
+    number = {tie: i for i, tie in enumerate(dict.fromkeys(site.tie for site in sites))}
+    group = np.array([number[site.tie] for site in sites])
+    tables = [_options(sites[first], rng) for first in np.unique(group, return_index=True)[1]]
+    costs = [np.zeros(len(table)) for table in tables]
+    copies: Counter[tuple[int, int]] = Counter()
+    for site, own in zip(sites, group.tolist(), strict=True):
+        costs[own] += _padded_elements(site, tables[own])
+        if site.source is not None:
+            copies[group[site.source], own] += prod(site.shapes[1])
+
+    choices = np.stack([_search(cost, search, count, rng) for cost in costs])
+    repeated = rng.random(count) < _DUPLICATES
+    choices[:, repeated] = choices[:, rng.integers(count, size=repeated.sum())]
+    runtime = np.sum([cost[chosen] for cost, chosen in zip(costs, choices, strict=True)], axis=0)
+    for (source, own), elements in copies.items():
+        made, wanted = tables[source][choices[source], 0, 0], tables[own][choices[own], 1, 0]
+        runtime += _COPY_WEIGHT * elements * ((made != wanted) & (made >= 0) & (wanted >= 0))
+    configs = LayoutConfigs(
+        nodes=np.array([site.row for site in sites]),
+        group=group,
+        options=np.concatenate(tables).reshape(-1, LAYOUT_WIDTH),
+        option_counts=np.array([len(table) for table in tables]),
+        choices=choices,
+        counts=np.ones(count, np.int64),
+    )
+    return configs, _measured(runtime + runtime.min(), 0.001, rng)
+
+
+def tile_runs(program: Program, count: int, rng: np.random.Generator) -> tuple[Floats, Ints]:
+    """Many small tiles cost overhead; a tile too large for fast memory costs more."""
+    extent = np.ceil(np.array(program.shapes[-1]) / [1, 1, SUBLANES, LANES])
+    tile = np.ceil(extent ** rng.random((count, len(extent))))
+    tiles, blocks = np.ceil(extent / tile).prod(axis=1), tile.prod(axis=1)
+    bounds = np.zeros((count, TILE_WIDTH), np.float32)
+    bounds[:, 8:12], bounds[:, 14], bounds[:, 15] = tile, tile.sum(axis=1), blocks
+    room = _FAST_MEMORY_BLOCKS / (4 if program.sites else 1)
+    runtime = tiles * (30 + blocks * np.sqrt(np.maximum(blocks / room, 1)))
+    return bounds, _measured(10 * runtime, 0.01, rng)
+
+
+def _options(site: Site, rng: np.random.Generator) -> Ints:
+    """(options, 3, 6). The first leaves everything to the compiler."""
+    options = np.full((int(rng.integers(4, _MOST_OPTIONS + 1)), SLOTS, MAX_RANK), -1, np.int8)
+    for option in options[1:]:
+        for slot, shape in enumerate(site.shapes):
+            order = rng.permutation(site.axes[slot] if site.axes else len(shape))
+            option[slot, : len(order)] = order
+    return np.unique(options, axis=0)
+
+
+def _padded_elements(site: Site, options: Ints) -> Floats:
+    total = np.zeros(len(options))
+    for slot, shape in enumerate(site.shapes):
+        axes = np.where(options[:, slot, :1] >= 0, options[:, slot, :2], [-1, -2])
+        minor, second = np.array(shape, float)[axes].T
+        total += _SLOT_WEIGHTS[slot] * prod(shape) * np.sqrt(padding_factor(minor, second))
+    return total
+
+
+def _search(cost: Floats, search: str, count: int, rng: np.random.Generator) -> Ints:
+    """A default search stays near one good option; a random one tries all alike."""
+    chosen = rng.integers(len(cost), size=count, dtype=np.uint8)
+    if search == "default":
+        chosen[rng.random(count) < 0.7] = np.argmin(cost * rng.uniform(1, 1.3, len(cost)))
+    return chosen
+
+
+def _measured(runtime: Floats, noise: float, rng: np.random.Generator) -> Ints:
+    return (runtime * np.exp(rng.normal(0, noise, len(runtime)))).astype(np.int64) + 2

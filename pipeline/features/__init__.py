@@ -1,0 +1,1 @@
+"""From a pruned graph to the columns that the networks and the reranker read."""

@@ -1,0 +1,126 @@
+"""Turning a graph into an Example, and an Example's configs into columns."""
+
+import pkgutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import AfterValidator
+
+from pipeline.arrays import Floats, Ints, signed_log
+from pipeline.features import groups
+from pipeline.features.example import Example, Sites
+from pipeline.features.padding import Padding, pad_lists
+from pipeline.features.views import Choices, Columns, Nodes
+from pipeline.graph import columns
+from pipeline.graph.configs import LayoutConfigs
+from pipeline.graph.graph import Graph
+from pipeline.graph.prune import Pruned
+from pipeline.settings import settings
+
+
+def _known_groups(switches: dict[str, bool]) -> dict[str, bool]:
+    known = [module.name for module in pkgutil.iter_modules(groups.__path__)]
+    if unknown := sorted(set(switches) - set(known)):
+        raise ValueError(f"unknown feature group {unknown[0]}; the groups are {', '.join(known)}")
+    return switches
+
+
+@settings
+class FeatureSettings:
+    padding: Padding
+    encoding: Literal["signed_log", "standard"]
+    operand_slots: bool
+    protobuf: bool
+    groups: Annotated[dict[str, bool], AfterValidator(_known_groups)]
+
+
+@dataclass(frozen=True)
+class Table:
+    values: Floats  # (rows, columns) float32
+    names: Sequence[str]
+
+
+def featurize(graph: Graph, pruned: Pruned, options: FeatureSettings) -> Example:
+    nodes = Nodes(graph if options.protobuf else replace(graph, exact=None), pruned.nodes)
+    published = pad_lists(graph, nodes.rank, nodes.rows, options.padding)
+    found = {"published": _encode(published[:, : columns.LAYOUT.start], options)}
+    configs = graph.configs
+    if isinstance(configs, LayoutConfigs):
+        configs = replace(configs, nodes=np.searchsorted(nodes.rows, configs.nodes))
+        if not options.operand_slots:
+            configs = configs.without_operand_slots()
+        sites = _sites(nodes, configs.nodes, pruned.links)
+    else:
+        sites = _sites(nodes, _output_and_product(nodes), pruned.links)
+    return Example(
+        opcode=graph.opcode[nodes.rows],
+        edges=pruned.edges,
+        node_columns=_table(found, "node_columns", nodes, len(nodes.rows), options).values,
+        node_layout=published[:, columns.LAYOUT].clip(-1, columns.MAX_RANK - 1).astype(np.int8),
+        work=nodes.work,
+        rows=nodes.rows,
+        sites=sites,
+        configs=configs,
+        runtime=graph.runtime,
+    )
+
+
+def layout_columns(choices: Choices, options: FeatureSettings) -> Table:
+    return _table({}, "layout_columns", choices, len(choices.site), options)
+
+
+def tile_columns(example: Example, options: FeatureSettings) -> Table:
+    found = {"bounds": _encode(example.tiles.bounds, options)}
+    return _table(found, "tile_columns", example, len(example.configs), options)
+
+
+def _encode(values: Floats, options: FeatureSettings) -> Floats:
+    """Networks standardise their inputs themselves, so `standard` leaves nothing to do here."""
+    return signed_log(values) if options.encoding == "signed_log" else values
+
+
+def _table(found: Columns, hook: str, view: Any, rows: int, options: FeatureSettings) -> Table:
+    for group, enabled in sorted(options.groups.items()):
+        if enabled and (compute := getattr(import_module(f"{groups.__name__}.{group}"), hook, 0)):
+            found = found | compute(view)
+    names = [
+        name if block.ndim == 1 else f"{name}_{i}"
+        for name, block in found.items()
+        for i in range(1 if block.ndim == 1 else block.shape[1])
+    ]
+    blocks = [block[:, None] if block.ndim == 1 else block for block in found.values()]
+    return Table(np.concatenate([np.empty((rows, 0)), *blocks], axis=1, dtype=np.float32), names)
+
+
+def _sites(nodes: Nodes, positions: Ints, links: Ints) -> Sites:
+    rows, operands = nodes.rows[positions], nodes.operands
+    site_of = np.full(len(nodes.rank), -1)
+    site_of[rows] = np.arange(len(rows))
+    consumer, operand, source = links.T
+    feeds = (operands.rows[consumer] == operand[:, None]) | operands.interchangeable[consumer, None]
+    link, slot = np.nonzero(feeds)
+    by_slot = np.column_stack([site_of[consumer[link]], slot + 1, site_of[source[link]]])
+    return Sites(
+        tensors=nodes.tensors[positions],
+        role=operands.role[rows],
+        opcode=nodes.graph.opcode[rows],
+        links=by_slot[np.lexsort(by_slot.T[::-1])],
+    )
+
+
+def _output_and_product(nodes: Nodes) -> Ints:
+    """What tile sizes refer to: the kernel's output, and its largest matrix product."""
+    graph, output = nodes.graph, nodes.tensors[:, 0]
+    consumer, operand = graph.edges.T
+    results = np.ones(len(nodes.rows), bool)
+    results[operand] = False
+    for _ in range(2):  # a fusion with several outputs ends in a tuple, in a call to a tuple
+        wrappers = results & (graph.node_feat[:, columns.IS_TUPLE] > 0)
+        results[operand[wrappers[consumer]]] = True
+    content = (*output.layout.T, *output.shape.T)  # settles ties without using row numbers
+    largest = np.lexsort((*content, output.nbytes, results))[-1]
+    product = np.lexsort((*content, *nodes.tensors.shape[:, 2].T, nodes.multiply_adds))[-1]
+    return np.array([largest, product])

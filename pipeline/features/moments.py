@@ -1,0 +1,51 @@
+"""Column means and variances, kept per graph so that any training set can pool its own."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.arrays import Floats
+from pipeline.features.example import Example
+from pipeline.features.featurizer import FeatureSettings, Table, tile_columns
+from pipeline.features.site_states import site_states
+from pipeline.graph.states import Partitions
+
+_SAMPLED_CONFIGS = 256
+_SAMPLED_CHOICES = 100_000  # sites x configs, which is the number of rows if nothing is tied
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Each is (2, columns): the mean, and the mean square."""
+
+    node: Floats
+    config: Floats
+
+
+def sample_columns(example: Example, options: FeatureSettings) -> Table:
+    """The config columns of a sample of the example's configs."""
+    total = len(example.configs)
+    wanted = min(total, _SAMPLED_CONFIGS, _SAMPLED_CHOICES // max(len(example.sites.opcode), 1) + 1)
+    sample = example.take(np.linspace(0, total - 1, wanted).astype(np.int64))
+    if example.kind == "tile":
+        return tile_columns(sample, options)
+    sites = np.arange(len(sample.layouts.nodes))
+    return site_states(sample, sites, Partitions(sample.layouts), options).table
+
+
+def moments_of(example: Example, options: FeatureSettings) -> Moments:
+    def of(values: Floats) -> Floats:
+        wide = values.astype(np.float64)
+        return np.stack([wide.sum(axis=0), np.square(wide).sum(axis=0)]) / max(len(wide), 1)
+
+    return Moments(of(example.node_columns), of(sample_columns(example, options).values))
+
+
+def pooled(graphs: Iterable[Moments]) -> Moments:
+    """Every graph counts the same, as it does in the metric."""
+    listed = list(graphs)
+    return Moments(
+        np.mean([moments.node for moments in listed], axis=0),
+        np.mean([moments.config for moments in listed], axis=0),
+    )

@@ -1,0 +1,136 @@
+"""A layout example as shared states: the inputs of the first layer, and the rounds after it."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pipeline.arrays import Floats, Ints, ranges
+from pipeline.features.example import Example
+from pipeline.features.featurizer import FeatureSettings
+from pipeline.features.site_states import site_states
+from pipeline.graph.configs import LAYOUT_WIDTH
+from pipeline.graph.states import (
+    Budget,
+    Layer,
+    Neighbours,
+    OverBudgetError,
+    Partitions,
+    Round,
+    number_families,
+    plan_round,
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    targets: Sequence[int]  # the nodes whose last states are computed
+    first: Layer
+    nodes: Ints  # (first families,) one node of each
+    site_state: Ints  # (k,) the first states that belong to configurable nodes
+    site_columns: Floats  # (k, columns)
+    site_slots: Ints  # (k, 18)
+    rounds: Sequence[Round]
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [self.first, *(each.layer for each in self.rounds)]
+
+
+class Planner:
+    """Plans the states of `targets` after `rounds` rounds of messages."""
+
+    def __init__(
+        self, example: Example, features: FeatureSettings, rounds: int, targets: Sequence[int]
+    ) -> None:
+        self.example, self.rounds, self.targets = example, rounds, targets
+        self._features = features
+        self._neighbours = Neighbours(len(example.opcode), example.edges[: None if rounds else 0])
+
+    def whole(self, budget: Budget) -> Plan:
+        return self._plan(self.targets, budget)
+
+    def blocks(self, memory: float, bytes_per_state: int) -> Iterator[Plan]:
+        """Plans that each fit in `memory`, and together cover every target once.
+
+        Attention runs over one node's states, so scoring a block of nodes with its surroundings is
+        exact, where scoring a chunk of the configs would not be. One node is never split.
+        """
+        pending = self.targets
+        size = len(pending)
+        while pending:
+            try:
+                budget = Budget(memory, bytes_per_state) if size > 1 else Budget()
+                plan = self._plan(pending[:size], budget)
+            except OverBudgetError:
+                if isinstance(pending, range):
+                    pending = self._neighbours.clustered()
+                size = min(size, len(pending)) // 2 or 1
+                continue
+            yield plan
+            pending = pending[size:]
+            if budget.left > memory * 2 / 3:
+                size *= 2
+
+    def _plan(self, targets: Sequence[int], budget: Budget) -> Plan:
+        example = self.example
+        partitions = Partitions(example.layouts, budget)
+        needed = self._neighbours.needed(targets, self.rounds)
+        sites = np.flatnonzero(np.isin(example.layouts.nodes, needed[0]))
+        states = site_states(example, sites, partitions, self._features)
+        slots = states.choices.slots.reshape(-1, LAYOUT_WIDTH)
+        place = {node: i for i, node in enumerate(example.layouts.nodes[sites].tolist())}
+        bounds = states.start.tolist()
+
+        # Nodes are one family only if all that the network will read of them is equal.
+        fixed = np.column_stack(
+            [example.node_columns, example.node_layout, example.opcode, example.work]
+        ).astype(np.float32)
+
+        def look(node: int) -> Hashable:
+            if (i := place.get(node)) is None:
+                return fixed[node].tobytes()
+            rows = slice(bounds[i], bounds[i + 1])
+            varying = states.table.values[rows].tobytes(), slots[rows].tobytes()
+            return fixed[node].tobytes(), states.group_sets[i], varying
+
+        family_of, nodes = number_families((node, look(node)) for node in needed[0])
+        site = np.array([place.get(node, -1) for node in nodes])
+        group_sets = [states.group_sets[i] if i >= 0 else 0 for i in site.tolist()]
+        layer = first = Layer(family_of, group_sets, partitions)
+        rounds = []
+        for nodes_after in needed[1:]:
+            rounds.append(plan_round(layer, nodes_after, self._neighbours, partitions))
+            layer = rounds[-1].layer
+
+        site = site[site >= 0]
+        rows = ranges(states.start[site], np.diff(states.start)[site])
+        is_site = np.array([node in place for node in nodes])
+        return Plan(
+            targets=targets,
+            first=first,
+            nodes=np.array(nodes),
+            site_state=np.flatnonzero(is_site[first.family]),
+            site_columns=states.table.values[rows],
+            site_slots=slots[rows],
+            rounds=rounds,
+        )
+
+
+def planners(
+    example: Example, features: FeatureSettings, rounds: int, *, operand_messages: bool
+) -> list[Planner]:
+    """The two views of a layout graph that `model=shared` reads.
+
+    0. Every node, with messages. Operand layouts mostly change nothing and would multiply the
+       states several times, so by default the messages carry output layouts only.
+    1. Every configurable node alone, with its whole option and how that fits what feeds it.
+    """
+    unlinked = replace(example, sites=replace(example.sites, links=example.sites.links[:0]))
+    if not operand_messages:
+        unlinked = replace(unlinked, configs=example.layouts.without_operand_slots())
+    sites = example.layouts.nodes[np.argsort(example.layouts.group, kind="stable")]
+    return [
+        Planner(unlinked, features, rounds, range(len(example.opcode))),
+        Planner(example, features, 0, sites.tolist()),
+    ]

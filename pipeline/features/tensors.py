@@ -1,0 +1,45 @@
+"""Tensors as a TPU stores them: the two most minor axes are padded to tiles of 8 x 128."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from pipeline.arrays import Floats, Ints
+from pipeline.graph import columns
+
+LANES, SUBLANES = 128, 8
+_LARGEST_AXIS = 2.0**40  # keeps products of absurd sizes finite
+
+
+@dataclass(frozen=True)
+class Tensors:
+    """Any number of tensors; the leading axes of the three arrays agree."""
+
+    shape: Floats  # (..., 6) padded with 1
+    layout: Ints  # (..., 6) the graph's own axis order, most minor first, padded with -1
+    nbytes: Floats  # (...)
+
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(self.shape[index], self.layout[index], self.nbytes[index])
+
+
+def tensors_of(node_feat: Floats, rank: Ints, rows: Ints) -> Tensors:
+    """The outputs of the nodes in `rows`, an array of any shape. Row -1 gives an empty scalar."""
+    used = np.arange(columns.MAX_RANK) < np.where(rows >= 0, rank[rows], 0)[..., None]
+    shape = node_feat[rows, columns.SHAPE].astype(np.float64).clip(1, _LARGEST_AXIS)
+    layout = node_feat[rows, columns.LAYOUT].clip(0, columns.MAX_RANK - 1)
+    element = node_feat[rows, columns.ELEMENT_TYPE].clip(0, 1) @ np.float64(columns.ELEMENT_BYTES)
+    shape = np.where(used, shape, 1)
+    nbytes = shape.prod(axis=-1) * element * (rows >= 0)
+    return Tensors(shape, np.where(used, layout, -1).astype(np.int8), nbytes)
+
+
+def along(values: Floats, axes: Ints, absent: float) -> Floats:
+    """`values` (..., 6) at `axes` (..., k), with `absent` where an axis is -1."""
+    return np.where(axes >= 0, np.take_along_axis(values, axes.astype(np.intp), axis=-1), absent)
+
+
+def padding_factor(minor: Floats, second: Floats) -> Floats:
+    """Padded size over true size, for the sizes of the two most minor axes."""
+    return np.ceil(minor / LANES) * LANES / minor * np.ceil(second / SUBLANES) * SUBLANES / second

@@ -1,0 +1,177 @@
+"""The published .npz schema: reading it into a Graph, with every value checked."""
+
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.arrays import Floats, Ints
+from pipeline.errors import InputError
+from pipeline.files import replacing
+from pipeline.formats.npz_archive import CHUNK_BYTES, Archive, Member, open_archive
+from pipeline.graph import columns, opcodes
+from pipeline.graph.configs import LAYOUT_WIDTH, TILE_WIDTH, LayoutConfigs, TileConfigs
+from pipeline.graph.graph import Graph, Kind, distinct_edges
+from pipeline.graph.ties import find_ties, layout_values
+
+# The dataset's largest graph has 43,615 nodes, and its longest file 100,040 configs.
+LIMITS = {"nodes": 1_000_000, "edges": 10_000_000, "configs": 5_000_000}
+
+Arrays = Mapping[str, NDArray[Any]]
+
+# A name stands for a size that must be the same wherever it occurs.
+_Shapes = dict[str, tuple[int | str, ...]]
+_COMMON: _Shapes = {
+    "node_feat": ("nodes", columns.WIDTH),
+    "node_opcode": ("nodes",),
+    "edge_index": ("edges", 2),
+    "config_runtime": ("configs",),
+}
+_SHAPES: dict[Kind, _Shapes] = {
+    "layout": _COMMON
+    | {
+        "node_config_ids": ("configurable nodes",),
+        "node_config_feat": ("configs", "configurable nodes", LAYOUT_WIDTH),
+    },
+    "tile": _COMMON
+    | {"config_feat": ("configs", TILE_WIDTH), "config_runtime_normalizers": ("configs",)},
+}
+
+
+def read_npz(path: Path, expected: Kind | None = None) -> Graph:
+    with open_archive(path) as archive:
+        members = _members(archive, expected)
+        streamed = members.pop("node_config_feat", None)
+        arrays = {key: member.read() for key, member in members.items()}
+        return graph_from_arrays(arrays, _by_config(streamed) if streamed else None)
+
+
+def read_runtime(path: Path, expected: Kind) -> Floats:
+    """The file's labels alone, which is far quicker than reading its configs."""
+    with open_archive(path) as archive:
+        members = _members(archive, expected)
+        return _runtime({key: m.read() for key, m in members.items() if "runtime" in key})
+
+
+def write_npz(
+    path: Path, arrays: Arrays, layouts: LayoutConfigs | None = None, effort: int = 6
+) -> None:
+    """`layouts` becomes `node_config_feat`, a few configs at a time. `effort` is zlib's level."""
+    with (
+        replacing(path) as draft,
+        zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=effort) as archive,
+    ):
+        for key, values in arrays.items():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, values, allow_pickle=False)
+        if layouts is None:
+            return
+        shape = (len(layouts), len(layouts.nodes), LAYOUT_WIDTH)
+        step = CHUNK_BYTES // (4 * LAYOUT_WIDTH * max(shape[1], 1)) + 1
+        with archive.open("node_config_feat.npy", "w", force_zip64=True) as member:
+            header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(member, header)
+            for rows in np.split(np.arange(shape[0]), range(step, shape[0], step)):
+                member.write(layouts.take(rows).expand().astype("<f4").tobytes())
+
+
+def graph_from_arrays(arrays: Arrays, chunks: Iterator[NDArray[Any]] | None = None) -> Graph:
+    """Check and convert well-shaped arrays. `chunks` stands in for `node_config_feat`."""
+    nodes = len(arrays["node_feat"])
+    node_feat = _finite(arrays, "node_feat")
+    opcode = _ids(arrays, "node_opcode", 256)
+    edges = _ids(arrays, "edge_index", nodes).reshape(-1, 2)
+    runtime = _runtime(arrays)
+    configs: LayoutConfigs | TileConfigs
+    if "config_feat" in arrays:
+        configs = TileConfigs(_finite(arrays, "config_feat"), np.ones(len(runtime), np.int64))
+    else:
+        sites = _ids(arrays, "node_config_ids", nodes)
+        if len(np.unique(sites)) < len(sites):
+            raise InputError("node_config_ids lists a node twice")
+        configs = find_ties(sites, chunks or [arrays["node_config_feat"]])
+    opcode[opcode >= len(opcodes.NAMES)] = 0  # an opcode newer than the dataset is "unknown"
+    return Graph(node_feat, opcode, distinct_edges(edges, nodes), configs, runtime)
+
+
+def check_limits(sizes: Mapping[str, int]) -> None:
+    for name, limit in LIMITS.items():
+        if sizes.get(name, 0) > limit:
+            raise InputError(f"it has {sizes[name]:,} {name}; the limit is {limit:,}")
+
+
+def _members(archive: Archive, expected: Kind | None) -> dict[str, Member]:
+    """The file's arrays, with shapes and limits checked from their headers alone."""
+    if any(key.endswith(".npz") for key in archive.keys):
+        raise InputError("this is an archive of .npz files that is not yet unpacked; unpack it")
+    layout = {"node_config_feat", "node_config_ids"} & archive.keys
+    tile = {"config_feat", "config_runtime_normalizers"} & archive.keys
+    kind: Kind = "layout" if layout else "tile" if tile else expected or "layout"
+    if expected not in (None, kind):
+        raise InputError(f"this is a {kind} file in a {expected} folder; move it")
+
+    members = {key: archive.member(key) for key in _SHAPES[kind]}
+    sizes: dict[str, int] = {}
+    for key, pattern in _SHAPES[kind].items():
+        shape = members[key].shape
+        if key == "edge_index" and shape == (0,):
+            continue
+        wanted = tuple(
+            sizes.setdefault(axis, size) if isinstance(axis, str) else axis
+            for axis, size in zip(pattern, shape, strict=False)
+        )
+        if len(shape) != len(pattern) or shape != wanted:
+            described = ", ".join(f"{sizes[a]} {a}" if a in sizes else str(a) for a in pattern)
+            raise InputError(f"'{key}' has shape {shape}, but should have ({described})")
+    check_limits(sizes)
+    if not sizes["nodes"]:
+        raise InputError("the graph has no nodes")
+    if sizes.get("configurable nodes", 0) > sizes["nodes"]:
+        raise InputError("node_config_ids lists more nodes than the graph has")
+    return members
+
+
+def _by_config(member: Member) -> Iterator[NDArray[Any]]:
+    if not member.fortran_order:
+        yield from member.chunks()
+        return
+    # Fortran order scatters each config over the whole file, so this one form is held, as int8.
+    whole = np.concatenate([layout_values(chunk) for chunk in member.chunks()]).T
+    for start in range(0, len(whole), 64):
+        yield np.ascontiguousarray(whole[start : start + 64])
+
+
+def _finite(arrays: Arrays, key: str) -> Floats:
+    with np.errstate(over="ignore"):
+        values = np.ascontiguousarray(arrays[key], np.float32)
+    if not np.isfinite(values).all():
+        row, column = np.argwhere(~np.isfinite(values))[0]
+        raise InputError(f"'{key}' is NaN or infinite at row {row}, column {column}")
+    return values
+
+
+def _ids(arrays: Arrays, key: str, bound: int) -> Ints:
+    values = arrays[key]
+    valid = (values >= 0) & (values < bound)
+    if values.dtype.kind == "f":
+        valid &= values == np.floor(values)
+    if not valid.all():
+        raise InputError(f"'{key}' holds {values[~valid][0]}, out of the range 0 to {bound - 1}")
+    return values.astype(np.int64)
+
+
+def _runtime(arrays: Arrays) -> Floats:
+    runtime = arrays["config_runtime"].astype(np.float64)
+    if not (np.isfinite(runtime) & (runtime >= 0)).all():
+        raise InputError("'config_runtime' is negative, NaN or infinite; did it overflow int32?")
+    measured = runtime > 0
+    runtime[~measured] = np.nan
+    if "config_runtime_normalizers" in arrays:
+        normaliser = arrays["config_runtime_normalizers"][measured]
+        if not (np.isfinite(normaliser) & (normaliser > 0)).all():
+            raise InputError("'config_runtime_normalizers' must be positive and finite")
+        runtime[measured] /= normaliser
+    return runtime

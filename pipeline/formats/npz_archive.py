@@ -1,0 +1,128 @@
+"""Reading arrays out of an .npz file that may be damaged, huge, or no .npz file at all."""
+
+import math
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from io import BytesIO
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.errors import InputError
+
+MAX_INFLATED_BYTES = 32 * 2**30  # per array; the dataset's largest is 2.6 GB
+CHUNK_BYTES = 2**20  # small enough to stay in the processor's cache
+_MAX_HEADER_BYTES = 10_000
+
+# What zipfile, zlib and numpy's header parser raise on damaged bytes.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    tokenize.TokenError,
+    EOFError,
+    NotImplementedError,
+    OSError,
+    RuntimeError,
+    SyntaxError,
+    ValueError,
+)
+
+
+@dataclass(frozen=True)
+class Member:
+    """An array whose header has been read and whose values have not."""
+
+    stream: IO[bytes]
+    shape: tuple[int, ...]
+    fortran_order: bool
+    dtype: np.dtype[Any]
+
+    def read(self) -> NDArray[Any]:
+        flat = np.frombuffer(self.stream.read(), self.dtype)
+        return flat.reshape(self.shape, order="F" if self.fortran_order else "C")
+
+    def chunks(self) -> Iterator[NDArray[Any]]:
+        """The array as stored (so transposed, if in Fortran order), cut along its first axis."""
+        length, *rest = self.shape[::-1] if self.fortran_order else self.shape
+        row_bytes = math.prod(rest) * self.dtype.itemsize
+        step = max(1, CHUNK_BYTES // max(row_bytes, 1))
+        for start in range(0, length, step):
+            rows = min(step, length - start)
+            yield np.frombuffer(self.stream.read(rows * row_bytes), self.dtype).reshape(rows, *rest)
+
+
+class Archive:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self.keys = {name.removesuffix(".npy") for name in archive.namelist()}
+
+    def member(self, key: str) -> Member:
+        try:
+            entry = self._archive.getinfo(f"{key}.npy")
+        except KeyError:
+            raise InputError(f"the array '{key}' is missing; is this a TpuGraphs file?") from None
+        stream = self._archive.open(entry)
+        version = np.lib.format.read_magic(stream)
+        length = stream.read(2 if version == (1, 0) else 4)
+        size = min(int.from_bytes(length, "little"), _MAX_HEADER_BYTES)
+        shape, fortran_order, dtype = _parse_header(version, length + stream.read(size))
+        if dtype.hasobject:
+            raise InputError(f"'{key}' is an object array; pickles are never loaded")
+        if dtype.kind not in "iuf":
+            raise InputError(f"'{key}' has dtype {dtype}, not a number type")
+        inflated = math.prod(shape) * dtype.itemsize
+        if inflated > MAX_INFLATED_BYTES:
+            raise InputError(
+                f"'{key}' inflates to {inflated:,} bytes; the limit is {MAX_INFLATED_BYTES:,}"
+            )
+        # Equal sizes also mean that reading the values reaches the end, where the CRC is checked.
+        if inflated != entry.file_size - stream.tell():
+            raise zipfile.BadZipFile(f"the size of '{key}' does not match its shape {shape}")
+        return Member(stream, shape, fortran_order, dtype)
+
+
+@lru_cache(maxsize=4096)  # small files repeat their headers, and parsing one is slow
+def _parse_header(
+    version: tuple[int, int], header: bytes
+) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    if version == (1, 0):
+        return np.lib.format.read_array_header_1_0(BytesIO(header))
+    return np.lib.format.read_array_header_2_0(BytesIO(header))
+
+
+@contextmanager
+def open_archive(path: Path) -> Iterator[Archive]:
+    """Whatever goes wrong inside the block becomes one InputError that names the file."""
+    try:
+        with path.open("rb") as file:
+            if impostor := describe_impostor(file.read(512)):
+                raise InputError(impostor)
+            with zipfile.ZipFile(file) as archive:
+                yield Archive(archive)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    except _DAMAGE as error:
+        raise InputError(f"{path}: truncated or damaged ({error}); download it again") from None
+
+
+def describe_impostor(head: bytes) -> str | None:
+    """What a file really is, if its first bytes show a failed download or a packed archive."""
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if not head:
+        return "the file is empty; download it again"
+    if text.startswith((b"<!doctype", b"<html", b"<?xml", b"<head")):
+        return "this is an HTML or XML page, not data; the download probably needed a login"
+    if text.startswith(b"version https://git-lfs"):
+        return "this is a Git LFS pointer, not the data; run `git lfs pull`"
+    if head[257:262] == b"ustar" or head.startswith(b"\x1f\x8b"):
+        return "this is a tar or gzip archive that is not yet unpacked; unpack it first"
+    return None

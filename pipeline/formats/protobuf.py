@@ -1,0 +1,160 @@
+"""Protobuf files: telling the four kinds apart, and turning their runs into published arrays."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from pipeline.errors import InputError
+from pipeline.formats.hlo import Module, summarised
+from pipeline.formats.hlo_schema import message_class
+from pipeline.formats.npz import Arrays, check_limits, graph_from_arrays
+from pipeline.formats.npz_archive import describe_impostor
+from pipeline.graph import columns
+from pipeline.graph.configs import LAYOUT_WIDTH, SLOTS, TILE_WIDTH
+from pipeline.graph.graph import ExactDimensions, Graph
+from pipeline.graph.ties import layout_values
+from pipeline.progress import log
+
+MAX_BYTES = 2**31 - 1  # protobuf's own limit
+
+
+@dataclass(frozen=True)
+class Converted:
+    name: str
+    arrays: Arrays  # the published schema, but for `node_config_feat`, which is int8
+    graph: Graph
+
+
+def read_protobuf(path: Path) -> list[Converted]:
+    """Every module in the file. Those of a TuningData are named after the file and a kernel."""
+    with _naming(path):
+        modules = _modules(path)
+        converted: dict[str, Converted] = {}
+        for number, tuning in enumerate(modules):
+            name = path.stem if len(modules) == 1 else f"{path.stem}_{tuning.fingerprint:x}"
+            name = f"{name}-{number}" if name in converted else name
+            check_limits({"configs": len(tuning.runs)})
+            module = Module(tuning.module)
+            is_tile = any(run.HasField("op_config") for run in tuning.runs)
+            with np.errstate(over="ignore"):  # graph_from_arrays refuses what overflows
+                runs = _tile_runs(tuning) if is_tile else _layout_runs(tuning, module)
+                arrays = {**module.arrays(), **runs}
+            graph = replace(graph_from_arrays(arrays), exact=module.exact_dimensions())
+            converted[name] = Converted(name, arrays, graph)
+        return list(converted.values())
+
+
+def with_exact_dimensions(graph: Graph, path: Path) -> Graph:
+    """`graph` with what its protobuf adds. The protobuf is optional, so a bad one only warns."""
+    try:
+        return replace(graph, exact=_exact_dimensions(graph, path))
+    except InputError as error:
+        log.warning("%s. Dimensions are inferred from shapes instead.", error)
+        return graph
+
+
+def _exact_dimensions(graph: Graph, path: Path) -> ExactDimensions:
+    with _naming(path):
+        module = Module(_modules(path)[0].module)
+        if not (
+            np.array_equal(module.opcode(), graph.opcode)
+            and np.array_equal(module.edges(), graph.edges)
+            and np.array_equal(module.shapes(), graph.node_feat[:, columns.SHAPE])
+        ):
+            raise InputError("not the same graph as the .npz file of that name")
+        return module.exact_dimensions()
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def _modules(path: Path) -> list[Any]:
+    """The file as a list of ModuleTuningData.
+
+    The wire format names no type, so the right one is that whose modules have instructions.
+    """
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"a protobuf cannot be larger than {MAX_BYTES:,} bytes")
+    content = path.read_bytes()
+    if impostor := describe_impostor(content[:512]):
+        raise InputError(impostor)
+    wrap = message_class("ModuleTuningData")
+    for name, modules_of in [
+        ("ModuleTuningData", lambda message: [message]),
+        ("TuningData", lambda message: list(message.modules)),
+        ("HloProto", lambda message: [wrap(module=message.hlo_module)]),
+        ("HloModuleProto", lambda message: [wrap(module=message)]),
+    ]:
+        try:
+            modules: list[Any] = modules_of(message_class(name).FromString(content))  # type: ignore[no-untyped-call]
+        except DecodeError:
+            continue
+        if modules and all(_has_instructions(tuning.module) for tuning in modules):
+            return modules
+    if content.lstrip().startswith(b"HloModule"):
+        raise InputError("this is HLO text; dump it as a binary proto (--xla_dump_hlo_as_proto)")
+    raise InputError(
+        "truncated, or not a ModuleTuningData, TuningData, HloProto or HloModuleProto protobuf"
+    )
+
+
+def _has_instructions(module: Any) -> bool:
+    check_limits({"nodes": sum(len(each.instructions) for each in module.computations)})
+    return bool(module.computations) and all(
+        each.instructions and each.instructions[0].opcode for each in module.computations
+    )
+
+
+def _layout_runs(tuning: Any, module: Module) -> Arrays:
+    runs = [
+        run
+        for run in tuning.runs
+        if run.HasField("module_config") and run.HasField("profile") and not run.error
+    ]
+    if not any(run.is_default for run in runs):  # as the official extractor has it
+        runs = []
+    sites = np.array(tuning.config_index_to_node, np.uint64).astype(np.int64)
+    if any(len(run.module_config.layout_config.nodes) != len(sites) for run in runs):
+        raise InputError(f"a run does not configure the module's {len(sites)} configurable nodes")
+    layouts = np.empty((len(runs), len(sites), LAYOUT_WIDTH), np.int8)
+    for layout, run in zip(layouts, runs, strict=True):
+        slots = np.full((len(sites), SLOTS, columns.MAX_RANK), -1)
+        for site, node in enumerate(run.module_config.layout_config.nodes):
+            for slot, tensor in enumerate(node.tensors[:SLOTS]):
+                slots[site, slot, : len(tensor.dims)] = tensor.dims[: columns.MAX_RANK]
+        layout[:] = layout_values(slots).reshape(layout.shape)
+    return {
+        "node_config_ids": sites,
+        "node_config_feat": layouts,
+        "config_runtime": np.array([run.profile.compute_time_ns for run in runs], np.int64),
+        "node_splits": module.splits(),
+    }
+
+
+def _tile_runs(tuning: Any) -> Arrays:
+    runs = [run for run in tuning.runs if not run.error and run.profile.compute_time_ns > 1]
+    default = next((run.profile.compute_time_ns for run in runs if run.is_default), None)
+    if default is None or len(tuning.runs) < 2:
+        runs = []
+    rows = []
+    for run in runs:
+        sizes = run.op_config.tile_size_config
+        for bounds in (sizes.kernel_bounds, sizes.output_bounds, sizes.input_bounds):
+            rows.append(summarised(bounds, 6) if bounds else [0.0] * 8)
+    return {
+        "config_feat": np.array(rows, np.float32).reshape(-1, TILE_WIDTH),
+        "config_runtime": np.array([run.profile.compute_time_ns for run in runs], np.int64),
+        "config_runtime_normalizers": np.full(len(runs), default or 1, np.int64),
+    }

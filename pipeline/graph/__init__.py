@@ -1,0 +1,1 @@
+"""Graphs, their candidate configs, and the structure found in them. No files, no torch."""

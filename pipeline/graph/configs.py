@@ -1,0 +1,90 @@
+"""The candidate configs of a graph: tensor layouts in tied-group form, or tile sizes."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from pipeline.arrays import Floats, Ints, starts
+from pipeline.graph.partition import partition
+
+SLOTS = 3  # output, first operand, second operand
+LAYOUT_WIDTH = 18
+TILE_WIDTH = 24
+
+
+@dataclass(frozen=True)
+class LayoutConfigs:
+    """`node_config_feat` without its repetition. Nodes of one group always choose alike."""
+
+    nodes: Ints  # (sites,) the rows of the configurable nodes, which we call sites
+    group: Ints  # (sites,)
+    options: Ints  # (options, 18) int8, one group's after another
+    option_counts: Ints  # (groups,)
+    choices: Ints  # (groups, configs) a number among the group's own options
+    counts: Ints  # (configs,) how many of the file's rows each config stands for
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    @cached_property
+    def option_start(self) -> Ints:
+        return starts(self.option_counts)
+
+    def option_of(self, sites: Ints, configs: Ints) -> Ints:
+        """The row of `options` that each config gives each site. The arguments broadcast."""
+        group = self.group[sites]
+        return self.option_start[group] + self.choices[group, configs]
+
+    def expand(self) -> Ints:
+        """The published (configs, sites, 18) array."""
+        sites, configs = np.arange(len(self.nodes)), np.arange(len(self))
+        return self.options[self.option_of(sites[None, :], configs[:, None])]
+
+    def take(self, rows: Ints) -> Self:
+        return replace(self, choices=self.choices.take(rows, axis=1), counts=self.counts[rows])
+
+    def merged(self) -> tuple[Self, Ints]:
+        """The distinct configs, ordered by content, and each config's number among them."""
+        parts = partition(self.choices, self.option_counts)
+        counts = np.bincount(parts.label, self.counts).astype(np.int64)
+        return replace(self.take(parts.example), counts=counts), parts.label
+
+    def without_operand_slots(self) -> Self:
+        """The same configs with both operands' layouts left to the compiler."""
+        if not len(self.options):
+            return self
+        blanked = self.options.copy()
+        blanked[:, LAYOUT_WIDTH // SLOTS :] = -1
+        tables, choices = [], np.empty_like(self.choices)
+        for group, options in enumerate(np.split(blanked, self.option_start[1:-1])):
+            table, number = np.unique(options, axis=0, return_inverse=True)
+            tables.append(table)
+            choices[group] = number[self.choices[group]]
+        option_counts = np.array([len(table) for table in tables])
+        return replace(
+            self, options=np.concatenate(tables), option_counts=option_counts, choices=choices
+        )
+
+
+@dataclass(frozen=True)
+class TileConfigs:
+    bounds: Floats  # (configs, 24) the published `config_feat`
+    counts: Ints  # (configs,) how many of the file's rows each config stands for
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def take(self, rows: Ints) -> Self:
+        return replace(self, bounds=self.bounds[rows], counts=self.counts[rows])
+
+    def merged(self) -> tuple[Self, Ints]:
+        """The distinct configs, ordered by content, and each config's number among them."""
+        rows = np.ascontiguousarray(self.bounds).view(f"V{self.bounds.itemsize * TILE_WIDTH}")
+        _, example, label = np.unique(rows.ravel(), return_index=True, return_inverse=True)
+        counts = np.bincount(label, self.counts).astype(np.int64)
+        return replace(self.take(example), counts=counts), label
+
+
+Configs = LayoutConfigs | TileConfigs

@@ -1,0 +1,31 @@
+"""Handing a graph to networkx."""
+
+import networkx as nx
+import numpy as np
+
+from pipeline.graph import columns, opcodes
+from pipeline.graph.configs import LayoutConfigs
+from pipeline.graph.graph import Graph
+from pipeline.graph.prune import PruneSettings, prune
+
+
+def to_networkx(graph: Graph, options: PruneSettings) -> nx.DiGraph:
+    """The pruned graph. Nodes are the file's row numbers, and edges follow the data.
+
+    Each node has `opcode`, `shape` and `group`: its tied group, or -1 if not configurable.
+    """
+    pruned = prune(graph, options)
+    group = np.full(len(graph.opcode), -1)
+    if isinstance(graph.configs, LayoutConfigs):
+        group[graph.configs.nodes] = graph.configs.group
+    exported = nx.DiGraph()
+    for row in pruned.nodes.tolist():
+        shape = np.trim_zeros(graph.node_feat[row, columns.SHAPE], "b")
+        exported.add_node(
+            row,
+            opcode=opcodes.NAMES[graph.opcode[row]],
+            shape=tuple(int(size) for size in shape),
+            group=int(group[row]),
+        )
+    exported.add_edges_from(pruned.nodes[pruned.edges[:, ::-1]].tolist())
+    return exported

@@ -1,0 +1,48 @@
+"""An XLA computation graph with its candidate configs and, where measured, their runtimes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from pipeline.arrays import Floats, Ints
+from pipeline.graph.configs import Configs, LayoutConfigs
+
+Kind = Literal["layout", "tile"]
+
+
+@dataclass(frozen=True)
+class ExactDimensions:
+    """What a protobuf says of each node and an npz file does not. Unused places hold -1.
+
+    The four axis lists are, for a dot: lhs contracting, rhs contracting, lhs batch, rhs batch.
+    For a gather or scatter: window axes, collapsed axes, index map, and the index vector's axis.
+    """
+
+    operands: Ints  # (nodes, 2) rows of the first two operands
+    axes: Ints  # (nodes, 4, 6)
+
+
+@dataclass(frozen=True)
+class Graph:
+    node_feat: Floats  # (nodes, 140)
+    opcode: Ints  # (nodes,)
+    edges: Ints  # (edges, 2) distinct and sorted; [u, v] means that u consumes v
+    configs: Configs
+    runtime: Floats  # (configs,) float64, NaN if not measured; for tile, over the normaliser
+    exact: ExactDimensions | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return "layout" if isinstance(self.configs, LayoutConfigs) else "tile"
+
+    @property
+    def labelled(self) -> bool:
+        return not np.isnan(self.runtime).all()
+
+
+def distinct_edges(edges: Ints, nodes: int) -> Ints:
+    key = edges[:, 0].astype(np.int64) * nodes + edges[:, 1].astype(np.int64)
+    if (np.diff(key) <= 0).any():
+        key = np.unique(key)
+    return np.column_stack(np.divmod(key, nodes))

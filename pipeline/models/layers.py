@@ -1,0 +1,44 @@
+"""Layers that several networks use."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.graph import opcodes
+
+NOT_CONFIGURABLE = -2  # in a layout slot, beside -1 for "unused" and the axis numbers
+
+
+class ChannelGate(nn.Module):
+    """Squeeze-and-excitation per row: x * sigmoid(W2 relu(W1 x)). Shapes (..., width)."""
+
+    def __init__(self, width: int, bottleneck: int) -> None:
+        super().__init__()
+        self.squeeze = nn.Linear(width, bottleneck)
+        self.excite = nn.Linear(bottleneck, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * torch.sigmoid(self.excite(torch.relu(self.squeeze(x))))
+
+
+class LayoutEmbedding(nn.Embedding):
+    """One small vector per axis number, side by side: (..., slots) -> (..., slots x size)."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(6 - NOT_CONFIGURABLE, size)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input - NOT_CONFIGURABLE).flatten(-2)
+
+
+def opcode_embedding(size: int) -> nn.Embedding:
+    return nn.Embedding(len(opcodes.NAMES), size)
+
+
+def mlp(*widths: int) -> nn.Sequential:
+    """Linear layers with GELU between them."""
+    layers: list[nn.Module] = []
+    for fan_in, fan_out in pairwise(widths):
+        layers += [nn.Linear(fan_in, fan_out), nn.GELU()]
+    return nn.Sequential(*layers[:-1])

@@ -1,0 +1,37 @@
+"""Finding a model by its name, and describing a network well enough to build it again."""
+
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from pipeline import models
+from pipeline.errors import InputError
+from pipeline.models.network import Inputs, Network
+from pipeline.settings import parse
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    model: dict[str, Any]  # `name`, and that model's settings
+    inputs: Inputs
+
+    def build(self) -> Network[Any]:
+        network: Network[Any] = _module(self.model).build(model_settings(self.model), self.inputs)
+        return network
+
+
+def model_settings(model: Mapping[str, Any]) -> Any:
+    values = {key: value for key, value in model.items() if key != "name"}
+    return parse(_module(model).Settings, values, "model")
+
+
+def _module(model: Mapping[str, Any]) -> ModuleType:
+    name = model.get("name")
+    if name in [module.name for module in pkgutil.iter_modules(models.__path__)]:
+        module = import_module(f"{models.__name__}.{name}")
+        if hasattr(module, "build"):
+            return module
+    raise InputError(f"model.name={name!r}: no such model; choose one with model=NAME")

@@ -1,0 +1,73 @@
+"""The tile network of `model=shared`: the graph runs once per kernel, and configs join late."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import gelu
+
+from pipeline.arrays import starts
+from pipeline.features.example import Example
+from pipeline.graph.states import ROLES
+from pipeline.models.layers import mlp
+from pipeline.models.network import Inputs
+from pipeline.models.shared_blocks import Settings, SharedTrunk, States
+from pipeline.models.sparse import SparseMatrix
+from pipeline.models.whole import Kernels, collate_kernels
+
+
+@dataclass(frozen=True)
+class TileBatch:
+    kernels: Kernels
+    layers: Sequence[States]
+
+
+class SharedTile(SharedTrunk):
+    """score = head(h + mlp(h)), where h = gelu(config * (1 + scale(kernel)) + shift(kernel)).
+
+    The kernel scales the config's vector, since what a tile size costs depends on the operation.
+    """
+
+    def __init__(self, options: Settings, inputs: Inputs) -> None:
+        super().__init__(options, inputs, attention=False)
+        width = options.width
+        self.kernel = nn.Linear(2 * width, 2 * width)
+        self.config = mlp(len(inputs.config_columns), width, width)
+        self.mixer = mlp(width, width, width)
+        self.head = nn.Linear(width, 1)
+
+    def forward(self, batch: TileBatch) -> Tensor:
+        kernels, graphs = batch.kernels, batch.kernels.graphs
+        x = self.embed_nodes(graphs.opcode, graphs.node_columns, graphs.node_layout)
+        for block, states in zip(self.blocks, batch.layers, strict=True):
+            x = self.run(block, x, states)
+        x = self.norm(x)
+        pooled = self.kernel(torch.cat([graphs.mean(x), graphs.max(x)], dim=-1))
+        scale, shift = pooled.index_select(0, kernels.kernel).chunk(2, dim=-1)  # (configs, width)
+        config = self.config(self.config_scaler(kernels.config_columns))
+        joined = gelu(torch.addcmul(shift, config, 1 + scale))
+        scores: Tensor = self.head(joined + self.mixer(joined)).squeeze(-1)
+        return scores
+
+    def collate(self, examples: Sequence[Example], memory: float) -> TileBatch:
+        first = starts(np.array([len(example.opcode) for example in examples]))
+        edges = np.concatenate([each.edges + at for each, at in zip(examples, first, strict=False)])
+        nodes = np.arange(first[-1])
+        heard = [(nodes, nodes), edges.T, edges.T[::-1]]  # by role: (listener, speaker)
+        messages = SparseMatrix.from_entries(
+            np.concatenate([listener for listener, _ in heard]),
+            np.concatenate([speaker * ROLES + role for role, (_, speaker) in enumerate(heard)]),
+            np.concatenate([1 / np.bincount(listener)[listener] for listener, _ in heard]),
+            (len(nodes), len(nodes) * ROLES),
+            self.device,
+        )
+        family = self.indices(nodes)
+        rounds = [States(family, None, None, messages)] * self.options.rounds
+        return TileBatch(
+            collate_kernels(self, examples), [States(family, None, None, None), *rounds]
+        )
+
+    def bytes_per_config(self, example: Example) -> int:
+        return 4 * (8 * self.options.width + 3 * len(self.inputs.config_columns))

@@ -1,0 +1,67 @@
+"""A constant sparse matrix to multiply by, for passing messages and pooling."""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.arrays import Floats, Ints, starts
+
+
+class SparseMatrix:
+    """CSR, with its transpose kept: torch would otherwise rebuild that in every backward pass."""
+
+    def __init__(
+        self, row_start: Ints, column: Ints, weight: Floats, width: int, device: torch.device
+    ) -> None:
+        self._entries = row_start.astype(np.int32), column.astype(np.int32), np.float32(weight)
+        self._width, self._device = width, device
+        self._transposed: Self | None = None
+        self._tensors = [torch.from_numpy(np.asarray(a)).to(device) for a in self._entries]
+        self.nbytes = 2 * sum(values.nbytes for values in self._entries)
+
+    @classmethod
+    def from_entries(
+        cls, row: Ints, column: Ints, weight: Floats, shape: tuple[int, int], device: torch.device
+    ) -> Self:
+        order = np.argsort(row, kind="stable")
+        row_start = starts(np.bincount(row, minlength=shape[0]))
+        return cls(row_start, column[order], weight[order], shape[1], device)
+
+    @classmethod
+    def mean(cls, row: Ints, column: Ints, shape: tuple[int, int], device: torch.device) -> Self:
+        """Gives each row the mean of its columns, or 0 if it has none."""
+        return cls.from_entries(row, column, 1 / np.bincount(row)[row], shape, device)
+
+    def transposed(self) -> Self:
+        if self._transposed is None:
+            row_start, column, weight = self._entries
+            height = len(row_start) - 1
+            row = np.repeat(np.arange(height), np.diff(row_start))
+            shape = (self._width, height)
+            self._transposed = self.from_entries(column, row, weight, shape, self._device)
+        return self._transposed
+
+    def __matmul__(self, x: Tensor) -> Tensor:
+        """(height, ...) from `x` (width, ...), in float32."""
+        product: Tensor = _Product.apply(x.reshape(len(x), x.shape[1:].numel()).float(), self)  # type: ignore[no-untyped-call]
+        return product.view(len(product), *x.shape[1:])
+
+    def multiply(self, x: Tensor) -> Tensor:
+        # embedding_bag is a CSR product under another name, and the fastest one on a CPU.
+        row_start, column, weight = self._tensors
+        return torch.nn.functional.embedding_bag(
+            column, x, row_start, mode="sum", per_sample_weights=weight, include_last_offset=True
+        )
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, matrix: SparseMatrix) -> Tensor:
+        ctx.matrix = matrix
+        return matrix.multiply(x.detach().contiguous())
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return ctx.matrix.transposed().multiply(gradients[0].contiguous()), None

@@ -1,0 +1,186 @@
+"""`model=tgraph`: the competition's winner (arXiv 2405.16623), as published.
+
+Tensors are (nodes, configs, channels), so that a sparse product serves all configs at once.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout, gelu
+
+from pipeline.arrays import Ints
+from pipeline.features.example import Example
+from pipeline.graph.columns import MAX_RANK
+from pipeline.graph.configs import LAYOUT_WIDTH
+from pipeline.models.layers import (
+    NOT_CONFIGURABLE,
+    ChannelGate,
+    LayoutEmbedding,
+    mlp,
+    opcode_embedding,
+)
+from pipeline.models.network import Inputs, Network
+from pipeline.models.whole import (
+    Graphs,
+    Kernels,
+    Layouts,
+    collate_kernels,
+    collate_layouts,
+    described,
+)
+from pipeline.settings import PositiveCount, ProperFraction, settings
+
+_OPCODE_SIZE, _AXIS_SIZE, _GATE_REDUCTION, _EPSILON = 16, 4, 8, 1e-5
+
+
+@settings
+class Settings:
+    width: PositiveCount
+    attention: bool | Literal["default"]
+    dropout: ProperFraction
+    shuffles: PositiveCount
+    score_batch: PositiveCount
+
+
+def build(options: Settings, inputs: Inputs) -> Network[Any]:
+    return (TGraphLayout if inputs.kind == "layout" else TGraphTile)(options, inputs)
+
+
+def instance_norm(x: Tensor, graphs: Graphs) -> Tensor:
+    """Standardise each channel of each config over its graph's nodes."""
+    if len(graphs.sizes) == 1 and len(x) > 1:  # the fused kernel, with configs as more channels
+        return nn.functional.batch_norm(x.flatten(1), None, None, training=True).view_as(x)
+    centred = x - graphs.mean(x)[graphs.graph]
+    return centred * (graphs.mean(centred.square()) + _EPSILON).rsqrt()[graphs.graph]
+
+
+class Attention(nn.Module):
+    """A channel gate; then, if `across`, x beside x * softmax over the batch's configs of x / T."""
+
+    def __init__(self, width: int, *, across: bool) -> None:
+        super().__init__()
+        self.gate = ChannelGate(width, max(width // _GATE_REDUCTION, 1))
+        self.temperature = nn.Parameter(torch.tensor(0.5)) if across else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.gate(x)
+        if self.temperature is None:
+            return x
+        return torch.cat([x, x * torch.softmax(x / self.temperature, dim=1)], dim=-1)
+
+
+class StemBlock(nn.Module):
+    def __init__(self, fan_in: int, emitted: int, *, across: bool) -> None:
+        super().__init__()
+        self.linear = nn.Linear(fan_in, emitted)
+        self.attention = Attention(emitted, across=across)
+
+    def forward(self, x: Tensor, graphs: Graphs) -> Tensor:
+        return gelu(self.attention(instance_norm(self.linear(x), graphs)))
+
+
+class GraphBlock(nn.Module):
+    """Mean SAGE, in which a node hears its consumers only."""
+
+    def __init__(self, width: int, emitted: int, drop: float, *, across: bool) -> None:
+        super().__init__()
+        self.dropout = drop
+        self.own = nn.Linear(width, emitted)
+        self.heard = nn.Linear(width, emitted, bias=False)
+        self.attention = Attention(emitted, across=across)
+
+    def forward(self, x: Tensor, graphs: Graphs) -> Tensor:
+        normed = instance_norm(x, graphs)
+        message = self.own(normed) + graphs.from_consumers @ self.heard(normed)
+        return dropout(gelu(self.attention(message) + x), self.dropout, self.training)
+
+
+class _TGraph(Network[Any]):
+    def __init__(self, options: Settings, inputs: Inputs, joined: int, *, across: bool) -> None:
+        super().__init__(inputs)
+        self.options, self.across = options, across
+        emitted = max(options.width // 2, 1) if across else options.width
+        self.width = width = 2 * emitted if across else emitted
+        self.opcode = opcode_embedding(_OPCODE_SIZE)
+        self.axes = LayoutEmbedding(_AXIS_SIZE)
+        fan_in = inputs.node_width + _OPCODE_SIZE + MAX_RANK * _AXIS_SIZE + joined
+        self.blocks = nn.ModuleList(
+            [
+                *(StemBlock(size, emitted, across=across) for size in (fan_in, width)),
+                *(GraphBlock(width, emitted, options.dropout, across=across) for _ in range(2)),
+            ]
+        )
+
+    def nodes(self, graphs: Graphs) -> Tensor:
+        return described(self, graphs, self.opcode(graphs.opcode), self.axes(graphs.node_layout))
+
+    def trunk(self, x: Tensor, graphs: Graphs) -> Tensor:
+        for block in self.blocks:
+            x = self.run(block, x, graphs)
+        return x
+
+
+class TGraphLayout(_TGraph):
+    def __init__(self, options: Settings, inputs: Inputs) -> None:
+        across = options.attention is True or (
+            options.attention == "default" and not (inputs.collection or "").endswith("random")
+        )
+        joined = LAYOUT_WIDTH * _AXIS_SIZE + len(inputs.config_columns)
+        super().__init__(options, inputs, joined, across=across)
+        self.head = nn.Linear(self.width, 1)
+
+    def forward(self, batch: Layouts) -> Tensor:
+        slots = self.axes(batch.on_nodes(batch.site_slots, NOT_CONFIGURABLE))
+        columns = batch.on_nodes(self.config_scaler(batch.site_columns), 0)
+        nodes = self.nodes(batch.graphs)[:, None].expand(-1, slots.shape[1], -1)
+        x = self.trunk(torch.cat([nodes, slots, columns], dim=-1), batch.graphs)
+        scores: Tensor = self.head(x.mean(dim=0)).squeeze(-1)
+        return scores
+
+    def collate(self, examples: Sequence[Example], memory: float) -> Layouts:
+        (example,) = examples
+        return collate_layouts(self, example)
+
+    def bytes_per_config(self, example: Example) -> int:
+        return 4 * 6 * self.width * len(example.opcode)
+
+    def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, Layouts]]:
+        """With attention a score depends on its batch, so several shuffles are summed.
+
+        Those batches are part of the method: the memory budget does not shrink them.
+        """
+        if not self.across:
+            yield from super().pieces(example, memory)
+            return
+        count, rng = len(example.configs), np.random.default_rng(0)
+        for _ in range(self.options.shuffles):
+            for rows in np.array_split(
+                rng.permutation(count), -(-count // self.options.score_batch)
+            ):
+                yield rows, self.collate([example.take(rows)], memory)
+
+
+class TGraphTile(_TGraph):
+    """The trunk runs once per kernel, and each config joins its pooled vector."""
+
+    def __init__(self, options: Settings, inputs: Inputs) -> None:
+        super().__init__(options, inputs, 0, across=False)
+        width = self.width
+        self.config = mlp(len(inputs.config_columns), width, width)
+        self.head = mlp(3 * width, width, width, 1)
+
+    def forward(self, batch: Kernels) -> Tensor:
+        x = self.trunk(self.nodes(batch.graphs), batch.graphs)
+        pooled = torch.cat([batch.graphs.mean(x), batch.graphs.max(x)], dim=-1)
+        config = gelu(self.config(self.config_scaler(batch.config_columns)))
+        scores: Tensor = self.head(torch.cat([pooled[batch.kernel], config], dim=-1)).squeeze(-1)
+        return scores
+
+    def collate(self, examples: Sequence[Example], memory: float) -> Kernels:
+        return collate_kernels(self, examples)
+
+    def bytes_per_config(self, example: Example) -> int:
+        return 4 * 8 * self.width

@@ -1,0 +1,99 @@
+"""A network as bytes: safetensors, with its blueprint in the header.
+
+A tensor NAME is stored as NAME (float32), as NAME:int8 with NAME:scale (one per row), or as
+NAME:codes with NAME:codebook. With NAME:mask, a bit per element, only the non-zero elements are.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+import safetensors.numpy
+import torch
+from numpy.typing import NDArray
+
+from pipeline.features.featurizer import FeatureSettings
+from pipeline.models.network import Inputs, Network
+from pipeline.models.registry import Blueprint
+from pipeline.settings import parse
+
+Storage = Literal["float32", "int8", "codebook"]
+
+INT8_LIMIT = 127
+_WORTH_A_MASK = 0.15  # the fraction of zeros from which a mask saves bytes, even for int8
+
+
+@dataclass(frozen=True)
+class Saved:
+    blueprint: Blueprint
+    network: Network[Any]
+    storage: Storage = "float32"  # of the weight matrices; the rest is always float32
+
+
+def to_bytes(saved: Saved) -> bytes:
+    matrices = {name for name, value in saved.network.named_parameters() if value.ndim == 2}
+    arrays = {}
+    for name, tensor in saved.network.state_dict().items():
+        values = tensor.cpu().numpy()
+        parts = _encode(values, saved.storage) if name in matrices else {"": values}
+        arrays |= {name + suffix: np.ascontiguousarray(part) for suffix, part in parts.items()}
+    description = json.dumps(asdict(saved.blueprint) | {"storage": saved.storage}, sort_keys=True)
+    return safetensors.numpy.save(arrays, {"network": description})
+
+
+def from_bytes(content: bytes, device: torch.device) -> Saved:
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    described = json.loads(header["__metadata__"]["network"])
+    features = parse(FeatureSettings, described["inputs"]["features"], "featurize")
+    blueprint = Blueprint(
+        described["model"], Inputs(**described["inputs"] | {"features": features})
+    )
+    with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random numbers
+        network = blueprint.build()
+    arrays = safetensors.numpy.load(content)
+    network.load_state_dict(
+        {
+            name: torch.tensor(_decode(arrays, name, tuple(tensor.shape)))
+            for name, tensor in network.state_dict().items()
+        }
+    )
+    return Saved(blueprint, network.to(device).eval(), described["storage"])
+
+
+def _encode(values: NDArray[Any], storage: Storage) -> dict[str, NDArray[Any]]:
+    parts, suffix, stored = {}, "", values
+    if storage == "int8":
+        scale = np.abs(values).max(axis=1, keepdims=True, initial=0) / np.float32(INT8_LIMIT)
+        parts[":scale"] = scale
+        suffix, stored = ":int8", (values / np.where(scale > 0, scale, 1)).round().astype(np.int8)
+    elif storage == "codebook":
+        parts[":codebook"], stored = np.unique(values, return_inverse=True)
+        suffix = ":codes"
+    if (values == 0).mean() > _WORTH_A_MASK:
+        parts[":mask"], stored = np.packbits(values != 0), stored[values != 0]
+    if storage == "codebook":
+        stored = np.packbits(stored.reshape(-1, 1) >> _code_bits(parts[":codebook"]) & 1)
+    return parts | {suffix: stored}
+
+
+def _decode(arrays: Mapping[str, NDArray[Any]], name: str, shape: tuple[int, ...]) -> NDArray[Any]:
+    values = np.zeros(shape, np.float32)
+    present = np.ones(values.size, bool)
+    if f"{name}:mask" in arrays:
+        present = np.unpackbits(arrays[f"{name}:mask"], count=values.size).astype(bool)
+    if f"{name}:codes" in arrays:
+        codebook = arrays[f"{name}:codebook"]
+        shifts = _code_bits(codebook)
+        bits = np.unpackbits(arrays[f"{name}:codes"], count=int(present.sum()) * len(shifts))
+        stored = codebook[bits.reshape(-1, len(shifts)) @ (1 << shifts)]
+    else:
+        stored = arrays[name if name in arrays else f"{name}:int8"]
+    values.reshape(-1)[present] = stored.ravel()
+    values *= arrays.get(f"{name}:scale", 1)
+    return values
+
+
+def _code_bits(codebook: NDArray[Any]) -> NDArray[Any]:
+    return np.arange(max(len(codebook) - 1, 1).bit_length())

@@ -1,0 +1,121 @@
+"""Plain inputs for the networks that do not share states: every node, under every config."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.arrays import Ints, starts
+from pipeline.features.example import Example
+from pipeline.features.featurizer import layout_columns, tile_columns
+from pipeline.features.views import Choices
+from pipeline.models.network import Network
+from pipeline.models.sparse import SparseMatrix
+
+
+@dataclass(frozen=True)
+class Graphs:
+    """One or more graphs side by side."""
+
+    opcode: Tensor  # (nodes,)
+    node_columns: Tensor  # (nodes, columns)
+    node_layout: Tensor  # (nodes, 6)
+    graph: Tensor  # (nodes,) the graph that each node is in
+    from_operands: SparseMatrix  # (nodes, nodes) means
+    from_consumers: SparseMatrix  # (nodes, nodes) means
+    pool: SparseMatrix  # (graphs, nodes) means
+    sizes: Tensor  # (graphs,)
+
+    def mean(self, x: Tensor) -> Tensor:
+        """(graphs, ...) from (nodes, ...)."""
+        return self.pool @ x
+
+    def sum(self, x: Tensor) -> Tensor:
+        return self.mean(x) * self.sizes.view(-1, *[1] * (x.ndim - 1))
+
+    def max(self, x: Tensor) -> Tensor:
+        index = self.graph.view(-1, *[1] * (x.ndim - 1)).expand_as(x)
+        empty = x.new_zeros(len(self.sizes), *x.shape[1:])
+        return empty.scatter_reduce(0, index, x, "amax", include_self=False)
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """Tile kernels, and their configs one kernel's after another."""
+
+    graphs: Graphs
+    config_columns: Tensor  # (configs, columns)
+    kernel: Tensor  # (configs,)
+
+
+@dataclass(frozen=True)
+class Layouts:
+    """One layout graph under some configs."""
+
+    graphs: Graphs
+    sites: Tensor  # (sites,)
+    site_columns: Tensor  # (sites, configs, columns)
+    site_slots: Tensor  # (sites, configs, 18)
+
+    def on_nodes(self, values: Tensor, elsewhere: float) -> Tensor:
+        """(nodes, configs, k) from (sites, configs, k)."""
+        filled = values.new_full((len(self.graphs.opcode), *values.shape[1:]), elsewhere)
+        return filled.index_copy(0, self.sites, values)
+
+
+def collate_graphs(
+    to: Network[Any], examples: Sequence[Example], part: Ints | None = None
+) -> Graphs:
+    """`part` gives each node a graph number in place of its example's, or -1 to leave it out."""
+    sizes = np.array([len(example.opcode) for example in examples])
+    first = starts(sizes)
+    edges = np.concatenate([each.edges + at for each, at in zip(examples, first, strict=False)])
+    part = np.repeat(np.arange(len(sizes)), sizes) if part is None else part
+    kept = part >= 0
+    edges = edges[(part[edges[:, 0]] == part[edges[:, 1]]) & kept[edges[:, 0]]]
+    consumer, operand = (np.cumsum(kept) - 1)[edges].T
+    graph = part[kept]
+    nodes, sizes = len(graph), np.bincount(graph)
+    return Graphs(
+        opcode=to.indices(np.concatenate([each.opcode for each in examples])[kept]),
+        node_columns=to.floats(np.concatenate([each.node_columns for each in examples])[kept]),
+        node_layout=to.indices(np.concatenate([each.node_layout for each in examples])[kept]),
+        graph=to.indices(graph),
+        from_operands=SparseMatrix.mean(consumer, operand, (nodes, nodes), to.device),
+        from_consumers=SparseMatrix.mean(operand, consumer, (nodes, nodes), to.device),
+        pool=SparseMatrix.mean(graph, np.arange(nodes), (len(sizes), nodes), to.device),
+        sizes=to.floats(sizes),
+    )
+
+
+def collate_kernels(to: Network[Any], examples: Sequence[Example]) -> Kernels:
+    tables = [tile_columns(example, to.inputs.features).values for example in examples]
+    kernel = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
+    return Kernels(
+        collate_graphs(to, examples), to.floats(np.concatenate(tables)), to.indices(kernel)
+    )
+
+
+def collate_layouts(to: Network[Any], example: Example, part: Ints | None = None) -> Layouts:
+    configs = example.layouts
+    nodes = np.arange(len(example.opcode)) if part is None else np.flatnonzero(part >= 0)
+    sites = np.flatnonzero(np.isin(configs.nodes, nodes))
+    rows = (len(sites), len(configs))
+    choices = Choices(example, np.repeat(sites, rows[1]), np.tile(np.arange(rows[1]), rows[0]))
+    columns = layout_columns(choices, to.inputs.features).values
+    return Layouts(
+        graphs=collate_graphs(to, [example], part),
+        sites=to.indices(np.searchsorted(nodes, configs.nodes[sites])),
+        site_columns=to.floats(columns.reshape(*rows, columns.shape[1])),
+        site_slots=to.indices(configs.options[choices.option]).view(
+            *rows, configs.options.shape[1]
+        ),
+    )
+
+
+def described(network: Network[Any], graphs: Graphs, *embedded: Tensor) -> Tensor:
+    """(nodes, k) the standardised node columns, then `embedded`."""
+    return torch.cat([network.node_scaler(graphs.node_columns), *embedded], dim=-1)

@@ -1,0 +1,134 @@
+"""The figures, each as PNG bytes."""
+
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import Any, ParamSpec
+
+import matplotlib
+import networkx as nx
+import numpy as np
+from matplotlib.figure import Figure
+from scipy.stats import rankdata
+
+from pipeline.arrays import Floats
+
+P = ParamSpec("P")
+
+_BLUE, _RED, _GREY = "#2563a8", "#c2410c", "#9ca3af"
+_STYLE: Any = {
+    "font.size": 9,
+    "text.parse_math": False,  # a $ in a file's name is only a $
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "figure.constrained_layout.use": True,
+}
+
+
+def _png(draw: Callable[P, Figure]) -> Callable[P, bytes]:
+    @wraps(draw)
+    def rendered(*args: P.args, **kwargs: P.kwargs) -> bytes:
+        buffer = io.BytesIO()
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            draw(*args, **kwargs).savefig(
+                buffer, format="png", dpi=110, metadata={"Software": None}
+            )
+        return buffer.getvalue()
+
+    return rendered
+
+
+@_png
+def learning_curves(curves: Mapping[str, Mapping[str, Floats]]) -> Figure:
+    """By kind and member: the loss at each step."""
+    figure = Figure((9, 3))
+    for axes, (kind, members) in zip(
+        figure.subplots(1, len(curves), squeeze=False)[0], curves.items(), strict=True
+    ):
+        for name, losses in members.items():
+            window = len(losses) // 20 + 1
+            smooth = np.convolve(losses, np.ones(window) / window, "valid")
+            axes.plot(np.arange(window, len(losses) + 1), smooth, label=name, linewidth=1)
+        axes.set(title=kind, xlabel="step", ylabel="training loss (moving mean)")
+        if len(members) <= 8:
+            axes.legend(frameon=False)
+    return figure
+
+
+@_png
+def rank_against_rank(graphs: Mapping[str, tuple[Floats, Floats]]) -> Figure:
+    """By title: (runtime, score)."""
+    rows = -(-len(graphs) // 4)
+    figure = Figure((9, 2.5 * rows), layout="none")
+    figure.subplots_adjust(0.05, 0.2 / rows, 0.99, 1 - 0.2 / rows, wspace=0.25, hspace=0.65)
+    for place, (title, (runtime, score)) in enumerate(graphs.items(), start=1):
+        axes = figure.add_subplot(rows, 4, place, xticks=[], yticks=[])
+        axes.plot(rankdata(runtime), rankdata(score), ".", markersize=3, alpha=0.5, color=_BLUE)
+        axes.set(xlabel="true rank", ylabel="predicted rank")
+        axes.set_title(title, fontsize=8)
+    return figure
+
+
+@_png
+def importance(gains: Mapping[str, Mapping[str, float]]) -> Figure:
+    """By kind and column: LightGBM's total gain."""
+    figure = Figure((9, 2.6 * len(gains)))
+    for axes, (kind, gain) in zip(
+        figure.subplots(len(gains), squeeze=False)[:, 0], gains.items(), strict=True
+    ):
+        names = sorted(gain, key=gain.__getitem__)[-12:]
+        axes.barh(names, [gain[name] / (sum(gain.values()) or 1) for name in names], color=_BLUE)
+        axes.set(title=kind, xlabel="share of the gain")
+    return figure
+
+
+@_png
+def pruned_graph(graph: nx.DiGraph, labels: Mapping[int, str]) -> Figure:
+    """Nodes have `configurable`; those in `labels` stand out."""
+    figure = Figure((9, 5.5))
+    axes = figure.subplots()
+    axes.set_axis_off()
+    parts = sorted(nx.weakly_connected_components(graph), key=len, reverse=True)
+    columns, position = int(np.ceil(np.sqrt(len(parts) * 1.6))), {}
+    for i, part in enumerate(parts):  # pruning leaves many islands; each gets a cell of a grid
+        cell = (2.4 * (i % columns), -2.4 * (i // columns))
+        position |= nx.kamada_kawai_layout(graph.subgraph(part).to_undirected(), center=cell)
+    colours = [
+        _RED if node in labels else _BLUE if about["configurable"] else _GREY
+        for node, about in graph.nodes(data=True)
+    ]
+    sizes = [170 if node in labels else 25 for node in graph]
+    nx.draw_networkx_edges(graph, position, ax=axes, edge_color=_GREY, node_size=sizes, arrowsize=6)
+    nx.draw_networkx_nodes(graph, position, ax=axes, node_color=colours, node_size=sizes)
+    nx.draw_networkx_labels(graph, position, labels, ax=axes, font_size=8, font_color="white")
+    return figure
+
+
+@_png
+def differences(names: Sequence[str], difference: Floats, margin: Floats) -> Figure:
+    figure = Figure((8, 1.2 + 0.3 * len(names)))
+    axes = figure.subplots()
+    axes.axvline(0, color=_GREY)
+    axes.errorbar(
+        difference, range(len(names)), xerr=np.nan_to_num(margin), fmt="o", color=_BLUE, capsize=3
+    )
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlabel="difference from the reference (95 % interval)", ylim=(len(names) - 0.5, -0.5))
+    return figure
+
+
+@_png
+def size_against_score(rows: Sequence[Mapping[str, Any]]) -> Figure:
+    kinds = list(dict.fromkeys(row["kind"] for row in rows))
+    figure = Figure((9, 3.6))
+    for axes, kind in zip(figure.subplots(1, len(kinds), squeeze=False)[0], kinds, strict=True):
+        for row in (row for row in rows if row["kind"] == kind):
+            label = f"{row['model']} ({row['whole_ms']:.1f} ms)"
+            axes.semilogx(row["bytes"], row["score"], "o", label=label)
+        axes.set(title=kind, xlabel="bytes on disk", ylabel="competition metric")
+        axes.legend(
+            fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.25), ncols=2, frameon=False
+        )
+    return figure

@@ -1,0 +1,1 @@
+"""LightGBM on out-of-fold network scores and tabular features."""

@@ -1,0 +1,24 @@
+"""The `rerank` config group. `conf/rerank/lightgbm.yaml` explains each key."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from pipeline.settings import Fraction, Positive, PositiveCount, settings
+
+MIN_GRAPHS = 3
+MIN_GRAPHS_TO_CHOOSE_WEIGHT = 8
+_MAX_ROWS_PER_QUERY = 10_000  # LightGBM's limit for lambdarank
+
+
+@settings
+class RerankSettings:
+    enabled: bool
+    weight: Fraction
+    trees: PositiveCount
+    leaves: Annotated[int, Field(ge=2, le=4096)]
+    learning_rate: Positive
+    pairs: PositiveCount
+    max_rows: PositiveCount
+    anchors: PositiveCount
+    shortlist: Annotated[int, Field(ge=5, le=_MAX_ROWS_PER_QUERY)]

@@ -1,0 +1,112 @@
+"""LightGBM, in a process of its own that never imports torch.
+
+On macOS each of the two loads its own OpenMP runtime, and together they crash. The helper process
+reads calls from its standard input, so it ends when its parent does, however that ends.
+"""
+
+import atexit
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from pipeline.arrays import Floats, Ints
+from pipeline.errors import InputError
+
+_REPRODUCIBLE = {"deterministic": True, "force_row_wise": True, "verbosity": -1}
+_one_call_at_a_time = threading.Lock()
+
+
+def train(
+    rows: Floats,
+    labels: Floats,
+    queries: Ints | None,
+    names: Sequence[str],
+    params: Mapping[str, Any],
+) -> tuple[str, list[float]]:
+    """The model as text, and each column's total gain."""
+    trained: tuple[str, list[float]] = _call(
+        "_train", rows, labels, queries, list(names), dict(params)
+    )
+    return trained
+
+
+def predict(model: str, rows: Floats) -> Floats:
+    return np.asarray(_call("_predict", model, rows))
+
+
+def _call(function: str, *arguments: Any) -> Any:
+    with _one_call_at_a_time:
+        helper = _helper(os.getpid())
+        assert helper.stdin and helper.stdout
+        try:
+            pickle.dump((function, arguments), helper.stdin, pickle.HIGHEST_PROTOCOL)
+            helper.stdin.flush()
+            return pickle.load(helper.stdout)
+        except BaseException as error:
+            helper.kill()  # or the answer to this call would be taken for the next one's
+            _helper.cache_clear()
+            if isinstance(error, EOFError | BrokenPipeError):
+                raise InputError(
+                    "LightGBM's process ended early. On macOS it needs `brew install libomp`; "
+                    "rerank=none runs without it."
+                ) from None
+            raise
+
+
+@cache
+def _helper(parent: int) -> subprocess.Popen[bytes]:
+    """One per `parent`, so that a forked process does not talk into its parent's pipe."""
+    helper = subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_WAIT_POLICY": "passive"},
+    )
+    atexit.register(lambda: os.getpid() == parent and (helper.kill(), helper.wait()))
+    return helper
+
+
+def _train(
+    rows: Floats, labels: Floats, queries: Ints | None, names: list[str], params: dict[str, Any]
+) -> tuple[str, list[float]]:
+    import lightgbm
+
+    data = lightgbm.Dataset(rows, labels, group=queries, feature_name=names)
+    booster = lightgbm.train(params | _REPRODUCIBLE, data)
+    return booster.model_to_string(), booster.feature_importance("gain").tolist()
+
+
+def _predict(model: str, rows: Floats) -> Any:
+    return _booster(model).predict(rows, raw_score=True, num_threads=1)
+
+
+@lru_cache(maxsize=4)
+def _booster(model: str) -> Any:
+    import lightgbm
+
+    return lightgbm.Booster(model_str=model)
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # so that nothing LightGBM prints can get into the answers
+    while True:
+        try:
+            function, arguments = pickle.load(sys.stdin.buffer)
+            pickle.dump(globals()[function](*arguments), answers, pickle.HIGHEST_PROTOCOL)
+            answers.flush()
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            os._exit(0)
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,105 @@
+"""The whole configuration, typed and range-checked. The files in `conf/` explain each key."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from pipeline.compress.options import CompressSettings
+from pipeline.features.featurizer import FeatureSettings
+from pipeline.formats.dataset import Collection
+from pipeline.graph.prune import PruneSettings
+from pipeline.rerank.options import RerankSettings
+from pipeline.settings import Count, NonNegative, PositiveCount, settings
+from pipeline.training.options import TrainSettings
+
+Stage = Literal["ingest", "prune", "featurize", "train", "predict", "rerank", "evaluate", "submit"]
+STAGES: tuple[str, ...] = get_args(Stage)
+
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Collections = Annotated[
+    list[Collection],
+    Field(min_length=1),
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+]
+
+
+@settings
+class DataSettings:
+    root: Folder | None
+
+
+@settings
+class IngestSettings:
+    exclude: list[str]
+    skip_bad: bool
+
+
+@settings
+class PredictSettings:
+    held_out_configs: Annotated[int, Field(ge=2)]
+
+
+@settings
+class EvaluateSettings:
+    eval_indices: Folder | None
+
+
+@settings
+class SubmitSettings:
+    valid_csv: bool
+    report: bool
+
+
+@settings
+class CommonConfig:
+    data: DataSettings
+    out: Folder
+    cache: Folder
+    collections: Collections | None
+    seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)]
+    device: str
+    workers: PositiveCount | None
+    memory_mb: PositiveCount
+    checkpoint_seconds: NonNegative
+    ingest: IngestSettings
+    train: TrainSettings
+
+    @property
+    def memory(self) -> float:
+        return self.memory_mb * 2.0**20
+
+
+@settings
+class RunConfig(CommonConfig):
+    until: Stage
+    member: Count | None
+    prune: PruneSettings
+    featurize: FeatureSettings
+    model: dict[str, Any]  # each model checks its own; see models/registry.py
+    predict: PredictSettings
+    rerank: RerankSettings
+    evaluate: EvaluateSettings
+    submit: SubmitSettings
+
+    def reaches(self, stage: Stage) -> bool:
+        return STAGES.index(stage) <= STAGES.index(self.until)
+
+
+@settings
+class CvSettings:
+    seeds: PositiveCount
+    folds: Annotated[int, Field(ge=2)]
+    leave_one_out_up_to: Count
+    configs: Annotated[int, Field(ge=2)]
+
+
+@settings
+class CvConfig(RunConfig):
+    cv: CvSettings
+
+
+@settings
+class CompressConfig(CommonConfig):
+    bundle: Folder
+    compress: CompressSettings

@@ -1,0 +1,1 @@
+"""Fitting one network: its batches, its losses and its loop."""
