@@ -1,4 +1,4 @@
-"""A trained model as a folder: `bundle.json`, and the files it names. docs/formats.md has the layout."""
+"""A trained model as a folder: `bundle.json`, and the files it names (see docs/formats.md)."""
 
 import hashlib
 import json
@@ -71,9 +71,7 @@ class Bundle:
             raise InputError(f"{collection!r} is not a {graph.kind} collection")
         ranker = self._rankers.get(collection or "") or self._rankers.get(graph.kind)
         if ranker is None:
-            raise InputError(
-                f"the bundle has no {graph.kind} model; train one on {graph.kind} files"
-            )
+            raise InputError(f"the bundle has no {graph.kind} model")
         if not len(graph.configs):
             return np.zeros(0)
         pruned = prune(graph, self._contents.prune)

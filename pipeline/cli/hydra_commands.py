@@ -11,7 +11,7 @@ from typing import Any
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException
+from hydra.errors import HydraException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -65,11 +65,12 @@ def _job(command: str, composed: DictConfig) -> None:
         checked = None if sweeping else _checked(command, values)
         with recording(Path(values["out"]), command, overrides, values["seed"]) as job:
             work, config = checked or _checked(command, values)
-            write_text(config.out / "config.yaml", OmegaConf.to_yaml(values))
             from pipeline.stages.runner import running
 
             with running(config.workers) as runner:
                 work(runner, config)
+            # Written last, so that a failed run leaves an earlier one's config with its results.
+            write_text(config.out / "config.yaml", OmegaConf.to_yaml(values))
             job["stages"] = runner.stages
     except InputError as error:
         if sweeping:
@@ -78,7 +79,7 @@ def _job(command: str, composed: DictConfig) -> None:
 
 
 def _checked(command: str, values: dict[str, Any]) -> tuple[Callable[[Any, Any], None], Any]:
-    """The command's function and its settings. These imports take seconds, and --help needs none."""
+    """The command's function and its settings. The imports take seconds; --help needs none."""
     from pipeline.models.registry import model_settings
     from pipeline.ranker import choose_device
     from pipeline.settings import parse
@@ -124,6 +125,8 @@ def _flags_first(arguments: Sequence[str]) -> list[str]:
 
 
 def _explain(error: Exception) -> str:
+    if isinstance(error, OverrideParseException):
+        return f"{error.override}: not a valid KEY=VALUE; put an unusual value in quotes"
     text = str(error).split("Config search path:")[0].split("\n    full_key:")[0].strip()
     if unknown := re.match(r"Could not override '([^']+)'", text):
         return f"{unknown[1]}: unknown key; `tpurank run --help` lists the keys"

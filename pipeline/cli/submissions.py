@@ -30,7 +30,7 @@ def score(
     runtimes = _runtimes(files, f"{dataset.root} has no {split} files")
     if unlabelled := [name for name, runtime in runtimes.items() if np.isnan(runtime).all()]:
         raise InputError(
-            f"these {split} files are unlabelled (they have no runtimes), so they cannot be scored: "
+            f"these {split} files are unlabelled (no runtimes), so they cannot be scored: "
             f"{some(unlabelled)}. Only Kaggle can score the test split."
         )
     others = tuple(f"{name}:" for name in COLLECTIONS if chosen and name not in chosen)

@@ -1,5 +1,6 @@
 """What a bundle costs: bytes, parameters, and the time and memory to score one graph."""
 
+import os
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -64,6 +65,7 @@ def _peak_bytes(work: Callable[[], object]) -> int:
     work()
     _, arrays = tracemalloc.get_traced_memory()
     tracemalloc.stop()
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs each start and stop
     with profile(
         activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=True
     ) as profiler:

@@ -84,8 +84,9 @@ def _encode(values: Floats, options: FeatureSettings) -> Floats:
 
 def _table(found: Columns, hook: str, view: Any, rows: int, options: FeatureSettings) -> Table:
     for group, enabled in sorted(options.groups.items()):
-        if enabled and (compute := getattr(import_module(f"{groups.__name__}.{group}"), hook, 0)):
-            found = found | compute(view)
+        module = import_module(f"{groups.__name__}.{group}")
+        if enabled and hasattr(module, hook):
+            found = found | getattr(module, hook)(view)
     names = [
         name if block.ndim == 1 else f"{name}_{i}"
         for name, block in found.items()

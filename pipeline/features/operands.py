@@ -10,6 +10,7 @@ import numpy as np
 
 from pipeline.arrays import Bools, Floats, Ints
 from pipeline.features.contraction import Dot, Shape, convolution_fits, dot_solutions
+from pipeline.features.tensors import LARGEST_AXIS
 from pipeline.graph import columns, opcodes
 from pipeline.graph.configs import SLOTS
 from pipeline.graph.graph import Graph
@@ -85,11 +86,11 @@ def _read(
 ) -> _Reading:
     feats = [np.frombuffer(row, np.float32) for row in (node[0], *operands)]
     output, first, second = (
-        tuple(int(size) for size in feat[columns.SHAPE][:rank])
+        tuple(int(min(abs(size), LARGEST_AXIS)) for size in feat[columns.SHAPE][:rank].tolist())
         for feat, rank in zip(feats, ranks, strict=True)
     )
     if node[1] == opcodes.CONVOLUTION:
-        feat = [int(value) for value in feats[0].tolist()]
+        feat = list(map(int, feats[0][: columns.BATCH_GROUPS + 1].tolist()))
         return _read_convolution(feat, first, second, output, ordered=exact_axes is not None)
     if exact_axes is None:
         return _read_dot(dot_solutions(first, second, output), first, second, output)
@@ -113,7 +114,8 @@ def _read_convolution(
         (2, columns.KERNEL_INPUT, CONTRACTED),
         (2, columns.KERNEL_OUTPUT, COLUMN),
     ]:
-        role[slot, np.arange(columns.MAX_RANK) == feat[column]] = meaning
+        if 0 <= feat[column] < columns.MAX_RANK:
+            role[slot, feat[column]] = meaning
     kernel = first if swapped else second
     contracted = prod(float(size) for axis, size in enumerate(kernel) if role[2, axis] != COLUMN)
     return _Reading(swapped, role, contracted, ambiguous=as_given == other_way)
@@ -125,7 +127,7 @@ def _read_dot(solutions: Sequence[Dot], first: Shape, second: Shape, output: Sha
         return _Reading(swapped=False, role=role, contracted=0, ambiguous=True)
     dot = solutions[0]
     lhs, rhs = (second, first) if dot.swapped else (first, second)
-    axes = np.arange(columns.MAX_RANK)
+    axes = range(columns.MAX_RANK)
     for slot, shape, free, contracting, batch in [
         (1, lhs, ROW, dot.lhs_contracting, dot.lhs_batch),
         (2, rhs, COLUMN, dot.rhs_contracting, dot.rhs_batch),

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline.arrays import Floats, Ints, ranges
+from pipeline.arrays import Floats, Ints
 from pipeline.features.example import Example
 from pipeline.features.featurizer import FeatureSettings
-from pipeline.features.site_states import site_states
+from pipeline.features.site_states import site_looks, site_states
 from pipeline.graph.configs import LAYOUT_WIDTH
 from pipeline.graph.states import (
     Budget,
@@ -46,6 +46,10 @@ class Planner:
         self.example, self.rounds, self.targets = example, rounds, targets
         self._features = features
         self._neighbours = Neighbours(len(example.opcode), example.edges[: None if rounds else 0])
+        self._site_of = np.full(len(example.opcode), -1)
+        self._site_of[example.layouts.nodes] = np.arange(len(example.layouts.nodes))
+        self._site_looks = site_looks(example)
+        self._other_inputs = np.column_stack([example.node_layout, example.opcode])
 
     def whole(self, budget: Budget) -> Plan:
         return self._plan(self.targets, budget)
@@ -73,48 +77,33 @@ class Planner:
                 size *= 2
 
     def _plan(self, targets: Sequence[int], budget: Budget) -> Plan:
-        example = self.example
-        partitions = Partitions(example.layouts, budget)
+        partitions = Partitions(self.example.layouts, budget)
         needed = self._neighbours.needed(targets, self.rounds)
-        sites = np.flatnonzero(np.isin(example.layouts.nodes, needed[0]))
-        states = site_states(example, sites, partitions, self._features)
-        slots = states.choices.slots.reshape(-1, LAYOUT_WIDTH)
-        place = {node: i for i, node in enumerate(example.layouts.nodes[sites].tolist())}
-        bounds = states.start.tolist()
-
-        # Nodes are one family only if all that the network will read of them is equal.
-        fixed = np.column_stack(
-            [example.node_columns, example.node_layout, example.opcode, example.work]
-        ).astype(np.float32)
-
-        def look(node: int) -> Hashable:
-            if (i := place.get(node)) is None:
-                return fixed[node].tobytes()
-            rows = slice(bounds[i], bounds[i + 1])
-            varying = states.table.values[rows].tobytes(), slots[rows].tobytes()
-            return fixed[node].tobytes(), states.group_sets[i], varying
-
-        family_of, nodes = number_families((node, look(node)) for node in needed[0])
-        site = np.array([place.get(node, -1) for node in nodes])
-        group_sets = [states.group_sets[i] if i >= 0 else 0 for i in site.tolist()]
+        family_of, nodes = number_families((node, self._look(node)) for node in needed[0])
+        site = self._site_of[nodes]
+        states = site_states(self.example, site[site >= 0], partitions, self._features)
+        of_sites = iter(states.group_sets)
+        group_sets = [next(of_sites) if i >= 0 else 0 for i in site.tolist()]
         layer = first = Layer(family_of, group_sets, partitions)
         rounds = []
         for nodes_after in needed[1:]:
             rounds.append(plan_round(layer, nodes_after, self._neighbours, partitions))
             layer = rounds[-1].layer
-
-        site = site[site >= 0]
-        rows = ranges(states.start[site], np.diff(states.start)[site])
-        is_site = np.array([node in place for node in nodes])
         return Plan(
             targets=targets,
             first=first,
             nodes=np.array(nodes),
-            site_state=np.flatnonzero(is_site[first.family]),
-            site_columns=states.table.values[rows],
-            site_slots=slots[rows],
+            site_state=np.flatnonzero(site[first.family] >= 0),
+            site_columns=states.table.values,
+            site_slots=states.choices.slots.reshape(-1, LAYOUT_WIDTH),
             rounds=rounds,
         )
+
+    def _look(self, node: int) -> Hashable:
+        """Nodes are one family only if all that the network will read of them is equal."""
+        example, site = self.example, self._site_of[node]
+        own = example.node_columns[node].tobytes(), self._other_inputs[node].tobytes()
+        return own if site < 0 else (own, self._site_looks[site])
 
 
 def planners(

@@ -1,6 +1,8 @@
 """The columns of configurable nodes, computed once per distinct local choice."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from pipeline.arrays import Ints, starts
 from pipeline.features.example import Example
 from pipeline.features.featurizer import FeatureSettings, Table, layout_columns
 from pipeline.features.views import Choices
+from pipeline.graph.configs import SLOTS
 from pipeline.graph.states import Partitions
 
 
@@ -19,22 +22,34 @@ class SiteStates:
     group_sets: list[int]  # (sites,)
 
 
-def _group_sets(example: Example) -> list[int]:
+def site_looks(example: Example) -> list[Hashable]:
+    """Sites with equal looks have equal columns under every config: all a feature may read."""
+    sites, group = example.sites, example.layouts.group
+    tensors, count = sites.tensors, len(group)
+    facts = [tensors.shape, tensors.layout, tensors.nbytes, sites.role, sites.opcode, group]
+    own = np.column_stack([each.reshape(count, each.size // max(count, 1)) for each in facts])
+    site, slot, source = sites.links.T
+    minor = tensors.layout[source, 0, :2].astype(np.int64) + 1
+    feeds = ((group[source] * 8 + minor[:, 0]) * 8 + minor[:, 1]) * SLOTS + slot
+    feeds = feeds[np.lexsort((feeds, site))]
+    bounds = pairwise(np.searchsorted(site, np.arange(count + 1)).tolist())
+    return [(row.tobytes(), feeds[a:b].tobytes()) for row, (a, b) in zip(own, bounds, strict=True)]
+
+
+def _group_sets(example: Example, sites: Ints) -> list[int]:
     """The groups that each site's columns depend on: its own, and those of the sites feeding it."""
-    configs = example.layouts
-    varies = (configs.option_counts > 1).tolist()
-    own = [varies[group] << group for group in configs.group.tolist()]
-    group_sets = own.copy()
-    for site, _, source in example.sites.links.tolist():
-        group_sets[site] |= own[source]
-    return group_sets
+    configs, links = example.layouts, example.sites.links
+    varies, group = (configs.option_counts > 1).tolist(), configs.group.tolist()
+    group_sets = {site: varies[group[site]] << group[site] for site in sites.tolist()}
+    for site, _, source in links[np.isin(links[:, 0], sites)].tolist():
+        group_sets[site] |= varies[group[source]] << group[source]
+    return list(group_sets.values())
 
 
 def site_states(
     example: Example, sites: Ints, partitions: Partitions, options: FeatureSettings
 ) -> SiteStates:
-    every_site = _group_sets(example)
-    group_sets = [every_site[site] for site in sites.tolist()]
+    group_sets = _group_sets(example, sites)
     configs = [partitions[group_set].example for group_set in group_sets]
     sizes = np.array([len(part) for part in configs], np.int64)
     partitions.budget.spend(states=int(sizes.sum()))

@@ -9,7 +9,7 @@ from pipeline.arrays import Floats, Ints
 from pipeline.graph import columns
 
 LANES, SUBLANES = 128, 8
-_LARGEST_AXIS = 2.0**40  # keeps products of absurd sizes finite
+LARGEST_AXIS = 2.0**40  # keeps products of absurd sizes finite
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,9 @@ class Tensors:
 def tensors_of(node_feat: Floats, rank: Ints, rows: Ints) -> Tensors:
     """The outputs of the nodes in `rows`, an array of any shape. Row -1 gives an empty scalar."""
     used = np.arange(columns.MAX_RANK) < np.where(rows >= 0, rank[rows], 0)[..., None]
-    shape = node_feat[rows, columns.SHAPE].astype(np.float64).clip(1, _LARGEST_AXIS)
+    shape = node_feat[rows, columns.SHAPE].astype(np.float64).clip(1, LARGEST_AXIS)
     layout = node_feat[rows, columns.LAYOUT].clip(0, columns.MAX_RANK - 1)
-    element = node_feat[rows, columns.ELEMENT_TYPE].clip(0, 1) @ np.float64(columns.ELEMENT_BYTES)
+    element = node_feat[rows, columns.ELEMENT_TYPE].clip(0, 1) @ np.array(columns.ELEMENT_BYTES)
     shape = np.where(used, shape, 1)
     nbytes = shape.prod(axis=-1) * element * (rows >= 0)
     return Tensors(shape, np.where(used, layout, -1).astype(np.int8), nbytes)
@@ -37,7 +37,8 @@ def tensors_of(node_feat: Floats, rank: Ints, rows: Ints) -> Tensors:
 
 def along(values: Floats, axes: Ints, absent: float) -> Floats:
     """`values` (..., 6) at `axes` (..., k), with `absent` where an axis is -1."""
-    return np.where(axes >= 0, np.take_along_axis(values, axes.astype(np.intp), axis=-1), absent)
+    first = np.arange(0, values.size, values.shape[-1]).reshape(*values.shape[:-1], 1)
+    return np.where(axes >= 0, values.take(first + axes), absent)
 
 
 def padding_factor(minor: Floats, second: Floats) -> Floats:

@@ -55,17 +55,16 @@ class LayoutConfigs:
         """The same configs with both operands' layouts left to the compiler."""
         if not len(self.options):
             return self
-        blanked = self.options.copy()
-        blanked[:, LAYOUT_WIDTH // SLOTS :] = -1
-        tables, choices = [], np.empty_like(self.choices)
-        for group, options in enumerate(np.split(blanked, self.option_start[1:-1])):
-            table, number = np.unique(options, axis=0, return_inverse=True)
-            tables.append(table)
-            choices[group] = number[self.choices[group]]
-        option_counts = np.array([len(table) for table in tables])
-        return replace(
-            self, options=np.concatenate(tables), option_counts=option_counts, choices=choices
-        )
+        rank = LAYOUT_WIDTH // SLOTS
+        group = np.repeat(np.arange(len(self.option_counts)), self.option_counts)
+        key = group * 7**rank + (self.options[:, :rank] + 1) @ 7 ** np.arange(rank)[::-1]
+        _, first, number = np.unique(key, return_index=True, return_inverse=True)
+        options, option_counts = self.options[first], np.bincount(group[first])
+        options[:, rank:] = -1
+        within_group = (number - starts(option_counts)[group]).astype(self.choices.dtype)
+        tables = np.split(within_group, self.option_start[1:-1])
+        choices = np.stack([new.take(old) for new, old in zip(tables, self.choices, strict=True)])
+        return replace(self, options=options, option_counts=option_counts, choices=choices)
 
 
 @dataclass(frozen=True)

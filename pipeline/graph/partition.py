@@ -34,7 +34,7 @@ def partition(choices: Ints, option_counts: Ints) -> Partition:
 
 
 def _renumber(key: Ints, radix: int) -> tuple[Ints, int]:
-    if radix > 8 * len(key):
+    if not 0 < radix <= 8 * len(key):
         used, label = np.unique(key, return_inverse=True)
         return label, len(used)
     present = np.zeros(radix, bool)  # a small key space needs no sort

@@ -124,7 +124,7 @@ class SegmentedLayout(baseline.Trunk):
 
     def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, Segmented]]:
         whole = self.collate([example], memory)
-        step = max(1, int(memory * len(whole.wanted) // self.bytes_per_config(example)))
+        step = int(np.clip(memory * len(whole.wanted) / self.bytes_per_config(example), 1, 2**31))
         count = len(example.configs)
         for rows in np.split(np.arange(count), range(step, count, step)):
             for one in whole.wanted[:, None]:

@@ -87,7 +87,7 @@ class Network(nn.Module, Generic[Batch]):
 
     def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, Batch]]:
         """Batches for scoring within about `memory` bytes, each with the configs it covers."""
-        step = max(1, int(memory // self.bytes_per_config(example)))
+        step = int(np.clip(memory / self.bytes_per_config(example), 1, len(example.configs)))
         for first in range(0, len(example.configs), step):
             rows = np.arange(first, min(first + step, len(example.configs)))
             yield rows, self.collate([example.take(rows)], memory)

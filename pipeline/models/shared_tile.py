@@ -55,7 +55,7 @@ class SharedTile(SharedTrunk):
         first = starts(np.array([len(example.opcode) for example in examples]))
         edges = np.concatenate([each.edges + at for each, at in zip(examples, first, strict=False)])
         nodes = np.arange(first[-1])
-        heard = [(nodes, nodes), edges.T, edges.T[::-1]]  # by role: (listener, speaker)
+        heard = [np.stack([nodes, nodes]), edges.T, edges.T[::-1]]  # by role: (listener, speaker)
         messages = SparseMatrix.from_entries(
             np.concatenate([listener for listener, _ in heard]),
             np.concatenate([speaker * ROLES + role for role, (_, speaker) in enumerate(heard)]),

@@ -15,10 +15,14 @@ class SparseMatrix:
     def __init__(
         self, row_start: Ints, column: Ints, weight: Floats, width: int, device: torch.device
     ) -> None:
-        self._entries = row_start.astype(np.int32), column.astype(np.int32), np.float32(weight)
+        self._entries = (
+            row_start.astype(np.int32),
+            column.astype(np.int32),
+            weight.astype(np.float32),
+        )
         self._width, self._device = width, device
         self._transposed: Self | None = None
-        self._tensors = [torch.from_numpy(np.asarray(a)).to(device) for a in self._entries]
+        self._tensors = [torch.from_numpy(a).to(device) for a in self._entries]
         self.nbytes = 2 * sum(values.nbytes for values in self._entries)
 
     @classmethod

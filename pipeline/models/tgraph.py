@@ -20,7 +20,6 @@ from pipeline.models.layers import (
     ChannelGate,
     LayoutEmbedding,
     mlp,
-    opcode_embedding,
 )
 from pipeline.models.network import Inputs, Network
 from pipeline.models.whole import (
@@ -34,6 +33,7 @@ from pipeline.models.whole import (
 from pipeline.settings import PositiveCount, ProperFraction, settings
 
 _OPCODE_SIZE, _AXIS_SIZE, _GATE_REDUCTION, _EPSILON = 16, 4, 8, 1e-5
+_OPCODES = 120  # one row short, as the published parameter count implies: `tan` reads as unknown
 
 
 @settings
@@ -104,7 +104,7 @@ class _TGraph(Network[Any]):
         self.options, self.across = options, across
         emitted = max(options.width // 2, 1) if across else options.width
         self.width = width = 2 * emitted if across else emitted
-        self.opcode = opcode_embedding(_OPCODE_SIZE)
+        self.opcode = nn.Embedding(_OPCODES, _OPCODE_SIZE)
         self.axes = LayoutEmbedding(_AXIS_SIZE)
         fan_in = inputs.node_width + _OPCODE_SIZE + MAX_RANK * _AXIS_SIZE + joined
         self.blocks = nn.ModuleList(
@@ -115,7 +115,9 @@ class _TGraph(Network[Any]):
         )
 
     def nodes(self, graphs: Graphs) -> Tensor:
-        return described(self, graphs, self.opcode(graphs.opcode), self.axes(graphs.node_layout))
+        return described(
+            self, graphs, self.opcode(graphs.opcode % _OPCODES), self.axes(graphs.node_layout)
+        )
 
     def trunk(self, x: Tensor, graphs: Graphs) -> Tensor:
         for block in self.blocks:

@@ -34,7 +34,7 @@ class Saved:
 
 def to_bytes(saved: Saved) -> bytes:
     matrices = {name for name, value in saved.network.named_parameters() if value.ndim == 2}
-    arrays = {}
+    arrays: dict[str, NDArray[Any]] = {}
     for name, tensor in saved.network.state_dict().items():
         values = tensor.cpu().numpy()
         parts = _encode(values, saved.storage) if name in matrices else {"": values}

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from scipy.stats import rankdata
 
 from pipeline.arrays import Floats
+from pipeline.graph.graph import Kind
 
 P = ParamSpec("P")
 
@@ -22,7 +23,6 @@ _STYLE: Any = {
     "text.parse_math": False,  # a $ in a file's name is only a $
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "figure.constrained_layout.use": True,
 }
 
 
@@ -41,9 +41,9 @@ def _png(draw: Callable[P, Figure]) -> Callable[P, bytes]:
 
 
 @_png
-def learning_curves(curves: Mapping[str, Mapping[str, Floats]]) -> Figure:
+def learning_curves(curves: Mapping[Kind, Mapping[str, Floats]]) -> Figure:
     """By kind and member: the loss at each step."""
-    figure = Figure((9, 3))
+    figure = Figure((9, 3), layout="constrained")
     for axes, (kind, members) in zip(
         figure.subplots(1, len(curves), squeeze=False)[0], curves.items(), strict=True
     ):
@@ -61,7 +61,7 @@ def learning_curves(curves: Mapping[str, Mapping[str, Floats]]) -> Figure:
 def rank_against_rank(graphs: Mapping[str, tuple[Floats, Floats]]) -> Figure:
     """By title: (runtime, score)."""
     rows = -(-len(graphs) // 4)
-    figure = Figure((9, 2.5 * rows), layout="none")
+    figure = Figure((9, 2.5 * rows))  # with fixed margins: solving for dozens of panels is slow
     figure.subplots_adjust(0.05, 0.2 / rows, 0.99, 1 - 0.2 / rows, wspace=0.25, hspace=0.65)
     for place, (title, (runtime, score)) in enumerate(graphs.items(), start=1):
         axes = figure.add_subplot(rows, 4, place, xticks=[], yticks=[])
@@ -72,9 +72,9 @@ def rank_against_rank(graphs: Mapping[str, tuple[Floats, Floats]]) -> Figure:
 
 
 @_png
-def importance(gains: Mapping[str, Mapping[str, float]]) -> Figure:
+def importance(gains: Mapping[Kind, Mapping[str, float]]) -> Figure:
     """By kind and column: LightGBM's total gain."""
-    figure = Figure((9, 2.6 * len(gains)))
+    figure = Figure((9, 2.6 * len(gains)), layout="constrained")
     for axes, (kind, gain) in zip(
         figure.subplots(len(gains), squeeze=False)[:, 0], gains.items(), strict=True
     ):
@@ -87,11 +87,12 @@ def importance(gains: Mapping[str, Mapping[str, float]]) -> Figure:
 @_png
 def pruned_graph(graph: nx.DiGraph, labels: Mapping[int, str]) -> Figure:
     """Nodes have `configurable`; those in `labels` stand out."""
-    figure = Figure((9, 5.5))
+    figure = Figure((9, 5.5), layout="constrained")
     axes = figure.subplots()
     axes.set_axis_off()
     parts = sorted(nx.weakly_connected_components(graph), key=len, reverse=True)
-    columns, position = int(np.ceil(np.sqrt(len(parts) * 1.6))), {}
+    columns = int(np.ceil(np.sqrt(len(parts) * 1.6)))
+    position: dict[int, Floats] = {}
     for i, part in enumerate(parts):  # pruning leaves many islands; each gets a cell of a grid
         cell = (2.4 * (i % columns), -2.4 * (i // columns))
         position |= nx.kamada_kawai_layout(graph.subgraph(part).to_undirected(), center=cell)
@@ -108,7 +109,7 @@ def pruned_graph(graph: nx.DiGraph, labels: Mapping[int, str]) -> Figure:
 
 @_png
 def differences(names: Sequence[str], difference: Floats, margin: Floats) -> Figure:
-    figure = Figure((8, 1.2 + 0.3 * len(names)))
+    figure = Figure((8, 1.2 + 0.3 * len(names)), layout="constrained")
     axes = figure.subplots()
     axes.axvline(0, color=_GREY)
     axes.errorbar(
@@ -122,7 +123,7 @@ def differences(names: Sequence[str], difference: Floats, margin: Floats) -> Fig
 @_png
 def size_against_score(rows: Sequence[Mapping[str, Any]]) -> Figure:
     kinds = list(dict.fromkeys(row["kind"] for row in rows))
-    figure = Figure((9, 3.6))
+    figure = Figure((9, 3.6), layout="constrained")
     for axes, kind in zip(figure.subplots(1, len(kinds), squeeze=False)[0], kinds, strict=True):
         for row in (row for row in rows if row["kind"] == kind):
             label = f"{row['model']} ({row['whole_ms']:.1f} ms)"

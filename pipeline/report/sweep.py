@@ -139,7 +139,7 @@ def _spread(scores: Scores) -> dict[str, Any]:
 
 
 def _paired(scores: Scores, base: Scores) -> dict[str, Any]:
-    """A t interval over graphs, since a finding should hold on other graphs and not just other seeds.
+    """A t interval over graphs, since a finding should hold on other graphs, not just seeds.
 
     Graphs are weighted as in the metric. With only one graph the interval is over seeds.
     """

@@ -69,7 +69,7 @@ def pair_rows(first: Floats, second: Floats) -> Floats:
 
 
 def blended(graph: Candidates, opinion: Floats, weight: float) -> Floats:
-    """A weighted mean of standard scores. Configs off the shortlist follow in the network's order."""
+    """A weighted mean of standard scores. Configs off the shortlist follow, in their order."""
     if weight == 0:
         return graph.network
     counts, network = graph.counts[graph.rows], graph.network[graph.rows]

@@ -70,7 +70,13 @@ def _helper(parent: int) -> subprocess.Popen[bytes]:
         stdout=subprocess.PIPE,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_WAIT_POLICY": "passive"},
     )
-    atexit.register(lambda: os.getpid() == parent and (helper.kill(), helper.wait()))
+
+    def stop() -> None:
+        if os.getpid() == parent:
+            helper.kill()
+            helper.wait()
+
+    atexit.register(stop)
     return helper
 
 

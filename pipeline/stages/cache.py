@@ -42,7 +42,7 @@ class Task:
             return False
 
     def ensure(self) -> bool:
-        """Build the entry unless it is there, perhaps from another job; say whether it was built."""
+        """Build the entry unless it is there, perhaps from another job. True if it was built."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder.with_suffix(".lock")):
             if self.is_cached():
@@ -125,7 +125,7 @@ def _plain(value: Any) -> Any:
 
 @cache
 def _code(stage: str) -> str:
-    """A hash of the stage's module and of all it imports, so that editing a model re-ingests nothing."""
+    """A hash of the stage's module and all it imports: editing a model re-ingests nothing."""
     seen: set[Path] = {_PACKAGE / "stages" / "config.py"}  # it imports every stage's settings
     pending, sources = [_PACKAGE / "stages" / f"{stage}.py"], {}
     while pending:

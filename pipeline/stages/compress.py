@@ -47,8 +47,6 @@ _COLUMNS = {  # key: heading, format
 
 def compress(runner: Runner, config: CompressConfig) -> None:
     teacher, dataset = read_bundle(config.bundle), open_dataset(config.data.root)
-    if config.bundle.resolve() in (config.out.resolve(), (config.out / "bundle").resolve()):
-        raise InputError(f"out={config.out} would overwrite the teacher; choose another folder")
     _check_chain(config, teacher)
     warn_if_simulated(dataset)
     files = [f for f in dataset.select(config.collections, SPLITS) if f.kind in teacher.networks]

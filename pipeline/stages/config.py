@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from pipeline.compress.options import CompressSettings
+from pipeline.errors import InputError
 from pipeline.features.featurizer import FeatureSettings
 from pipeline.formats.dataset import Collection
 from pipeline.graph.prune import PruneSettings
@@ -103,3 +104,7 @@ class CvConfig(RunConfig):
 class CompressConfig(CommonConfig):
     bundle: Folder
     compress: CompressSettings
+
+    def __post_init__(self) -> None:
+        if self.bundle.resolve() in (self.out.resolve(), (self.out / "bundle").resolve()):
+            raise InputError(f"out={self.out} would overwrite the teacher; choose another folder")

@@ -20,7 +20,7 @@ def units_of(items: Sequence[Item], folds: int) -> tuple[list[str], str]:
 
 
 def assign_folds(units: Sequence[str], folds: int) -> list[int]:
-    """Each item's fold, from 0 without gaps. The split is always the same, so seeds can be paired."""
+    """Each item's fold, from 0 without gaps. It is always the same, so seeds can be paired."""
     sizes = Counter(units)
     names = sorted(sizes)
     shuffled = [names[i] for i in np.random.default_rng(0).permutation(len(names))]

@@ -46,7 +46,8 @@ def ingest(runner: Runner, config: CommonConfig, files: Sequence[GraphFile]) -> 
     ]
     runner.run("ingest", tasks)
 
-    shards, bad = [], {}
+    shards = []
+    bad: dict[GraphFile, str] = {}
     for batch, task in zip(batches, tasks, strict=True):
         causes = pl.read_parquet(task.folder / TABLE)["problem"]
         bad |= {file: cause for file, cause in zip(batch, causes, strict=True) if cause}

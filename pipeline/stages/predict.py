@@ -1,4 +1,4 @@
-"""Stage 5: the networks' scores, ensembled for valid and test graphs and out of fold for the rest."""
+"""Stage 5: the networks' scores: ensembled for valid and test, out of fold for training."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -151,8 +151,9 @@ def _build(
     nodes = dict(table_of(items).select("id", "nodes").iter_rows())
     savings = Section(
         "What pruning and sharing saved",
-        f"For up to {_SAMPLE:,} configs of each graph. Rows are configs x kept nodes; states are the "
-        "distinct vectors among them after two rounds of messages, which is all that model=shared computes.",
+        f"For up to {_SAMPLE:,} configs of each graph. Rows are configs x kept nodes. "
+        "States are the distinct vectors among them after two rounds of messages: "
+        "model=shared computes only those.",
         ["graph", "nodes", "kept", "rows", "states", "rows per state"],
         [_saved(config, item, nodes[item.file.id]) for item in items],
     )

@@ -20,6 +20,8 @@ from pipeline.stages.cache import Task
 
 _MOST_WORKERS_BY_DEFAULT = 8  # each holds its own torch and its own memory budget
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"], "1")
+# Or glibc hands each step's tensors back to the system, and the next step faults them in again.
+_KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
 
 
 class Runner:
@@ -57,7 +59,10 @@ class Runner:
         # loky replaces a worker that has grown, as one does on importing torch. No work is lost.
         warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
         self._pool = self._pool or ProcessPoolExecutor(
-            self.workers, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
+            self.workers,
+            initializer=_start_worker,
+            initargs=(os.getpid(),),
+            env=_ONE_THREAD | _KEEP_FREED,
         )
         try:
             for future in as_completed([self._pool.submit(task.ensure) for task in tasks]):

@@ -129,7 +129,8 @@ def _favouring_the_fastest(lesson: Lesson, wanted: int, rng: np.random.Generator
     speed = lesson.example.runtime if lesson.teacher is None else lesson.teacher
     order = np.argpartition(speed, wanted // 2)
     near_best = rng.choice(order[: wanted // 2], wanted // 4, replace=False)
-    rest = rng.choice(order[wanted // 2 :], wanted - len(near_best), replace=False)
+    slower = order[wanted // 2 :]
+    rest = rng.choice(slower, min(wanted - len(near_best), len(slower)), replace=False)
     return rng.permutation(np.concatenate([near_best, rest]))
 
 

@@ -90,7 +90,7 @@ def _backward(
             scores = network(batch)
         losses.append(objective(scores.double()[lists.index], lists))
     loss = torch.cat(losses).mean() / options.accumulate
-    loss.backward()  # type: ignore[no-untyped-call]
+    loss.backward()
     return loss.item()
 
 

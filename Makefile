@@ -1,0 +1,60 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.installed
+TPURANK := $(BIN)/python -m pipeline
+
+# The shell reads the path from its environment, so spaces and quotes in it need no escaping.
+export DATA_DIR := $(value DATA)
+HAS_DATA := $(filter-out undefined,$(origin DATA))
+DATA_KEY := $(if $(HAS_DATA),"data.root=$$DATA_DIR")
+DATA_FLAG := $(if $(HAS_DATA),--data "$$DATA_DIR")
+FINDS_DATA := $(BIN)/python -c 'from pipeline.formats.dataset import default_root; assert default_root()' 2>/dev/null
+
+ABLATIONS := reference,hops_0,hops_2,no_padding,no_dots,no_physical,no_frequency,no_operand_slots,operand_messages,no_attention,reranker
+PRESET_sample := collections=[layout:xla:default] train.steps=150 ablation=$(ABLATIONS)
+PRESET_full := cv.seeds=2 ablation=$(ABLATIONS),linked,no_pruning
+PRESET ?= sample
+SWEEP ?= outputs/ablate
+FILE ?= outputs/run/submission.csv
+
+.PHONY: help install data submission submit ablate bench test lint
+
+help: ## list the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-11s %s\n", $$1, $$2}' Makefile
+
+install: $(READY) ## set up .venv
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	touch $@
+
+data: $(READY) ## download the dataset into data/raw [DATA=dir] [ARGS=--kaggle]
+	$(TPURANK) download $(if $(HAS_DATA),--to "$$DATA_DIR") $(ARGS)
+
+submission: $(READY) ## run every stage [DATA=dir] [ARGS=key=value]; with no data, on simulated data
+	@if [ -n "$(HAS_DATA)" ] || $(FINDS_DATA); then \
+		$(TPURANK) run $(DATA_KEY) $(ARGS); \
+	else \
+		$(TPURANK) demo --to data/simulated && \
+		$(TPURANK) run data.root=data/simulated out=outputs/simulated $(ARGS); \
+	fi
+
+submit: $(READY) ## check a submission, then upload it to Kaggle [FILE=csv] [DATA=dir]
+	$(TPURANK) submit "$(FILE)" $(DATA_FLAG) $(ARGS)
+
+ablate: $(READY) ## cross-validate each ablation, and summarize [DATA=dir] [PRESET=sample|full]
+	@$(TPURANK) cv -m $(DATA_KEY) "out=$(SWEEP)" $(or $(PRESET_$(PRESET)),$(error PRESET is sample or full)) $(ARGS); \
+	status=$$?; $(TPURANK) summarize "$(SWEEP)" && exit $$status
+
+bench: $(READY) ## run benchmarks [DATA=dir] [ARGS="speed learning overheads memory scale accuracy compression"]
+	$(BIN)/python -m benchmarks $(ARGS) $(DATA_FLAG)
+
+test: $(READY) ## run the tests; TPURANK_SAMPLE=dir adds those on real files
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: $(READY) ## ruff on all code, mypy on the source
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

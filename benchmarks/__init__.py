@@ -1,0 +1,1 @@
+"""The figures in docs/ come from here. See `make bench`."""

@@ -1,0 +1,42 @@
+"""python -m benchmarks [NAME...] [--data DIR]"""
+
+import argparse
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+import torch
+
+from benchmarks.harness import Bench
+from pipeline.demo.generate import generate
+from pipeline.errors import InputError
+from pipeline.formats.dataset import default_root, open_dataset
+
+_NAMES = ("speed", "learning", "overheads", "memory", "scale", "accuracy", "compression")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make bench ARGS=")
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(_NAMES)}; default: speed")
+    parser.add_argument("--data", type=Path, default=default_root(), help="default: data/raw")
+    parser.add_argument("--scales", type=float, nargs="+", default=[0.02, 0.2], help="for scale")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(_NAMES):
+        parser.error(f"no benchmark is called {unknown.pop()}")
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as scratch:
+        data = options.data or Path(scratch) / "simulated"
+        if not options.data:
+            generate(data, None, seed=0)
+        bench = Bench(open_dataset(data), Path(scratch), options.scales)
+        print(f"Data: {data}" + " (SIMULATED)" * bench.dataset.simulated)
+        for name in options.names or ["speed"]:
+            import_module(f"benchmarks.{name}").main(bench)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except InputError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,108 @@
+"""Compression, cross-validated: each graph in turn is kept from teacher and student alike."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from benchmarks.harness import Bench, configured, cpu_seconds, example_of, sampled, table, tpurank
+from pipeline.bundle import read_bundle
+from pipeline.files import read_json
+from pipeline.formats.dataset import GraphFile
+from pipeline.formats.npz import read_npz
+from pipeline.metrics import kendall_tau, ranking_of
+from pipeline.models.network import score
+from pipeline.models.weights import from_bytes
+
+_COLLECTION = "layout:xla:default"
+_METHODS = "default,connections,channels,layers,int8,qat,kmeans"
+_AVERAGED = ("bytes", "parameters", "network_ms", "whole_ms", "whole_mb", "score", "agreement")
+
+
+def main(bench: Bench) -> None:
+    files = bench.dataset.select([_COLLECTION], ["train"])[:6]
+    roots = [bench.scratch / f"without-{file.path.stem}" for file in files]
+    folds = [
+        _fold(root, held, files, bench.scratch / "compression-cache")
+        for root, held in zip(roots, files, strict=True)
+    ]
+    table(
+        f"Means over {len(folds)} held-out graphs.",
+        ["model", *_AVERAGED, "tau against the teacher's", "sd of that", "x smaller", "x faster"],
+        _rows(folds),
+    )
+    header = ["graph", "activations", "distinct scores", "tau", "network ms"]
+    table("The default student, with int8 activations.", header, _activations(roots, files))
+
+
+def _fold(root: Path, held: GraphFile, files: Sequence[GraphFile], cache: Path) -> dict[str, Any]:
+    for file in files:
+        link = root.joinpath(
+            *_COLLECTION.split(":"), "valid" if file == held else "train", file.path.name
+        )
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(file.path)
+    places = f"data.root={root}", f"cache={cache}"
+    tpurank("run", *places, f"out={root}/teacher", "submit.report=false")
+    tpurank(
+        "compress",
+        "-m",
+        *places,
+        f"bundle={root}/teacher",
+        f"out={root}/small",
+        f"compress={_METHODS}",
+    )
+    results = map(read_json, sorted(root.glob("small/*/compress.json")))
+    rows: dict[str, Any] = {}
+    for result in results:
+        rows = {row["model"]: row for row in result["rows"]} | rows
+    return rows
+
+
+def _rows(folds: Sequence[dict[str, Any]]) -> Iterator[list[object]]:
+    for model in sorted(folds[0], key=lambda name: -folds[0][name]["bytes"]):
+        pairs = [(fold[model], fold["teacher"]) for fold in folds]
+        gaps = [own["score"] - teacher["score"] for own, teacher in pairs]
+        yield [
+            model,
+            *(fmean(own[key] for own, _ in pairs) for key in _AVERAGED),
+            fmean(gaps),
+            stdev(gaps),
+            *(
+                fmean(teacher[key] / own[key] for own, teacher in pairs)
+                for key in ("bytes", "whole_ms")
+            ),
+        ]
+
+
+def _activations(roots: Sequence[Path], files: Sequence[GraphFile]) -> Iterator[list[object]]:
+    for root, file in zip(roots, files, strict=True):
+        yield from _with_and_without(root, file)
+
+
+def _with_and_without(root: Path, file: GraphFile) -> Iterator[list[object]]:
+    config = configured("featurize.groups.frequency=false")
+    example = example_of(sampled(read_npz(file.path), 1000), config)
+    for activations in ("float32", "int8"):
+        content = read_bundle(root / "small/0").networks["layout"][0]
+        network = from_bytes(content, torch.device("cpu")).network
+        if activations == "int8":
+            # Deprecated, but the one route to int8 CPU kernels that needs no C++ compiler.
+            network = torch.ao.quantization.quantize_dynamic(network, {nn.Linear})
+        scores = score([network], [example], config.memory)[0][0]
+        batch, counts = network.collate([example], np.inf), example.configs.counts
+        with torch.inference_mode():
+            seconds = cpu_seconds(partial(network, batch), 5)
+        tau = kendall_tau(ranking_of(scores.repeat(counts), 0), example.runtime.repeat(counts))
+        yield [
+            file.path.stem,
+            activations,
+            f"{len(np.unique(scores))} of {len(scores)}",
+            tau,
+            1e3 * seconds,
+        ]

@@ -1,0 +1,111 @@
+"""Peak memory: of segment training, accumulation and checkpointing, and of the worst files."""
+
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from multiprocessing import get_context
+from pathlib import Path
+from threading import Event, Thread
+
+import numpy as np
+import psutil
+import torch
+
+from benchmarks.harness import (
+    Bench,
+    configured,
+    example_of,
+    label,
+    network_for,
+    table,
+    tpurank,
+    train,
+)
+from pipeline.demo import costs, programs
+from pipeline.formats.hlo import Module
+from pipeline.formats.npz import read_npz, write_npz
+
+_FEW = "train.layout.configs=4"  # the whole graph would not fit with the published 32
+_TRAINING = [
+    ["model=gst", _FEW, "model.others=gradient"],
+    ["model=gst", _FEW, "model.others=forward"],
+    ["model=gst", _FEW, "model.others=table"],
+    *(
+        [*model, *switch]
+        for model in (["model=tgraph", "train.layout.configs=8"], ["model=shared"])
+        for switch in (
+            ["train.layout.graphs=2"],
+            ["train.accumulate=2"],
+            ["train.accumulate=2", "train.checkpointing=true"],
+            ["train.accumulate=2", "train.precision=bfloat16"],
+        )
+    ),
+]
+
+
+def main(bench: Bench) -> None:
+    file = max(bench.layout_files("train"), key=lambda each: len(read_npz(each.path).opcode))
+    header = ["overrides", "added MB", "seconds per step"]
+    table(f"Training on {label(file)}, each in a new process.", header, _training(file.path))
+    header = ["SIMULATED file", "inflated GB", "command", "seconds", "peak GB, all processes"]
+    table("The worst cases.", header, _worst_cases(bench.scratch))
+
+
+def _training(path: Path) -> Iterator[list[object]]:
+    for overrides in _TRAINING:
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+            yield [" ".join(overrides), *fresh.submit(_steps, path, overrides).result()]
+
+
+def _steps(path: Path, overrides: Sequence[str]) -> tuple[float, float]:
+    torch.set_num_threads(1)
+    config = configured(*overrides, *["model.head_finetune=0"] * ("model=gst" in overrides))
+    example = example_of(read_npz(path), config)
+    network = network_for(example, config)
+    torch.optim.AdamW(network.parameters())  # the first one imports 100 MB of torch
+    process, done = psutil.Process(), Event()
+    resident = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(0.002):
+            resident.append(process.memory_info().rss)
+
+    Thread(target=watch).start()
+    steps, began = 8 if "model=shared" in overrides else 2, time.perf_counter()
+    train(network, [example], config, steps)
+    done.set()
+    return (max(resident) - resident[0]) / 1e6, (time.perf_counter() - began) / steps
+
+
+def _worst_cases(scratch: Path) -> Iterator[list[object]]:
+    for name, sites, count, tied, steps in [
+        ("longest", 361, 100_040, True, 100),
+        ("untied", 3143, 1000, False, 10),
+    ]:
+        rng, root = np.random.default_rng(0), scratch / name
+        program = programs.cnn(rng, sites + 7, 20_000)
+        program.sites = [s if tied else replace(s, tie=s.row) for s in program.sites[:sites]]
+        configs, runtime = costs.layout_runs(program, "random", count, rng)
+        arrays = Module(program.module).arrays() | {
+            "node_config_ids": configs.nodes,
+            "config_runtime": runtime,
+        }
+        path = root / "layout/xla/random/train/graph.npz"
+        write_npz(path, arrays, configs, effort=1)
+        # Three names for it, so that the reranker runs too.
+        for other in ("train/second.npz", "train/third.npz", "test/graph.npz")[0 if tied else 2 :]:
+            (link := path.parents[1] / other).parent.mkdir(exist_ok=True)
+            link.symlink_to(path)
+        about = [
+            f"{name}: {count:,} configs, {sites:,} configurable nodes",
+            count * sites * 72 / 1e9,
+        ]
+        for workers in (1, 2):
+            places = f"data.root={root}", f"out={root}/out", f"cache={root}/cache{workers}"
+            yield [
+                *about,
+                f"run workers={workers}",
+                *tpurank("run", *places, f"workers={workers}", f"train.steps={steps}"),
+            ]
+        yield [*about, "rank", *tpurank("rank", root / "out", path, "-o", root / "ranked.csv")]

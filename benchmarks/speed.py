@@ -1,0 +1,130 @@
+"""Configs per second of model=shared, beside the plain computation and beside model=tgraph."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from statistics import geometric_mean
+
+import numpy as np
+
+from benchmarks.harness import (
+    LIKE_TGRAPH,
+    Bench,
+    configured,
+    cpu_seconds,
+    example_of,
+    label,
+    network_for,
+    sampled,
+    table,
+    train,
+)
+from benchmarks.plain import plain_scores
+from pipeline.features import operands
+from pipeline.features.contraction import dot_solutions
+from pipeline.features.example import Example
+from pipeline.formats.npz import read_npz
+from pipeline.graph.graph import Graph
+from pipeline.models.network import score
+from pipeline.models.shared import SharedLayout
+from pipeline.stages.config import RunConfig
+
+_PEER_BATCH = 64
+
+
+def main(bench: Bench) -> None:
+    table(
+        "Speed on one thread, at a like parameter count. Training counts distinct configs.",
+        [
+            "file",
+            "configs/s",
+            "x plain",
+            "tgraph configs/s",
+            "x tgraph",
+            "scoring ms",
+            "tgraph ms",
+            "x tgraph",
+        ],
+        _rows(bench),
+    )
+
+
+def _rows(bench: Bench) -> Iterator[list[object]]:
+    ours = configured(LIKE_TGRAPH)
+    peer = configured("model=tgraph", "model.shuffles=1", f"model.score_batch={_PEER_BATCH}")
+    ratios = []
+    for file in bench.layout_files("train", "valid", "test"):
+        graph = read_npz(file.path)
+        if not graph.labelled:  # the labels do not change the work
+            graph = replace(graph, runtime=np.random.default_rng(0).random(len(graph.runtime)) + 1)
+        example = example_of(graph, ours)
+        if len(example.configs) < 2:
+            continue
+        if not ratios:  # pay for lazy imports before any clock starts
+            train(network_for(example, ours), [example], ours, 1)
+        trained, plain = _trained_per_second(example, ours), _plain_per_second(example, ours)
+        peer_trained = _peer_trained_per_second(example_of(graph, peer), peer)
+        scored = sampled(graph, 1000)
+        seconds, peer_seconds = _scoring_seconds(scored, ours), _peer_scoring_seconds(scored, peer)
+        ratios.append([trained / plain, trained / peer_trained, peer_seconds / seconds])
+        over_plain, over_peer, scoring = ratios[-1]
+        yield [
+            label(file),
+            trained,
+            over_plain,
+            peer_trained,
+            over_peer,
+            1e3 * seconds,
+            1e3 * peer_seconds,
+            scoring,
+        ]
+    over_plain, over_peer, scoring = map(geometric_mean, zip(*ratios, strict=True))
+    yield ["geometric mean", "", over_plain, "", over_peer, "", "", scoring]
+
+
+def _trained_per_second(example: Example, config: RunConfig) -> float:
+    """One graph's part in a default run on the full dataset: its steps, and all its plans."""
+    network, steps = network_for(example, config), config.train.layout.epochs
+    seen: list[int] = []
+    network.register_forward_hook(lambda _module, _batch, scores: seen.append(len(scores)))
+    seconds = cpu_seconds(lambda: train(network, [example], config, steps))
+    return sum(seen) / seconds
+
+
+def _peer_trained_per_second(example: Example, config: RunConfig) -> float:
+    network = network_for(example, config)
+    steps = max(1, 1500 // len(example.opcode))
+    seconds = cpu_seconds(lambda: train(network, [example], config, steps))
+    return steps * min(_PEER_BATCH, len(example.configs)) / seconds
+
+
+def _plain_per_second(example: Example, config: RunConfig) -> float:
+    """Forward and backward, on as many configs as tgraph takes: 1,000 would not fit in memory."""
+    network = network_for(example, config)
+    assert isinstance(network, SharedLayout)
+    batch = example.take(np.arange(min(_PEER_BATCH, len(example.configs))))
+    return len(batch.configs) / cpu_seconds(lambda: plain_scores(network, batch).sum().backward())
+
+
+def _scoring_seconds(graph: Graph, config: RunConfig) -> float:
+    """From the loaded graph, with nothing remembered from an earlier call."""
+    network = network_for(example_of(graph, config), config)
+
+    def work() -> None:
+        _forget_shapes()
+        score([network], [example_of(graph, config)], config.memory)
+
+    return cpu_seconds(work, repeats=3)
+
+
+def _peer_scoring_seconds(graph: Graph, config: RunConfig) -> float:
+    """One batch, scaled up to all distinct configs. One shuffle, where the winner took ten."""
+    example = example_of(graph, config)
+    batch = example.take(np.arange(min(_PEER_BATCH, len(example.configs))))
+    network = network_for(example, config)
+    seconds = cpu_seconds(lambda: score([network], [batch], config.memory), repeats=2)
+    return seconds * len(example.configs) / len(batch.configs)
+
+
+def _forget_shapes() -> None:
+    dot_solutions.cache_clear()
+    operands._read.cache_clear()

@@ -1,0 +1,186 @@
+import json
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+
+import pipeline
+from benchmarks.harness import configured, example_of, network_for, train
+from pipeline.bundle import read_bundle
+from pipeline.compress import methods, weight_pruning
+from pipeline.compress.options import CompressSettings
+from pipeline.formats.npz import graph_from_arrays
+from pipeline.models.network import score
+from pipeline.models.registry import Blueprint
+from pipeline.models.weights import Saved, from_bytes, to_bytes
+from tests.builders import layout_arrays, save, tile_arrays, with_configs
+from tests.conftest import fail, succeed
+
+CONFIG = configured("model.width=32")
+
+
+def options(iterations=1):
+    return CompressSettings(
+        chain=["int8"],
+        tolerance=0,
+        compare=False,
+        finetune=1,
+        clusters=8,
+        student={"width": 8, "rounds": 1, "independent": True},
+        teaching={"temperature": 1, "teacher_weight": 0, "unlabelled": False, "configs": 9},
+        weight_pruning={
+            "connections": 0.8,
+            "channels": 0.25,
+            "layers": 1,
+            "iterations": iterations,
+        },
+    )
+
+
+class Subject:
+    def __init__(self, make):
+        self.example = example_of(graph_from_arrays(make()), CONFIG)
+        network = network_for(self.example, CONFIG)
+        self.saved, self.trainings = Saved(Blueprint(CONFIG.model, network.inputs), network), 0
+        train(network, [self.example], CONFIG, 3)
+        self.size, self.bytes, self.before = (
+            network.size,
+            len(to_bytes(self.saved)),
+            self.scores(self.saved),
+        )
+
+    def scores(self, saved):
+        return score([saved.network], [self.example], np.inf)[0][0]
+
+    def train(self, network, fraction):
+        self.trainings += 1
+        train(network, [self.example], CONFIG, 2)
+
+    def compress(self, *chain, iterations=1):
+        """Also checks that the result scores the same after saving and loading."""
+        for method in chain:
+            self.saved = methods.apply(method, self.saved, options(iterations), self.train)
+        content = to_bytes(self.saved)
+        loaded = from_bytes(content, torch.device("cpu"))
+        np.testing.assert_allclose(self.scores(loaded), self.scores(self.saved), atol=1e-6, rtol=0)
+        return loaded.network, content
+
+
+@pytest.fixture(params=[layout_arrays, tile_arrays])
+def subject(request):
+    return Subject(request.param)
+
+
+def sparsity(network):
+    weights = [m.weight.flatten() for m in network.modules() if isinstance(m, torch.nn.Linear)]
+    return (torch.cat(weights) == 0).float().mean().item()
+
+
+@pytest.mark.parametrize("iterations", [1, 3])
+def test_connection_pruning_reaches_its_sparsity_and_shrinks_the_file(subject, iterations):
+    network, content = subject.compress("connections", iterations=iterations)
+    assert sparsity(network) == pytest.approx(0.8, abs=1e-3) and subject.trainings == iterations
+    assert len(content) < subject.bytes / 2 and network.size == subject.size
+
+
+@pytest.mark.parametrize("iterations", [1, 2])
+def test_channel_pruning_shrinks_the_tensors(subject, iterations):
+    network, _ = subject.compress("channels", iterations=iterations)
+    assert network.blocks[1].linear.weight.shape == (72, 24) and network.size < 0.8 * subject.size
+
+
+def test_channel_pruning_drops_the_smallest_channel(subject):
+    weight = subject.saved.network.node_input.weight.data
+    weight *= 100
+    weight[5] = 0
+    narrow = weight_pruning.keep_channels(subject.saved, 31).network
+    torch.testing.assert_close(narrow.node_input.weight, torch.cat([weight[:5], weight[6:]]))
+
+
+def test_layer_pruning_drops_the_smallest_block(subject):
+    blocks = subject.saved.network.blocks
+    blocks[1].linear.weight.data *= 0.01
+    shallow = weight_pruning.keep_rounds(
+        from_bytes(to_bytes(subject.saved), torch.device("cpu")), 1
+    )
+    torch.testing.assert_close(shallow.network.blocks[1].state_dict(), blocks[2].state_dict())
+    assert len(subject.compress("layers")[0].blocks) == 2
+
+
+@pytest.mark.parametrize("method", ["int8", "qat"])
+def test_int8_stores_integers(subject, method):
+    network, content = subject.compress(method)
+    arrays = safetensors.numpy.load(content)
+    matrices = [name for name, value in network.named_parameters() if value.ndim == 2]
+    assert {arrays[f"{name}:int8"].dtype for name in matrices} == {np.dtype("int8")}
+    assert not set(matrices) & set(arrays) and subject.trainings == (method == "qat")
+    assert np.corrcoef(subject.scores(subject.saved), subject.before)[0, 1] > 0.9
+
+
+def test_weight_sharing_leaves_at_most_k_values(subject):
+    network, content = subject.compress("kmeans")
+    assert max(len(value.unique()) for value in network.parameters() if value.ndim == 2) == 8
+    assert len(content) < subject.bytes / 3
+
+
+@pytest.mark.parametrize("last", ["qat", "kmeans"])
+def test_later_steps_keep_dropped_connections_dropped(subject, last):
+    assert sparsity(subject.compress("connections", last)[0]) >= 0.799
+
+
+def command(run, data, cache, out, *overrides):
+    places = [f"bundle={run.out}/bundle", f"data.root={data}", f"out={out}", f"cache={cache}"]
+    return ["compress", *places, "workers=1", "device=cpu", "train.steps=60", *overrides]
+
+
+def test_the_default_student(run, data, cache, tmp_path):
+    said = succeed(*command(run, data, cache, tmp_path, "compress.teaching.teacher_weight=1")).out
+    rows = json.loads((tmp_path / "compress.json").read_text())["rows"]
+    names = [
+        "teacher",
+        "one of its networks",
+        "student on labels alone",
+        "distill",
+        "distill + int8",
+    ]
+    assert [row["model"] for row in rows] == names * 2 and all(name in said for name in names)
+    assert rows[3]["agreement"] > rows[2]["agreement"]
+    assert "data:image/png" in (tmp_path / "report.html").read_text()
+
+    bundle = pipeline.load(tmp_path / "bundle")
+    for arrays in (layout_arrays(30), tile_arrays(30)):
+        together = bundle.score(save(tmp_path / "a.npz", arrays))
+        alone = [
+            bundle.score(save(tmp_path / "a.npz", with_configs(arrays, [i])))[0] for i in range(4)
+        ]
+        np.testing.assert_allclose(alone, together[:4], atol=1e-5)
+        assert together.std() > 1e-3
+
+
+def test_a_chain_that_loses_too_much_is_warned_of(run, data, cache, tmp_path):
+    chain = ["compress.chain=[channels,layers,connections,kmeans]", "compress.finetune=0"]
+    harsh = ["compress.weight_pruning.connections=0.999", "collections=[layout:xla:default]"]
+    said = succeed(*command(run, data, cache, tmp_path, *chain, *harsh)).err
+    assert "more than compress.tolerance" in said and "no tile model" in said
+    (content,) = read_bundle(tmp_path).networks["layout"]
+    model = from_bytes(content, torch.device("cpu")).blueprint.model
+    assert (model["width"], model["rounds"]) == (8, 1)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["compress.chain=[int8,channels]"], "must come last"),
+        (["compress.chain=[layers,distill]"], "must come first"),
+        (["compress=layers", "compress.weight_pruning.layers=3"], "the network has 2"),
+    ],
+)
+def test_chains_that_cannot_work(run, data, cache, tmp_path, overrides, message):
+    assert message in fail(*command(run, data, cache, tmp_path, *overrides))
+
+
+def test_the_teachers_folder_is_never_written(run, data, cache):
+    before = {path: path.read_bytes() for path in run.out.rglob("*") if path.is_file()}
+    assert "would overwrite the teacher" in fail(*command(run, data, cache, run.out))
+    assert {path: path.read_bytes() for path in before} == before

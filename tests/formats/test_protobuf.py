@@ -1,0 +1,162 @@
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+import pipeline
+from pipeline import InputError
+from pipeline.demo import programs
+from pipeline.features.operands import read_operands
+from pipeline.features.padding import ranks
+from pipeline.formats.hlo import Module
+from pipeline.formats.hlo_schema import message_class
+from pipeline.formats.npz import graph_from_arrays, read_npz
+from pipeline.formats.protobuf import read_protobuf
+from pipeline.graph import opcodes
+from tests.builders import layout_arrays, save
+from tests.conftest import fail, quick, succeed
+
+ATTENTION = Path(__file__).parent / "attention_train.hlo.pb"
+
+
+def module_of(seed):
+    """The module behind `layout_arrays(seed)`."""
+    return programs.transformer(np.random.default_rng(seed), 22, 110).module
+
+
+def tuning_data():
+    tuning = message_class("ModuleTuningData")(module=module_of(0), config_index_to_node=[2])
+    for dims, time, error in [([1, 0], 10, False), ([0, 1], 99, True), ([0, 1], 20, False)]:
+        layouts = {"layout_config": {"nodes": [{"tensors": [{"dims": dims}]}]}}
+        profile = {"compute_time_ns": time}
+        tuning.runs.add(module_config=layouts, profile=profile, error=error, is_default=time == 10)
+    return tuning
+
+
+def test_the_four_kinds_are_told_apart(tmp_path):
+    module, tuning = module_of(0), tuning_data()
+    for message, configs in [
+        (module, [0]),
+        (message_class("HloProto")(hlo_module=module), [0]),
+        (tuning, [2]),
+        (message_class("TuningData")(modules=[tuning, tuning]), [2, 2]),
+    ]:
+        (tmp_path / "a.pb").write_bytes(message.SerializeToString())
+        found = read_protobuf(tmp_path / "a.pb")
+        assert [len(each.graph.configs) for each in found] == configs
+        np.testing.assert_array_equal(found[0].graph.node_feat, layout_arrays(0)["node_feat"])
+
+
+def test_rank_takes_a_protobuf_only_if_it_has_configs(run, tmp_path):
+    (tmp_path / "a.pb").write_bytes(tuning_data().SerializeToString())
+    succeed("rank", run.out, tmp_path / "a.pb", "-o", tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text().split()[1] in ("layout:a,0;1", "layout:a,1;0")
+    assert "has no configs" in fail("rank", run.out, ATTENTION, "-o", tmp_path / "b.csv")
+
+
+def test_a_module_without_runs_converts_to_a_graph_without_configs(tmp_path):
+    succeed("convert", ATTENTION, "-o", tmp_path)
+    graph = read_npz(tmp_path / "attention_train.hlo.npz")
+    assert len(graph.configs) == 0 and (graph.opcode == opcodes.DOT).sum() == 26
+
+
+def test_a_mutated_protobuf_is_a_sound_graph_or_refused(tmp_path):
+    """The format has no checksum, so a changed number is another valid file."""
+    whole, rng, refused = tuning_data().SerializeToString(), np.random.default_rng(0), 0
+    for _ in range(300):
+        mutated, at = bytearray(whole), int(rng.integers(len(whole)))
+        mutated[at : at + int(rng.choice([1, 1, 1, 10**6]))] = rng.bytes(1)
+        (tmp_path / "a.pb").write_bytes(mutated)
+        try:
+            graph = pipeline.read_graph(tmp_path / "a.pb")
+        except InputError:
+            refused += 1
+        else:
+            assert np.isfinite(graph.node_feat).all() and graph.edges.max() < len(graph.opcode)
+    assert 50 < refused < 300
+
+
+def test_exact_dot_dimensions_equal_the_text_dump():
+    graph, text = pipeline.read_graph(ATTENTION), ATTENTION.with_suffix(".txt").read_text()
+    lines = [line for line in text.splitlines() if " = " in line]
+    names = [line.removeprefix("  ROOT").split()[0] for line in lines]
+    dots = np.flatnonzero(graph.opcode == opcodes.DOT)
+    assert len(dots) == 26
+    for row in dots:
+        operands = re.search(r" dot\((.*?)\)", lines[row])[1].split(", ")
+        assert [names[i] for i in graph.exact.operands[row]] == operands
+        lists = ["lhs_contracting", "rhs_contracting", "lhs_batch", "rhs_batch"]
+        for name, axes in zip(lists, graph.exact.axes[row], strict=True):
+            written = re.search(name + r"_dims=\{(.*?)\}", lines[row])
+            assert ",".join(map(str, axes[axes >= 0])) == (written[1] if written else "")
+
+
+def test_how_often_inference_from_shapes_is_right():
+    """docs/features.md quotes these counts."""
+    (converted,) = read_protobuf(ATTENTION)
+    graph, rank = converted.graph, ranks(converted.graph.node_feat)
+    exact, inferred = (read_operands(g, rank) for g in (graph, graph_from_arrays(converted.arrays)))
+    dots = graph.opcode == opcodes.DOT
+    right = (exact.role == inferred.role).all(axis=(1, 2)) & (exact.rows == inferred.rows).all(
+        axis=1
+    )
+    np.testing.assert_array_equal(exact.contracted, inferred.contracted)
+    assert right[dots & ~inferred.ambiguous].all()
+    assert (right[dots].sum(), inferred.ambiguous[dots].sum()) == (21, 11)
+
+
+def test_gather_dimensions_are_read():
+    program = programs.Program(np.random.default_rng(0), 1)
+    table, indices = program.add("parameter", (9, 4)), program.add("parameter", (5, 1))
+    numbers = {"window_axes": [1], "collapsed_axes": [0], "index_map": [0], "index_vector_axis": 1}
+    program.add("gather", (5, 4), table, indices, gather=numbers)
+    axes = Module(program.module).exact_dimensions().axes[2]
+    assert axes[:, :2].tolist() == [[1, -1], [0, -1], [0, -1], [1, -1]]
+
+
+def test_the_pb_tree_is_used_where_it_matches(data, cache, tmp_path):
+    root = tmp_path / "kaggle"
+    shutil.copytree(data, root / "npz_all")
+    folder = root / "pb/pb/layout/xla/default/train"
+    folder.mkdir(parents=True)
+    for name, seed in [("graph0", 0), ("graph1", 1), ("graph2", 3)]:
+        (folder / f"{name}.pb").write_bytes(module_of(seed).SerializeToString())
+    said = succeed("run", *quick(root, tmp_path / "out", cache), "rerank=none").err
+    assert "exact (from protobufs) for 2 layout graphs" in said
+    assert "graph2.pb: not the same graph" in said
+    beside = root / "npz_all/npz/layout/xla/default/train/graph0.npz"
+    assert pipeline.read_graph(beside).exact is not None
+    bundle = pipeline.load(tmp_path / "out")
+    inferred = bundle.score(save(tmp_path / "alone.npz", layout_arrays(0)))
+    assert np.corrcoef(bundle.score(beside), inferred)[0, 1] > 0.8
+
+
+def test_the_real_layout_protobuf_gives_the_published_arrays(sample, tmp_path):
+    succeed("convert", sample / "protos/module_tuning_data_layout.pb", "-o", tmp_path)
+    ours = np.load(tmp_path / "module_tuning_data_layout.npz")
+    published = np.load(sample / "npz/layout/xla/default/valid/unet_3d.4x4.bf16.npz")
+    assert set(ours) == set(published)
+    for key in ("node_feat", "node_opcode", "edge_index", "node_config_ids", "node_splits"):
+        np.testing.assert_array_equal(ours[key], published[key], strict=True)
+        assert ours[key].tobytes() == published[key].tobytes()
+
+    def runs(arrays):
+        return set(
+            zip(map(bytes, arrays["node_config_feat"]), arrays["config_runtime"], strict=True)
+        )
+
+    files = sample.glob("npz/layout/xla/*/valid/unet_3d.4x4.bf16.npz")
+    assert len(ours["config_runtime"]) == 112
+    assert runs(ours) <= set().union(*(runs(np.load(file)) for file in files))
+
+
+def test_the_real_tile_protobuf_gives_the_fifteen_kernels(sample, tmp_path):
+    def kernels(paths):
+        return sorted(
+            [(k, v.dtype, v.tobytes()) for k, v in sorted(np.load(p).items())] for p in paths
+        )
+
+    succeed("convert", sample / "protos/op_tuning_data.pb", "-o", tmp_path)
+    ours = kernels(tmp_path.glob("*.npz"))
+    assert len(ours) == 15 and ours == kernels(sample.glob("npz/tile/xla/*/op_tuning_*.npz"))

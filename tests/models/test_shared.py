@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.harness import configured, example_of, network_for, sampled
+from benchmarks.plain import plain_scores
+from pipeline.demo import programs
+from pipeline.formats.npz import graph_from_arrays, read_npz
+from pipeline.graph.states import Budget
+from pipeline.models.network import score
+from tests.builders import layout_arrays
+
+
+def prepared(graph, *overrides):
+    config = configured("model.width=16", "model.dropout=0", *overrides)
+    example = example_of(graph, config)
+    network = network_for(example, config)
+    torch.nn.init.normal_(network.opcode.weight)
+    return network, example
+
+
+def assert_equal_to_plain(network, example):
+    direction = torch.randn(len(example.configs), dtype=torch.float64)
+    results = []
+    for scores in (network(network.collate([example], np.inf)), plain_scores(network, example)):
+        gradients = torch.autograd.grad(scores @ direction, list(network.parameters()))
+        results.append((scores, torch.cat([each.flatten() for each in gradients])))
+    (shared, shared_gradient), (plain, plain_gradient) = results
+    assert plain.std() > 1e-4
+    torch.testing.assert_close(shared, plain, rtol=0, atol=1e-6)
+    torch.testing.assert_close(shared_gradient, plain_gradient, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("tied", [True, False])
+@pytest.mark.parametrize("family", [programs.cnn, programs.transformer])
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        [],
+        ["model.operand_messages=true", "prune.link=true", "model.rounds=3"],
+        ["model.attention=false", "prune=none"],
+        ["model.rounds=0", "prune.hops=0"],
+    ],
+)
+def test_shared_states_equal_the_plain_computation(tied, family, overrides):
+    graph = graph_from_arrays(layout_arrays(tied=tied, family=family, sites=33))
+    assert_equal_to_plain(*prepared(graph, *overrides))
+
+
+def test_shared_states_equal_the_plain_computation_on_a_real_graph(sample):
+    graph = read_npz(sample / "npz/layout/xla/default/train/resnet50.8x8.fp16.npz")
+    assert_equal_to_plain(*prepared(sampled(graph, 60)))
+
+
+def test_repeated_layers_add_no_states():
+    def states(sites):
+        network, example = prepared(graph_from_arrays(layout_arrays(sites=sites, configs=300)))
+        return len(network.planners(example)[0].whole(Budget()).layers[-1].family)
+
+    assert states(440) < 1.5 * states(44)
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_the_memory_budget_does_not_change_the_scores(tied):
+    network, example = prepared(graph_from_arrays(layout_arrays(tied=tied)))
+    roomy = score([network], [example], np.inf)[0]
+    for memory in (1, 300_000):
+        assert len(list(network.pieces(example, memory))) > 4
+        np.testing.assert_allclose(score([network], [example], memory)[0], roomy, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("attention", [True, False])
+def test_only_attention_lets_a_config_see_the_others(attention):
+    graph = graph_from_arrays(layout_arrays())
+    overrides = f"model.attention={attention}", "featurize.groups.frequency=false"
+    network, example = prepared(graph, *overrides)
+    together, apart = (score([network], [e], np.inf)[0][0] for e in (example, example.take([0, 1])))
+    assert np.allclose(together[:2], apart, atol=1e-6, rtol=0) != attention
+
+
+def test_node_costs_add_up_to_the_score():
+    network, example = prepared(graph_from_arrays(layout_arrays()))
+    costs = network.node_costs(example, np.array([3, 0]), 200_000)
+    expected = score([network], [example], np.inf)[0][0, [3, 0]]
+    np.testing.assert_allclose(np.log(costs.sum(axis=1)), expected, atol=1e-6)

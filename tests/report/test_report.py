@@ -1,0 +1,31 @@
+import re
+
+from pipeline.formats import dataset
+from tests.builders import copy_of
+from tests.conftest import quick, succeed
+
+
+def test_the_report_is_whole_and_self_contained(run):
+    page = (run.out / "report.html").read_text()
+    assert re.findall("<h2>(.*)</h2>", page) == [
+        "Validation scores",
+        "Learning curves",
+        "Predicted against true rank",
+        "The worst graphs",
+        "What the reranker reads",
+        "What pruning and sharing saved",
+        "What makes the slowest config slow",
+    ]
+    assert re.findall('(?:src|href)="(.{5})', page) == ["data:"] * 4
+    assert "(quoted)" not in page
+
+
+def test_names_stay_text_and_full_data_gets_quoted_scores(data, cache, tmp_path, monkeypatch):
+    root = copy_of(data, tmp_path)
+    valid = root / "npz/layout/xla/default/valid"
+    (valid / "held.out.npz").rename(valid / "<script>$\\x$.npz")
+    monkeypatch.setitem(dataset.PUBLISHED_COUNTS, "layout:xla:default", (4, 1, 1))
+    succeed("run", *quick(root, tmp_path, cache), "rerank=none", "submit.report=true")
+    page = (tmp_path / "report.html").read_text()
+    assert "&lt;script&gt;$" in page and "<script>" not in page
+    assert "1st place (quoted)" in page

@@ -1,0 +1,52 @@
+import csv
+import json
+
+import pytest
+from scipy.stats import ttest_rel
+
+import pipeline
+from tests.conftest import fail, quick, succeed
+
+
+def job(sweep, number, overrides, scores):
+    (folder := sweep / str(number)).mkdir()
+    about = {
+        "format": 1,
+        "command": "run",
+        "seed": int(overrides.get("seed", 0)),
+        "overrides": overrides,
+    }
+    (folder / "job.json").write_text(json.dumps(about | {"status": "done", "seconds": 2}))
+    graphs = {f"layout:xla:default:{i}": {"score": score} for i, score in enumerate(scores)}
+    (folder / "metrics.json").write_text(json.dumps({"graphs": graphs}))
+
+
+def test_the_interval_is_that_of_a_paired_t_test(tmp_path):
+    base, better, noisy = [0.1, 0.5, 0.3, 0.7], [0.21, 0.59, 0.4, 0.82], [0.3, 0.3, 0.4, 0.65]
+    for number, scores in enumerate([base, better, noisy]):
+        job(tmp_path, number, {"same": "1", "model.width": str(number)}, scores)
+    frame = pipeline.read_sweep(tmp_path)
+    assert list(frame["verdict"]) == ["reference", "better", "within noise"] and "same" not in frame
+    interval = ttest_rel(better, base).confidence_interval()
+    assert frame["difference"][1] + frame["margin"][1] == pytest.approx(interval.high)
+    assert "| worse |" in succeed("summarize", tmp_path, "--reference", "model.width=1").out
+    assert "matches no finished job" in fail("summarize", tmp_path, "--reference", "model.width=9")
+
+
+def test_a_real_sweep_with_a_failed_job(data, cache, tmp_path):
+    swept = ["model.width=8,0,12", "seed=0,1", "collections=[layout:xla:default]", "rerank=none"]
+    assert "model.width=0" in fail("run", "-m", *quick(data, tmp_path, cache), *swept)
+    said = succeed("summarize", tmp_path).out
+    assert "job 2: model.width=0 seed=0" in said and said.startswith(
+        (tmp_path / "summary.md").read_text()
+    )
+    with (tmp_path / "summary.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["model.width"], row["seeds"]) for row in rows] == [("8", "2"), ("12", "2")]
+    scores = [json.loads((tmp_path / f"{i}/metrics.json").read_text())["score"] for i in (4, 5)]
+    assert float(rows[1]["mean"]) == pytest.approx(sum(scores) / 2)
+    assert (tmp_path / "summary.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_folder_without_jobs(tmp_path):
+    assert "holds no jobs" in fail("summarize", tmp_path)

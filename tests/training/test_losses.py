@@ -1,0 +1,46 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from benchmarks.harness import configured
+from pipeline.training.loop import learning_rate
+from pipeline.training.losses import list_mle, pairwise
+
+RECIPE = configured().train.layout
+SCORES, RANK = torch.tensor([[0.0, 2.0, 1.5, 99.0]]), torch.tensor([[0, 1, 2, math.nan]])
+GAPS = (2, 1.5, -0.5)  # the slower config's score less the faster one's
+
+
+def test_hinge():
+    expected = sum(max(0, 1 - gap) for gap in GAPS) / 3
+    assert pairwise(SCORES, RANK, replace(RECIPE, loss="hinge")).item() == pytest.approx(expected)
+
+
+def test_logistic():
+    expected = sum(math.log1p(math.exp(-gap)) for gap in GAPS) / 3
+    assert pairwise(SCORES, RANK, RECIPE).item() == pytest.approx(expected)
+
+
+def test_mistakes_below_the_top_count_for_little():
+    top = replace(RECIPE, loss="hinge", top=1)
+    assert pairwise(SCORES, RANK, top).item() == pytest.approx(0.1 * 1.5 / 2.1)
+
+
+def test_list_mle():
+    first, second = math.log(1 + math.exp(-2) + math.exp(-1.5)), math.log(1 + math.exp(0.5))
+    assert list_mle(SCORES, RANK, 0).item() == pytest.approx((first + second) / 3)
+    assert list_mle(SCORES, RANK, 1).item() == pytest.approx(first)
+
+
+def test_the_rate_warms_up_and_then_follows_a_cosine():
+    recipe = replace(RECIPE, learning_rate=1.0, warmup=0.1)
+    rates = [learning_rate(recipe, step, 100) for step in (0, 9, 55, 99)]
+    assert rates == pytest.approx([0.1, 1, 0.5, 0], abs=1e-3)
+
+
+def test_the_default_length_grows_with_the_data():
+    train = configured().train
+    assert train.steps_for("layout", 3) == train.layout.min_steps
+    assert train.steps_for("layout", 500) == 500 * train.layout.epochs
