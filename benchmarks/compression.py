@@ -57,11 +57,13 @@ def _fold(root: Path, held: GraphFile, files: Sequence[GraphFile], cache: Path) 
         f"out={root}/small",
         f"compress={_METHODS}",
     )
+    bound = "compress.student.independent=false"
+    tpurank("compress", *places, f"bundle={root}/teacher", f"out={root}/bound", bound)
     results = map(read_json, sorted(root.glob("small/*/compress.json")))
     rows: dict[str, Any] = {}
     for result in results:
         rows = {row["model"]: row for row in result["rows"]} | rows
-    return rows
+    return rows | {f"distill + int8, {bound}": read_json(root / "bound/compress.json")["rows"][-1]}
 
 
 def _rows(folds: Sequence[dict[str, Any]]) -> Iterator[list[object]]:

@@ -28,7 +28,8 @@ def plain_scores(network: SharedLayout, example: Example) -> Tensor:
         for block in network.blocks[: planner.rounds + 1]:
             assert isinstance(block, Block)
             x = _plain_block(block, x, graphs, share)  # (nodes, configs, width)
-        totals.append(sizes[nodes] @ network.price(x, view))
+        prior = batch.on_nodes(network.padding_prior(batch.site_columns), 0)
+        totals.append(sizes[nodes] @ network.price(x, prior, view))
     return torch.stack(totals).sum(dim=0).log()
 
 

@@ -80,7 +80,7 @@ class Bundle:
 
 
 def write_bundle(folder: Path, contents: Contents) -> None:
-    """Files are named by their content and the manifest goes last, so the bundle is always whole."""
+    """Files are named by their content and the manifest goes last, so it is whole at all times."""
     files: dict[str, bytes] = {}
 
     def stored(content: bytes, suffix: str) -> str:

@@ -28,7 +28,7 @@ layout:
 tile:
   epochs: 30
   nlp_epochs: null
-  min_steps: 200
+  min_steps: 30
   graphs: 16
   configs: 64
   sets: 0

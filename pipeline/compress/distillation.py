@@ -30,6 +30,7 @@ def student_model(options: StudentSettings) -> dict[str, object]:
         "rounds": options.rounds,
         "attention": not options.independent,
         "operand_messages": False,
+        "padding_prior": options.padding_prior * options.independent,
         "dropout": 0.0,
     }
 

@@ -31,6 +31,7 @@ class StudentSettings:
     width: PositiveCount
     rounds: Count
     independent: bool
+    padding_prior: NonNegative
 
 
 @settings

@@ -24,6 +24,7 @@ from pipeline.models.shared_tile import SharedTile
 from pipeline.models.sparse import SparseMatrix
 
 _HEAD = 32
+_NEEDLESS_PADDING = "output_padding_over_swapped"
 
 
 def build(options: Settings, inputs: Inputs) -> Network[Any]:
@@ -74,16 +75,27 @@ class SharedLayout(SharedTrunk):
         x = x.index_add(0, batch.site_state, self.embed_sites(batch.site_columns, batch.site_slots))
         for block, states in zip(self.blocks, batch.layers, strict=False):
             x = self.run(block, x, states)
-        return self.price(x, batch.view)
+        prior = batch.site_columns.new_zeros(len(batch.layers[0].family))
+        prior[batch.site_state] = self.padding_prior(batch.site_columns)
+        for states in batch.layers[1:]:
+            prior = prior[states.own]
+        return self.price(x, prior, batch.view)
 
     def embed_sites(self, columns: Tensor, slots: Tensor) -> Tensor:
         x: Tensor = self.site_input(torch.cat([self.config_scaler(columns), self.axes(slots)], -1))
         return x.float()
 
-    def price(self, x: Tensor, view: int) -> Tensor:
+    def padding_prior(self, columns: Tensor) -> Tensor:
+        """A fixed addition to a site's log price, if swapping its output's axes would pad less."""
+        if _NEEDLESS_PADDING not in self.inputs.config_columns:
+            return columns.new_zeros(columns.shape[:-1])
+        needless = columns[..., self.inputs.config_columns.index(_NEEDLESS_PADDING)]
+        return self.options.padding_prior * needless.clamp(min=0).log1p()
+
+    def price(self, x: Tensor, prior: Tensor, view: int) -> Tensor:
         """In float64 from here on: near-equal configs decide the ranking."""
         log_cost: Tensor = self.heads[view](self.norm(x)).squeeze(-1)
-        return log_cost.double().clamp(-LOGIT_LIMIT, LOGIT_LIMIT).exp()
+        return (log_cost.double() + prior).clamp(-LOGIT_LIMIT, LOGIT_LIMIT).exp()
 
     def collate(self, examples: Sequence[Example], memory: float) -> list[StateBatch]:
         (example,) = examples

@@ -17,7 +17,7 @@ from pipeline.graph.states import ROLES
 from pipeline.models.layers import ChannelGate, LayoutEmbedding, opcode_embedding
 from pipeline.models.network import Inputs, Network
 from pipeline.models.sparse import SparseMatrix
-from pipeline.settings import Count, PositiveCount, ProperFraction, settings
+from pipeline.settings import Count, NonNegative, PositiveCount, ProperFraction, settings
 
 AXIS_SIZE = 4
 LOGIT_LIMIT = 30  # exp() of this still fits a float32, with room for sums
@@ -30,6 +30,7 @@ class Settings:
     rounds: Count
     attention: bool
     operand_messages: bool
+    padding_prior: NonNegative
     dropout: ProperFraction
 
 

@@ -49,7 +49,8 @@ def explain(
     graph.add_nodes_from((node, {"configurable": node in site_of}) for node in range(len(extra)))
     graph.add_edges_from(example.edges[:, ::-1].tolist())
     distance = nx.multi_source_dijkstra_path_length(graph.to_undirected(), blamed or [0])
-    drawn = graph if len(graph) <= _DRAWN else graph.subgraph(list(distance)[:_DRAWN])
+    islands = (node for part in nx.weakly_connected_components(graph) for node in part)
+    drawn = graph.subgraph(list(dict.fromkeys([*distance, *islands]))[:_DRAWN])
     fastest, slowest = example.runtime[ends]
     return Section(
         "What makes the slowest config slow",

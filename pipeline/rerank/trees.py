@@ -103,6 +103,8 @@ def _booster(model: str) -> Any:
 
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
+    # LightGBM would import these if it could, and double this process's memory and start-up time.
+    sys.modules.update(dict.fromkeys(["joblib", "matplotlib", "pandas", "sklearn"]))  # type: ignore[arg-type]
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # so that nothing LightGBM prints can get into the answers
     while True:

@@ -111,6 +111,8 @@ def test_rank_lists_all_bad_inputs_and_writes_nothing(run, tmp_path):
 
 
 def test_commands_without_weights_do_not_import_torch():
-    modules = "pipeline.cli.submissions, pipeline.cli.folders, pipeline.cli.graphs, pipeline.cli.hydra_commands"
+    modules = ", ".join(
+        f"pipeline.cli.{m}" for m in ("submissions", "folders", "graphs", "hydra_commands")
+    )
     script = f"import sys, {modules}; print({{'torch', 'pandas', 'matplotlib'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,11 +10,15 @@ import pipeline
 from benchmarks.harness import configured, example_of, network_for, train
 from pipeline.bundle import read_bundle
 from pipeline.compress import methods, weight_pruning
+from pipeline.compress.distillation import distillation_objective, teacher_logits
 from pipeline.compress.options import CompressSettings
 from pipeline.formats.npz import graph_from_arrays
+from pipeline.metrics import kendall_tau, ranking_of
 from pipeline.models.network import score
 from pipeline.models.registry import Blueprint
 from pipeline.models.weights import Saved, from_bytes, to_bytes
+from pipeline.training.batches import Lesson
+from pipeline.training.loop import Job, fit
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import fail, succeed
 
@@ -27,7 +32,7 @@ def options(iterations=1):
         compare=False,
         finetune=1,
         clusters=8,
-        student={"width": 8, "rounds": 1, "independent": True},
+        student={"width": 8, "rounds": 1, "independent": True, "padding_prior": 0},
         teaching={"temperature": 1, "teacher_weight": 0, "unlabelled": False, "configs": 9},
         weight_pruning={
             "connections": 0.8,
@@ -129,13 +134,21 @@ def test_later_steps_keep_dropped_connections_dropped(subject, last):
     assert sparsity(subject.compress("connections", last)[0]) >= 0.799
 
 
+def test_a_student_follows_its_teacher_against_the_labels(subject):
+    example, teaching = subject.example, replace(options().teaching, teacher_weight=0.9)
+    lesson = Lesson(example, teacher_logits(example, -example.runtime))
+    objective = distillation_objective(CONFIG.train.layout, teaching)
+    fit(subject.saved.network, [lambda: lesson], Job("", CONFIG.train, 60, 0, 1e9), objective)
+    assert kendall_tau(ranking_of(subject.scores(subject.saved), 0), example.runtime) < -0.5
+
+
 def command(run, data, cache, out, *overrides):
     places = [f"bundle={run.out}/bundle", f"data.root={data}", f"out={out}", f"cache={cache}"]
     return ["compress", *places, "workers=1", "device=cpu", "train.steps=60", *overrides]
 
 
 def test_the_default_student(run, data, cache, tmp_path):
-    said = succeed(*command(run, data, cache, tmp_path, "compress.teaching.teacher_weight=1")).out
+    said = succeed(*command(run, data, cache, tmp_path, "compress.tolerance=2")).out
     rows = json.loads((tmp_path / "compress.json").read_text())["rows"]
     names = [
         "teacher",
@@ -145,7 +158,7 @@ def test_the_default_student(run, data, cache, tmp_path):
         "distill + int8",
     ]
     assert [row["model"] for row in rows] == names * 2 and all(name in said for name in names)
-    assert rows[3]["agreement"] > rows[2]["agreement"]
+    assert rows[0]["agreement"] == pytest.approx(1) and rows[4]["bytes"] < rows[3]["bytes"] / 2
     assert "data:image/png" in (tmp_path / "report.html").read_text()
 
     bundle = pipeline.load(tmp_path / "bundle")

@@ -38,7 +38,7 @@ def assert_equal_to_plain(network, example):
     [
         [],
         ["model.operand_messages=true", "prune.link=true", "model.rounds=3"],
-        ["model.attention=false", "prune=none"],
+        ["model.attention=false", "prune=none", "model.padding_prior=1"],
         ["model.rounds=0", "prune.hops=0"],
     ],
 )
