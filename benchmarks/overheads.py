@@ -4,7 +4,7 @@ import subprocess
 import sys
 import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -110,7 +110,7 @@ def _inflate(path: Path) -> int:
 
 
 def _start_up(bench: Bench, run: Path) -> Iterator[list[object]]:
-    data = ["--data", bench.dataset.root]
+    data: list[str | Path] = ["--data", bench.dataset.root]
     commands: list[list[str | Path]] = [
         ["--help"],
         ["run", "--help"],
@@ -135,7 +135,7 @@ def _start_up(bench: Bench, run: Path) -> Iterator[list[object]]:
         yield [name, min(_wall_seconds(call) for _ in range(3))]
 
 
-def _wall_seconds(work: partial[object]) -> float:
+def _wall_seconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
     return time.perf_counter() - began

@@ -51,7 +51,7 @@ def main(bench: Bench) -> None:
 def _rows(bench: Bench) -> Iterator[list[object]]:
     ours = configured(LIKE_TGRAPH)
     peer = configured("model=tgraph", "model.shuffles=1", f"model.score_batch={_PEER_BATCH}")
-    ratios = []
+    ratios: list[list[float]] = []
     for file in bench.layout_files("train", "valid", "test"):
         graph = read_npz(file.path)
         if not graph.labelled:  # the labels do not change the work
@@ -82,8 +82,8 @@ def _rows(bench: Bench) -> Iterator[list[object]]:
 
 
 def _trained_per_second(example: Example, config: RunConfig) -> float:
-    """One graph's part in a default run on the full dataset: its steps, and all its plans."""
-    network, steps = network_for(example, config), config.train.layout.epochs
+    """Four sets of configs, each planned once and then reused as in any training."""
+    network, steps = network_for(example, config), 4 * config.train.layout.reuse
     seen: list[int] = []
     network.register_forward_hook(lambda _module, _batch, scores: seen.append(len(scores)))
     seconds = cpu_seconds(lambda: train(network, [example], config, steps))

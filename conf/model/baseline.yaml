@@ -13,5 +13,5 @@ model:
   join: early  # config features join the nodes (early), or come after the graph layers (late)
 
 train:
-  layout: {configs: 16, sets: 0, loss: listmle, learning_rate: 0.001}
+  layout: {configs: 16, reuse: 0, loss: listmle, learning_rate: 0.001}
   tile: {graphs: 10, configs: 16, loss: listmle, top: 0, learning_rate: 0.001}

@@ -18,5 +18,5 @@ model:
 
 train:
   layout:
-    {configs: 32, sets: 0, loss: hinge, margin: 0.1, learning_rate: 1.0e-4, weight_decay: 0.0,
+    {configs: 32, reuse: 0, loss: hinge, margin: 0.1, learning_rate: 1.0e-4, weight_decay: 0.0,
      warmup: 0.0, cosine: false}

@@ -15,5 +15,5 @@ model:
 featurize:
   padding: axes
 train:
-  layout: {configs: 64, sets: 0, loss: hinge, learning_rate: 0.001, weight_decay: 1.0e-5}
+  layout: {configs: 64, reuse: 0, loss: hinge, learning_rate: 0.001, weight_decay: 1.0e-5}
   tile: {loss: hinge, top: 0, learning_rate: 0.001, weight_decay: 1.0e-5}

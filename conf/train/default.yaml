@@ -10,12 +10,12 @@ precision: auto  # float32, bfloat16, or auto: bfloat16 on a GPU that has it
 threads: 1  # per network; results do not depend on `workers`, but may on this
 
 layout:
-  epochs: 24
+  epochs: 48
   nlp_epochs: null  # for a network trained on one nlp collection; null: as `epochs`
   min_steps: 300
   graphs: 1  # per step
   configs: 1000  # per graph and step
-  sets: 4  # fixed sets of configs per graph, whose plans are reused; 0 draws anew at each step
+  reuse: 6  # steps on one set of configs, drawn as a test file is; 0: new distinct configs at each step
   loss: logistic  # logistic or hinge (both pairwise), or listmle
   margin: 1.0  # of the hinge
   top: 0  # the loss concentrates on this many fastest configs; 0: the whole list
@@ -31,7 +31,7 @@ tile:
   min_steps: 30
   graphs: 16
   configs: 64
-  sets: 0
+  reuse: 0
   loss: logistic
   margin: 1.0
   top: 5

@@ -19,6 +19,7 @@ from pipeline.training.losses import Lists
 from pipeline.training.options import Recipe
 
 _ORDER, _CONFIGS = range(2)  # separate random streams
+_TAKING_TURNS = 16
 
 
 @dataclass(frozen=True)
@@ -36,16 +37,28 @@ Course = Sequence[Callable[[], Lesson]]  # each loads one training graph
 
 
 class Batches:
+    """An epoch visits each graph once.
+
+    Planning a set of configs costs as much as a step, and not every graph's plan can be kept. So
+    with `recipe.reuse`, a few graphs take turns for that many epochs before the next few do.
+    """
+
     def __init__(
-        self, course: Course, network: Network[Any], recipe: Recipe, seed: int, memory: float
+        self,
+        course: Course,
+        network: Network[Any],
+        recipe: Recipe,
+        seed: int,
+        memory: float,
+        draws: int,
     ) -> None:
         self._course, self._network, self._recipe, self._seed = course, network, recipe, seed
         self._memory = memory
+        self._reuse = max(1, min(recipe.reuse, draws * recipe.graphs // len(course)))
         self._kept: LRUCache[tuple[int, ...], Any] = LRUCache(memory / 2, getsizeof=_nbytes)
-        self._lengths: dict[int, int] = {}  # of the graphs loaded so far
 
     def draw(self, number: int) -> list[tuple[Any, Lists]]:
-        """The batches that cover `recipe.graphs` graphs. Every epoch visits each graph once."""
+        """The batches that cover `recipe.graphs` graphs."""
         count = self._recipe.graphs
         visits = [self._visit(number * count + i) for i in range(count)]
         if self._network.inputs.kind == "tile":
@@ -53,32 +66,29 @@ class Batches:
         return [self._layout_batch(*visit) for visit in visits]
 
     def _visit(self, number: int) -> tuple[int, int]:
-        epoch, place = divmod(number, len(self._course))
-        order = self._keep(
-            (_ORDER, epoch), lambda: self._rng(_ORDER, epoch).permutation(len(self._course))
-        )
-        return int(order[place]), epoch
+        """A graph, and the number of the set of its configs."""
+        turn, place = divmod(number, len(self._course) * self._reuse)
+        return int(self._keep((_ORDER, turn), lambda: self._order(turn))[place]), turn
 
-    def _layout_batch(self, graph: int, epoch: int) -> tuple[Any, Lists]:
-        if not self._recipe.sets:
-            return self._affordable(self._sample(graph, epoch))
-        # A few fixed sets per graph take turns, so that their plans can be kept.
-        if graph not in self._lengths:
-            self._lengths[graph] = int(self._lesson(graph).example.configs.counts.sum())
-        turn = epoch % min(
-            self._recipe.sets, math.ceil(self._lengths[graph] / self._recipe.configs)
+    def _order(self, turn: int) -> Ints:
+        rng = self._rng(_ORDER, turn)
+        few = np.array_split(
+            rng.permutation(len(self._course)), -(-len(self._course) // _TAKING_TURNS)
         )
-        batch: tuple[Any, Lists] = self._keep(
-            (_CONFIGS, graph, turn), lambda: self._affordable(self._sample(graph, turn))
-        )
-        return batch
+        return np.concatenate([rng.permutation(each) for each in few for _ in range(self._reuse)])
+
+    def _layout_batch(self, graph: int, turn: int) -> tuple[Any, Lists]:
+        def planned() -> tuple[Any, Lists]:
+            return self._affordable(self._sample(graph, turn))
+
+        return self._keep((_CONFIGS, graph, turn), planned) if self._reuse > 1 else planned()
 
     def _sample(self, graph: int, turn: int) -> Lesson:
         lesson, wanted = self._lesson(graph), self._recipe.configs
         configs, rng = lesson.example.configs, self._rng(_CONFIGS, graph, turn)
         if self._recipe.top and len(configs) > wanted:
             return lesson.take(_favouring_the_fastest(lesson, wanted, rng))
-        if not self._recipe.sets or configs.counts.sum() <= wanted:
+        if not self._recipe.reuse or configs.counts.sum() <= wanted:
             return lesson.take(rng.choice(len(configs), min(wanted, len(configs)), replace=False))
         # As a test file is: a sample of the rows, in which duplicates keep their weight.
         drawn = rng.choice(int(configs.counts.sum()), wanted, replace=False)

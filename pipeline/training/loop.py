@@ -36,7 +36,7 @@ def fit(
     options = job.options
     recipe = options.recipe(network.inputs.kind)
     objective = objective or ranking_objective(recipe)
-    batches = Batches(course, network, recipe, job.seed, job.memory)
+    batches = Batches(course, network, recipe, job.seed, job.memory, job.steps * options.accumulate)
     optimizer = torch.optim.AdamW(
         network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
     )

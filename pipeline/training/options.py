@@ -25,7 +25,7 @@ class Recipe:
     min_steps: PositiveCount
     graphs: PositiveCount
     configs: Annotated[int, Field(ge=2)]
-    sets: Count
+    reuse: Count
     loss: Literal["hinge", "logistic", "listmle"]
     margin: Positive
     top: Count

@@ -1,4 +1,5 @@
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -110,11 +111,22 @@ def test_a_small_budget_means_fewer_configs_per_step():
 
     def configs(memory):
         ((_, lists),) = Batches(
-            [partial(Lesson, example)], network, config.train.layout, 0, memory
+            [partial(Lesson, example)], network, config.train.layout, 0, memory, 1
         ).draw(0)
         return lists.index.shape[1]
 
     assert 2 <= configs(8e6) < configs(1e9) == len(example.configs)
+
+
+def test_with_many_graphs_each_plan_still_serves_several_steps():
+    network, (example,), config = prepared("shared", "layout", graphs=1)
+    visited = []
+    course = [partial(lambda i: visited.append(i) or Lesson(example), i) for i in range(40)]
+    with mock.patch.object(network, "collate", wraps=network.collate) as collate:
+        batches = Batches(course, network, config.train.layout, 0, 3e7, 240)
+        for number in range(240):
+            batches.draw(number)
+    assert collate.call_count == 40 and sorted(visited) == list(range(40))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
