@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, OverrideParseException
@@ -35,6 +36,8 @@ def launch(command: str, arguments: Sequence[str]) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, and prints no traceback itself
     try:
         hydra.main("pkg://pipeline.conf", command, version_base="1.3")(partial(_job, command))()
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        raise InputError(f"a config file is not valid YAML in UTF-8: {error}") from None
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         if type(error) is ValueError and "sweep" not in str(error).lower():
             raise
@@ -90,6 +93,8 @@ def _checked(command: str, values: dict[str, Any]) -> tuple[Callable[[Any, Any],
         "cv": (cv.cross_validate, config.CvConfig),
         "compress": (compress.compress, config.CompressConfig),
     }
+    if "experiment" in values:
+        raise InputError("an experiment file's first line must be `# @package _global_`; add it")
     work, schema = commands[command]
     parsed = parse(schema, values)
     choose_device(parsed.device)
@@ -101,6 +106,8 @@ def _checked(command: str, values: dict[str, Any]) -> tuple[Callable[[Any, Any],
 def _literal(argument: str, *, sweeping: bool) -> str:
     """Quote a path, since Hydra's grammar gives a meaning to commas, brackets, spaces and more."""
     key, _, value = argument.partition("=")
+    if key in ("+experiment", "+ablation", "+launcher"):  # as other Hydra projects spell it
+        return argument[1:]
     if key not in _PATHS or value == "null":
         return argument
     if not value:

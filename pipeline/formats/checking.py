@@ -15,10 +15,10 @@ def require_valid(name: str, rows: Sequence[Row], configs: Mapping[str, int] | N
     problems = []
     seen: dict[str, int] = {}
     for row in rows:
-        if row.id in seen:
+        if not row.id.startswith(("tile:", "layout:")):
+            faults = ["unknown ID: each begins with 'tile:' or 'layout:'"]
+        elif row.id in seen:
             faults = [f"the ID is repeated from line {seen[row.id]}"]
-        elif not row.id:
-            faults = ["the ID is empty"]
         elif configs is not None and row.id not in configs:
             faults = ["unknown ID: the data has no such file in this split"]
         else:

@@ -15,6 +15,7 @@ from pipeline.features.example import Example
 from pipeline.features.featurizer import FeatureSettings
 from pipeline.features.moments import Moments, moments_of
 from pipeline.formats.dataset import GraphFile, protobuf_beside
+from pipeline.formats.parquet import write_table
 from pipeline.formats.protobuf import with_exact_dimensions
 from pipeline.formats.records import read_record, write_records
 from pipeline.graph.graph import Graph
@@ -112,7 +113,7 @@ def _build(
 
     write_records(folder / RECORDS, records())
     write_records(folder / _MOMENTS, moments)
-    pl.DataFrame(rows).write_parquet(folder / TABLE)
+    write_table(folder / TABLE, pl.DataFrame(rows))
 
 
 def _describe(file: GraphFile, graph: Graph, example: Example) -> dict[str, Any]:

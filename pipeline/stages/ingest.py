@@ -12,6 +12,7 @@ import polars as pl
 from pipeline.errors import InputError, bulleted
 from pipeline.formats.dataset import GraphFile
 from pipeline.formats.npz import read_npz
+from pipeline.formats.parquet import write_table
 from pipeline.formats.records import read_record, write_records
 from pipeline.graph.graph import Graph
 from pipeline.progress import log
@@ -90,4 +91,4 @@ def _build(files: Sequence[GraphFile], folder: Path) -> None:
                 yield graph
 
     write_records(folder / RECORDS, graphs())
-    pl.DataFrame(rows).write_parquet(folder / TABLE)
+    write_table(folder / TABLE, pl.DataFrame(rows))

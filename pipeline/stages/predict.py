@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.arrays import Floats
+from pipeline.formats.parquet import write_table
 from pipeline.ranker import ensemble_scores
 from pipeline.stages.cache import Task, entry
 from pipeline.stages.config import RunConfig
@@ -70,4 +71,4 @@ def _build(
     examples = [item.load().example for item in items]
     scores = ensemble_scores(load_networks(config, networks), examples, config.memory)
     column = pl.Series([pl.Series(np.asarray(each)) for each in scores], dtype=pl.List(pl.Float64))
-    pl.DataFrame({"id": [i.file.id for i in items], "score": column}).write_parquet(folder / TABLE)
+    write_table(folder / TABLE, pl.DataFrame({"id": [i.file.id for i in items], "score": column}))

@@ -10,8 +10,9 @@ from typing import Any
 import polars as pl
 
 from pipeline.features.plan import planners
-from pipeline.files import read_json, replacing
+from pipeline.files import read_json
 from pipeline.formats.dataset import Dataset
+from pipeline.formats.parquet import write_table
 from pipeline.report import plots
 from pipeline.report.explanation import explain
 from pipeline.report.page import Section, write_page
@@ -46,8 +47,7 @@ def write_tables(out: Path, items: Sequence[Item], trials: Sequence[Trial]) -> N
         for member in trial.ensemble.members
     )
     for name, table in [("graphs", table_of(items)), ("curves", curves)]:
-        with replacing(out / f"{name}.parquet") as draft:
-            table.write_parquet(draft)
+        write_table(out / f"{name}.parquet", table)
 
 
 def write_report(

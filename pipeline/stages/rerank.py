@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.files import read_json
+from pipeline.formats.parquet import write_table
 from pipeline.formats.records import read_record, write_records
 from pipeline.ranker import reranked
 from pipeline.rerank.fitting import Fitted, Fitter, HeldOut
@@ -104,4 +105,4 @@ def _build_scores(config: RunConfig, predicted: Predicted, fit: Path | None, fol
         )
         for number, (each, found) in enumerate(zip(loaded, scores, strict=True))
     ]
-    pl.concat(tables).write_parquet(folder / TABLE)
+    write_table(folder / TABLE, pl.concat(tables))

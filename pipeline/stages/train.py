@@ -12,6 +12,7 @@ import torch
 
 from pipeline.features.featurizer import FeatureSettings
 from pipeline.features.moments import pooled, sample_columns
+from pipeline.formats.parquet import write_table
 from pipeline.models import weights
 from pipeline.models.network import Inputs, Network
 from pipeline.models.registry import Blueprint
@@ -98,4 +99,4 @@ def _build(member: Member, checkpoint: Path, folder: Path) -> None:
     losses = fit(network, [partial(_lesson, item) for item in member.items], job)
     (folder / WEIGHTS).write_bytes(weights.to_bytes(weights.Saved(blueprint, network)))
     curve = pl.DataFrame({"step": range(1, len(losses) + 1), "loss": losses})
-    curve.with_columns(cpu_seconds=time.process_time() - began).write_parquet(folder / TABLE)
+    write_table(folder / TABLE, curve.with_columns(cpu_seconds=time.process_time() - began))

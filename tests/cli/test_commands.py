@@ -77,6 +77,16 @@ def test_users_can_keep_experiments_in_their_own_folder(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("model: {width: 7}", "@package _global_"), ("a:\n\tb: 1", "not valid YAML")],
+)
+def test_a_faulty_experiment_file(tmp_path, text, message):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/mine.yaml").write_text(text)
+    assert message in fail("run", "--config-dir", tmp_path, "experiment=mine")
+
+
 def test_scoring_unlabelled_files_is_refused(run, data):
     assert "unlabelled" in fail(
         "score", run.out / "submission.csv", "--data", data, "--split", "test"

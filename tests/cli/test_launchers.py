@@ -18,12 +18,15 @@ def test_members_fan_out_and_a_last_run_finds_them(launcher, data, tmp_path):
         *quick(data, tmp_path / "out", tmp_path / "cache"),
         "collections=[layout:xla:default]",
     ]
+    # Without a cluster config in its home, Ray asks the clouds' metadata addresses where it runs.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    environment = os.environ | RAY_AT_HOME | {"HOME": str(tmp_path)}
     local = ["+hydra.launcher.ray.init.include_dashboard=false"] * (launcher == "ray")
     command = [sys.executable, "-m", "pipeline", "run", "-m", *overrides, *local]
     subprocess.run(
         [*command, f"launcher={launcher}", "member=range(3)"],
         check=True,
-        env=os.environ | RAY_AT_HOME,
+        env=environment,
     )
     jobs = [json.loads(path.read_text()) for path in tmp_path.glob("out/*/job.json")]
     assert [job["stages"]["train"]["computed"] for job in jobs] == [1, 1, 1]

@@ -132,6 +132,8 @@ def test_blend_refuses_what_does_not_fit(read):
     first, second = read(CLEAN), read("ID,TopConfigs\nlayout:xla:default:b,0;1\n")
     with pytest.raises(InputError, match="disagree on the number of configs"):
         blend([first, second], [1, 1])
+    with pytest.raises(InputError, match=r"line 2 .*each begins with 'tile:' or 'layout:'"):
+        blend([read("ID,TopConfigs\n**tile:xla:a**,0\n")], [1])
     with pytest.raises(InputError, match="needs 2 numbers"):
         blend([first, second], [1])
 
