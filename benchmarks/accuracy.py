@@ -6,7 +6,9 @@ from typing import Any
 from benchmarks.harness import Bench, table, tpurank
 from pipeline.files import read_json
 
-_PROBE_STEPS = 3  # with three training graphs, one visit to each
+_CPU = "training_cpu_seconds"
+_PROBE_STEPS = (3, 12)  # their difference leaves out the start-up
+_GENEROSITY = 1.15  # so that an error in that estimate does not short-change the peer
 
 
 def main(bench: Bench) -> None:
@@ -19,13 +21,14 @@ def main(bench: Bench) -> None:
     layout = "layout:xla:default"
     ours = cv("shared", layout)
     peer = ["model=tgraph", "model.width=64", "model.shuffles=1", "train.seeds=1"]
-    probe = cv("probe", layout, *peer, f"train.steps={_PROBE_STEPS}", "cv.seeds=1", "cv.configs=2")
-    per_step = probe["training_cpu_seconds"] * len(ours["seeds"]) / _PROBE_STEPS
-    steps = math.ceil(ours["training_cpu_seconds"] / per_step)
-    results = {
-        "default": ours,
-        f"tgraph, width 64, {steps} steps": cv("tgraph", layout, *peer, f"train.steps={steps}"),
-    }
+    short, long = (
+        cv("probe", layout, *peer, f"train.steps={steps}", "cv.seeds=1", "cv.configs=2")[_CPU]
+        for steps in _PROBE_STEPS
+    )
+    per_step = (long - short) * len(ours["seeds"]) / (_PROBE_STEPS[1] - _PROBE_STEPS[0])
+    steps = math.ceil(_GENEROSITY * ours[_CPU] / per_step)
+    theirs = cv("tgraph", layout, *peer, f"train.steps={steps}")
+    results = {"default": ours, f"tgraph, width 64, {steps} steps": theirs}
     table(
         f"Cross-validation on {layout}.",
         [
@@ -43,7 +46,7 @@ def main(bench: Bench) -> None:
                 r["std"],
                 r["scorers"]["network"]["score"],
                 *r["graphs"].values(),
-                r["training_cpu_seconds"],
+                r[_CPU],
             ]
             for name, r in results.items()
         ),
