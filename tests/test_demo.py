@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 from pathlib import Path
 
@@ -59,9 +58,8 @@ def test_the_demo_never_mixes_with_other_files(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["data", "results"])
-def test_the_notebooks_run(demo, name, monkeypatch):
+def test_the_notebooks_run(demo, name):
     (demo / "notebooks").mkdir(exist_ok=True)
-    monkeypatch.setenv("PATH", f"{ROOT / '.venv/bin'}{os.pathsep}{os.environ['PATH']}")
     overrides = quick(demo / "data/simulated", demo / "outputs/ablate", demo / "cache")
     succeed(
         "run", "-m", *overrides, "collections=[layout:xla:default]", "ablation=reference,no_dots"

@@ -8,4 +8,6 @@ model:
 train:
   seeds: 5
   per_collection: separate
-  layout: {epochs: 750, nlp_epochs: 1000}
+  layout: {epochs: 750}
+  nlp_epochs: 1000
+  random_configs: 128

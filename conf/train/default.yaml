@@ -3,6 +3,8 @@ seeds: 2  # networks trained on all graphs
 folds: 3  # networks that each hold out one fold, for the reranker; they join the ensemble too
 per_collection: joint  # layout: joint (one model), finetune (then a copy each) or separate
 finetune: 0.3  # the length of fine-tuning, relative to training on that collection alone
+nlp_epochs: null  # replaces layout.epochs for a network of one nlp collection
+random_configs: null  # replaces layout.configs for a network of one random collection
 include_valid: false  # a final fit on train + valid; the validation score then means nothing
 accumulate: 1  # draws whose gradients are added up for one step
 checkpointing: false  # recompute activations in the backward pass, to save memory
@@ -11,7 +13,6 @@ threads: 1  # per network; results do not depend on `workers`, but may on this
 
 layout:
   epochs: 48
-  nlp_epochs: null  # for a network trained on one nlp collection; null: as `epochs`
   min_steps: 300
   graphs: 1  # per step
   configs: 1000  # per graph and step
@@ -27,7 +28,6 @@ layout:
 
 tile:
   epochs: 30
-  nlp_epochs: null
   min_steps: 30
   graphs: 16
   configs: 64

@@ -1,5 +1,6 @@
 """`run`, `cv` and `compress`: from Hydra's overrides to checked settings, and on to the stages."""
 
+import contextlib
 import os
 import re
 import sys
@@ -45,40 +46,35 @@ def launch(command: str, arguments: Sequence[str]) -> None:
 
 
 def _job(command: str, composed: DictConfig) -> None:
-    log_to_terminal()  # a launcher may run this in a process of its own
+    log_to_terminal()  # a launcher may run this in another process, and another folder
     about = HydraConfig.get()
     values: Any = OmegaConf.to_container(composed, resolve=True)
-    sweeping = about.mode == RunMode.MULTIRUN
-    if sweeping:
-        values["out"] = about.runtime.output_dir
-    for section, key in [
-        (values, "out"),
-        (values, "cache"),
-        (values, "bundle"),
-        (values["data"], "root"),
-    ]:
-        if isinstance(section, dict) and isinstance(section.get(key), str):
-            section[key] = str(Path(about.runtime.cwd) / Path(section[key]).expanduser())
-    overrides = dict(each.partition("=")[::2] for each in about.overrides.task)
-    if sweeping:
-        shown = [each for each in about.overrides.task if each.partition("=")[0] not in _PATHS]
+    overrides = dict(each.replace("\\", "").partition("=")[::2] for each in about.overrides.task)
+    with contextlib.chdir(about.runtime.cwd):
+        if about.mode != RunMode.MULTIRUN:
+            _, config = _checked(command, values)  # so that a typo leaves `out` untouched
+            _run(command, values, config.out, overrides)
+            return
+        shown = [f"{key}={value}" for key, value in overrides.items() if key not in _PATHS]
         log.info("job %s: %s", about.job.num, " ".join(shown))
-    try:
-        # A sweep records a job whose settings are wrong; a single run leaves `out` untouched.
-        checked = None if sweeping else _checked(command, values)
-        with recording(Path(values["out"]), command, overrides, values["seed"]) as job:
-            work, config = checked or _checked(command, values)
-            from pipeline.stages.runner import running
-
-            with running(config.workers) as runner:
-                work(runner, config)
-            # Written last, so that a failed run leaves an earlier one's config with its results.
-            write_text(config.out / "config.yaml", OmegaConf.to_yaml(values))
-            job["stages"] = runner.stages
-    except InputError as error:
-        if sweeping:
+        out = about.runtime.output_dir
+        try:
+            _run(command, values | {"out": out}, Path(out), overrides)
+        except InputError as error:
             log.warning("job %s failed: %s", about.job.num, error)
-        raise
+            raise
+
+
+def _run(command: str, values: dict[str, Any], out: Path, overrides: dict[str, str]) -> None:
+    from pipeline.stages.runner import running
+
+    with recording(out, command, overrides, values["seed"]) as job:
+        work, config = _checked(command, values)
+        with running(config.workers) as runner:
+            work(runner, config)
+        # Written last, so that a failed run leaves an earlier one's config with its results.
+        write_text(out / "config.yaml", OmegaConf.to_yaml(values))
+        job["stages"] = runner.stages
 
 
 def _checked(command: str, values: dict[str, Any]) -> tuple[Callable[[Any, Any], None], Any]:

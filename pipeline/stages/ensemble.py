@@ -53,7 +53,7 @@ def plan_ensemble(config: RunConfig, items: Sequence[Item], seed: int) -> Ensemb
             name=f"{collection or kind} {name}",
             items=chosen,
             seed=int(np.random.SeedSequence(stream).generate_state(1)[0]),
-            steps=train.steps_for(kind, len(chosen), collection),
+            steps=train.for_collection(collection).steps_for(kind, len(chosen)),
             fold=fold,
             collection=collection,
         )

@@ -40,7 +40,7 @@ class Member:
 
     @cached_property
     def task(self) -> Task:
-        config, train = self.config, self.config.train
+        config, train = self.config, self.config.train.for_collection(self.collection)
         folder = entry(
             config.cache,
             "train",
@@ -89,7 +89,7 @@ def _build(member: Member, checkpoint: Path, folder: Path) -> None:
         network.fit_scalers(pooled(item.moments() for item in member.items))
     job = Job(
         member.name,
-        config.train,
+        config.train.for_collection(member.collection),
         member.steps,
         member.seed,
         config.memory,

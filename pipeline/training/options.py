@@ -1,7 +1,8 @@
 """The `train` config group. `conf/train/default.yaml` explains each key."""
 
 import math
-from typing import Annotated, Literal
+from dataclasses import replace
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -21,7 +22,6 @@ class Recipe:
     """How the networks of one kind, layout or tile, are trained."""
 
     epochs: PositiveCount
-    nlp_epochs: PositiveCount | None
     min_steps: PositiveCount
     graphs: PositiveCount
     configs: Annotated[int, Field(ge=2)]
@@ -43,6 +43,8 @@ class TrainSettings:
     folds: Annotated[int, Field(ge=2)]
     per_collection: Literal["joint", "finetune", "separate"]
     finetune: Positive
+    nlp_epochs: PositiveCount | None
+    random_configs: Annotated[int, Field(ge=2)] | None
     include_valid: bool
     accumulate: PositiveCount
     checkpointing: bool
@@ -54,8 +56,14 @@ class TrainSettings:
     def recipe(self, kind: Kind) -> Recipe:
         return self.layout if kind == "layout" else self.tile
 
-    def steps_for(self, kind: Kind, graphs: int, collection: str | None = None) -> int:
+    def for_collection(self, collection: str | None) -> Self:
+        """The settings for a network that serves one layout collection, or all of them."""
+        recipe, words = self.layout, (collection or "").split(":")
+        epochs = ("nlp" in words and self.nlp_epochs) or recipe.epochs
+        configs = ("random" in words and self.random_configs) or recipe.configs
+        return replace(self, layout=replace(recipe, epochs=epochs, configs=configs))
+
+    def steps_for(self, kind: Kind, graphs: int) -> int:
         recipe = self.recipe(kind)
-        epochs = (":nlp:" in (collection or "") and recipe.nlp_epochs) or recipe.epochs
-        scaled = math.ceil(epochs * graphs / (recipe.graphs * self.accumulate))
+        scaled = math.ceil(recipe.epochs * graphs / (recipe.graphs * self.accumulate))
         return self.steps or max(recipe.min_steps, scaled)

@@ -40,6 +40,12 @@ def test_the_rate_warms_up_and_then_follows_a_cosine():
     assert rates == pytest.approx([0.1, 1, 0.5, 0], abs=1e-3)
 
 
+def test_the_winners_schedule_depends_on_the_collection():
+    train = configured("experiment=winner").train
+    recipes = [train.for_collection(f"layout:{c}").layout for c in ("xla:default", "nlp:random")]
+    assert [(each.epochs, each.configs) for each in recipes] == [(750, 64), (1000, 128)]
+
+
 def test_the_default_length_grows_with_the_data():
     train = configured().train
     assert train.steps_for("layout", 3) == train.layout.min_steps
