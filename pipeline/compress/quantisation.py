@@ -1,4 +1,4 @@
-"""Fewer bits per weight. Activations stay float32: as int8 they make near-equal configs tie."""
+"""Fewer bits per weight. Activations stay float32: at these sizes int8 kernels are no faster."""
 
 import warnings
 from collections.abc import Iterator
