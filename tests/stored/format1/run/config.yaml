@@ -33,6 +33,8 @@ train:
   folds: 2
   per_collection: joint
   finetune: 0.3
+  nlp_epochs: null
+  random_configs: null
   include_valid: false
   accumulate: 1
   checkpointing: false
@@ -40,7 +42,6 @@ train:
   threads: 1
   layout:
     epochs: 48
-    nlp_epochs: null
     min_steps: 300
     graphs: 1
     configs: 1000
@@ -55,7 +56,6 @@ train:
     clip: 1.0
   tile:
     epochs: 30
-    nlp_epochs: null
     min_steps: 30
     graphs: 16
     configs: 64
