@@ -80,7 +80,6 @@ def test_users_can_keep_experiments_in_their_own_folder(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [("model: {width: 7}", "@package _global_"), ("a:\n\tb: 1", "not valid YAML")],
-    [("model: {width: 7}", "@package _global_"), ("a:\n\tb: 1", "not valid YAML")],
 )
 def test_a_faulty_experiment_file(tmp_path, text, message):
     (tmp_path / "experiment").mkdir()
