@@ -16,7 +16,7 @@ from pipeline.formats.npz import write_npz
 from pipeline.formats.submission import submitted, write_submission
 from pipeline.progress import log, track
 
-_SMALL_COUNTS = {"layout": (6, 2, 1), "tile": (64, 16, 8)}
+_SMALL_COUNTS = {"layout": (12, 3, 1), "tile": (64, 16, 8)}
 _LARGEST_FILE = 2.6e9 / 72  # configs x configurable nodes
 _KERNELS_PER_MODEL = 8
 
