@@ -11,6 +11,8 @@ DATA_KEY := $(if $(HAS_DATA),"data.root=$$DATA_DIR")
 DATA_FLAG := $(if $(HAS_DATA),--data "$$DATA_DIR")
 FINDS_DATA := $(BIN)/python -c 'from pipeline.formats.dataset import default_root; assert default_root()' 2>/dev/null
 
+# The simulated cost model is learnt long before the default schedule ends.
+DEMO := train.layout.epochs=18 rerank.max_rows=30000
 ABLATIONS := reference,hops_0,hops_2,no_padding,no_dots,no_physical,no_frequency,no_operand_slots,operand_messages,no_attention,reranker
 PRESET_sample := collections=[layout:xla:default] train.steps=150 ablation=$(ABLATIONS)
 PRESET_full := cv.seeds=2 ablation=$(ABLATIONS),linked,no_pruning
@@ -38,7 +40,7 @@ submission: $(READY) ## run every stage [DATA=dir] [ARGS=key=value]; with no dat
 		$(TPURANK) run $(DATA_KEY) $(ARGS); \
 	else \
 		$(TPURANK) demo --to data/simulated && \
-		$(TPURANK) run data.root=data/simulated out=outputs/simulated $(ARGS); \
+		$(TPURANK) run data.root=data/simulated out=outputs/simulated $(DEMO) $(ARGS); \
 	fi
 
 submit: $(READY) ## check a submission, then upload it to Kaggle [FILE=csv] [DATA=dir]
