@@ -56,7 +56,8 @@ bench: $(READY) ## run benchmarks [DATA=dir] [ARGS="speed learning overheads mem
 test: $(READY) ## run the tests; TPURANK_SAMPLE=dir adds those on real files
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-lint: $(READY) ## ruff on all code, mypy on the source
+lint: $(READY) ## ruff on all code, mypy and import-linter on the source
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 
 from benchmarks.harness import Bench
+from pipeline.data.dataset import default_root, open_dataset
 from pipeline.demo.generate import generate
 from pipeline.errors import InputError
-from pipeline.formats.dataset import default_root, open_dataset
 
 _NAMES = ("speed", "learning", "overheads", "memory", "scale", "accuracy", "compression")
 

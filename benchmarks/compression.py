@@ -10,14 +10,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from benchmarks.harness import Bench, configured, cpu_seconds, example_of, sampled, table, tpurank
-from pipeline.bundle import read_bundle
+from benchmarks.harness import Bench, configured, cpu_seconds, example_of, table, tpurank
+from pipeline.data.graph_file import GraphFile
 from pipeline.files import read_json
-from pipeline.formats.dataset import GraphFile
 from pipeline.formats.npz import read_npz
+from pipeline.graph.collections import COLLECTIONS
 from pipeline.metrics import kendall_tau, ranking_of
-from pipeline.models.network import score
 from pipeline.models.weights import from_bytes
+from pipeline.scoring.networks import score
+from pipeline.scoring.stored import read_bundle
 
 _COLLECTION = "layout:xla:default"
 _METHODS = "default,connections,channels,layers,int8,qat,kmeans"
@@ -43,7 +44,7 @@ def main(bench: Bench) -> None:
 def _fold(root: Path, held: GraphFile, files: Sequence[GraphFile], cache: Path) -> dict[str, Any]:
     for file in files:
         link = root.joinpath(
-            *_COLLECTION.split(":"), "valid" if file == held else "train", file.path.name
+            *COLLECTIONS[_COLLECTION].folders, "valid" if file == held else "train", file.path.name
         )
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(file.path)
@@ -89,7 +90,7 @@ def _activations(roots: Sequence[Path], files: Sequence[GraphFile]) -> Iterator[
 
 def _with_and_without(root: Path, file: GraphFile) -> Iterator[list[object]]:
     config = configured("featurize.groups.frequency=false")
-    example = example_of(sampled(read_npz(file.path), 1000), config)
+    example = example_of(read_npz(file.path).sampled(1000), config)
     for activations in ("float32", "int8"):
         content = read_bundle(root / "small/0").networks["layout"][0]
         network = from_bytes(content, torch.device("cpu")).network
@@ -97,7 +98,7 @@ def _with_and_without(root: Path, file: GraphFile) -> Iterator[list[object]]:
             # Deprecated, but the one route to int8 CPU kernels that needs no C++ compiler.
             network = torch.ao.quantization.quantize_dynamic(network, {nn.Linear})
         scores = score([network], [example], config.memory)[0][0]
-        batch, counts = network.collate([example], np.inf), example.configs.counts
+        batch, counts = network.collator().collate([example], np.inf), example.configs.counts
         with torch.inference_mode():
             seconds = cpu_seconds(partial(network, batch), 5)
         tau = kendall_tau(ranking_of(scores.repeat(counts), 0), example.runtime.repeat(counts))

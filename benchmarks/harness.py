@@ -5,29 +5,22 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import hydra
-import numpy as np
 import psutil
-import torch
-from omegaconf import OmegaConf
 
+from pipeline.cli.hydra_commands import compose
+from pipeline.data.dataset import Dataset
+from pipeline.data.graph_file import GraphFile
 from pipeline.features.example import Example
-from pipeline.features.featurizer import featurize
-from pipeline.features.moments import moments_of, sample_columns
-from pipeline.formats.dataset import Dataset, GraphFile
+from pipeline.features.featurizer import distinct_example
 from pipeline.graph.graph import Graph
-from pipeline.graph.prune import prune
-from pipeline.models.network import Inputs, Network
-from pipeline.models.registry import Blueprint
-from pipeline.settings import parse
-from pipeline.stages.config import RunConfig
-from pipeline.training.batches import Lesson
-from pipeline.training.loop import Job, fit
+from pipeline.models.weights import StorableNetwork
+from pipeline.training.fitting import NewNetwork, Schedule, fit_network
+from pipeline.training.graphs import Supervised, TrainingGraph
+from pipeline.workflows.config import RunConfig
 
 LIKE_TGRAPH = "model.width=136"  # gives model=shared about tgraph's 215,013 parameters
 
@@ -44,36 +37,22 @@ class Bench:
 
 
 def configured(*overrides: str) -> RunConfig:
-    with hydra.initialize_config_module("pipeline.conf", version_base="1.3"):
-        values: Any = OmegaConf.to_container(hydra.compose("run", list(overrides)), resolve=True)
-    return parse(RunConfig, values)
+    config: RunConfig = compose("run", overrides)
+    return config
 
 
 def example_of(graph: Graph, config: RunConfig) -> Example:
-    return featurize(graph, prune(graph, config.prune), config.featurize).distinct()[0]
+    return distinct_example(graph, config.prune, config.featurize)[0]
 
 
-def network_for(example: Example, config: RunConfig, collection: str | None = None) -> Network[Any]:
-    names = sample_columns(example, config.featurize).names
-    inputs = Inputs(
-        example.kind, config.featurize, example.node_columns.shape[1], names, collection
-    )
-    torch.manual_seed(config.seed)
-    network = Blueprint(config.model, inputs).build()
-    network.fit_scalers(moments_of(example, config.featurize))
-    return network
-
-
-def train(
-    network: Network[Any], examples: Sequence[Example], config: RunConfig, steps: int
-) -> list[float]:
-    course = [partial(Lesson, example) for example in examples]
-    return fit(network, course, Job("benchmark", config.train, steps, config.seed, config.memory))
-
-
-def sampled(graph: Graph, configs: int) -> Graph:
-    rows = np.random.default_rng(0).permutation(len(graph.configs))[:configs]
-    return replace(graph, configs=graph.configs.take(rows), runtime=graph.runtime[rows])
+def fitted(
+    examples: Sequence[Example], config: RunConfig, steps: int, start: StorableNetwork | None = None
+) -> StorableNetwork:
+    """A new network after that many steps, or `start` after that many more."""
+    graphs = [TrainingGraph(partial(Supervised, example)) for example in examples]
+    schedule = Schedule("benchmark", config.train, steps, config.seed)
+    new = NewNetwork(config.model, config.featurize)
+    return fit_network(start or new, graphs, schedule, config.resources).result
 
 
 def cpu_seconds(work: Callable[[], object], repeats: int = 1) -> float:
@@ -110,7 +89,7 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -
 
 def label(file: GraphFile) -> str:
     stem = file.path.stem[: 8 if file.split == "test" else None]
-    return f"{file.collection.removeprefix('layout:')}:{stem}"
+    return f"{file.source}:{file.search}:{stem}"
 
 
 def _cell(value: object) -> str:

@@ -8,17 +8,15 @@ from benchmarks.harness import (
     Bench,
     configured,
     example_of,
+    fitted,
     label,
-    network_for,
-    sampled,
     table,
-    train,
 )
 from pipeline.formats.npz import read_npz
 from pipeline.graph.graph import Graph
 from pipeline.metrics import kendall_tau, ranking_of
-from pipeline.models.network import score
-from pipeline.stages.config import RunConfig
+from pipeline.scoring.networks import score
+from pipeline.workflows.config import RunConfig
 
 _TAU = 0.5
 _GIVE_UP_SECONDS = 40
@@ -32,7 +30,7 @@ def main(bench: Bench) -> None:
 def _rows(bench: Bench) -> Iterator[list[object]]:
     models = configured(LIKE_TGRAPH), configured("model=tgraph", "model.shuffles=1")
     for file in bench.layout_files("train", most=5):
-        graph = sampled(read_npz(file.path), 1000)
+        graph = read_npz(file.path).sampled(1000)
         if len(example_of(graph, models[0]).configs) > 1:
             yield [label(file), *(cell for config in models for cell in _reach(graph, config))]
 
@@ -40,12 +38,11 @@ def _rows(bench: Bench) -> Iterator[list[object]]:
 def _reach(graph: Graph, config: RunConfig) -> list[object]:
     """Whole schedules of doubling length; the time is that of the first that gets there."""
     example, steps = example_of(graph, config), 2
-    judged = example_of(sampled(graph, 256), config)
-    train(network_for(judged, config), [judged.take(judged.runtime.argsort()[:2])], config, 1)
+    judged = example_of(graph.sampled(256), config)
+    fitted([judged.take(judged.runtime.argsort()[:2])], config, 1)
     while True:
-        network = network_for(example, config)
         began = time.process_time()
-        train(network, [example], config, steps)
+        network = fitted([example], config, steps).network
         seconds = time.process_time() - began
         scores = score([network], [judged], config.memory)[0][0]
         tau = kendall_tau(ranking_of(scores, 0), judged.runtime)

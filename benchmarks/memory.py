@@ -16,11 +16,10 @@ from benchmarks.harness import (
     Bench,
     configured,
     example_of,
+    fitted,
     label,
-    network_for,
     table,
     tpurank,
-    train,
 )
 from pipeline.demo import costs, programs
 from pipeline.formats.hlo import Module
@@ -62,8 +61,7 @@ def _steps(path: Path, overrides: Sequence[str]) -> tuple[float, float]:
     torch.set_num_threads(1)
     config = configured(*overrides, *["model.head_finetune=0"] * ("model=gst" in overrides))
     example = example_of(read_npz(path), config)
-    network = network_for(example, config)
-    torch.optim.AdamW(network.parameters())  # the first one imports 100 MB of torch
+    untrained = fitted([example], config, 0)  # the first optimizer imports 100 MB of torch
     process, done = psutil.Process(), Event()
     resident = [process.memory_info().rss]
 
@@ -73,7 +71,7 @@ def _steps(path: Path, overrides: Sequence[str]) -> tuple[float, float]:
 
     Thread(target=watch).start()
     steps, began = 8 if "model=shared" in overrides else 2, time.perf_counter()
-    train(network, [example], config, steps)
+    fitted([example], config, steps, untrained)
     done.set()
     return (max(resident) - resident[0]) / 1e6, (time.perf_counter() - began) / steps
 

@@ -15,19 +15,17 @@ from benchmarks.harness import (
     configured,
     cpu_seconds,
     example_of,
+    fitted,
     label,
-    network_for,
-    sampled,
     table,
     tpurank,
-    train,
 )
-from pipeline.bundle import read_bundle
 from pipeline.formats.npz import read_npz, read_runtime
 from pipeline.graph.graph import Graph
 from pipeline.metrics import kendall_tau, ranking_of
-from pipeline.models.network import score
-from pipeline.ranker import reranked
+from pipeline.rerank.reranker import reranked
+from pipeline.scoring.networks import score
+from pipeline.scoring.stored import read_bundle
 
 
 def main(bench: Bench) -> None:
@@ -56,14 +54,14 @@ def _long_list(bench: Bench, run: Path) -> Iterator[list[object]]:
     config = configured()
     file = max(bench.layout_files("train"), key=lambda f: len(read_runtime(f.path, "layout")))
     whole = read_npz(file.path)
-    network = network_for(example := example_of(whole, config), config)
-    train(network, [example], config, 100)
+    example = example_of(whole, config)
+    network = fitted([example], config, 100).network
     reranker = read_bundle(run).rerankers.get("layout")
 
     def scores(graph: Graph) -> np.ndarray:
         return score([network], [example_of(graph, config)], config.memory)[0][0]
 
-    for graph in (sampled(whole, 1000), whole):
+    for graph in (whole.sampled(1000), whole):
         rerank = partial(
             reranked,
             reranker,

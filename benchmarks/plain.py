@@ -9,19 +9,21 @@ from torch import Tensor
 from torch.nn.functional import gelu
 
 from pipeline.features.example import Example
-from pipeline.models.shared import SharedLayout, node_sizes
+from pipeline.models.device import floats
+from pipeline.models.shared import SharedLayout
+from pipeline.models.shared_batches import node_sizes
 from pipeline.models.shared_blocks import Block
 from pipeline.models.whole import Graphs, collate_layouts
 
 
 def plain_scores(network: SharedLayout, example: Example) -> Tensor:
     counts = example.configs.counts
-    share = network.floats(counts / counts.sum())
+    share = floats(counts / counts.sum(), network.device)
     sizes = torch.from_numpy(node_sizes(example)).to(network.device)
-    totals = []
-    for view, planner in enumerate(network.planners(example)):
+    collator, totals = network.collator(), []
+    for view, planner in enumerate(collator.planners(example)):
         nodes = np.sort(planner.targets)
-        batch = collate_layouts(network, planner.example, np.isin(range(len(sizes)), nodes) - 1)
+        batch = collate_layouts(collator, planner.example, np.isin(range(len(sizes)), nodes) - 1)
         graphs = batch.graphs
         x = network.embed_nodes(graphs.opcode, graphs.node_columns, graphs.node_layout)[:, None]
         x = x + batch.on_nodes(network.embed_sites(batch.site_columns, batch.site_slots), 0)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import Bench, configured, table, tpurank
+from pipeline.data.dataset import open_dataset
+from pipeline.engine.cache import usage
 from pipeline.files import read_json
-from pipeline.formats.dataset import open_dataset
-from pipeline.stages.cache import usage
 
 _STAGES = ("ingest", "featurize", "train", "predict", "rerank")
 

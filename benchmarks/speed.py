@@ -12,21 +12,17 @@ from benchmarks.harness import (
     configured,
     cpu_seconds,
     example_of,
+    fitted,
     label,
-    network_for,
-    sampled,
     table,
-    train,
 )
 from benchmarks.plain import plain_scores
-from pipeline.features import operands
-from pipeline.features.contraction import dot_solutions
 from pipeline.features.example import Example
 from pipeline.formats.npz import read_npz
 from pipeline.graph.graph import Graph
-from pipeline.models.network import score
 from pipeline.models.shared import SharedLayout
-from pipeline.stages.config import RunConfig
+from pipeline.scoring.networks import score
+from pipeline.workflows.config import RunConfig
 
 _PEER_BATCH = 64
 
@@ -60,10 +56,10 @@ def _rows(bench: Bench) -> Iterator[list[object]]:
         if len(example.configs) < 2:
             continue
         if not ratios:  # pay for lazy imports before any clock starts
-            train(network_for(example, ours), [example], ours, 1)
+            fitted([example], ours, 1)
         trained, plain = _trained_per_second(example, ours), _plain_per_second(example, ours)
         peer_trained = _peer_trained_per_second(example_of(graph, peer), peer)
-        scored = sampled(graph, 1000)
+        scored = graph.sampled(1000)
         seconds, peer_seconds = _scoring_seconds(scored, ours), _peer_scoring_seconds(scored, peer)
         ratios.append([trained / plain, trained / peer_trained, peer_seconds / seconds])
         over_plain, over_peer, scoring = ratios[-1]
@@ -83,23 +79,23 @@ def _rows(bench: Bench) -> Iterator[list[object]]:
 
 def _trained_per_second(example: Example, config: RunConfig) -> float:
     """Four sets of configs, each planned once and then reused as in any training."""
-    network, steps = network_for(example, config), 4 * config.train.layout.reuse
+    start, steps = fitted([example], config, 0), 4 * config.train.layout.reuse
     seen: list[int] = []
-    network.register_forward_hook(lambda _module, _batch, scores: seen.append(len(scores)))
-    seconds = cpu_seconds(lambda: train(network, [example], config, steps))
+    start.network.register_forward_hook(lambda _module, _batch, scores: seen.append(len(scores)))
+    seconds = cpu_seconds(lambda: fitted([example], config, steps, start))
     return sum(seen) / seconds
 
 
 def _peer_trained_per_second(example: Example, config: RunConfig) -> float:
-    network = network_for(example, config)
+    start = fitted([example], config, 0)
     steps = max(1, 1500 // len(example.opcode))
-    seconds = cpu_seconds(lambda: train(network, [example], config, steps))
+    seconds = cpu_seconds(lambda: fitted([example], config, steps, start))
     return steps * min(_PEER_BATCH, len(example.configs)) / seconds
 
 
 def _plain_per_second(example: Example, config: RunConfig) -> float:
     """Forward and backward, on as many configs as tgraph takes: 1,000 would not fit in memory."""
-    network = network_for(example, config)
+    network = fitted([example], config, 0).network
     assert isinstance(network, SharedLayout)
     batch = example.take(np.arange(min(_PEER_BATCH, len(example.configs))))
     return len(batch.configs) / cpu_seconds(lambda: plain_scores(network, batch).sum().backward())
@@ -107,10 +103,9 @@ def _plain_per_second(example: Example, config: RunConfig) -> float:
 
 def _scoring_seconds(graph: Graph, config: RunConfig) -> float:
     """From the loaded graph, with nothing remembered from an earlier call."""
-    network = network_for(example_of(graph, config), config)
+    network = fitted([example_of(graph, config)], config, 0).network
 
     def work() -> None:
-        _forget_shapes()
         score([network], [example_of(graph, config)], config.memory)
 
     return cpu_seconds(work, repeats=3)
@@ -120,11 +115,6 @@ def _peer_scoring_seconds(graph: Graph, config: RunConfig) -> float:
     """One batch, scaled up to all distinct configs. One shuffle, where the winner took ten."""
     example = example_of(graph, config)
     batch = example.take(np.arange(min(_PEER_BATCH, len(example.configs))))
-    network = network_for(example, config)
+    network = fitted([example], config, 0).network
     seconds = cpu_seconds(lambda: score([network], [batch], config.memory), repeats=2)
     return seconds * len(example.configs) / len(batch.configs)
-
-
-def _forget_shapes() -> None:
-    dot_solutions.cache_clear()
-    operands._read.cache_clear()

@@ -11,7 +11,7 @@ checkpoint_seconds: 60  # how much training a killed run can lose
 
 hydra:
   run:
-    dir: .  # the command writes into `out` itself
+    dir: ./.  # unless this is set, the command writes into `out`
   sweep:
     dir: ${out}
     subdir: ${hydra.job.num}

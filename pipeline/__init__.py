@@ -9,6 +9,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pipeline.defaults import DEFAULT_MEMORY_MB
 from pipeline.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,8 +18,8 @@ if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
 
-    from pipeline.bundle import Bundle
     from pipeline.graph.graph import Graph
+    from pipeline.scoring.bundle import Bundle
 
 __all__ = [
     "InputError",
@@ -31,16 +32,19 @@ __all__ = [
 ]
 
 
-def load(bundle: str | PathLike[str], *, device: str = "auto", memory_mb: int = 384) -> Bundle:
+def load(
+    bundle: str | PathLike[str], *, device: str = "auto", memory_mb: int = DEFAULT_MEMORY_MB
+) -> Bundle:
     """A trained model. `load(bundle).score(path_or_graph)` gives one float per config."""
-    from pipeline.bundle import Bundle, read_bundle
+    from pipeline.scoring.bundle import Bundle
+    from pipeline.scoring.stored import read_bundle
 
     return Bundle(read_bundle(_path(bundle)), device, memory_mb)
 
 
 def read_graph(path: str | PathLike[str]) -> Graph:
     """The graph in an .npz or protobuf file, to score or to export."""
-    from pipeline.formats import inputs
+    from pipeline.data import inputs
 
     return inputs.read_graph(_path(path))
 

@@ -40,3 +40,8 @@ def weighted_rank(values: Floats, weights: Floats | None = None) -> Floats:
     _, label = np.unique(values, return_inverse=True)
     mass = np.bincount(label, weights)
     return ((np.cumsum(mass) - mass / 2) / mass.sum())[label]
+
+
+def fixed_sample(total: int, wanted: int) -> Ints:
+    """At most `wanted` of the numbers below `total`, in a random order that is always the same."""
+    return np.random.default_rng(0).permutation(total)[:wanted]

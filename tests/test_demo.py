@@ -7,8 +7,8 @@ import nbformat
 import numpy as np
 import pytest
 
-from pipeline.formats.dataset import COLLECTIONS
 from pipeline.formats.npz import read_npz
+from pipeline.graph.collections import COLLECTIONS
 from tests.conftest import fail, quick, succeed
 
 ROOT = Path(__file__).parents[1]

@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from pipeline.data.dataset import collections_named
 from pipeline.errors import InputError
-from pipeline.formats.dataset import COLLECTIONS, collections_named
+from pipeline.graph.collections import COLLECTIONS
 from pipeline.progress import log, print_table
 
 
 def download(to: Path, collections: Sequence[str] | None, kaggle: bool, url: str | None) -> None:
-    from pipeline.formats import download as official
-    from pipeline.formats.kaggle import download_competition
+    from pipeline.data import download as official
+    from pipeline.data.kaggle import download_competition
 
     if not kaggle:
         official.download(
-            url or official.OFFICIAL_URL, collections_named(collections) or COLLECTIONS, to
+            url or official.OFFICIAL_URL, collections_named(collections) or list(COLLECTIONS), to
         )
     elif collections or url:
         raise InputError("--kaggle fetches one archive of everything; drop --collections and --url")
@@ -40,7 +41,7 @@ def summarize(sweep: Path, reference: str | None) -> None:
 
 
 def cache(folder: Path, clear: bool, stage: str | None) -> None:
-    from pipeline.stages import cache as entries
+    from pipeline.engine import cache as entries
 
     if not folder.is_dir():
         raise InputError(f"there is no cache at {folder}; name the folder that runs had as cache=")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.arrays import Ints
+from pipeline.data.inputs import files_under, read_graphs
+from pipeline.data.tree import collection_of
 from pipeline.errors import InputError, bulleted
-from pipeline.formats.dataset import collection_of
-from pipeline.formats.inputs import files_under, read_graphs
 from pipeline.formats.npz import write_npz
 from pipeline.formats.protobuf import read_protobuf
 from pipeline.formats.submission import submitted, write_submission
@@ -18,7 +18,8 @@ from pipeline.progress import log, track
 def rank(
     bundle: Path, inputs: Sequence[Path], output: Path, device: str, memory_mb: int, seed: int
 ) -> None:
-    from pipeline.bundle import Bundle, read_bundle  # torch, which `convert` does without
+    from pipeline.scoring.bundle import Bundle  # torch, which `convert` does without
+    from pipeline.scoring.stored import read_bundle
 
     if seed < 0 or memory_mb < 1:
         raise InputError("--seed must be at least 0, and --memory-mb at least 1")
@@ -31,7 +32,7 @@ def rank(
     rankings: dict[str, Ints] = {}
     problems = []
     for path in track(files, "rank", len(files)):
-        collection = collection_of(path)
+        collection = found.name if (found := collection_of(path)) else None
         try:
             for name, graph in read_graphs(path).items():
                 row = f"{collection or ('tile:xla' if graph.kind == 'tile' else 'layout')}:{name}"

@@ -18,13 +18,15 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from pipeline.engine.code import sources_at_start
 from pipeline.errors import InputError
 from pipeline.files import write_text
+from pipeline.formats.job import CONFIG
 from pipeline.progress import log, log_to_terminal
-from pipeline.report.results import recording
 
 _INPUT_PATHS = ("data.root", "bundle", "evaluate.eval_indices")
-_PATHS = (*_INPUT_PATHS, "out", "cache")
+_PATHS = (*_INPUT_PATHS, "out", "cache", "hydra.run.dir")
+_NO_RUN_DIR = "./."  # as in conf/common.yaml; a user who asks for "." gets it
 
 
 def launch(command: str, arguments: Sequence[str]) -> None:
@@ -45,13 +47,22 @@ def launch(command: str, arguments: Sequence[str]) -> None:
         raise InputError(_explain(error)) from None
 
 
+def compose(command: str, overrides: Sequence[str]) -> Any:
+    """The checked config that the command would run with."""
+    with hydra.initialize_config_module("pipeline.conf", version_base="1.3"):
+        values: Any = OmegaConf.to_container(hydra.compose(command, list(overrides)), resolve=True)
+    return _checked(command, values)[1]
+
+
 def _job(command: str, composed: DictConfig) -> None:
     log_to_terminal()  # a launcher may run this in another process, and another folder
+    sources_at_start()
     about = HydraConfig.get()
     values: Any = OmegaConf.to_container(composed, resolve=True)
     overrides = dict(each.replace("\\", "").partition("=")[::2] for each in about.overrides.task)
     with contextlib.chdir(about.runtime.cwd):
         if about.mode != RunMode.MULTIRUN:
+            values["out"] = _single_out(values["out"], about.run.dir, overrides)
             _, config = _checked(command, values)  # so that a typo leaves `out` untouched
             _run(command, values, config.out, overrides)
             return
@@ -65,26 +76,38 @@ def _job(command: str, composed: DictConfig) -> None:
             raise
 
 
+def _single_out(out: Any, run_dir: str, overrides: dict[str, str]) -> Any:
+    """`hydra.run.dir` is another name for `out`."""
+    if run_dir == _NO_RUN_DIR:
+        return out
+    if "out" in overrides and Path(out).resolve() != Path(run_dir).resolve():
+        raise InputError(f"out={out} and hydra.run.dir={run_dir} disagree; give only one of them")
+    return run_dir
+
+
 def _run(command: str, values: dict[str, Any], out: Path, overrides: dict[str, str]) -> None:
-    from pipeline.stages.runner import running
+    from pipeline.engine.run_folder import writing_to
+    from pipeline.engine.runner import running
+    from pipeline.scoring.stored import copy_bundle
 
-    with recording(out, command, overrides, values["seed"]) as job:
+    job = {"command": command, "overrides": overrides, "seed": values["seed"]}
+    with writing_to(out, job, copy_bundle) as draft:
         work, config = _checked(command, values)
-        with running(config.workers) as runner:
-            work(runner, config)
-        # Written last, so that a failed run leaves an earlier one's config with its results.
-        write_text(out / "config.yaml", OmegaConf.to_yaml(values))
-        job["stages"] = runner.stages
+        with running(config.cache, config.workers, config.unwanted_stages) as runner:
+            work(runner, config, draft.folder)
+        write_text(draft.folder / CONFIG, OmegaConf.to_yaml(values))
+        draft.job["stages"] = runner.stages
+    log.info("wrote %s in %s", ", ".join(draft.job["files"]), out)
 
 
-def _checked(command: str, values: dict[str, Any]) -> tuple[Callable[[Any, Any], None], Any]:
+def _checked(command: str, values: dict[str, Any]) -> tuple[Callable[..., None], Any]:
     """The command's function and its settings. The imports take seconds; --help needs none."""
+    from pipeline.models.device import choose_device
     from pipeline.models.registry import model_settings
-    from pipeline.ranker import choose_device
     from pipeline.settings import parse
-    from pipeline.stages import compress, config, cv, run
+    from pipeline.workflows import compress, config, cv, run
 
-    commands: dict[str, tuple[Callable[[Any, Any], None], Any]] = {
+    commands: dict[str, tuple[Callable[..., None], Any]] = {
         "run": (run.run, config.RunConfig),
         "cv": (cv.cross_validate, config.CvConfig),
         "compress": (compress.compress, config.CompressConfig),

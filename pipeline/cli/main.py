@@ -9,6 +9,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+from pipeline.defaults import DEFAULT_MEMORY_MB
 from pipeline.errors import InputError
 
 _HYDRA_COMMANDS = {
@@ -72,7 +73,9 @@ def _parser() -> argparse.ArgumentParser:
     rank.add_argument("inputs", type=_path, nargs="+", help="files, or folders of them")
     rank.add_argument("-o", "--output", type=_path, required=True, metavar="FILE.csv")
     rank.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
-    rank.add_argument("--memory-mb", type=int, default=384, help="for one block of nodes")
+    rank.add_argument(
+        "--memory-mb", type=int, default=DEFAULT_MEMORY_MB, help="for one block of nodes"
+    )
     rank.add_argument("--seed", type=int, default=0, help="orders configs of equal score")
 
     convert = command("convert", "graphs", "turn protobufs into the published .npz schema")

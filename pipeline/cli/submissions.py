@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.arrays import Floats
+from pipeline.data.dataset import collections_named, open_dataset
+from pipeline.data.graph_file import GraphFile
 from pipeline.errors import InputError, bulleted
 from pipeline.formats import blending
 from pipeline.formats.checking import require_valid
-from pipeline.formats.dataset import COLLECTIONS, GraphFile, collections_named, open_dataset
 from pipeline.formats.npz import read_runtime
 from pipeline.formats.submission import read_submission, write_submission
+from pipeline.graph.collections import collection_in
 from pipeline.metrics import competition_score, graph_score
 from pipeline.progress import log, print_table, some
 
@@ -33,8 +35,7 @@ def score(
             f"these {split} files are unlabelled (no runtimes), so they cannot be scored: "
             f"{some(unlabelled)}. Only Kaggle can score the test split."
         )
-    others = tuple(f"{name}:" for name in COLLECTIONS if chosen and name not in chosen)
-    rows = [row for row in rows if not row.id.startswith(others)]
+    rows = [row for row in rows if not chosen or collection_in(row.id) in (*chosen, None)]
     try:
         require_valid(str(submission), rows, {name: len(each) for name, each in runtimes.items()})
     except InputError as error:
@@ -61,7 +62,7 @@ def check(submission: Path, data: Path | None) -> None:
 
 
 def submit(submission: Path, data: Path | None, message: str) -> None:
-    from pipeline.formats.kaggle import upload
+    from pipeline.data.kaggle import upload
 
     if caveats := _checked(submission, data):
         raise InputError(bulleted(f"{submission} was not uploaded:", caveats))

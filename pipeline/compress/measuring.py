@@ -9,29 +9,26 @@ from itertools import accumulate
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from pipeline.bundle import Bundle, Contents
-from pipeline.features.featurizer import featurize
+from pipeline.features.featurizer import distinct_example
+from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.graph import Graph
-from pipeline.graph.prune import prune
 from pipeline.models.weights import from_bytes
+from pipeline.scoring.bundle import Bundle
+from pipeline.scoring.stored import StoredBundle
 
 _REPEATS = 5
 
 
-def costs(contents: Contents, graph: Graph, memory_mb: int) -> dict[str, float]:
+def costs(stored: StoredBundle, graph: Graph, memory_mb: int) -> dict[str, float]:
     """On the CPU. `network` is the forward passes alone; `whole` is all of `Bundle.score`."""
-    kind, reranker = graph.kind, contents.rerankers.get(graph.kind)
-    files = {
-        content
-        for name, listed in contents.networks.items()
-        if name.startswith(kind)
-        for content in listed
-    }
+    kind, reranker = graph.kind, stored.rerankers.get(graph.kind)
+    names = [kind, *(name for name, each in COLLECTIONS.items() if each.kind == kind)]
+    files = {content for name in names for content in stored.networks.get(name, ())}
     loaded = {content: from_bytes(content, torch.device("cpu")).network for content in files}
-    networks = [loaded[content] for content in contents.networks[kind]]
-    example, _ = featurize(graph, prune(graph, contents.prune), contents.features).distinct()
-    pieces = [piece for _, piece in networks[0].pieces(example, memory_mb * 2**20)]
-    bundle = Bundle(contents, "cpu", memory_mb)
+    networks = [loaded[content] for content in stored.networks[kind]]
+    example, _ = distinct_example(graph, stored.prune, stored.features)
+    pieces = [piece for _, piece in networks[0].collator().pieces(example, memory_mb * 2**20)]
+    bundle = Bundle(stored, "cpu", memory_mb)
 
     @torch.inference_mode()
     def forward() -> None:

@@ -3,33 +3,30 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from pipeline.compress import quantisation, weight_pruning
 from pipeline.compress.options import CompressSettings, Method
-from pipeline.models.network import Network
-from pipeline.models.weights import Saved
+from pipeline.models.weights import StorableNetwork
 
 # Trains a network in place, for a fraction of the usual number of steps.
-Train = Callable[[Network[Any], float], None]
+Train = Callable[[StorableNetwork, float], object]
 
 
-def apply(method: Method, saved: Saved, options: CompressSettings, train: Train) -> Saved:
-    """For `distill`, `saved` is the untrained student."""
+def apply(
+    method: Method, saved: StorableNetwork, options: CompressSettings, train: Train
+) -> StorableNetwork:
+    """Any method but `distill`, which starts from no network."""
 
-    def finetune(network: Network[Any], fraction: float) -> None:
-        with weight_pruning.keeping_zeros(network):
-            train(network, options.finetune * fraction)
+    def finetune(subject: StorableNetwork, fraction: float) -> None:
+        with weight_pruning.keeping_zeros(subject.network):
+            train(subject, options.finetune * fraction)
 
-    if method == "distill":
-        train(saved.network, 1)
-        return saved
     if method == "kmeans":
         return quantisation.share_weights(saved, options.clusters)
     if method in ("int8", "qat"):
         with quantisation.rounding_weights(saved.network):
             if method == "qat":
-                finetune(saved.network, 1)
+                finetune(saved, 1)
         return replace(saved, storage="int8")
 
     pruning, model = options.weight_pruning, saved.blueprint.model
@@ -44,5 +41,5 @@ def apply(method: Method, saved: Saved, options: CompressSettings, train: Train)
             saved = weight_pruning.keep_rounds(
                 saved, model["rounds"] - math.ceil(pruning.layers * done)
             )
-        finetune(saved.network, 1 / pruning.iterations)
+        finetune(saved, 1 / pruning.iterations)
     return replace(saved, storage="float32")

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from pipeline.models.network import Network
-from pipeline.models.weights import INT8_LIMIT, Saved
+from pipeline.models.weights import INT8_LIMIT, StorableNetwork
 
 
 class RoundToInt8(nn.Module):
@@ -39,7 +39,7 @@ def rounding_weights(network: Network[Any]) -> Iterator[None]:
 
 
 @torch.no_grad()
-def share_weights(saved: Saved, clusters: int) -> Saved:
+def share_weights(saved: StorableNetwork, clusters: int) -> StorableNetwork:
     """At most `clusters` distinct values per matrix (Han et al., arXiv 1510.00149). 0 stays 0."""
     for layer in _layers_with_matrices(saved.network):
         present = layer.weight != 0

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from torch.nn.utils import prune
 
 from pipeline.models.network import Network
-from pipeline.models.weights import Saved
+from pipeline.models.weights import StorableNetwork
 
 
-def drop_connections(saved: Saved, sparsity: float) -> Saved:
+def drop_connections(saved: StorableNetwork, sparsity: float) -> StorableNetwork:
     """Zero that fraction of the linear layers' weights, the smallest first."""
     weights = [(layer, "weight") for layer in _linear_layers(saved.network)]
     prune.global_unstructured(weights, prune.L1Unstructured, amount=float(sparsity))
@@ -23,7 +23,7 @@ def drop_connections(saved: Saved, sparsity: float) -> Saved:
     return saved
 
 
-def keep_channels(saved: Saved, width: int) -> Saved:
+def keep_channels(saved: StorableNetwork, width: int) -> StorableNetwork:
     """A narrower network, of the channels with the largest squared weights."""
     old_width, old = saved.blueprint.model["width"], saved.network.state_dict()
     narrow = _rebuilt(saved, width=width)
@@ -45,7 +45,7 @@ def keep_channels(saved: Saved, width: int) -> Saved:
     return narrow
 
 
-def keep_rounds(saved: Saved, rounds: int) -> Saved:
+def keep_rounds(saved: StorableNetwork, rounds: int) -> StorableNetwork:
     """A shallower network, without the message blocks whose weights are smallest."""
     network: Any = saved.network
     magnitude = torch.stack([block.linear.weight.norm() for block in network.blocks])
@@ -75,6 +75,6 @@ def _linear_layers(network: Network[Any]) -> list[nn.Linear]:
     return [module for module in network.modules() if isinstance(module, nn.Linear)]
 
 
-def _rebuilt(saved: Saved, **changes: int) -> Saved:
+def _rebuilt(saved: StorableNetwork, **changes: int) -> StorableNetwork:
     blueprint = replace(saved.blueprint, model=saved.blueprint.model | changes)
-    return Saved(blueprint, blueprint.build().to(saved.network.device))
+    return StorableNetwork(blueprint, blueprint.build().to(saved.network.device))

@@ -7,13 +7,15 @@ from pathlib import Path
 import numpy as np
 from joblib import Parallel, delayed
 
+from pipeline.data.dataset import PUBLISHED_COUNTS, SIMULATED_MARKER, SPLITS
+from pipeline.data.tree import is_clutter
 from pipeline.demo import costs, programs
 from pipeline.errors import InputError
 from pipeline.files import write_text
-from pipeline.formats.dataset import PUBLISHED_COUNTS, SIMULATED_MARKER, SPLITS, is_clutter, kind_of
 from pipeline.formats.hlo import Module
 from pipeline.formats.npz import write_npz
 from pipeline.formats.submission import submitted, write_submission
+from pipeline.graph.collections import COLLECTIONS, Collection
 from pipeline.progress import log, track
 
 _SMALL_COUNTS = {"layout": (12, 3, 1), "tile": (64, 16, 8)}
@@ -42,7 +44,7 @@ _REAL_TILE_CONFIGS = Range(1_800, 2, 10_000)
 
 @dataclass(frozen=True)
 class _File:
-    collection: str
+    collection: Collection
     split: str
     number: int
     seed: int
@@ -51,12 +53,12 @@ class _File:
     @property
     def stem(self) -> str:
         """The default and random files of one number share a name, and a graph."""
-        name = f"{self.collection.split(':')[1]}_{self.split}"
+        name = f"{self.collection.source}_{self.split}"
         if self.split == "test":
             return hashlib.sha256(
-                f"{kind_of(self.collection)}{name}{self.number}".encode()
+                f"{self.collection.kind}{name}{self.number}".encode()
             ).hexdigest()[:32]
-        if kind_of(self.collection) == "tile":
+        if self.collection.kind == "tile":
             return f"simulated_{name}{self.number // _KERNELS_PER_MODEL}_{self.number:x}"
         return f"simulated_{name}{self.number}"
 
@@ -73,10 +75,10 @@ def generate(to: Path, scale: float | None, seed: int) -> None:
         raise InputError(f"{to} already holds other files; choose an empty folder for --to")
     write_text(marker, note)
     files = [
-        _File(collection, split, number, seed, real_size=scale is not None)
-        for collection, real in PUBLISHED_COUNTS.items()
+        _File(COLLECTIONS[name], split, number, seed, real_size=scale is not None)
+        for name, real in PUBLISHED_COUNTS.items()
         for split, count, small in zip(
-            SPLITS, real, _SMALL_COUNTS[kind_of(collection)], strict=True
+            SPLITS, real, _SMALL_COUNTS[COLLECTIONS[name].kind], strict=True
         )
         for number in range(small if scale is None else max(round(count * scale), 1))
     ]
@@ -85,7 +87,7 @@ def generate(to: Path, scale: float | None, seed: int) -> None:
     )
     counts = list(track(work, "demo", len(files)))
     sample = {
-        f"{file.collection}:{file.stem}": submitted(kind_of(file.collection), np.arange(count))
+        f"{file.collection.name}:{file.stem}": submitted(file.collection.kind, np.arange(count))
         for file, count in zip(files, counts, strict=True)
         if file.split == "test"
     }
@@ -95,9 +97,9 @@ def generate(to: Path, scale: float | None, seed: int) -> None:
 
 def _write(file: _File, to: Path) -> int:
     """Returns the number of configs."""
-    path = to.joinpath("npz", *file.collection.split(":"), file.split, f"{file.stem}.npz")
-    rng, labelled = file.rng(file.collection), file.split != "test"
-    if kind_of(file.collection) == "tile":
+    path = to.joinpath("npz", *file.collection.folders, file.split, f"{file.stem}.npz")
+    rng, labelled = file.rng(file.collection.name), file.split != "test"
+    if file.collection.kind == "tile":
         count = _REAL_TILE_CONFIGS.draw(rng) if file.real_size else int(rng.integers(20, 120))
         if not path.exists():
             program = programs.kernel(rng)
@@ -110,7 +112,7 @@ def _write(file: _File, to: Path) -> int:
             write_npz(path, Module(program.module).arrays() | runs)
         return count
 
-    _, source, search = file.collection.split(":")
+    source, search = file.collection.source, file.collection.search or "random"
     graph_rng = file.rng("graph")
     sites = (
         _REAL_SITES[source].draw(graph_rng) if file.real_size else int(graph_rng.integers(20, 50))

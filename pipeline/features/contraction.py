@@ -4,7 +4,6 @@ The npz files keep neither operand order nor dot dimension numbers.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import combinations, permutations
 from typing import NamedTuple
 
@@ -22,7 +21,6 @@ class Dot(NamedTuple):
     rhs_batch: Axes
 
 
-@lru_cache(maxsize=4096)
 def dot_solutions(first: Shape, second: Shape, output: Shape) -> tuple[Dot, ...]:
     """Every way that the two shapes can give `output`, the likeliest first."""
     solutions = [

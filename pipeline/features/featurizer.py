@@ -4,6 +4,7 @@ import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
+from types import ModuleType
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -16,8 +17,8 @@ from pipeline.features.padding import Padding, pad_lists
 from pipeline.features.views import Choices, Columns, Nodes
 from pipeline.graph import columns
 from pipeline.graph.configs import LayoutConfigs
-from pipeline.graph.graph import Graph
-from pipeline.graph.prune import Pruned
+from pipeline.graph.graph import Graph, Kind
+from pipeline.graph.prune import Pruned, PruneSettings, prune
 from pipeline.settings import settings
 
 
@@ -35,6 +36,16 @@ class FeatureSettings:
     operand_slots: bool
     protobuf: bool
     groups: Annotated[dict[str, bool], AfterValidator(_known_groups)]
+
+    def modules(self, kind: Kind) -> list[str]:
+        """The modules of the groups that give graphs of this kind any columns."""
+        hooks = ("node_columns", f"{kind}_columns")
+        return [m.__name__ for m in _enabled(self) if any(hasattr(m, hook) for hook in hooks)]
+
+    def read_by(self, kind: Kind) -> list[Any]:
+        """The settings that decide the columns of this kind."""
+        of_layouts = [self.operand_slots, self.protobuf] * (kind == "layout")
+        return [self.padding, self.encoding, self.modules(kind), *of_layouts]
 
 
 @dataclass(frozen=True)
@@ -68,6 +79,13 @@ def featurize(graph: Graph, pruned: Pruned, options: FeatureSettings) -> Example
     )
 
 
+def distinct_example(
+    graph: Graph, pruning: PruneSettings, options: FeatureSettings
+) -> tuple[Example, Ints]:
+    """A graph pruned, featurized and with its duplicates merged; and each config's number in it."""
+    return featurize(graph, prune(graph, pruning), options).distinct()
+
+
 def layout_columns(choices: Choices, options: FeatureSettings) -> Table:
     return _table({}, "layout_columns", choices, len(choices.site), options)
 
@@ -82,10 +100,14 @@ def _encode(values: Floats, options: FeatureSettings) -> Floats:
     return signed_log(values) if options.encoding == "signed_log" else values
 
 
+def _enabled(options: FeatureSettings) -> list[ModuleType]:
+    names = sorted(name for name, enabled in options.groups.items() if enabled)
+    return [import_module(f"{groups.__name__}.{name}") for name in names]
+
+
 def _table(found: Columns, hook: str, view: Any, rows: int, options: FeatureSettings) -> Table:
-    for group, enabled in sorted(options.groups.items()):
-        module = import_module(f"{groups.__name__}.{group}")
-        if enabled and hasattr(module, hook):
+    for module in _enabled(options):
+        if hasattr(module, hook):
             found = found | getattr(module, hook)(view)
     names = [
         name if block.ndim == 1 else f"{name}_{i}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 from math import prod
 from typing import NamedTuple
 
@@ -56,6 +56,8 @@ def read_operands(graph: Graph, rank: Ints) -> Operands:
     product = opcodes.IS_PRODUCT[graph.opcode[nodes]]
     found.rows[nodes[~product], 0] = pairs[~product, 0]
 
+    read = cache(_read)  # a model repeats its layers
+
     def content(row: int) -> tuple[bytes, int]:
         return feat[row].tobytes(), int(graph.opcode[row])
 
@@ -63,7 +65,7 @@ def read_operands(graph: Graph, rank: Ints) -> Operands:
         first_look, second_look = content(a), content(b)
         if not exact and second_look < first_look:  # so that no tie is broken by row number
             a, b, first_look, second_look = b, a, second_look, first_look
-        reading = _read(
+        reading = read(
             content(node),
             (first_look[0], second_look[0]),
             (int(rank[node]), int(rank[a]), int(rank[b])),
@@ -77,7 +79,6 @@ def read_operands(graph: Graph, rank: Ints) -> Operands:
     return found
 
 
-@lru_cache(maxsize=4096)  # a model repeats its layers
 def _read(
     node: tuple[bytes, int],
     operands: tuple[bytes, bytes],

@@ -7,7 +7,6 @@ import numpy as np
 from pipeline.arrays import Ints
 from pipeline.errors import InputError, bulleted
 from pipeline.formats.checking import require_valid
-from pipeline.formats.dataset import kind_of
 from pipeline.formats.submission import Row, Submission, submitted
 from pipeline.metrics import TILE_TOP
 
@@ -25,12 +24,12 @@ def blend(submissions: Sequence[Submission], weights: Sequence[float]) -> dict[s
     problems = [
         f"{name}: " + ", ".join(f"{len(r.ranking)} in {s.path} line {r.line}" for s, r, _ in rows)
         for name, rows in votes.items()
-        if kind_of(name) == "layout" and len({len(row.ranking) for _, row, _ in rows}) > 1
+        if rows[0][1].kind == "layout" and len({len(row.ranking) for _, row, _ in rows}) > 1
     ]
     if problems:
         raise InputError(bulleted("The files disagree on the number of configs:", problems))
     return {
-        name: submitted(kind_of(name), _mean_rank([(r.ranking, w) for _, r, w in rows]))
+        name: submitted(rows[0][1].kind, _mean_rank([(r.ranking, w) for _, r, w in rows]))
         for name, rows in votes.items()
     }
 

@@ -43,7 +43,7 @@ def _faults(row: Row, configs: int | None) -> list[str]:
     if configs is not None and indices[-1] >= configs:
         beyond = indices[indices >= configs].tolist()
         faults.append(f"indices out of range 0 to {configs - 1}: {some(beyond)}")
-    if row.id.startswith("tile:"):
+    if row.kind == "tile":
         if len(row.ranking) > TILE_TOP:
             faults.append(f"a tile row has at most {TILE_TOP} indices, not {len(row.ranking)}")
     elif len(absent := np.setdiff1d(np.arange(configs or len(indices)), indices)):

@@ -31,6 +31,10 @@ class Row:
     ranking: Ints
     fault: str | None = None  # why the row could not be read
 
+    @property
+    def kind(self) -> Kind:
+        return "tile" if self.id.startswith("tile:") else "layout"
+
 
 @dataclass(frozen=True)
 class Submission:

@@ -3,7 +3,6 @@
 WIDTH = 140
 MAX_RANK = 6
 
-IS_ROOT = 0
 ELEMENT_TYPE = slice(2, 21)
 IS_TUPLE = 18
 SHAPE = slice(21, 27)

@@ -1,11 +1,11 @@
 """An XLA computation graph with its candidate configs and, where measured, their runtimes."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import numpy as np
 
-from pipeline.arrays import Floats, Ints
+from pipeline.arrays import Floats, Ints, fixed_sample
 from pipeline.graph.configs import Configs, LayoutConfigs
 
 Kind = Literal["layout", "tile"]
@@ -39,6 +39,11 @@ class Graph:
     @property
     def labelled(self) -> bool:
         return not np.isnan(self.runtime).all()
+
+    def sampled(self, configs: int) -> Self:
+        """The same graph with at most that many of its configs, always the same ones."""
+        rows = fixed_sample(len(self.configs), configs)
+        return replace(self, configs=self.configs.take(rows), runtime=self.runtime[rows])
 
 
 def distinct_edges(edges: Ints, nodes: int) -> Ints:

@@ -4,27 +4,18 @@ Tensors are (nodes, configs, channels). Config features join the nodes before th
 (early), or the pooled vector after them (late).
 """
 
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline.features.example import Example
 from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import LAYOUT_WIDTH
+from pipeline.models.footprint import Footprint
 from pipeline.models.layers import mlp, opcode_embedding
 from pipeline.models.network import Inputs, Network
-from pipeline.models.whole import (
-    Graphs,
-    Kernels,
-    Layouts,
-    collate_kernels,
-    collate_layouts,
-    described,
-)
+from pipeline.models.whole import Graphs, KernelCollator, Kernels, LayoutCollator, Layouts
 from pipeline.settings import PositiveCount, settings
 
 _OPCODE_SIZE = 32
@@ -64,6 +55,7 @@ class Trunk(Network[Any]):
         self.options = options
         self.config_width = len(inputs.config_columns) + LAYOUT_WIDTH * (inputs.kind == "layout")
         self.early = options.join == "early"
+        self.footprint = Footprint(0, 8 * options.width + inputs.node_width, padded=True)
         self.opcode = opcode_embedding(_OPCODE_SIZE)
         fan_in = inputs.node_width + _OPCODE_SIZE + MAX_RANK + self.config_width * self.early
         widths = [fan_in, *[options.width] * options.rounds]
@@ -73,7 +65,8 @@ class Trunk(Network[Any]):
 
     def encode(self, graphs: Graphs, config: Tensor) -> Tensor:
         """(nodes, configs, width), from (nodes, configs, k) config features. Late, configs is 1."""
-        x = described(self, graphs, self.opcode(graphs.opcode), graphs.node_layout)[:, None]
+        columns = self.node_scaler(graphs.node_columns)
+        x = torch.cat([columns, self.opcode(graphs.opcode), graphs.node_layout], dim=-1)[:, None]
         if self.early:
             x = torch.cat([x.expand(-1, config.shape[1], -1), config], dim=-1)
         for layer in self.layers:
@@ -83,9 +76,6 @@ class Trunk(Network[Any]):
     def site_features(self, batch: Layouts) -> Tensor:
         """(sites, configs, k), all 0 where a layout is left to the compiler."""
         return torch.cat([batch.site_slots + 1, self.config_scaler(batch.site_columns)], dim=-1)
-
-    def bytes_per_config(self, example: Example) -> int:
-        return 4 * (8 * self.options.width + self.inputs.node_width) * len(example.opcode)
 
 
 class BaselineLayout(Trunk):
@@ -107,9 +97,8 @@ class BaselineLayout(Trunk):
         scores: Tensor = self.head(torch.cat([x.sum(dim=0), x.mean(dim=0)], dim=-1)).squeeze(-1)
         return scores
 
-    def collate(self, examples: Sequence[Example], memory: float) -> Layouts:
-        (example,) = examples
-        return collate_layouts(self, example)
+    def collator(self) -> LayoutCollator:
+        return LayoutCollator(self.inputs.features, self.device, self.footprint)
 
 
 class BaselineTile(Trunk):
@@ -134,9 +123,5 @@ class BaselineTile(Trunk):
         scores: Tensor = self.head(pooled if self.early else torch.cat([pooled, config], dim=-1))
         return scores.squeeze(-1)
 
-    def collate(self, examples: Sequence[Example], memory: float) -> Kernels:
-        return collate_kernels(self, examples)
-
-    def batch_bytes(self, examples: Sequence[Example]) -> int:
-        longest = np.max([len(example.configs) for example in examples])
-        return int(longest) * sum(map(self.bytes_per_config, examples))
+    def collator(self) -> KernelCollator:
+        return KernelCollator(self.inputs.features, self.device, self.footprint)

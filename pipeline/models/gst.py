@@ -18,10 +18,13 @@ from pipeline.arrays import Ints
 from pipeline.features.example import Example
 from pipeline.graph.segments import Partitioner, segment
 from pipeline.models import baseline
+from pipeline.models.collator import Collator
 from pipeline.models.layers import mlp
 from pipeline.models.network import Inputs, Network
 from pipeline.models.whole import collate_layouts
 from pipeline.settings import Fraction, PositiveCount, ProperFraction, settings
+
+LAYOUT_ONLY = ("segment_size", "partitioner", "sampled", "others", "keep_stale", "head_finetune")
 
 
 @settings
@@ -90,7 +93,7 @@ class SegmentedLayout(baseline.Trunk):
         """(segments, configs, width)."""
         number = np.full(batch.segment.max() + 1, -1)
         number[segments] = np.arange(len(segments))
-        part = collate_layouts(self, batch.example, number[batch.segment])
+        part = collate_layouts(self.collator(), batch.example, number[batch.segment])
         x = self.encode(part.graphs, part.on_nodes(self.site_features(part), 0))
         return normalize(part.graphs.max(x) + part.graphs.mean(x), dim=-1)
 
@@ -116,6 +119,14 @@ class SegmentedLayout(baseline.Trunk):
     def load_training_state(self, state: dict[str, Any]) -> None:
         self.tuning_head, self.table = state["tuning_head"], state["table"]
 
+    def collator(self) -> "SegmentCollator":
+        return SegmentCollator(self.inputs.features, self.device, self.footprint, self.method)
+
+
+@dataclass(frozen=True)
+class SegmentCollator(Collator[Segmented]):
+    method: Settings
+
     def collate(self, examples: Sequence[Example], memory: float) -> Segmented:
         (example,) = examples
         method = self.method
@@ -124,7 +135,8 @@ class SegmentedLayout(baseline.Trunk):
 
     def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, Segmented]]:
         whole = self.collate([example], memory)
-        step = int(np.clip(memory * len(whole.wanted) / self.bytes_per_config(example), 1, 2**31))
+        per_config = self.footprint.config_bytes(example) / len(whole.wanted)
+        step = int(np.clip(memory / per_config, 1, 2**31))
         count = len(example.configs)
         for rows in np.split(np.arange(count), range(step, count, step)):
             for one in whole.wanted[:, None]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from pipeline import models
 from pipeline.errors import InputError
+from pipeline.graph.graph import Kind
 from pipeline.models.network import Inputs, Network
 from pipeline.settings import parse
 
@@ -35,3 +36,13 @@ def _module(model: Mapping[str, Any]) -> ModuleType:
         if hasattr(module, "build"):
             return module
     raise InputError(f"model.name={name!r}: no such model; choose one with model=NAME")
+
+
+def module_name(model: Mapping[str, Any]) -> str:
+    return _module(model).__name__
+
+
+def settings_read_by(kind: Kind, model: Mapping[str, Any]) -> dict[str, Any]:
+    """Without those that the model's network of this kind ignores."""
+    ignored = getattr(_module(model), "LAYOUT_ONLY", ()) if kind == "tile" else ()
+    return {key: value for key, value in model.items() if key not in ignored}

@@ -8,14 +8,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 
-from pipeline.arrays import starts
 from pipeline.features.example import Example
 from pipeline.graph.states import ROLES
+from pipeline.models.collator import Collator
+from pipeline.models.device import indices
+from pipeline.models.footprint import Footprint
 from pipeline.models.layers import mlp
 from pipeline.models.network import Inputs
 from pipeline.models.shared_blocks import Settings, SharedTrunk, States
 from pipeline.models.sparse import SparseMatrix
-from pipeline.models.whole import Kernels, collate_kernels
+from pipeline.models.whole import Kernels, collate_kernels, joined_edges
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,18 @@ class SharedTile(SharedTrunk):
         scores: Tensor = self.head(joined + self.mixer(joined)).squeeze(-1)
         return scores
 
+    def collator(self) -> "TileCollator":
+        footprint = Footprint(8 * self.options.width + 3 * len(self.inputs.config_columns))
+        return TileCollator(self.inputs.features, self.device, footprint, self.options.rounds)
+
+
+@dataclass(frozen=True)
+class TileCollator(Collator[TileBatch]):
+    rounds: int
+
     def collate(self, examples: Sequence[Example], memory: float) -> TileBatch:
-        first = starts(np.array([len(example.opcode) for example in examples]))
-        edges = np.concatenate([each.edges + at for each, at in zip(examples, first, strict=False)])
-        nodes = np.arange(first[-1])
+        edges = joined_edges(examples)
+        nodes = np.arange(sum(len(example.opcode) for example in examples))
         heard = [np.stack([nodes, nodes]), edges.T, edges.T[::-1]]  # by role: (listener, speaker)
         messages = SparseMatrix.from_entries(
             np.concatenate([listener for listener, _ in heard]),
@@ -63,11 +73,8 @@ class SharedTile(SharedTrunk):
             (len(nodes), len(nodes) * ROLES),
             self.device,
         )
-        family = self.indices(nodes)
-        rounds = [States(family, None, None, messages)] * self.options.rounds
+        family = indices(nodes, self.device)
+        rounds = [States(family, None, None, messages)] * self.rounds
         return TileBatch(
             collate_kernels(self, examples), [States(family, None, None, None), *rounds]
         )
-
-    def bytes_per_config(self, example: Example) -> int:
-        return 4 * (8 * self.options.width + 3 * len(self.inputs.config_columns))

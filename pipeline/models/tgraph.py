@@ -3,7 +3,8 @@
 Tensors are (nodes, configs, channels), so that a sparse product serves all configs at once.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -13,8 +14,10 @@ from torch.nn.functional import dropout, gelu
 
 from pipeline.arrays import Ints
 from pipeline.features.example import Example
+from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import LAYOUT_WIDTH
+from pipeline.models.footprint import Footprint
 from pipeline.models.layers import (
     NOT_CONFIGURABLE,
     ChannelGate,
@@ -22,15 +25,10 @@ from pipeline.models.layers import (
     mlp,
 )
 from pipeline.models.network import Inputs, Network
-from pipeline.models.whole import (
-    Graphs,
-    Kernels,
-    Layouts,
-    collate_kernels,
-    collate_layouts,
-    described,
-)
+from pipeline.models.whole import Graphs, KernelCollator, Kernels, LayoutCollator, Layouts
 from pipeline.settings import PositiveCount, ProperFraction, settings
+
+LAYOUT_ONLY = ("attention", "shuffles", "score_batch")
 
 _OPCODE_SIZE, _AXIS_SIZE, _GATE_REDUCTION, _EPSILON = 16, 4, 8, 1e-5
 _OPCODES = 120  # one row short, as the published parameter count implies: `tan` reads as unknown
@@ -115,9 +113,8 @@ class _TGraph(Network[Any]):
         )
 
     def nodes(self, graphs: Graphs) -> Tensor:
-        return described(
-            self, graphs, self.opcode(graphs.opcode % _OPCODES), self.axes(graphs.node_layout)
-        )
+        embedded = self.opcode(graphs.opcode % _OPCODES), self.axes(graphs.node_layout)
+        return torch.cat([self.node_scaler(graphs.node_columns), *embedded], dim=-1)
 
     def trunk(self, x: Tensor, graphs: Graphs) -> Tensor:
         for block in self.blocks:
@@ -127,8 +124,9 @@ class _TGraph(Network[Any]):
 
 class TGraphLayout(_TGraph):
     def __init__(self, options: Settings, inputs: Inputs) -> None:
+        search = inputs.collection and COLLECTIONS[inputs.collection].search
         across = options.attention is True or (
-            options.attention == "default" and not (inputs.collection or "").endswith("random")
+            options.attention == "default" and search != "random"
         )
         joined = LAYOUT_WIDTH * _AXIS_SIZE + len(inputs.config_columns)
         super().__init__(options, inputs, joined, across=across)
@@ -142,26 +140,25 @@ class TGraphLayout(_TGraph):
         scores: Tensor = self.head(x.mean(dim=0)).squeeze(-1)
         return scores
 
-    def collate(self, examples: Sequence[Example], memory: float) -> Layouts:
-        (example,) = examples
-        return collate_layouts(self, example)
+    def collator(self) -> LayoutCollator:
+        common = self.inputs.features, self.device, Footprint(per_node_and_config=6 * self.width)
+        return ShufflingCollator(*common, self.options) if self.across else LayoutCollator(*common)
 
-    def bytes_per_config(self, example: Example) -> int:
-        return 4 * 6 * self.width * len(example.opcode)
+
+@dataclass(frozen=True)
+class ShufflingCollator(LayoutCollator):
+    """With attention a score depends on its batch, so several shuffles are summed.
+
+    Those batches are part of the method: the memory budget does not shrink them.
+    """
+
+    options: Settings
 
     def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, Layouts]]:
-        """With attention a score depends on its batch, so several shuffles are summed.
-
-        Those batches are part of the method: the memory budget does not shrink them.
-        """
-        if not self.across:
-            yield from super().pieces(example, memory)
-            return
         count, rng = len(example.configs), np.random.default_rng(0)
+        batches = -(-count // self.options.score_batch)
         for _ in range(self.options.shuffles):
-            for rows in np.array_split(
-                rng.permutation(count), -(-count // self.options.score_batch)
-            ):
+            for rows in np.array_split(rng.permutation(count), batches):
                 yield rows, self.collate([example.take(rows)], memory)
 
 
@@ -181,8 +178,5 @@ class TGraphTile(_TGraph):
         scores: Tensor = self.head(torch.cat([pooled[batch.kernel], config], dim=-1)).squeeze(-1)
         return scores
 
-    def collate(self, examples: Sequence[Example], memory: float) -> Kernels:
-        return collate_kernels(self, examples)
-
-    def bytes_per_config(self, example: Example) -> int:
-        return 4 * 8 * self.width
+    def collator(self) -> KernelCollator:
+        return KernelCollator(self.inputs.features, self.device, Footprint(8 * self.width))

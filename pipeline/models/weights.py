@@ -6,7 +6,7 @@ NAME:codes with NAME:codebook. With NAME:mask, a bit per element, only the non-z
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -26,13 +26,13 @@ _WORTH_A_MASK = 0.15  # the fraction of zeros from which a mask saves bytes, eve
 
 
 @dataclass(frozen=True)
-class Saved:
+class StorableNetwork:
     blueprint: Blueprint
     network: Network[Any]
     storage: Storage = "float32"  # of the weight matrices; the rest is always float32
 
 
-def to_bytes(saved: Saved) -> bytes:
+def to_bytes(saved: StorableNetwork) -> bytes:
     matrices = {name for name, value in saved.network.named_parameters() if value.ndim == 2}
     arrays: dict[str, NDArray[Any]] = {}
     for name, tensor in saved.network.state_dict().items():
@@ -43,7 +43,7 @@ def to_bytes(saved: Saved) -> bytes:
     return safetensors.numpy.save(arrays, {"network": description})
 
 
-def from_bytes(content: bytes, device: torch.device) -> Saved:
+def from_bytes(content: bytes, device: torch.device) -> StorableNetwork:
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
     described = json.loads(header["__metadata__"]["network"])
     features = parse(FeatureSettings, described["inputs"]["features"], "featurize")
@@ -59,7 +59,14 @@ def from_bytes(content: bytes, device: torch.device) -> Saved:
             for name, tensor in network.state_dict().items()
         }
     )
-    return Saved(blueprint, network.to(device).eval(), described["storage"])
+    return StorableNetwork(blueprint, network.to(device).eval(), described["storage"])
+
+
+def relabelled(content: bytes, model: dict[str, Any], features: FeatureSettings) -> bytes:
+    """A cached network with this run's settings, which may differ in what it does not read."""
+    stored = from_bytes(content, torch.device("cpu"))
+    blueprint = Blueprint(model, replace(stored.blueprint.inputs, features=features))
+    return to_bytes(replace(stored, blueprint=blueprint))
 
 
 def _encode(values: NDArray[Any], storage: Storage) -> dict[str, NDArray[Any]]:

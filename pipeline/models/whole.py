@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from pipeline.arrays import Ints, starts
 from pipeline.features.example import Example
 from pipeline.features.featurizer import layout_columns, tile_columns
 from pipeline.features.views import Choices
-from pipeline.models.network import Network
+from pipeline.models.collator import Collator
+from pipeline.models.device import floats, indices
 from pipeline.models.sparse import SparseMatrix
 
 
@@ -66,13 +66,18 @@ class Layouts:
         return filled.index_copy(0, self.sites, values)
 
 
+def joined_edges(examples: Sequence[Example]) -> Ints:
+    """The edges of the examples' graphs, with their nodes numbered one graph's after another."""
+    first = starts(np.array([len(example.opcode) for example in examples]))
+    return np.concatenate([each.edges + at for each, at in zip(examples, first, strict=False)])
+
+
 def collate_graphs(
-    to: Network[Any], examples: Sequence[Example], part: Ints | None = None
+    to: Collator[Any], examples: Sequence[Example], part: Ints | None = None
 ) -> Graphs:
     """`part` gives each node a graph number in place of its example's, or -1 to leave it out."""
     sizes = np.array([len(example.opcode) for example in examples])
-    first = starts(sizes)
-    edges = np.concatenate([each.edges + at for each, at in zip(examples, first, strict=False)])
+    edges = joined_edges(examples)
     part = np.repeat(np.arange(len(sizes)), sizes) if part is None else part
     kept = part >= 0
     edges = edges[(part[edges[:, 0]] == part[edges[:, 1]]) & kept[edges[:, 0]]]
@@ -80,42 +85,54 @@ def collate_graphs(
     graph = part[kept]
     nodes, sizes = len(graph), np.bincount(graph)
     return Graphs(
-        opcode=to.indices(np.concatenate([each.opcode for each in examples])[kept]),
-        node_columns=to.floats(np.concatenate([each.node_columns for each in examples])[kept]),
-        node_layout=to.indices(np.concatenate([each.node_layout for each in examples])[kept]),
-        graph=to.indices(graph),
+        opcode=indices(np.concatenate([each.opcode for each in examples])[kept], to.device),
+        node_columns=floats(
+            np.concatenate([each.node_columns for each in examples])[kept], to.device
+        ),
+        node_layout=indices(
+            np.concatenate([each.node_layout for each in examples])[kept], to.device
+        ),
+        graph=indices(graph, to.device),
         from_operands=SparseMatrix.mean(consumer, operand, (nodes, nodes), to.device),
         from_consumers=SparseMatrix.mean(operand, consumer, (nodes, nodes), to.device),
         pool=SparseMatrix.mean(graph, np.arange(nodes), (len(sizes), nodes), to.device),
-        sizes=to.floats(sizes),
+        sizes=floats(sizes, to.device),
     )
 
 
-def collate_kernels(to: Network[Any], examples: Sequence[Example]) -> Kernels:
-    tables = [tile_columns(example, to.inputs.features).values for example in examples]
+def collate_kernels(to: Collator[Any], examples: Sequence[Example]) -> Kernels:
+    tables = [tile_columns(example, to.features).values for example in examples]
     kernel = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
     return Kernels(
-        collate_graphs(to, examples), to.floats(np.concatenate(tables)), to.indices(kernel)
+        collate_graphs(to, examples),
+        floats(np.concatenate(tables), to.device),
+        indices(kernel, to.device),
     )
 
 
-def collate_layouts(to: Network[Any], example: Example, part: Ints | None = None) -> Layouts:
+def collate_layouts(to: Collator[Any], example: Example, part: Ints | None = None) -> Layouts:
     configs = example.layouts
     nodes = np.arange(len(example.opcode)) if part is None else np.flatnonzero(part >= 0)
     sites = np.flatnonzero(np.isin(configs.nodes, nodes))
     rows = (len(sites), len(configs))
     choices = Choices(example, np.repeat(sites, rows[1]), np.tile(np.arange(rows[1]), rows[0]))
-    columns = layout_columns(choices, to.inputs.features).values
+    columns = layout_columns(choices, to.features).values
     return Layouts(
         graphs=collate_graphs(to, [example], part),
-        sites=to.indices(np.searchsorted(nodes, configs.nodes[sites])),
-        site_columns=to.floats(columns.reshape(*rows, columns.shape[1])),
-        site_slots=to.indices(configs.options[choices.option]).view(
+        sites=indices(np.searchsorted(nodes, configs.nodes[sites]), to.device),
+        site_columns=floats(columns.reshape(*rows, columns.shape[1]), to.device),
+        site_slots=indices(configs.options[choices.option], to.device).view(
             *rows, configs.options.shape[1]
         ),
     )
 
 
-def described(network: Network[Any], graphs: Graphs, *embedded: Tensor) -> Tensor:
-    """(nodes, k) the standardised node columns, then `embedded`."""
-    return torch.cat([network.node_scaler(graphs.node_columns), *embedded], dim=-1)
+class KernelCollator(Collator[Kernels]):
+    def collate(self, examples: Sequence[Example], memory: float) -> Kernels:
+        return collate_kernels(self, examples)
+
+
+class LayoutCollator(Collator[Layouts]):
+    def collate(self, examples: Sequence[Example], memory: float) -> Layouts:
+        (example,) = examples
+        return collate_layouts(self, example)

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
+from pipeline.data.dataset import open_dataset
 from pipeline.errors import InputError
 from pipeline.files import read_json
-from pipeline.formats.dataset import open_dataset
+from pipeline.formats.job import read_job
 from pipeline.formats.npz import read_runtime
-from pipeline.report.results import read_job
 from pipeline.report.sweep import summarize
 
 

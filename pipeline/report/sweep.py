@@ -14,8 +14,9 @@ import numpy as np
 
 from pipeline.errors import InputError, bulleted
 from pipeline.files import write_bytes, write_text
+from pipeline.formats.job import JobResult, read_jobs
+from pipeline.graph.collections import collection_in
 from pipeline.metrics import competition_score
-from pipeline.report.results import Job, read_jobs
 
 Scores = Mapping[tuple[int, str], float]  # by seed and graph ID
 _NOT_A_SETTING = ("seed", "out", "cache")
@@ -41,7 +42,7 @@ def summarize(sweep: Path, reference: str | None = None) -> Summary:
     for job in (job for job in jobs if job.error):
         varied = [f"{key}={job.overrides[key]}" for key in [*keys, "seed"] if key in job.overrides]
         failed.append(" ".join(["job", f"{job.folder.name}:", *varied, *f"({job.error})".split()]))
-    settings: dict[tuple[str, ...], list[Job]] = {}
+    settings: dict[tuple[str, ...], list[JobResult]] = {}
     for job in jobs:
         if not job.error:
             settings.setdefault(tuple(job.overrides.get(key, "") for key in keys), []).append(job)
@@ -121,7 +122,7 @@ def write_summary(sweep: Path, summary: Summary) -> None:
 
 
 def _collection(graph: str) -> str:
-    return ":".join(graph.split(":")[: 2 if graph.startswith("tile") else 3])
+    return collection_in(graph) or ""
 
 
 def _spread(scores: Scores) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class HeldOut:
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedReranker:
     reranker: Reranker
     importance: dict[str, float]
     out_of_fold: dict[str, float]  # the metric by blend weight, where the weight was chosen
@@ -42,14 +42,14 @@ class Fitter:
     options: RerankSettings
     seed: int
 
-    def fit(self, graphs: Sequence[HeldOut]) -> Fitted:
+    def fit(self, graphs: Sequence[HeldOut]) -> FittedReranker:
         reranker, importance = self._train(graphs)
         if len(graphs) < MIN_GRAPHS_TO_CHOOSE_WEIGHT:
-            return Fitted(reranker, importance, {})
+            return FittedReranker(reranker, importance, {})
         by_weight = self._out_of_fold(graphs)
         best = max(_WEIGHTS, key=by_weight.__getitem__)  # the lowest weight, if several are equal
         listed = {str(weight): score for weight, score in by_weight.items()}
-        return Fitted(replace(reranker, weight=best), importance, listed)
+        return FittedReranker(replace(reranker, weight=best), importance, listed)
 
     def _out_of_fold(self, graphs: Sequence[HeldOut]) -> dict[float, float]:
         results: dict[float, list[tuple[str, float]]] = {weight: [] for weight in _WEIGHTS}

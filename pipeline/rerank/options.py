@@ -6,7 +6,6 @@ from pydantic import Field
 
 from pipeline.settings import Fraction, Positive, PositiveCount, settings
 
-MIN_GRAPHS = 3
 MIN_GRAPHS_TO_CHOOSE_WEIGHT = 8
 _MAX_ROWS_PER_QUERY = 10_000  # LightGBM's limit for lambdarank
 

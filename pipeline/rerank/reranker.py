@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.arrays import Floats, starts
+from pipeline.features.example import Example
+from pipeline.features.featurizer import FeatureSettings
 from pipeline.graph.graph import Kind
 from pipeline.rerank import trees
-from pipeline.rerank.tables import DECIMALS, Candidates, standardised
+from pipeline.rerank.tables import DECIMALS, Candidates, candidates, standardised
 
 _CONFIGS_PER_CALL = 2048
 
@@ -92,3 +94,20 @@ def _anchors(table: Floats, counts: Floats, wanted: int) -> Floats:
     anchors = table[first[chosen]]
     anchors[:, 0] = (np.bincount(alike, counts * table[:, 0]) / mass)[chosen]
     return anchors
+
+
+def reranked(
+    reranker: Reranker | None,
+    examples: Sequence[Example],
+    network: Sequence[Floats],
+    features: FeatureSettings,
+    memory: float,
+) -> list[Scores]:
+    if reranker is None:
+        return [Scores(scores, None, scores) for scores in network]
+    return reranker.scores(
+        [
+            candidates(example, scores, features, reranker.shortlist, memory)
+            for example, scores in zip(examples, network, strict=True)
+        ]
+    )

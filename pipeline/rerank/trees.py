@@ -1,13 +1,12 @@
 """LightGBM, in a process of its own that never imports torch.
 
 On macOS each of the two loads its own OpenMP runtime, and together they crash. The helper process
-reads calls from its standard input, so it ends when its parent does, however that ends.
+reads calls from its standard input, and ends when its parent does.
 """
 
 import atexit
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -19,6 +18,7 @@ import numpy as np
 
 from pipeline.arrays import Floats, Ints
 from pipeline.errors import InputError
+from pipeline.processes import follow_parent, interrupts_held
 
 _REPRODUCIBLE = {"deterministic": True, "force_row_wise": True, "verbosity": -1}
 _one_call_at_a_time = threading.Lock()
@@ -44,7 +44,8 @@ def predict(model: str, rows: Floats) -> Floats:
 
 def _call(function: str, *arguments: Any) -> Any:
     with _one_call_at_a_time:
-        helper = _helper(os.getpid())
+        with interrupts_held():  # so that Ctrl-C cannot hit a helper that is starting
+            helper = _helper(os.getpid())
         assert helper.stdin and helper.stdout
         try:
             pickle.dump((function, arguments), helper.stdin, pickle.HIGHEST_PROTOCOL)
@@ -65,7 +66,7 @@ def _call(function: str, *arguments: Any) -> Any:
 def _helper(parent: int) -> subprocess.Popen[bytes]:
     """One per `parent`, so that a forked process does not talk into its parent's pipe."""
     helper = subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
+        [sys.executable, "-P", "-m", __name__, str(parent)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_WAIT_POLICY": "passive"},
@@ -102,7 +103,7 @@ def _booster(model: str) -> Any:
 
 
 def _serve() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
+    follow_parent(int(sys.argv[1]))
     # LightGBM would import these if it could, and double this process's memory and start-up time.
     sys.modules.update(dict.fromkeys(["joblib", "matplotlib", "pandas", "sklearn"]))  # type: ignore[arg-type]
     answers = os.fdopen(os.dup(1), "wb")

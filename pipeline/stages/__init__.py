@@ -1,5 +1,5 @@
 """ingest -> prune -> featurize -> train -> predict -> rerank -> evaluate -> submit.
 
-One module per stage. `run` and `cv` chain them, `runner` spreads their tasks over processes, and
-`cache` keeps what those tasks make.
+Each stage is one module with one public function, `tasks`. That takes the results of earlier stages
+and the stage's own settings, and returns tasks for the engine to run. No stage imports another.
 """

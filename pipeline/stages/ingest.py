@@ -1,71 +1,37 @@
 """Stage 1: published files -> checked, compact graphs."""
 
+import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
-import polars as pl
-
-from pipeline.errors import InputError, bulleted
-from pipeline.formats.dataset import GraphFile
+from pipeline.data.graph_file import GraphFile
+from pipeline.data.shards import GRAPHS, Shard
+from pipeline.engine.cache import stamp
+from pipeline.engine.task import Task
+from pipeline.entry import Entry
+from pipeline.errors import InputError
+from pipeline.files import read_json
 from pipeline.formats.npz import read_npz
-from pipeline.formats.parquet import write_table
-from pipeline.formats.records import read_record, write_records
+from pipeline.formats.records import write_records
 from pipeline.graph.graph import Graph
-from pipeline.progress import log
-from pipeline.stages.cache import Task, entry, stamp
-from pipeline.stages.config import CommonConfig
-from pipeline.stages.runner import Runner
 
-RECORDS, TABLE = "records.bin", "table.parquet"
+_PROBLEMS = "problems.json"
 _FILES_PER_SHARD = {"layout": 1, "tile": 128}
 
 
-@dataclass(frozen=True)
-class Shard:
-    """Files that go through the stages together, and the folder with one record for each."""
-
-    files: Sequence[GraphFile]
-    folder: Path
-
-    def graphs(self) -> Iterator[Graph]:
-        return (read_record(Graph, self.folder / RECORDS, i) for i in range(len(self.files)))
-
-
-def ingest(runner: Runner, config: CommonConfig, files: Sequence[GraphFile]) -> list[Shard]:
-    """Every file is read before any problem is reported, so that one message lists them all."""
-    batches = list(_batches(files))
-    tasks = [
+def tasks(files: Sequence[GraphFile]) -> list[Task[Shard]]:
+    """A bad file fails no task, so that one message can list them all."""
+    return [
         Task(
-            entry(config.cache, "ingest", [(f.id, f.split, stamp(f.path)) for f in batch]),
+            "ingest",
+            [(file.id, file.split, stamp(file.path)) for file in batch],
             partial(_build, batch),
+            partial(_read, batch),
         )
-        for batch in batches
+        for batch in _batches(files)
     ]
-    runner.run("ingest", tasks)
-
-    shards = []
-    bad: dict[GraphFile, str] = {}
-    for batch, task in zip(batches, tasks, strict=True):
-        causes = pl.read_parquet(task.folder / TABLE)["problem"]
-        bad |= {file: cause for file, cause in zip(batch, causes, strict=True) if cause}
-        if good := [file for file in batch if file not in bad]:
-            shards.append(Shard(good, task.folder))
-    problems = [f"{file.path}: {cause}" for file, cause in bad.items()]
-    if any(file.split == "test" for file in bad):
-        raise InputError(
-            bulleted("Bad files. A test file is never skipped, so replace it:", problems)
-        )
-    if problems and not config.ingest.skip_bad:
-        raise InputError(
-            bulleted("Bad files. Replace them, or set ingest.skip_bad=true:", problems)
-        )
-    for problem in problems:
-        log.warning("skipped %s", problem)
-    return shards
 
 
 def _batches(files: Sequence[GraphFile]) -> Iterator[list[GraphFile]]:
@@ -76,19 +42,24 @@ def _batches(files: Sequence[GraphFile]) -> Iterator[list[GraphFile]]:
 
 
 def _build(files: Sequence[GraphFile], folder: Path) -> None:
-    rows: list[dict[str, Any]] = []
+    problems = {}
 
     def graphs() -> Iterator[Graph]:
         for file in files:
-            rows.append({"id": file.id, "problem": ""})
             try:
                 graph = read_npz(file.path, file.kind)
                 if file.split == "test" and not len(graph.configs):
                     raise InputError("it has no configs to rank")
             except InputError as error:
-                rows[-1]["problem"] = str(error).removeprefix(f"{file.path}: ")
+                problems[file.path.name] = str(error).removeprefix(f"{file.path}: ")
             else:
                 yield graph
 
-    write_records(folder / RECORDS, graphs())
-    write_table(folder / TABLE, pl.DataFrame(rows))
+    write_records(folder / GRAPHS, graphs())
+    (folder / _PROBLEMS).write_text(json.dumps(problems))
+
+
+def _read(files: Sequence[GraphFile], entry: Entry) -> Shard:
+    problems = read_json(entry / _PROBLEMS)
+    bad = {file: problems[file.path.name] for file in files if file.path.name in problems}
+    return Shard([file for file in files if file not in bad], bad, entry)

@@ -1,74 +1,80 @@
-"""Stage 5: the networks' scores: ensembled for valid and test, out of fold for training."""
+"""Stage 5: the networks' scores: ensembled for the targets, out of fold for the training graphs."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import groupby
 from pathlib import Path
+from typing import Annotated
 
-import numpy as np
-import polars as pl
+from pydantic import Field
 
-from pipeline.arrays import Floats
-from pipeline.formats.parquet import write_table
-from pipeline.ranker import ensemble_scores
-from pipeline.stages.cache import Task, entry
-from pipeline.stages.config import RunConfig
-from pipeline.stages.ensemble import Ensemble
-from pipeline.stages.featurize import Item
-from pipeline.stages.ingest import TABLE
-from pipeline.stages.train import Member, load_networks
-
-
-@dataclass(frozen=True)
-class Predicted:
-    """Graphs of one shard, and the task that scores their distinct configs."""
-
-    items: Sequence[Item]
-    task: Task
-    fold: int | None = None
-
-    def scores(self) -> list[Floats]:
-        return [row.to_numpy() for row in pl.read_parquet(self.task.folder / TABLE)["score"]]
+from pipeline.data.prepared import PreparedGraph, by_shard
+from pipeline.engine.task import Gathered, Task
+from pipeline.models.resources import Resources
+from pipeline.scoring.networks import ensemble_scores
+from pipeline.scoring.scored import ConfigScores, Predictions, write_config_scores
+from pipeline.settings import settings
+from pipeline.training.member import Member, TrainedNetwork
+from pipeline.training.trial import Trial
 
 
-def plan_predictions(
-    config: RunConfig, ensemble: Ensemble, targets: Sequence[Item]
-) -> list[Predicted]:
+@settings
+class PredictSettings:
+    held_out_configs: Annotated[int, Field(ge=2)]
+
+
+def tasks(
+    trials: Sequence[Trial],
+    networks: Mapping[Member, TrainedNetwork],
+    options: PredictSettings,
+    resources: Resources,
+) -> list[Gathered[Predictions]]:
+    def task(trial: Trial, graphs: Sequence[PreparedGraph], fold: int | None) -> Task[ConfigScores]:
+        members = trial.serving(graphs[0].file.collection)
+        used = [networks[member] for member in members if fold in (None, member.fold)]
+        return Task(
+            "predict",
+            [[graph.key for graph in graphs], used],
+            partial(_build, graphs, used, resources),
+            partial(ConfigScores, graphs),
+            modules=used[0].modules,
+        )
+
+    def gathered(trial: Trial) -> Gathered[Predictions]:
+        held = _held_out(trial, options)
+        shards = [*held, *((None, graphs) for graphs in by_shard(trial.targets))]
+        return Gathered(
+            [task(trial, graphs, fold) for fold, graphs in shards],
+            partial(_predictions, trial, [fold for fold, _ in held]),
+        )
+
+    return [gathered(trial) for trial in trials]
+
+
+def _held_out(trial: Trial, options: PredictSettings) -> list[tuple[int, list[PreparedGraph]]]:
+    """By fold and shard. A layout graph is scored on a sample of the size of a test file."""
+    sample = options.held_out_configs if trial.kind == "layout" else None
+    sampled = [replace(graph, sample=sample) for graph in trial.training]
     return [
-        _plan(config, items, ensemble.serving(items[0].file.collection))
-        for items in by_shard(targets)
+        (fold, graphs)
+        for fold in sorted(set(trial.folds))
+        for graphs in by_shard(
+            [g for g, own in zip(sampled, trial.folds, strict=True) if own == fold]
+        )
     ]
 
 
-def plan_out_of_fold(config: RunConfig, ensemble: Ensemble) -> list[Predicted]:
-    """A layout graph is scored on a sample of the size of a test file."""
-    sample = config.predict.held_out_configs if ensemble.kind == "layout" else None
-    planned = []
-    for fold in sorted(set(ensemble.folds)):
-        held = [
-            item for item, own in zip(ensemble.items, ensemble.folds, strict=True) if own == fold
-        ]
-        for items in by_shard([replace(item, sample=sample) for item in held]):
-            members = [m for m in ensemble.serving(items[0].file.collection) if m.fold == fold]
-            planned.append(replace(_plan(config, items, members), fold=fold))
-    return planned
-
-
-def by_shard(items: Sequence[Item]) -> Iterator[list[Item]]:
-    return (list(alike) for _, alike in groupby(items, key=lambda item: item.folder))
-
-
-def _plan(config: RunConfig, items: Sequence[Item], members: Sequence[Member]) -> Predicted:
-    networks = [member.task.folder for member in members]
-    folder = entry(config.cache, "predict", [i.key for i in items], [n.name for n in networks])
-    return Predicted(items, Task(folder, partial(_build, config, items, networks)))
+def _predictions(trial: Trial, folds: Sequence[int], *scores: ConfigScores) -> Predictions:
+    held, targets = scores[: len(folds)], scores[len(folds) :]
+    return Predictions(trial.seed, targets, list(zip(folds, held, strict=True)))
 
 
 def _build(
-    config: RunConfig, items: Sequence[Item], networks: Sequence[Path], folder: Path
+    graphs: Sequence[PreparedGraph],
+    networks: Sequence[TrainedNetwork],
+    resources: Resources,
+    folder: Path,
 ) -> None:
-    examples = [item.load().example for item in items]
-    scores = ensemble_scores(load_networks(config, networks), examples, config.memory)
-    column = pl.Series([pl.Series(np.asarray(each)) for each in scores], dtype=pl.List(pl.Float64))
-    write_table(folder / TABLE, pl.DataFrame({"id": [i.file.id for i in items], "score": column}))
+    loaded = [network.load(resources.claim()) for network in networks]
+    examples = [graph.load().example for graph in graphs]
+    write_config_scores(folder, ensemble_scores(loaded, examples, resources.memory))

@@ -1,7 +1,7 @@
 """Stage 6: fit the reranker on out-of-fold scores, and give every row of a file its final score."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -9,100 +9,113 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from pipeline.engine.task import Gathered, Task
+from pipeline.entry import Entry
+from pipeline.features.featurizer import FeatureSettings
+from pipeline.features.moments import sample_columns
 from pipeline.files import read_json
 from pipeline.formats.parquet import write_table
 from pipeline.formats.records import read_record, write_records
-from pipeline.ranker import reranked
-from pipeline.rerank.fitting import Fitted, Fitter, HeldOut
-from pipeline.rerank.reranker import Reranker
+from pipeline.rerank.fitting import FittedReranker, Fitter, HeldOut
+from pipeline.rerank.options import RerankSettings
+from pipeline.rerank.reranker import Reranker, reranked
 from pipeline.rerank.tables import Candidates, candidates
-from pipeline.stages.cache import Task, entry
-from pipeline.stages.config import RunConfig
-from pipeline.stages.featurize import Item
-from pipeline.stages.ingest import RECORDS, TABLE
-from pipeline.stages.predict import Predicted
-from pipeline.stages.train import inputs_of
+from pipeline.scoring.ranked import RankedTrial
+from pipeline.scoring.scored import SCORES, ConfigScores, FinalScores, Predictions
 
-_FITTED = "reranker.json"
+_TABLES, _FITTED = "tables.bin", "reranker.json"
+
+
+def tasks(
+    trials: Sequence[Predictions], features: FeatureSettings, options: RerankSettings, memory: float
+) -> list[Gathered[RankedTrial]]:
+    return [_Reranking(features, options, memory).of(trial) for trial in trials]
 
 
 @dataclass(frozen=True)
-class Scored:
-    """Graphs of one shard, and the task that gives their final scores."""
+class _Reranking:
+    features: FeatureSettings
+    options: RerankSettings
+    memory: float
 
-    items: Sequence[Item]
-    task: Task
-
-    def tables(self) -> Iterator[tuple[Item, pl.DataFrame]]:
-        """One row per row of the file: runtime, network, reranker (null without one), blend."""
-        parts = pl.read_parquet(self.task.folder / TABLE).partition_by("graph", as_dict=True)
-        return ((self.items[number], table) for (number,), table in parts.items())
-
-
-def plan_tables(config: RunConfig, held_out: Sequence[Predicted]) -> list[Task]:
-    return [
-        Task(
-            entry(config.cache, "rerank", "table", each.task.key, config.rerank.shortlist),
-            partial(_build_table, config, each),
+    def of(self, trial: Predictions) -> Gathered[RankedTrial]:
+        fit = [self._fit(trial)] if trial.out_of_fold else []
+        scores = [self._scores(shard, fit) for shard in trial.targets]
+        return Gathered(
+            [*scores, *fit],
+            lambda *done: RankedTrial(trial.seed, done[: len(scores)], done[-1] if fit else None),
         )
-        for each in held_out
-    ]
 
-
-def plan_fit(config: RunConfig, held_out: Sequence[Predicted], seed: int) -> Task:
-    tables = plan_tables(config, held_out)
-    graphs = [
-        HeldOut(
-            item.file.collection,
-            each.fold or 0,
-            partial(read_record, Candidates, table.folder / RECORDS, i),
+    def _table(self, shard: ConfigScores) -> Task[Entry]:
+        kind = shard.graphs[0].file.kind
+        return Task(
+            "rerank (tables)",
+            [shard.key, self.features.read_by(kind), self.options.shortlist],
+            partial(self._build_table, shard),
+            lambda entry: entry,
+            modules=self.features.modules(kind),
         )
-        for each, table in zip(held_out, tables, strict=True)
-        for i, item in enumerate(each.items)
-    ]
-    folder = entry(config.cache, "rerank", "fit", [t.key for t in tables], config.rerank, seed)
-    return Task(folder, partial(_build_fit, config, held_out[0].items[0], graphs, seed))
 
-
-def plan_scores(config: RunConfig, predicted: Predicted, fit: Task | None) -> Scored:
-    folder = entry(config.cache, "rerank", "scores", predicted.task.key, fit and fit.key)
-    build = partial(_build_scores, config, predicted, fit.folder if fit else None)
-    return Scored(predicted.items, Task(folder, build))
-
-
-def read_fitted(folder: Path) -> Fitted:
-    fields = read_json(folder / _FITTED)
-    return Fitted(**fields | {"reranker": Reranker(**fields["reranker"])})
-
-
-def _build_table(config: RunConfig, predicted: Predicted, folder: Path) -> None:
-    tables = (
-        candidates(
-            item.load().example, scores, config.featurize, config.rerank.shortlist, config.memory
+    def _fit(self, trial: Predictions) -> Task[FittedReranker]:
+        held = [(fold, shard.key) for fold, shard in trial.out_of_fold]
+        return Task(
+            "rerank (fit)",
+            [held, self.options, trial.seed],
+            partial(self._build_fit, trial),
+            _read_fitted,
+            needs=[self._table(shard) for _, shard in trial.out_of_fold],
         )
-        for item, scores in zip(predicted.items, predicted.scores(), strict=True)
-    )
-    write_records(folder / RECORDS, tables)
 
-
-def _build_fit(
-    config: RunConfig, item: Item, graphs: Sequence[HeldOut], seed: int, folder: Path
-) -> None:
-    inputs = inputs_of(item, config.featurize, None)
-    fitted = Fitter(inputs.kind, list(inputs.config_columns), config.rerank, seed).fit(graphs)
-    (folder / _FITTED).write_text(json.dumps(asdict(fitted)))
-
-
-def _build_scores(config: RunConfig, predicted: Predicted, fit: Path | None, folder: Path) -> None:
-    reranker = read_fitted(fit).reranker if fit else None
-    loaded = [item.load() for item in predicted.items]
-    examples = [each.example for each in loaded]
-    scores = reranked(reranker, examples, predicted.scores(), config.featurize, config.memory)
-    tables = [
-        pl.DataFrame(
-            {"graph": np.full(len(each.number), number), "runtime": each.runtime}
-            | {name: None if s is None else s[each.number] for name, s in found._asdict().items()}
+    def _scores(
+        self, shard: ConfigScores, fit: Sequence[Task[FittedReranker]]
+    ) -> Task[FinalScores]:
+        kind = shard.graphs[0].file.kind
+        return Task(
+            "rerank",
+            [shard.key, self.features.read_by(kind)],
+            partial(self._build_scores, shard),
+            partial(FinalScores, shard.graphs),
+            needs=fit,
+            modules=self.features.modules(kind),
         )
-        for number, (each, found) in enumerate(zip(loaded, scores, strict=True))
-    ]
-    write_table(folder / TABLE, pl.concat(tables))
+
+    def _build_table(self, shard: ConfigScores, folder: Path) -> None:
+        shortlist = self.options.shortlist
+        tables = (
+            candidates(graph.load().example, scores, self.features, shortlist, self.memory)
+            for graph, scores in zip(shard.graphs, shard.scores(), strict=True)
+        )
+        write_records(folder / _TABLES, tables)
+
+    def _build_fit(self, trial: Predictions, folder: Path, *tables: Entry) -> None:
+        graphs = [
+            HeldOut(
+                graph.file.collection, fold, partial(read_record, Candidates, table / _TABLES, i)
+            )
+            for (fold, shard), table in zip(trial.out_of_fold, tables, strict=True)
+            for i, graph in enumerate(shard.graphs)
+        ]
+        first = trial.out_of_fold[0][1].graphs[0].load().example
+        names = list(sample_columns(first, self.features).names)
+        fitted = Fitter(first.kind, names, self.options, trial.seed).fit(graphs)
+        (folder / _FITTED).write_text(json.dumps(asdict(fitted)))
+
+    def _build_scores(
+        self, shard: ConfigScores, folder: Path, fitted: FittedReranker | None = None
+    ) -> None:
+        loaded = [graph.load() for graph in shard.graphs]
+        examples, reranker = [each.example for each in loaded], fitted.reranker if fitted else None
+        scores = reranked(reranker, examples, shard.scores(), self.features, self.memory)
+        tables = [
+            pl.DataFrame(
+                {"graph": np.full(len(each.number), number), "runtime": each.runtime}
+                | {name: None if s is None else s[each.number] for name, s in by._asdict().items()}
+            )
+            for number, (each, by) in enumerate(zip(loaded, scores, strict=True))
+        ]
+        write_table(folder / SCORES, pl.concat(tables))
+
+
+def _read_fitted(entry: Entry) -> FittedReranker:
+    fields = read_json(entry / _FITTED)
+    return FittedReranker(**fields | {"reranker": Reranker(**fields["reranker"])})

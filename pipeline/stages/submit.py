@@ -1,70 +1,99 @@
-"""Stage 8: `submission.csv`, checked before it is written, and `bundle/`."""
+"""Stage 8: `submission.csv`, checked before it is written, with `bundle/` and `report.html`."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from pipeline.bundle import Contents, write_bundle
+from pipeline.data.prepared import sizes_of
+from pipeline.engine.cache import files_of
+from pipeline.engine.task import Task
+from pipeline.entry import Entry
 from pipeline.formats.checking import require_valid
-from pipeline.formats.dataset import Dataset
 from pipeline.formats.submission import Row, submitted, write_submission
 from pipeline.metrics import ranking_of
-from pipeline.progress import log, some
-from pipeline.stages.config import RunConfig
-from pipeline.stages.featurize import table_of
-from pipeline.stages.learn import Trial
-from pipeline.stages.rerank import Scored, read_fitted
-from pipeline.stages.train import WEIGHTS
+from pipeline.models.resources import Resources
+from pipeline.models.weights import relabelled
+from pipeline.progress import log
+from pipeline.report.run import FinishedRun
+from pipeline.report.run_report import write_report
+from pipeline.scoring.scored import FinalScores
+from pipeline.scoring.stored import StoredBundle, write_bundle
+from pipeline.settings import settings
+
+Files = dict[str, Path]  # by the name that each gets in the run's folder
 
 
-def write_rankings(
-    path: Path, scored: Sequence[Scored], split: str, order: Sequence[str], seed: int
-) -> list[str]:
-    """Returns the IDs written. Those in `order` come first, in that order."""
-    shards = [shard for shard in scored if shard.items[0].file.split == split]
-    if not shards:
-        log.warning("there are no %s files, so %s is not written", split, path.name)
-        return []
-    rankings = {
-        item.file.id: submitted(item.file.kind, ranking_of(table["blend"].to_numpy(), seed))
-        for shard in shards
-        for item, table in shard.tables()
-    }
-    rankings = {name: rankings[name] for name in [*order, *rankings] if name in rankings}
-    items = [item for shard in shards for item in shard.items]
-    sizes = dict(table_of(items).select("id", "configs").iter_rows())
-    rows = [Row(line, *row) for line, row in enumerate(rankings.items(), start=2)]
-    require_valid(str(path), rows, {item.file.id: sizes[item.file.id] for item in items})
-    write_submission(path, rankings)
-    log.info("submit: wrote %s (%d rows)", path, len(rows))
-    return list(rankings)
+@settings
+class SubmitSettings:
+    valid_csv: bool
+    report: bool
 
 
-def warn_if_partial(dataset: Dataset, written: Sequence[str]) -> None:
-    if lacking := dataset.lacking(written):
-        log.warning(
-            "Kaggle will not accept this submission alone: it has no rows for %s. "
-            "`tpurank blend` merges it with others.",
-            some(lacking),
-        )
-    expected = dataset.sample_ids()
-    if expected and (extra := sorted(set(written) - set(expected))):
-        log.warning("not in sample_submission.csv, so Kaggle will not accept: %s", some(extra))
-
-
-def save_bundle(config: RunConfig, trials: Sequence[Trial], *, simulated: bool) -> None:
-    networks = {
-        name: [(member.task.folder / WEIGHTS).read_bytes() for member in members]
-        for trial in trials
-        for name, members in [
-            (trial.ensemble.kind, trial.ensemble.joint),
-            *trial.ensemble.own.items(),
-        ]
-    }
-    rerankers = {
-        t.ensemble.kind: read_fitted(t.reranker.folder).reranker for t in trials if t.reranker
-    }
-    contents = Contents(
-        config.prune, config.featurize, simulated, networks, dict(rerankers.items())
+def tasks(run: FinishedRun, options: SubmitSettings, resources: Resources) -> list[Task[Files]]:
+    modules = sorted({name for network in run.networks.values() for name in network.modules})
+    bundle = Task(
+        "submit",
+        ["bundle", run.key],
+        partial(_bundle, run),
+        partial(_files, "bundle/"),
+        (),
+        modules,
     )
-    write_bundle(config.out / "bundle", contents)
-    log.info("submit: wrote %s", config.out / "bundle")
+    report = Task(
+        "submit",
+        ["report", run.key, run.metrics, run.published_in_full],
+        partial(_report, run, resources),
+        partial(_files, ""),
+        modules=modules,
+    )
+    return [
+        *_rankings(run, "test", "submission.csv", run.sample_ids),
+        *(_rankings(run, "valid", "valid.csv", []) if options.valid_csv else []),
+        bundle,
+        *([report] if options.report else []),
+    ]
+
+
+def _files(prefix: str, entry: Entry) -> Files:
+    return {prefix + path.name: path for path in files_of(entry)}
+
+
+def _rankings(run: FinishedRun, split: str, name: str, order: Sequence[str]) -> list[Task[Files]]:
+    shards = [shard for shard in run.shards if shard.graphs[0].file.split == split]
+    if not shards:
+        log.warning("there are no %s files, so %s is not written", split, name)
+        return []
+    inputs = [name, [shard.key for shard in shards], order, run.seed]
+    build = partial(_csv, name, shards, order, run.seed)
+    return [Task("submit", inputs, build, partial(_files, ""))]
+
+
+def _csv(
+    name: str, shards: Sequence[FinalScores], order: Sequence[str], seed: int, folder: Path
+) -> None:
+    """The IDs in `order` come first, in that order."""
+    rankings = {
+        graph.file.id: submitted(graph.file.kind, ranking_of(table["blend"].to_numpy(), seed))
+        for shard in shards
+        for graph, table in shard.tables()
+    }
+    rankings = {each: rankings[each] for each in [*order, *rankings] if each in rankings}
+    graphs = [graph for shard in shards for graph in shard.graphs]
+    sizes = dict(sizes_of(graphs).select("id", "configs").iter_rows())
+    rows = [Row(line, *row) for line, row in enumerate(rankings.items(), start=2)]
+    require_valid(name, rows, {graph.file.id: sizes[graph.file.id] for graph in graphs})
+    write_submission(folder / name, rankings)
+
+
+def _bundle(run: FinishedRun, folder: Path) -> None:
+    networks = {
+        name: [relabelled(run.networks[m].content(), run.model, run.features) for m in members]
+        for trial in run.trials
+        for name, members in [(trial.kind, trial.joint), *trial.own.items()]
+    }
+    rerankers = {str(kind): fitted.reranker for kind, fitted in run.rerankers.items()}
+    write_bundle(folder, StoredBundle(run.prune, run.features, run.simulated, networks, rerankers))
+
+
+def _report(run: FinishedRun, resources: Resources, folder: Path) -> None:
+    write_report(folder / "report.html", run, resources)

@@ -2,101 +2,99 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
-import torch
 
+from pipeline.data.prepared import PreparedGraph
+from pipeline.engine.cache import checkpoint_beside
+from pipeline.engine.task import Task
+from pipeline.entry import Entry
 from pipeline.features.featurizer import FeatureSettings
-from pipeline.features.moments import pooled, sample_columns
 from pipeline.formats.parquet import write_table
-from pipeline.models import weights
-from pipeline.models.network import Inputs, Network
-from pipeline.models.registry import Blueprint
-from pipeline.ranker import choose_device
-from pipeline.stages.cache import Task, entry
-from pipeline.stages.config import CommonConfig, RunConfig
-from pipeline.stages.featurize import Item
-from pipeline.stages.ingest import TABLE
-from pipeline.training.batches import Lesson
-from pipeline.training.loop import Job, fit
-
-WEIGHTS = "network.safetensors"
+from pipeline.graph.collections import COLLECTIONS
+from pipeline.models import registry
+from pipeline.models.device import choose_device
+from pipeline.models.resources import Resources
+from pipeline.models.weights import from_bytes, to_bytes
+from pipeline.progress import log
+from pipeline.training.fitting import NewNetwork, Schedule, fit_network
+from pipeline.training.graphs import Supervised, TrainingGraph
+from pipeline.training.member import CURVE, WEIGHTS, Member, TrainedNetwork
+from pipeline.training.options import TrainSettings
 
 
-@dataclass(frozen=True)
-class Member:
-    config: RunConfig
-    name: str
-    items: Sequence[Item]
-    seed: int
-    steps: int
-    fold: int | None  # the fold that it did not train on
-    collection: str | None = None
-    base: "Member | None" = None  # the member that it fine-tunes
+def tasks(
+    members: Sequence[Member],
+    model: dict[str, Any],
+    features: FeatureSettings,
+    options: TrainSettings,
+    resources: Resources,
+) -> list[Task[TrainedNetwork]]:
+    """The memory budget is in no key, so that a run that ran out of memory resumes with less."""
 
-    @cached_property
-    def task(self) -> Task:
-        config, train = self.config, self.config.train.for_collection(self.collection)
-        folder = entry(
-            config.cache,
+    @cache
+    def task(member: Member) -> Task[TrainedNetwork]:
+        kind, train = member.kind, options.for_collection(COLLECTIONS.get(member.collection or ""))
+        modules = (registry.module_name(model), *features.modules(kind))
+        return Task(
             "train",
-            [item.key for item in self.items],
-            [self.seed, self.steps, self.collection, self.base and self.base.task.key],
-            [config.model, train.recipe(self.items[0].file.kind), config.memory_mb],
-            [train.accumulate, train.checkpointing, train.precision, train.threads],
-            choose_device(config.device).type,
+            [
+                [graph.key for graph in member.graphs],
+                [member.seed, member.steps, member.collection],
+                [registry.settings_read_by(kind, model), features.read_by(kind)],
+                [train.recipe(kind), train.accumulate, train.precision, train.threads],
+                choose_device(resources.device).type,
+            ],
+            partial(
+                _build, member, NewNetwork(model, features, member.collection), train, resources
+            ),
+            partial(_read, member, modules, resources),
+            needs=[task(member.base)] if member.base else [],
+            modules=modules,
         )
-        return Task(folder, partial(_build, replace(self), folder.with_suffix(".checkpoint")))
+
+    return [task(member) for member in members]
 
 
-def load_networks(config: CommonConfig, folders: Sequence[Path]) -> list[Network[Any]]:
-    device = use_device(config)
-    return [weights.from_bytes((f / WEIGHTS).read_bytes(), device).network for f in folders]
-
-
-def use_device(config: CommonConfig) -> torch.device:
-    """A fixed number of threads makes results the same for any number of workers."""
-    torch.set_num_threads(config.train.threads)
-    return choose_device(config.device)
-
-
-def inputs_of(item: Item, features: FeatureSettings, collection: str | None) -> Inputs:
-    example = item.load().example
-    names = sample_columns(example, features).names
-    return Inputs(example.kind, features, example.node_columns.shape[1], names, collection)
-
-
-def _lesson(item: Item) -> Lesson:
-    return Lesson(item.load().example)
-
-
-def _build(member: Member, checkpoint: Path, folder: Path) -> None:
-    began, config = time.process_time(), member.config
-    blueprint = Blueprint(
-        config.model, inputs_of(member.items[0], config.featurize, member.collection)
+def _build(
+    member: Member,
+    new: NewNetwork,
+    options: TrainSettings,
+    resources: Resources,
+    folder: Path,
+    base: TrainedNetwork | None = None,
+) -> None:
+    began = time.process_time()
+    fitted = fit_network(
+        from_bytes(base.content(), resources.claim()) if base else new,
+        [TrainingGraph(partial(_supervised, graph), graph.moments) for graph in member.graphs],
+        Schedule(member.name, options, member.steps, member.seed, checkpoint_beside(folder)),
+        resources,
     )
-    torch.manual_seed(member.seed)
-    if member.base:
-        member.base.task.ensure()
-        blueprint = replace(blueprint, inputs=replace(blueprint.inputs, collection=None))
-        (network,) = load_networks(config, [member.base.task.folder])
-    else:
-        network = blueprint.build().to(use_device(config))
-        network.fit_scalers(pooled(item.moments() for item in member.items))
-    job = Job(
-        member.name,
-        config.train.for_collection(member.collection),
-        member.steps,
-        member.seed,
-        config.memory,
-        checkpoint,
-        config.checkpoint_seconds,
+    (folder / WEIGHTS).write_bytes(to_bytes(fitted.result))
+    curve = pl.DataFrame({"step": range(1, len(fitted.losses) + 1), "loss": fitted.losses})
+    cut_to = resources.memory if fitted.short_of_memory else float("inf")
+    write_table(
+        folder / CURVE, curve.with_columns(cpu_seconds=time.process_time() - began, cut_to=cut_to)
     )
-    losses = fit(network, [partial(_lesson, item) for item in member.items], job)
-    (folder / WEIGHTS).write_bytes(weights.to_bytes(weights.Saved(blueprint, network)))
-    curve = pl.DataFrame({"step": range(1, len(losses) + 1), "loss": losses})
-    write_table(folder / TABLE, curve.with_columns(cpu_seconds=time.process_time() - began))
+
+
+def _supervised(graph: PreparedGraph) -> Supervised:
+    return Supervised(graph.load().example)
+
+
+def _read(
+    member: Member, modules: Sequence[str], resources: Resources, entry: Entry
+) -> TrainedNetwork:
+    network = TrainedNetwork(entry, modules)
+    if (cut_to := network.curve()["cut_to"][0]) < resources.memory:
+        log.warning(
+            "%s is reused, but saw fewer configs per step to fit in memory_mb=%d; "
+            "`tpurank cache --clear --stage train` has it trained again",
+            member.name,
+            cut_to / 2**20,
+        )
+    return network

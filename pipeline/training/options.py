@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
+from pipeline.graph.collections import Collection
 from pipeline.graph.graph import Kind
 from pipeline.settings import (
     Count,
@@ -56,11 +57,13 @@ class TrainSettings:
     def recipe(self, kind: Kind) -> Recipe:
         return self.layout if kind == "layout" else self.tile
 
-    def for_collection(self, collection: str | None) -> Self:
+    def for_collection(self, collection: Collection | None) -> Self:
         """The settings for a network that serves one layout collection, or all of them."""
-        recipe, words = self.layout, (collection or "").split(":")
-        epochs = ("nlp" in words and self.nlp_epochs) or recipe.epochs
-        configs = ("random" in words and self.random_configs) or recipe.configs
+        if collection is None:
+            return self
+        recipe = self.layout
+        epochs = (collection.source == "nlp" and self.nlp_epochs) or recipe.epochs
+        configs = (collection.search == "random" and self.random_configs) or recipe.configs
         return replace(self, layout=replace(recipe, epochs=epochs, configs=configs))
 
     def steps_for(self, kind: Kind, graphs: int) -> int:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.harness import configured
-from pipeline.formats import dataset
+from pipeline.data import dataset
 from tests.conftest import fail, quick, succeed
+from tests.networks import configured
 
 CONF = Path(__file__).parents[2] / "conf"
 

@@ -7,20 +7,20 @@ import safetensors.numpy
 import torch
 
 import pipeline
-from benchmarks.harness import configured, example_of, network_for, train
-from pipeline.bundle import read_bundle
 from pipeline.compress import methods, weight_pruning
 from pipeline.compress.distillation import distillation_objective, teacher_logits
 from pipeline.compress.options import CompressSettings
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.metrics import kendall_tau, ranking_of
-from pipeline.models.network import score
 from pipeline.models.registry import Blueprint
-from pipeline.models.weights import Saved, from_bytes, to_bytes
-from pipeline.training.batches import Lesson
-from pipeline.training.loop import Job, fit
+from pipeline.models.weights import StorableNetwork, from_bytes, to_bytes
+from pipeline.scoring.networks import score
+from pipeline.scoring.stored import read_bundle
+from pipeline.training.fitting import Schedule, fit_network
+from pipeline.training.graphs import Supervised, TrainingGraph
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import fail, succeed
+from tests.networks import configured, example_of, network_for, train
 
 CONFIG = configured("model.width=32")
 
@@ -47,7 +47,10 @@ class Subject:
     def __init__(self, make):
         self.example = example_of(graph_from_arrays(make()), CONFIG)
         network = network_for(self.example, CONFIG)
-        self.saved, self.trainings = Saved(Blueprint(CONFIG.model, network.inputs), network), 0
+        self.saved, self.trainings = (
+            StorableNetwork(Blueprint(CONFIG.model, network.inputs), network),
+            0,
+        )
         train(network, [self.example], CONFIG, 3)
         self.size, self.bytes, self.before = (
             network.size,
@@ -58,9 +61,9 @@ class Subject:
     def scores(self, saved):
         return score([saved.network], [self.example], np.inf)[0][0]
 
-    def train(self, network, fraction):
+    def train(self, subject, fraction):
         self.trainings += 1
-        train(network, [self.example], CONFIG, 2)
+        train(subject.network, [self.example], CONFIG, 2)
 
     def compress(self, *chain, iterations=1):
         """Also checks that the result scores the same after saving and loading."""
@@ -136,9 +139,12 @@ def test_later_steps_keep_dropped_connections_dropped(subject, last):
 
 def test_a_student_follows_its_teacher_against_the_labels(subject):
     example, teaching = subject.example, replace(options().teaching, teacher_weight=0.9)
-    lesson = Lesson(example, teacher_logits(example, -example.runtime))
+    taught = Supervised(example, teacher_logits(example, -example.runtime))
     objective = distillation_objective(CONFIG.train.layout, teaching)
-    fit(subject.saved.network, [lambda: lesson], Job("", CONFIG.train, 60, 0, 1e9), objective)
+    schedule = Schedule("", CONFIG.train, 60, 0)
+    fit_network(
+        subject.saved, [TrainingGraph(lambda: taught)], schedule, CONFIG.resources, objective
+    )
     assert kendall_tau(ranking_of(subject.scores(subject.saved), 0), example.runtime) < -0.5
 
 

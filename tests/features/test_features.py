@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.harness import configured, example_of
 from pipeline.demo import programs
 from pipeline.features.contraction import Dot, dot_solutions
 from pipeline.features.featurizer import layout_columns, tile_columns
@@ -15,6 +14,7 @@ from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.formats.protobuf import read_protobuf
 from pipeline.graph import opcodes
 from tests.builders import layout_arrays
+from tests.networks import configured, example_of
 
 CONFIG = configured()
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.harness import configured, example_of, network_for, train
 from pipeline.formats.npz import graph_from_arrays
-from pipeline.models.network import score
+from pipeline.scoring.networks import score
 from tests.builders import layout_arrays, tile_arrays
+from tests.networks import configured, example_of, network_for, train
 
 GRAPH = graph_from_arrays(layout_arrays(configs=8))
 
@@ -20,7 +20,7 @@ def gst(*overrides):
     network, example, config = prepared(
         "model=gst", "model.width=8", "model.segment_size=30", *overrides
     )
-    return network, network.collate([example], np.inf), config
+    return network, network.collator().collate([example], np.inf), config
 
 
 def test_tgraph_has_the_published_parameter_counts():
@@ -32,7 +32,9 @@ def test_tgraph_has_the_published_parameter_counts():
 def test_tgraph_scores_depend_on_the_batch():
     network, example, _ = prepared("model=tgraph", "model.width=16")
     network.eval()
-    among, apart = (network(network.collate([e], np.inf)) for e in (example, example.take([0, 1])))
+    among, apart = (
+        network(network.collator().collate([e], np.inf)) for e in (example, example.take([0, 1]))
+    )
     assert not torch.allclose(among[:2], apart)
 
 

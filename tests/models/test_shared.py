@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.harness import configured, example_of, network_for, sampled
 from benchmarks.plain import plain_scores
 from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.graph.states import Budget
-from pipeline.models.network import score
+from pipeline.scoring.networks import score
 from tests.builders import layout_arrays
+from tests.networks import configured, example_of, network_for
 
 
 def prepared(graph, *overrides):
@@ -22,7 +22,10 @@ def prepared(graph, *overrides):
 def assert_equal_to_plain(network, example):
     direction = torch.randn(len(example.configs), dtype=torch.float64)
     results = []
-    for scores in (network(network.collate([example], np.inf)), plain_scores(network, example)):
+    for scores in (
+        network(network.collator().collate([example], np.inf)),
+        plain_scores(network, example),
+    ):
         gradients = torch.autograd.grad(scores @ direction, list(network.parameters()))
         results.append((scores, torch.cat([each.flatten() for each in gradients])))
     (shared, shared_gradient), (plain, plain_gradient) = results
@@ -49,13 +52,13 @@ def test_shared_states_equal_the_plain_computation(tied, family, overrides):
 
 def test_shared_states_equal_the_plain_computation_on_a_real_graph(sample):
     graph = read_npz(sample / "npz/layout/xla/default/train/resnet50.8x8.fp16.npz")
-    assert_equal_to_plain(*prepared(sampled(graph, 60)))
+    assert_equal_to_plain(*prepared(graph.sampled(60)))
 
 
 def test_repeated_layers_add_no_states():
     def states(sites):
         network, example = prepared(graph_from_arrays(layout_arrays(sites=sites, configs=300)))
-        return len(network.planners(example)[0].whole(Budget()).layers[-1].family)
+        return len(network.collator().planners(example)[0].whole(Budget()).layers[-1].family)
 
     assert states(440) < 1.5 * states(44)
 
@@ -65,7 +68,7 @@ def test_the_memory_budget_does_not_change_the_scores(tied):
     network, example = prepared(graph_from_arrays(layout_arrays(tied=tied)))
     roomy = score([network], [example], np.inf)[0]
     for memory in (1, 300_000):
-        assert len(list(network.pieces(example, memory))) > 4
+        assert len(list(network.collator().pieces(example, memory))) > 4
         np.testing.assert_allclose(score([network], [example], memory)[0], roomy, atol=1e-6, rtol=0)
 
 

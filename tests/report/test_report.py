@@ -1,6 +1,6 @@
 import re
 
-from pipeline.formats import dataset
+from pipeline.data import dataset
 from tests.builders import copy_of
 from tests.conftest import quick, succeed
 

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import pytest
 
-from benchmarks.harness import configured, example_of
 from pipeline.features.featurizer import layout_columns
 from pipeline.features.moments import sample_columns
 from pipeline.features.views import Choices
@@ -17,6 +16,7 @@ from pipeline.rerank.fitting import Fitter, HeldOut
 from pipeline.rerank.reranker import blended
 from pipeline.rerank.tables import Candidates, candidates
 from tests.builders import layout_arrays, tile_arrays
+from tests.networks import configured, example_of
 
 CONFIG = configured("rerank.trees=30", "rerank.pairs=500")
 

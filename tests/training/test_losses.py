@@ -4,9 +4,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from benchmarks.harness import configured
-from pipeline.training.loop import learning_rate
+from pipeline.graph.collections import COLLECTIONS
+from pipeline.training.fitting import learning_rate
 from pipeline.training.losses import list_mle, pairwise
+from tests.networks import configured
 
 RECIPE = configured().train.layout
 SCORES, RANK = torch.tensor([[0.0, 2.0, 1.5, 99.0]]), torch.tensor([[0, 1, 2, math.nan]])
@@ -42,7 +43,10 @@ def test_the_rate_warms_up_and_then_follows_a_cosine():
 
 def test_the_winners_schedule_depends_on_the_collection():
     train = configured("experiment=winner").train
-    recipes = [train.for_collection(f"layout:{c}").layout for c in ("xla:default", "nlp:random")]
+    recipes = [
+        train.for_collection(COLLECTIONS[f"layout:{c}"]).layout
+        for c in ("xla:default", "nlp:random")
+    ]
     assert [(each.epochs, each.configs) for each in recipes] == [(750, 64), (1000, 128)]
 
 

@@ -1,0 +1,1 @@
+"""The dataset: fetching it, naming its files, its folds, and its graphs as the cache holds them."""

@@ -1,0 +1,113 @@
+"""The dataset's folders: finding them, and naming the files in them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.data.graph_file import GraphFile
+from pipeline.data.tree import enclosing, is_clutter
+from pipeline.errors import InputError
+from pipeline.formats.submission import read_submission
+from pipeline.graph.collections import COLLECTIONS, Collection, collection_in
+
+SPLITS = ("train", "valid", "test")
+PUBLISHED_COUNTS = {  # files per split
+    "tile:xla": (5709, 676, 844),
+    "layout:xla:default": (61, 7, 8),
+    "layout:xla:random": (69, 7, 8),
+    "layout:nlp:default": (198, 20, 17),
+    "layout:nlp:random": (207, 20, 17),
+}
+COMPETITION = "predict-ai-model-runtime"
+SIMULATED_MARKER = "SIMULATED.txt"
+DEFAULT_ROOTS = (
+    Path("data/raw"),
+    Path("/kaggle/input") / COMPETITION,
+    Path("/kaggle/input/competitions") / COMPETITION,
+)
+_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz")
+
+
+def collections_named(words: Sequence[str] | None) -> list[str] | None:
+    """Collections from a command line, where commas may part them as well as spaces."""
+    names = [name for word in words or () for name in word.strip("[]").split(",") if name]
+    if unknown := [name for name in names if name not in COLLECTIONS]:
+        raise InputError(f"{unknown[0]} is not a collection; they are {', '.join(COLLECTIONS)}")
+    return names or None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    root: Path  # the folder that holds `layout` and `tile`
+    files: Sequence[GraphFile]
+
+    def select(self, collections: Sequence[str] | None, splits: Sequence[str]) -> list[GraphFile]:
+        if missing := sorted(set(collections or ()) - {file.collection for file in self.files}):
+            raise InputError(
+                f"{self.root} has no files of {', '.join(missing)}; run `tpurank download`, "
+                "or leave that out of the collections"
+            )
+        wanted = collections or COLLECTIONS
+        return [file for file in self.files if file.collection in wanted and file.split in splits]
+
+    @property
+    def simulated(self) -> bool:
+        return (self.root / SIMULATED_MARKER).exists()
+
+    def sample_ids(self) -> list[str]:
+        """The IDs in `sample_submission.csv`, if the data has one."""
+        for folder in enclosing(self.root):
+            if (path := folder / "sample_submission.csv").is_file():
+                return [row.id for row in read_submission(path).rows]
+        return []
+
+    def lacking(self, ids: Sequence[str]) -> list[str]:
+        """The collections, or else the single IDs, that Kaggle expects besides `ids`."""
+        absent = [name for name in COLLECTIONS if name not in set(map(collection_in, ids))]
+        return absent or sorted(set(self.sample_ids()) - set(ids))
+
+    def is_published_in_full(self, collection: str) -> bool:
+        splits = [file.split for file in self.files if file.collection == collection]
+        counts = tuple(splits.count(split) for split in SPLITS)
+        return not self.simulated and counts == PUBLISHED_COUNTS[collection]
+
+
+def default_root() -> Path | None:
+    return next((root for root in DEFAULT_ROOTS if root.exists()), None)
+
+
+def open_dataset(given: Path | None) -> Dataset:
+    """Accepts Kaggle's folder, the folder that the official tars unpack into, or `npz` itself."""
+    given = given or default_root()
+    if given is None:
+        raise InputError(
+            "no data in data/raw. Run `tpurank download`, name your copy with data.root=DIR "
+            "(or --data DIR), or simulate some with `tpurank demo --to DIR`."
+        )
+    given = given.expanduser().absolute()
+    if not given.exists():
+        raise InputError(f"the data folder {given} does not exist; check the path")
+    for root in (given / "npz_all" / "npz", given / "npz", given):
+        if files := [file for each in COLLECTIONS.values() for file in _files(root, each)]:
+            return Dataset(root, files)
+    inside = sorted(given.iterdir()) if given.is_dir() else [given]
+    if packed := [path for path in inside if path.name.endswith(_ARCHIVES)]:
+        raise InputError(f"{packed[0]} is an archive that is not yet unpacked; unpack it first")
+    raise InputError(
+        f"{given} holds no TpuGraphs files. Name the folder that has npz_all/npz/ or npz/ in it, "
+        "with files such as npz/layout/xla/default/train/NAME.npz."
+    )
+
+
+def _files(root: Path, collection: Collection) -> list[GraphFile]:
+    files = []
+    for split in SPLITS:
+        folder = root.joinpath(*collection.folders, split)
+        names = sorted(os.listdir(folder)) if folder.is_dir() else []
+        files += [
+            GraphFile.at(folder / name, collection, split)
+            for name in names
+            if name.lower().endswith(".npz") and not is_clutter(name)
+        ]
+    return files

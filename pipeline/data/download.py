@@ -1,0 +1,139 @@
+"""Fetching and unpacking the official archives."""
+
+import shutil
+import tarfile
+import time
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+import requests
+from tqdm import tqdm
+
+from pipeline.data.dataset import SPLITS
+from pipeline.data.tree import is_clutter
+from pipeline.errors import InputError
+from pipeline.files import replacing
+from pipeline.graph.collections import COLLECTIONS
+from pipeline.progress import log
+
+OFFICIAL_URL = "http://download.tensorflow.org/data/tpu_graphs/v0/"
+
+_ATTEMPTS = 5  # in a row that gain nothing
+_FIRST_PAUSE_SECONDS = 0.5
+_TIMEOUT_SECONDS = 60
+_TRY_AGAIN = (408, 429, 500, 502, 503, 504)
+
+
+def download(base_url: str, collections: Sequence[str], to: Path) -> None:
+    work = to / ".download"
+    work.mkdir(parents=True, exist_ok=True)
+    for collection in collections:
+        folders = COLLECTIONS[collection].folders
+        for split in SPLITS:
+            name = f"npz_{'_'.join(folders)}_{split}.tar"
+            done, archive = work / f"{name}.done", work / name
+            if done.exists() and to.joinpath("npz", *folders, split).is_dir():
+                log.info("%s: already here", name)
+                continue
+            fetch(f"{base_url.rstrip('/')}/{name}", archive)
+            unpack(archive, to)
+            done.touch()
+            log.info("%s: unpacked into %s", name, to)
+
+
+def fetch(url: str, path: Path) -> None:
+    """Download to `path`, going on from whatever part of it is there."""
+    failures = furthest = 0
+    while True:
+        try:
+            _fetch_rest(url, path)
+        except (requests.exceptions.InvalidURL, requests.exceptions.MissingSchema) as error:
+            raise InputError(f"{url} is not a URL: {error}") from None
+        except requests.RequestException as error:
+            failures = 1 if _size(path) > furthest else failures + 1
+            furthest = max(furthest, _size(path))
+            if failures >= _ATTEMPTS:
+                raise InputError(
+                    f"{url}: gave up after {_ATTEMPTS} attempts ({error}). "
+                    "Check the connection; running this again resumes the download."
+                ) from None
+            log.warning("%s: interrupted; trying again", url)
+            time.sleep(_FIRST_PAUSE_SECONDS * 2 ** (failures - 1))
+        else:
+            return
+
+
+def _fetch_rest(url: str, path: Path) -> None:
+    have = _size(path)
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
+        status, covered = response.status_code, response.headers.get("Content-Range", "")
+        if status == 416 and covered == f"bytes */{have}":
+            return
+        if status == 416 or (status == 206 and not covered.startswith(f"bytes {have}-")):
+            path.unlink(missing_ok=True)
+            raise requests.RequestException("the part on disk does not match the server's file")
+        if status in _TRY_AGAIN:
+            response.raise_for_status()
+        if not response.ok:
+            raise InputError(f"{url}: the server says {status} {response.reason}; check --url")
+        have *= status == 206  # a server that ignores Range starts again
+        coming = int(response.headers.get("Content-Length", 0))
+        _require_space(path.parent, 2 * coming + have, url)  # the archive, and its contents
+        meter = tqdm(desc=path.name, initial=have, total=have + coming, unit="B", unit_scale=True)
+        with meter, path.open("ab" if have else "wb") as file:
+            for chunk in response.iter_content(2**16):
+                meter.update(file.write(chunk))
+
+
+def unpack(archive: Path, to: Path) -> None:
+    """Extract a tar or zip file, and delete it. Only plain files inside `to` are ever written."""
+    try:
+        if archive.suffix == ".zip":
+            with zipfile.ZipFile(archive) as zipped:
+                files = [entry for entry in zipped.infolist() if not entry.is_dir()]
+                _check(archive, to, {entry.filename: entry.file_size for entry in files})
+                for entry in files:
+                    _place(zipped.open(entry), entry.filename, to)
+        else:
+            with tarfile.open(archive) as tar:
+                members = [member for member in tar.getmembers() if not member.isdir()]
+                if odd := [member.name for member in members if not member.isfile()]:
+                    raise ValueError(f"unsafe entry {odd[0]!r}: it is a link or a device")
+                _check(archive, to, {member.name: member.size for member in members})
+                for member in members:
+                    _place(tar.extractfile(member), member.name, to)
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, ValueError) as error:
+        archive.unlink()
+        cause = str(error).splitlines()[0].rstrip(":")
+        raise InputError(
+            f"{archive.name} cannot be unpacked ({cause}) and was deleted; download it again"
+        ) from None
+    archive.unlink()
+
+
+def _check(archive: Path, to: Path, sizes: dict[str, int]) -> None:
+    for name in sizes:
+        if PurePosixPath(name).is_absolute() or ".." in name.replace("\\", "/").split("/"):
+            raise ValueError(f"unsafe entry {name!r}: it leads out of the folder")
+    _require_space(to, sum(sizes.values()), archive.name)
+
+
+def _place(source: IO[bytes] | None, name: str, to: Path) -> None:
+    if source and not any(map(is_clutter, PurePosixPath(name).parts)):
+        with source, replacing(to / name) as draft, draft.open("wb") as file:
+            shutil.copyfileobj(source, file)
+
+
+def _require_space(folder: Path, needed: int, what: str) -> None:
+    if (free := shutil.disk_usage(folder).free) < needed:
+        raise InputError(
+            f"{what} needs {needed / 1e9:.2f} GB of disk space, and {folder} has "
+            f"{free / 1e9:.2f} GB free. Free some, or choose another folder with --to."
+        )
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0

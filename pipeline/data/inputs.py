@@ -1,0 +1,53 @@
+"""Reading a graph from whichever kind of file a user names."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipeline.data.tree import collection_of, is_clutter, protobuf_beside
+from pipeline.errors import InputError
+from pipeline.formats.npz import read_npz
+from pipeline.formats.protobuf import read_protobuf, with_exact_dimensions
+from pipeline.graph.graph import Graph
+
+_ZIP = b"PK\x03\x04"
+
+
+def read_graphs(path: Path) -> dict[str, Graph]:
+    """The graphs in an .npz or protobuf file, by name. Only a TuningData has more than one."""
+    if _is_protobuf(path):
+        return {each.name: each.graph for each in read_protobuf(path)}
+    collection = collection_of(path)
+    graph = read_npz(path, collection.kind if collection else None)
+    protobuf = protobuf_beside(path)
+    return {path.stem: with_exact_dimensions(graph, protobuf) if protobuf else graph}
+
+
+def read_graph(path: str | Path) -> Graph:
+    """The one graph in an .npz or protobuf file."""
+    graph, *others = read_graphs(Path(path).expanduser()).values()
+    if others:
+        raise InputError(f"{path} holds {len(others) + 1} graphs; split it with `tpurank convert`")
+    return graph
+
+
+def files_under(paths: Sequence[Path]) -> list[Path]:
+    """`paths`, with each folder replaced by the .npz files under it, or else by its .pb files."""
+    files = []
+    for path in paths:
+        found = (_search(path, "*.npz") or _search(path, "*.pb")) if path.is_dir() else [path]
+        if not found:
+            raise InputError(f"{path} holds no .npz or .pb files")
+        files += found
+    return list(dict.fromkeys(files))
+
+
+def _search(folder: Path, pattern: str) -> list[Path]:
+    found = sorted(folder.rglob(pattern))
+    return [path for path in found if not any(map(is_clutter, path.relative_to(folder).parts))]
+
+
+def _is_protobuf(path: Path) -> bool:
+    if path.suffix.lower() == ".npz" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_ZIP)) != _ZIP

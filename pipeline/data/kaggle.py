@@ -1,0 +1,55 @@
+"""Kaggle's own command-line client, with its failures put in plain words."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from pipeline.data.dataset import COMPETITION
+from pipeline.data.download import unpack
+from pipeline.errors import InputError
+
+_PAGE = f"https://www.kaggle.com/competitions/{COMPETITION}"
+_LOG_IN = "Kaggle has no valid credentials: run `kaggle auth login`, or set KAGGLE_API_TOKEN."
+_ADVICE = {
+    "401": _LOG_IN,
+    "403": f"Kaggle refused: accept the competition's rules at {_PAGE}/rules, and try again.",
+    "authenticat": _LOG_IN,
+    "kaggle.json": _LOG_IN,
+}
+
+
+def download_competition(to: Path) -> None:
+    work = to / ".download"
+    work.mkdir(parents=True, exist_ok=True)
+    _kaggle("download", "-p", str(work), otherwise="The official tars need no account.")
+    unpack(work / f"{COMPETITION}.zip", to)
+
+
+def upload(submission: Path, message: str) -> None:
+    by_hand = f"You can also upload {submission} by hand at {_PAGE}/submissions."
+    _kaggle("submit", "-f", str(submission), "-m", message, otherwise=by_hand)
+
+
+def _kaggle(action: str, *arguments: str, otherwise: str) -> None:
+    places = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
+    client = shutil.which("kaggle", path=places)
+    if client is None:
+        raise InputError(
+            f"Kaggle's client is not installed: run `pip install '.[kaggle]'` in the checkout. "
+            f"{otherwise}"
+        )
+    command = [client, "competitions", action, "-c", COMPETITION, *arguments]
+    said = b""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        assert process.stdout
+        while chunk := os.read(
+            process.stdout.fileno(), 4096
+        ):  # not by line: progress bars have none
+            sys.stderr.write(chunk.decode(errors="replace"))
+            said = (said + chunk)[-2000:]
+    text = said.decode(errors="replace").lower()
+    if process.returncode or "client error" in text or "could not submit" in text:
+        advice = next((advice for sign, advice in _ADVICE.items() if sign in text), "")
+        raise InputError(" ".join(filter(None, [f"kaggle {action} failed.", advice, otherwise])))

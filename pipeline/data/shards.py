@@ -1,0 +1,21 @@
+"""Files that go through the first stages together: one layout graph, or many small kernels."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from pipeline.data.graph_file import GraphFile
+from pipeline.entry import Entry
+from pipeline.formats.records import read_record
+from pipeline.graph.graph import Graph
+
+GRAPHS = "graphs.bin"
+
+
+@dataclass(frozen=True)
+class Shard:
+    files: Sequence[GraphFile]  # those that could be read
+    unreadable: Mapping[GraphFile, str]  # the others, with the cause
+    entry: Entry
+
+    def graphs(self) -> Iterator[Graph]:
+        return (read_record(Graph, self.entry / GRAPHS, i) for i in range(len(self.files)))

@@ -1,0 +1,114 @@
+"""Running tasks: the cached ones not at all, and the others on every core."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pipeline.engine import cache
+from pipeline.engine.task import Gathered, Task
+from pipeline.engine.workers import Workers
+from pipeline.entry import Entry
+from pipeline.progress import log, track
+
+T = TypeVar("T")
+
+
+class _LastStageDoneError(Exception):
+    """Leaves the workflow at the first stage that was not asked for."""
+
+
+class Runner:
+    def __init__(self, root: Path, workers: Workers, unwanted: Collection[str]) -> None:
+        self.stages: dict[str, dict[str, float]] = {}  # by label: computed, reused, seconds
+        self._root, self._workers, self._unwanted = root, workers, unwanted
+        self._ready: set[Path] = set()
+
+    def run(self, work: Iterable[Task[T] | Gathered[T]]) -> list[T]:
+        """The results, in order. Tasks that do not need each other run side by side."""
+        wanted = list(work)
+        entries: dict[Task[Any], Entry] = {}
+        results: dict[Task[Any], Any] = {}
+        for wave in _waves(wanted):
+            if wave[0].stage in self._unwanted:
+                raise _LastStageDoneError
+            folders = {
+                task: self._root / task.stage / task.key([entries[need] for need in task.needs])
+                for task in wave
+            }
+            self._ensure(wave[0].label, {f: t for t, f in folders.items()}, results)
+            for task, folder in folders.items():
+                entries[task] = cache.entry_at(folder)
+                results[task] = task.read(entries[task])
+        return [
+            results[each]
+            if isinstance(each, Task)
+            else each.combine(*(results[need] for need in each.needs))
+            for each in wanted
+        ]
+
+    def _ensure(self, label: str, tasks: dict[Path, Task[Any]], results: dict[Any, Any]) -> None:
+        began = time.monotonic()
+        tasks = {folder: task for folder, task in tasks.items() if folder not in self._ready}
+        if not tasks:
+            return
+        calls = [
+            partial(
+                cache.ensure,
+                folder,
+                partial(_build, task.build, [results[need] for need in task.needs]),
+                task.code,
+            )
+            for folder, task in tasks.items()
+            if not cache.is_whole(folder)
+        ]
+        built = sum(track(self._workers.results(calls), label, len(calls)))
+        self._ready |= set(tasks)
+        seconds, reused = time.monotonic() - began, len(tasks) - built
+        if built:
+            log.info("%s: %d computed, %d reused, %.1f s", label, built, reused, seconds)
+        else:
+            log.info("%s: reused from the cache", label)
+        totals = self.stages.setdefault(label, {"computed": 0, "reused": 0, "seconds": 0})
+        for name, amount in [("computed", built), ("reused", reused), ("seconds", seconds)]:
+            totals[name] += amount
+
+
+@contextmanager
+def running(root: Path, workers: int | None, unwanted: Collection[str] = ()) -> Iterator[Runner]:
+    """The block ends early, and without an error, when it comes to an `unwanted` stage."""
+    pool, failed = Workers(workers), False
+    with cache.in_use(root):
+        try:
+            yield Runner(root, pool, unwanted)
+        except _LastStageDoneError:
+            pass
+        except BaseException:
+            failed = True
+            raise
+        finally:
+            pool.close(kill=failed)
+
+
+def _waves(wanted: Sequence[Task[Any] | Gathered[Any]]) -> list[list[Task[Any]]]:
+    """Lists of tasks with one label, each after those that it needs."""
+    depths: dict[Task[Any], int] = {}
+
+    def depth(task: Task[Any]) -> int:
+        if task not in depths:
+            depths[task] = 1 + max(map(depth, task.needs), default=0)
+        return depths[task]
+
+    for each in wanted:
+        for task in [each] if isinstance(each, Task) else each.needs:
+            depth(task)
+    waves: dict[tuple[int, str], list[Task[Any]]] = {}
+    for task, level in depths.items():
+        waves.setdefault((level, task.label), []).append(task)
+    return [waves[place] for place in sorted(waves)]
+
+
+def _build(build: Callable[..., None], needed: Sequence[Any], folder: Path) -> None:
+    build(folder, *needed)

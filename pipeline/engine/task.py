@@ -1,0 +1,59 @@
+"""A unit of work, as the stages describe it to the engine."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from pipeline.engine.code import Code, code_of
+from pipeline.entry import Entry
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Task(Generic[T]):
+    """One cache entry. Its key covers `inputs`, what its `needs` made, and its code.
+
+    Its code is the module of `build` and `modules`, with all that they import.
+    """
+
+    label: str  # the stage, and perhaps a part of it, as in "rerank (fit)"
+    inputs: Any  # the settings and earlier results that decide this result
+    build: partial[None]  # (folder, *the needs' results) fills the folder, perhaps in a worker
+    read: Callable[[Entry], T]
+    needs: Sequence["Task[Any]"] = ()
+    modules: Sequence[str] = ()  # those that `build` finds by name
+
+    @property
+    def stage(self) -> str:
+        return self.label.split()[0]
+
+    @property
+    def code(self) -> Code:
+        return code_of(self.build.func.__module__, *self.modules)
+
+    def key(self, needed: Sequence[Entry]) -> str:
+        parts = [self.label, self.code.digest, self.inputs, needed]
+        described = json.dumps(parts, sort_keys=True, default=_plain)
+        return hashlib.sha256(described.encode()).hexdigest()[:24]
+
+
+@dataclass(frozen=True, eq=False)
+class Gathered(Generic[T]):
+    """The results of several tasks as one. It is no work, and has no entry of its own."""
+
+    needs: Sequence[Task[Any]]
+    combine: Callable[..., T]  # (*the needs' results)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Entry):
+        return value.digest
+    if isinstance(value, bytes):
+        return hashlib.sha256(value).hexdigest()
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    raise TypeError(f"a {type(value).__name__} cannot be part of a cache key")

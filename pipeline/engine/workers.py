@@ -1,0 +1,80 @@
+"""Worker processes that start when needed, and end with their parent however that ends."""
+
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures.process import BrokenProcessPool
+from itertools import islice
+from typing import Any, TypeVar
+
+from joblib import cpu_count
+from joblib.externals.loky import ProcessPoolExecutor
+
+from pipeline.errors import InputError
+from pipeline.processes import follow_parent, interrupts_held, make_waits_interruptible
+from pipeline.progress import log_to_terminal
+
+T = TypeVar("T")
+
+_MOST_BY_DEFAULT = 8  # each holds its own torch and its own memory budget
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"], "1")
+# Or glibc hands each step's tensors back to the system, and the next step faults them in again.
+_KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
+_OUT_OF_MEMORY = (
+    "Lower workers or memory_mb and run the command again: it keeps every finished member and "
+    "checkpoint."
+)
+
+
+class Workers:
+    def __init__(self, count: int | None) -> None:
+        self.count = count or min(cpu_count(), _MOST_BY_DEFAULT)
+        self._pool: Any = None
+        self._submitted: set[Future[Any]] = set()
+
+    def results(self, calls: Sequence[Callable[[], T]]) -> Iterator[T]:
+        """In the order in which the calls end."""
+        make_waits_interruptible()
+        try:
+            if self.count == 1 or len(calls) < (1 if self._pool else 2):
+                yield from (call() for call in calls)
+            else:
+                yield from self._in_pool(iter(calls))
+        except BrokenProcessPool:
+            raise InputError(
+                f"a worker process was killed, most likely for lack of memory. {_OUT_OF_MEMORY}"
+            ) from None
+        except MemoryError:
+            raise InputError(f"there is not enough memory. {_OUT_OF_MEMORY}") from None
+
+    def close(self, *, kill: bool) -> None:
+        # loky prints a traceback if it is killed with calls that it has not yet handed on.
+        while not all(future.running() or future.done() for future in self._submitted):
+            time.sleep(0.01)
+        if self._pool:
+            self._pool.shutdown(kill_workers=kill)
+
+    def _in_pool(self, calls: Iterator[Callable[[], T]]) -> Iterator[T]:
+        # loky replaces a worker that has grown, as one does on importing torch. No work is lost.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
+        self._pool = self._pool or ProcessPoolExecutor(
+            self.count,
+            initializer=_start_worker,
+            initargs=(os.getpid(),),
+            env=_ONE_THREAD | _KEEP_FREED,
+        )
+        while True:
+            room = 2 * self.count - len(self._submitted)  # as many as loky hands on at once
+            with interrupts_held():  # so that Ctrl-C cannot hit a worker that is starting
+                self._submitted |= {self._pool.submit(call) for call in islice(calls, room)}
+            if not self._submitted:
+                return
+            done, self._submitted = wait(self._submitted, return_when=FIRST_COMPLETED)
+            yield from (future.result() for future in done)
+
+
+def _start_worker(parent: int) -> None:
+    follow_parent(parent)
+    log_to_terminal()

@@ -1,0 +1,67 @@
+"""Reading back the folders that commands write."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import InputError
+from pipeline.files import read_json
+
+FORMAT = 1
+JOB, CONFIG = "job.json", "config.yaml"
+RESULTS = (  # all else that a command may write
+    *("submission.csv", "valid.csv", "bundle", "report.html", "graphs.parquet", "curves.parquet"),
+    *("metrics.json", "cv.json", "compress.json"),
+)
+_RESULT_OF = {"run": "metrics.json", "cv": "cv.json", "compress": "compress.json"}
+
+
+@dataclass(frozen=True)
+class JobResult:
+    folder: Path
+    overrides: Mapping[str, str]
+    seed: int | None
+    seconds: float | None
+    error: str | None  # why it has no scores
+    scores: Mapping[tuple[int, str], float]  # by seed and graph ID
+
+
+def read_job(folder: Path) -> JobResult:
+    if not (folder / JOB).is_file():
+        return JobResult(folder, {}, None, None, f"it has no {JOB}, so it never started", {})
+    error, job, scores = None, {}, {}
+    try:
+        job = read_json(folder / JOB)
+        if job["format"] > FORMAT:
+            raise InputError(f"{folder} was written by a newer tpurank; upgrade to read it")
+        if job["status"] != "done":
+            error = job.get("error", "it was killed, or is still running")
+        elif not (scores := _scores(read_json(folder / _RESULT_OF[job["command"]]), job["seed"])):
+            error = "it had no labelled graphs to score"
+    except FileNotFoundError as missing:
+        error = f"it wrote no {Path(missing.filename).name}"
+    except (ValueError, KeyError, TypeError) as damage:
+        job, error = {}, f"its files are damaged ({damage})"
+    return JobResult(
+        folder, job.get("overrides", {}), job.get("seed"), job.get("seconds"), error, scores
+    )
+
+
+def read_jobs(sweep: Path) -> list[JobResult]:
+    """The jobs of a multirun, in Hydra's order; or any runs that lie side by side in a folder."""
+    folders = [path for path in sweep.glob("*") if path.name.isdigit() or (path / JOB).is_file()]
+    if not folders:
+        raise InputError(f"{sweep} holds no jobs; name the `out` folder of a multirun (-m)")
+    folders.sort(key=lambda path: (len(path.name) * path.name.isdigit(), path.name))
+    return [read_job(folder) for folder in folders]
+
+
+def _scores(result: Mapping[str, Any], seed: int) -> dict[tuple[int, str], float]:
+    if "seeds" in result:
+        return {
+            (int(each), name): score
+            for each, run in result["seeds"].items()
+            for name, score in run["graphs"].items()
+        }
+    return {(seed, name): graph["score"] for name, graph in result["graphs"].items()}

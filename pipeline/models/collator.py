@@ -1,0 +1,40 @@
+"""From examples to a network's batches.
+
+Collating is the work that needs no weights, so a batch serves many steps and a whole ensemble.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+import torch
+
+from pipeline.arrays import Ints
+from pipeline.features.example import Example
+from pipeline.features.featurizer import FeatureSettings
+from pipeline.models.footprint import Footprint
+
+Batch = TypeVar("Batch")
+
+
+@dataclass(frozen=True)
+class Collator(ABC, Generic[Batch]):
+    features: FeatureSettings
+    device: torch.device
+    footprint: Footprint
+
+    @abstractmethod
+    def collate(self, examples: Sequence[Example], memory: float) -> Batch:
+        """A training batch of one layout graph, or of any number of kernels.
+
+        It may raise OverBudgetError if that would need more than `memory` bytes.
+        """
+
+    def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, Batch]]:
+        """Batches for scoring within about `memory` bytes, each with the configs it covers."""
+        count = len(example.configs)
+        step = int(np.clip(memory / self.footprint.config_bytes(example), 1, count))
+        for rows in np.split(np.arange(count), range(step, count, step)):
+            yield rows, self.collate([example.take(rows)], memory)

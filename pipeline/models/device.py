@@ -1,0 +1,34 @@
+"""Choosing a device, and putting arrays on it."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.arrays import Floats, Ints
+from pipeline.errors import InputError
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise InputError(f"device={name}: unknown device; use auto, cpu, cuda or cuda:N")
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"device={name}: torch finds no such GPU; use device=cpu or device=auto")
+    return device
+
+
+def floats(values: Floats, device: torch.device) -> Tensor:
+    return _tensor(values, np.float32).to(device)
+
+
+def indices(values: Ints, device: torch.device) -> Tensor:
+    return _tensor(values, np.int64).to(device)
+
+
+def _tensor(values: Floats, dtype: type) -> Tensor:
+    return torch.from_numpy(np.require(values, dtype, ["C_CONTIGUOUS", "WRITEABLE"]))

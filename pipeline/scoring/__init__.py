@@ -1,0 +1,1 @@
+"""Scoring with trained models, and the bundles that store them."""

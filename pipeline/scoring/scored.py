@@ -1,0 +1,74 @@
+"""Scores in the cache: the networks' own, and the final ones."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from pipeline.arrays import Floats
+from pipeline.data.graph_file import GraphFile
+from pipeline.data.prepared import PreparedGraph
+from pipeline.entry import Entry
+from pipeline.formats.records import read_record, write_records
+
+SCORES, _CONFIG_SCORES = "scores.parquet", "scores.bin"
+
+
+@dataclass(frozen=True)
+class _Scores:
+    values: Floats
+
+
+@dataclass(frozen=True)
+class ConfigScores:
+    """One score for each distinct config of the graphs of one shard."""
+
+    graphs: Sequence[PreparedGraph]
+    entry: Entry
+
+    def scores(self) -> list[Floats]:
+        return [self.scores_of(index) for index in range(len(self.graphs))]
+
+    def scores_of(self, index: int) -> Floats:
+        return read_record(_Scores, self.entry / _CONFIG_SCORES, index).values
+
+    @property
+    def key(self) -> object:
+        return [graph.key for graph in self.graphs], self.entry
+
+
+def write_config_scores(folder: Path, scores: Sequence[Floats]) -> None:
+    write_records(folder / _CONFIG_SCORES, map(_Scores, scores))
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """What one trial's networks say."""
+
+    seed: int
+    targets: Sequence[ConfigScores]  # by the whole ensemble
+    out_of_fold: Sequence[tuple[int, ConfigScores]]  # the training graphs, with their folds
+
+
+@dataclass(frozen=True)
+class FinalScores:
+    """Every scorer's score for each row of the files of one shard."""
+
+    graphs: Sequence[PreparedGraph]
+    entry: Entry
+
+    def tables(self) -> Iterator[tuple[PreparedGraph, pl.DataFrame]]:
+        """The columns are runtime, network, reranker (null without one) and blend."""
+        parts = pl.read_parquet(self.entry / SCORES).partition_by("graph", as_dict=True)
+        return ((self.graphs[number], table) for (number,), table in parts.items())
+
+    @property
+    def key(self) -> object:
+        return [(graph.file.id, graph.file.split) for graph in self.graphs], self.entry
+
+
+def labelled_tables(shards: Sequence[FinalScores]) -> Iterator[tuple[GraphFile, pl.DataFrame]]:
+    for shard in shards:
+        if shard.graphs[0].file.split != "test":
+            yield from ((graph.file, table) for graph, table in shard.tables() if graph.labelled)

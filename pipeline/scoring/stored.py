@@ -1,0 +1,113 @@
+"""A trained model as a folder: `bundle.json`, and the files it names (see docs/formats.md)."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import InputError
+from pipeline.features.featurizer import FeatureSettings
+from pipeline.files import write_bytes, write_json
+from pipeline.graph.prune import PruneSettings
+from pipeline.rerank.reranker import Reranker
+from pipeline.settings import parse
+
+FORMAT = 1
+MANIFEST = "bundle.json"
+_CONTENT_NAME = re.compile(r"[0-9a-f]{64}\.(safetensors|txt)")
+
+
+@dataclass(frozen=True)
+class StoredBundle:
+    prune: PruneSettings
+    features: FeatureSettings
+    simulated: bool
+    networks: Mapping[str, Sequence[bytes]]  # by kind, and by collection where that has its own
+    rerankers: Mapping[str, Reranker]  # by kind
+
+
+def write_bundle(folder: Path, bundle: StoredBundle) -> None:
+    """Files are named by their content and the manifest goes last, so it is whole at all times."""
+    files: dict[str, bytes] = {}
+
+    def stored(content: bytes, suffix: str) -> str:
+        name = f"{hashlib.sha256(content).hexdigest()}.{suffix}"
+        files[name] = content
+        return name
+
+    manifest = {
+        "format": FORMAT,
+        "simulated": bundle.simulated,
+        "prune": asdict(bundle.prune),
+        "featurize": asdict(bundle.features),
+        "networks": {
+            name: [stored(content, "safetensors") for content in networks]
+            for name, networks in bundle.networks.items()
+        },
+        "rerankers": {
+            kind: asdict(reranker) | {"model": stored(reranker.model.encode(), "txt")}
+            for kind, reranker in bundle.rerankers.items()
+        },
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        write_bytes(folder / name, content)
+    write_json(folder / MANIFEST, manifest | {"checksum": _checksum(manifest)})
+    for path in folder.iterdir():
+        if path.name not in files and (
+            _CONTENT_NAME.fullmatch(path.name) or path.suffix == ".draft"
+        ):
+            path.unlink()
+
+
+def copy_bundle(source: Path, target: Path) -> None:
+    write_bundle(target, read_bundle(source))
+
+
+def read_bundle(folder: Path) -> StoredBundle:
+    """`folder` is a bundle, or a run's folder with one in it."""
+    folder = folder.expanduser()
+    if (folder / "bundle" / MANIFEST).is_file():
+        folder /= "bundle"
+    if not (folder / MANIFEST).is_file():
+        raise InputError(f"{folder} is not a bundle: it has no {MANIFEST}. Name a run's bundle/.")
+
+    def checked(name: str) -> bytes:
+        content = (folder / name).read_bytes() if _CONTENT_NAME.fullmatch(name) else b""
+        if hashlib.sha256(content).hexdigest() != name.partition(".")[0]:
+            raise ValueError(f"{name} does not match its checksum")
+        return content
+
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["format"] > FORMAT:
+            raise InputError(
+                f"{folder} has bundle format {manifest['format']}, which is newer than the "
+                f"version {FORMAT} that this tpurank reads; upgrade tpurank"
+            )
+        if manifest.pop("checksum") != _checksum(manifest):
+            raise ValueError(f"{MANIFEST} does not match its checksum")
+        return StoredBundle(
+            prune=parse(PruneSettings, manifest["prune"], "prune"),
+            features=parse(FeatureSettings, manifest["featurize"], "featurize"),
+            simulated=manifest["simulated"],
+            networks={
+                name: list(map(checked, files)) for name, files in manifest["networks"].items()
+            },
+            rerankers={
+                kind: Reranker(**fields | {"model": checked(fields["model"]).decode()})
+                for kind, fields in manifest["rerankers"].items()
+            },
+        )
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        cause = f"{MANIFEST} lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(
+            f"the bundle {folder} is damaged ({cause}); copy it again, or rerun what made it"
+        ) from None
+
+
+def _checksum(manifest: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,47 @@
+"""One network of an ensemble: as it is planned, and as the cache holds it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+import torch
+
+from pipeline.data.prepared import PreparedGraph
+from pipeline.entry import Entry
+from pipeline.graph.graph import Kind
+from pipeline.models.network import Network
+from pipeline.models.weights import from_bytes
+
+WEIGHTS, CURVE = "network.safetensors", "curve.parquet"
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    name: str
+    graphs: Sequence[PreparedGraph]
+    seed: int
+    steps: int
+    fold: int | None  # the fold that it does not train on
+    collection: str | None = None
+    base: "Member | None" = None  # the member that it fine-tunes
+
+    @property
+    def kind(self) -> Kind:
+        return self.graphs[0].file.kind
+
+
+@dataclass(frozen=True)
+class TrainedNetwork:
+    entry: Entry
+    modules: Sequence[str]  # its model's and its feature groups', which loading finds by name
+
+    def content(self) -> bytes:
+        return (self.entry / WEIGHTS).read_bytes()
+
+    def load(self, device: torch.device) -> Network[Any]:
+        return from_bytes(self.content(), device).network
+
+    def curve(self) -> pl.DataFrame:
+        """One row per step."""
+        return pl.read_parquet(self.entry / CURVE)

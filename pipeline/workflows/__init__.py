@@ -1,0 +1,1 @@
+"""The commands that chain stages: `run`, `cv` and `compress`, and their typed config."""

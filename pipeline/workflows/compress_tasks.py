@@ -1,0 +1,73 @@
+"""The cached tasks of compression: a bundle's scores, and each step of a chain."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from pipeline.compress.teaching import CompressionStep
+from pipeline.data.prepared import PreparedGraph, by_shard
+from pipeline.engine.cache import checkpoint_beside
+from pipeline.engine.task import Task
+from pipeline.models import registry
+from pipeline.models.device import choose_device
+from pipeline.models.resources import Resources
+from pipeline.models.weights import from_bytes
+from pipeline.rerank.reranker import Reranker
+from pipeline.scoring.ranker import Ranker
+from pipeline.scoring.scored import ConfigScores, write_config_scores
+from pipeline.scoring.stored import StoredBundle
+from pipeline.training.member import WEIGHTS
+
+
+def scoring_tasks(
+    bundle: StoredBundle, graphs: Sequence[PreparedGraph], resources: Resources
+) -> list[Task[ConfigScores]]:
+    modules = {name: _modules(networks[0]) for name, networks in bundle.networks.items()}
+
+    def task(shard: Sequence[PreparedGraph]) -> Task[ConfigScores]:
+        file = shard[0].file
+        name = file.collection if file.collection in bundle.networks else file.kind
+        networks, reranker = bundle.networks[name], bundle.rerankers.get(file.kind)
+        return Task(
+            "compress (scores)",
+            [networks, reranker, [graph.key for graph in shard]],
+            partial(_score, networks, reranker, shard, resources),
+            partial(ConfigScores, shard),
+            modules=modules[name],
+        )
+
+    return [task(shard) for shard in by_shard(graphs)]
+
+
+def step_task(step: CompressionStep, resources: Resources) -> Task[bytes]:
+    return Task(
+        f"compress ({step.method})",
+        [step.key, choose_device(resources.device).type],
+        partial(_apply, step, resources),
+        lambda entry: (entry / WEIGHTS).read_bytes(),
+        modules=[registry.module_name({"name": "shared"}), *_modules(step.network)],
+    )
+
+
+def _modules(network: bytes) -> list[str]:
+    blueprint = from_bytes(network, torch.device("cpu")).blueprint
+    inputs = blueprint.inputs
+    return [registry.module_name(blueprint.model), *inputs.features.modules(inputs.kind)]
+
+
+def _score(
+    networks: Sequence[bytes],
+    reranker: Reranker | None,
+    graphs: Sequence[PreparedGraph],
+    resources: Resources,
+    folder: Path,
+) -> None:
+    ranker = Ranker([from_bytes(each, resources.claim()).network for each in networks], reranker)
+    examples = [graph.load().example for graph in graphs]
+    write_config_scores(folder, ranker.scores(examples, resources.memory))
+
+
+def _apply(step: CompressionStep, resources: Resources, folder: Path) -> None:
+    (folder / WEIGHTS).write_bytes(step.apply(resources, checkpoint_beside(folder)))

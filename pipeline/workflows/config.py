@@ -1,0 +1,118 @@
+"""The whole configuration, typed and range-checked. The files in `conf/` explain each key."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from pipeline.compress.options import CompressSettings
+from pipeline.errors import InputError
+from pipeline.features.featurizer import FeatureSettings
+from pipeline.graph.collections import CollectionName
+from pipeline.graph.prune import PruneSettings
+from pipeline.models.resources import Resources
+from pipeline.rerank.options import RerankSettings
+from pipeline.settings import Count, NonNegative, PositiveCount, settings
+from pipeline.stages.predict import PredictSettings
+from pipeline.stages.submit import SubmitSettings
+from pipeline.training.options import TrainSettings
+
+Stage = Literal["ingest", "prune", "featurize", "train", "predict", "rerank", "evaluate", "submit"]
+STAGES: tuple[str, ...] = get_args(Stage)
+
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Collections = Annotated[
+    list[CollectionName],
+    Field(min_length=1),
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+]
+
+
+@settings
+class DataSettings:
+    root: Folder | None
+
+
+@settings
+class IngestSettings:
+    exclude: list[str]
+    skip_bad: bool
+
+
+@settings
+class EvaluateSettings:
+    eval_indices: Folder | None
+
+
+@settings
+class CommonConfig:
+    data: DataSettings
+    out: Folder
+    cache: Folder
+    collections: Collections | None
+    seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)]
+    device: str
+    workers: PositiveCount | None
+    memory_mb: PositiveCount
+    checkpoint_seconds: NonNegative
+    ingest: IngestSettings
+    train: TrainSettings
+
+    @property
+    def memory(self) -> float:
+        return self.memory_mb * 2.0**20
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.device, self.train.threads, self.memory, self.checkpoint_seconds)
+
+    @property
+    def training_splits(self) -> tuple[str, ...]:
+        return ("train", "valid") if self.train.include_valid else ("train",)
+
+    @property
+    def unwanted_stages(self) -> tuple[str, ...]:
+        return ()
+
+
+@settings
+class RunConfig(CommonConfig):
+    until: Stage
+    member: Count | None
+    prune: PruneSettings
+    featurize: FeatureSettings
+    model: dict[str, Any]  # each model checks its own; see models/registry.py
+    predict: PredictSettings
+    rerank: RerankSettings
+    evaluate: EvaluateSettings
+    submit: SubmitSettings
+
+    @property
+    def unwanted_stages(self) -> tuple[str, ...]:
+        return STAGES[STAGES.index(self.until) + 1 :]
+
+    def reaches(self, stage: Stage) -> bool:
+        return stage not in self.unwanted_stages
+
+
+@settings
+class CvSettings:
+    seeds: PositiveCount
+    folds: Annotated[int, Field(ge=2)]
+    leave_one_out_up_to: Count
+    configs: Annotated[int, Field(ge=2)]
+
+
+@settings
+class CvConfig(RunConfig):
+    cv: CvSettings
+
+
+@settings
+class CompressConfig(CommonConfig):
+    bundle: Folder
+    compress: CompressSettings
+
+    def __post_init__(self) -> None:
+        if self.bundle.resolve() in (self.out.resolve(), (self.out / "bundle").resolve()):
+            raise InputError(f"out={self.out} would overwrite the teacher; choose another folder")

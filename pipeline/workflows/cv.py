@@ -1,0 +1,109 @@
+"""`tpurank cv`: cross-validation by graph, with the whole pipeline inside each fold."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pipeline.data.dataset import Dataset, open_dataset
+from pipeline.data.folds import assign_folds, units_of
+from pipeline.data.prepared import PreparedGraph
+from pipeline.engine.runner import Runner
+from pipeline.errors import InputError
+from pipeline.files import write_json
+from pipeline.progress import log
+from pipeline.report.cv_metrics import cv_summary, show_cv, tile_slowdowns
+from pipeline.stages import evaluate, predict, rerank, train
+from pipeline.training.ensemble import plan_trial
+from pipeline.training.trial import Trial
+from pipeline.workflows.config import CvConfig
+from pipeline.workflows.graphs import Featurizer, featurized, usable, warn_if_simulated
+from pipeline.workflows.members import members_of
+
+
+def cross_validate(runner: Runner, config: CvConfig, out: Path) -> None:
+    dataset, resources = open_dataset(config.data.root), config.resources
+    warn_if_simulated(dataset)
+    prepare = partial(featurized, runner, config.ingest, config.prune, config.featurize)
+    graphs = prepare(dataset.select(config.collections, config.training_splits))
+    if not config.reaches("train"):
+        return
+
+    trials, folding = _trials(config, dataset, graphs, prepare)
+    members = members_of(trials, config)
+    trained = runner.run(
+        train.tasks(members, config.model, config.featurize, config.train, resources)
+    )
+    if config.member is not None:
+        return
+    networks = dict(zip(members, trained, strict=True))
+    predictions = runner.run(predict.tasks(trials, networks, config.predict, resources))
+    ranked = runner.run(
+        rerank.tasks(predictions, config.featurize, config.rerank, resources.memory)
+    )
+    evaluations = runner.run(evaluate.tasks(ranked, None))
+
+    by_seed: dict[int, dict[str, Any]] = {}
+    for trial, evaluation in zip(trials, evaluations, strict=True):
+        by_seed.setdefault(trial.seed, {}).update(evaluation.graphs)
+    once = [shard for trial in ranked if trial.seed == config.seed for shard in trial.shards]
+    result = cv_summary(by_seed) | {
+        "folds": folding,
+        "simulated": dataset.simulated,
+        "training_cpu_seconds": sum(each.curve()["cpu_seconds"][0] for each in set(trained)),
+        "tile": tile_slowdowns(once, list(by_seed.values())),
+    }
+    write_json(out / "cv.json", result)
+    show_cv(result)
+
+
+def _trials(
+    config: CvConfig, dataset: Dataset, graphs: Sequence[PreparedGraph], more: Featurizer
+) -> tuple[list[Trial], dict[str, str]]:
+    """One per seed, kind and fold; and how each kind is folded."""
+    if not any(graph.learnable for graph in graphs):
+        raise InputError(f"{dataset.root} has no labelled train graphs in the chosen collections")
+    splits, folding = [], {}
+    for kind in sorted({graph.file.kind for graph in graphs if graph.learnable}):
+        pool = [graph for graph in graphs if graph.file.kind == kind]
+        if units_of(pool, config.cv.folds)[1] == "kernel" and not config.train.include_valid:
+            log.warning("too few models to fold tile by: train and valid kernels are pooled")
+            pool += more([file for file in dataset.select(None, ["valid"]) if file.kind == kind])
+        folds, folding[str(kind)] = _folds(config, pool)
+        splits += folds
+    return [
+        plan_trial(training, held, config.train, seed, folded=config.rerank.enabled)
+        for seed in range(config.seed, config.seed + config.cv.seeds)
+        for training, held in splits
+    ], folding
+
+
+def _folds(
+    config: CvConfig, pool: Sequence[PreparedGraph]
+) -> tuple[list[tuple[list[PreparedGraph], list[PreparedGraph]]], str]:
+    """Each fold's training and held-out graphs. A graph excluded from training is still scored."""
+    graphs, kind = [graph for graph in pool if graph.learnable], pool[0].file.kind
+    units, unit = units_of(graphs, config.cv.folds)
+    distinct = len(set(units))
+    count = (
+        distinct if distinct <= config.cv.leave_one_out_up_to else min(distinct, config.cv.folds)
+    )
+    fold_of = dict(zip((graph.key for graph in graphs), assign_folds(units, count), strict=True))
+    sample = config.cv.configs if kind == "layout" else None
+    allowed = usable(pool, config.ingest)
+    folds = [
+        (
+            [graph for graph in allowed if fold_of[graph.key] != fold],
+            [replace(graph, sample=sample) for graph in graphs if fold_of[graph.key] == fold],
+        )
+        for fold in range(count)
+    ]
+    if not all(training for training, _ in folds):
+        raise InputError(
+            f"cross-validation needs at least two {kind} graphs to train on, of different models; "
+            "add files, or choose other collections"
+        )
+    how = f"leave one {unit} out" if count == distinct else f"by {unit}"
+    log.info("cv: %s has %d folds, %s", kind, count, how)
+    return folds, f"{count} folds, {how}"

@@ -1,0 +1,114 @@
+"""Around the first three stages: reporting bad files, and choosing the graphs to train on."""
+
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from itertools import chain
+
+from pipeline.data.dataset import Dataset
+from pipeline.data.graph_file import GraphFile
+from pipeline.data.prepared import PreparedGraph, sizes_of
+from pipeline.data.shards import Shard
+from pipeline.engine.runner import Runner
+from pipeline.errors import InputError, bulleted
+from pipeline.features.featurizer import FeatureSettings
+from pipeline.graph.prune import PruneSettings
+from pipeline.progress import log, some
+from pipeline.stages import featurize, ingest, prune
+from pipeline.workflows.config import CommonConfig, IngestSettings
+
+Featurizer = Callable[[Sequence[GraphFile]], list[PreparedGraph]]
+
+
+def featurized(
+    runner: Runner,
+    options: IngestSettings,
+    pruning: PruneSettings,
+    features: FeatureSettings,
+    files: Sequence[GraphFile],
+) -> list[PreparedGraph]:
+    """Stages 1 to 3 in a row."""
+    shards = readable(runner.run(ingest.tasks(files)), options)
+    pruned = runner.run(prune.tasks(shards, pruning))
+    return joined(runner.run(featurize.tasks(pruned, features)))
+
+
+def readable(shards: Sequence[Shard], options: IngestSettings) -> list[Shard]:
+    """The shards with a file that could be read. One message lists all the bad files."""
+    bad = {file: cause for shard in shards for file, cause in shard.unreadable.items()}
+    problems = [f"{file.path}: {cause}" for file, cause in bad.items()]
+    if any(file.split == "test" for file in bad):
+        raise InputError(
+            bulleted("Bad files. A test file is never skipped, so replace it:", problems)
+        )
+    if problems and not options.skip_bad:
+        raise InputError(
+            bulleted("Bad files. Replace them, or set ingest.skip_bad=true:", problems)
+        )
+    for problem in problems:
+        log.warning("skipped %s", problem)
+    return [shard for shard in shards if shard.files]
+
+
+def joined(shards: Sequence[Sequence[PreparedGraph]]) -> list[PreparedGraph]:
+    """The graphs as one list. It says how many had a protobuf."""
+    graphs = list(chain(*shards))
+    if layouts := [graph for graph in graphs if graph.file.kind == "layout"]:
+        exact = int(sizes_of(layouts)["exact"].sum())
+        log.info(
+            "featurize: operand order and dot dimensions are exact (from protobufs) for %d layout "
+            "graphs, and inferred from shapes for %d",
+            exact,
+            len(layouts) - exact,
+        )
+    return graphs
+
+
+def training_set(
+    graphs: Sequence[PreparedGraph], dataset: Dataset, config: CommonConfig, more: Featurizer
+) -> list[PreparedGraph]:
+    """A kind with nothing to train on in the chosen collections borrows from the others."""
+    splits, have = config.training_splits, {graph.file.collection for graph in graphs}
+    chosen = usable([graph for graph in graphs if graph.file.split in splits], config.ingest)
+    for kind in sorted({g.file.kind for g in graphs} - {g.file.kind for g in chosen}):
+        files = dataset.select(None, splits)
+        others = [file for file in files if file.kind == kind and file.collection not in have]
+        if not (borrowed := usable(more(others), config.ingest)):
+            raise InputError(
+                f"{dataset.root} has no {kind} graph to train on. Add {kind} train files with "
+                "`tpurank download`, or leave that kind out with collections=[...]."
+            )
+        log.warning(
+            "the chosen collections have no usable %s training graphs; training on the others", kind
+        )
+        chosen += borrowed
+    return chosen
+
+
+def usable(graphs: Sequence[PreparedGraph], options: IngestSettings) -> list[PreparedGraph]:
+    """Those that may be trained on, and have something to teach."""
+    excluded = {graph.file for graph in graphs if _is_excluded(graph.file, options.exclude)}
+    if names := [graph.file.id for graph in graphs if graph.file in excluded]:
+        log.info("left out of training by ingest.exclude: %s", some(names))
+    if names := [graph.file.id for graph in graphs if not graph.learnable]:
+        log.warning(
+            "nothing to learn (no two distinct configs differ in runtime), so left out of "
+            "training: %s",
+            some(names),
+        )
+    return [graph for graph in graphs if graph.learnable and graph.file not in excluded]
+
+
+def warn_if_simulated(dataset: Dataset) -> None:
+    if dataset.simulated:
+        log.warning(
+            "THIS DATA IS SIMULATED. Its scores say nothing about TPUs, and Kaggle will not accept "
+            "its submission. `make data` or `tpurank download` fetches the real data."
+        )
+
+
+def _is_excluded(file: GraphFile, patterns: Sequence[str]) -> bool:
+    return any(
+        name == pattern or fnmatchcase(name, pattern)
+        for pattern in patterns
+        for name in (file.id, file.path.stem)
+    )

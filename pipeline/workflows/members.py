@@ -1,0 +1,23 @@
+"""Which members a command trains: all of its trials', or the one that `member=N` names."""
+
+from collections.abc import Sequence
+
+from pipeline.progress import log
+from pipeline.training.member import Member
+from pipeline.training.trial import Trial
+from pipeline.workflows.config import RunConfig
+
+
+def members_of(trials: Sequence[Trial], config: RunConfig) -> list[Member]:
+    members = [member for trial in trials for member in trial.members]
+    log.info("train: %d members (member=0 to %d)", len(members), len(members) - 1)
+    if config.member is not None:
+        if config.member >= len(members):
+            log.info("train: there is no member %d, so there is nothing to do", config.member)
+        return members[config.member :][:1]
+    if config.rerank.enabled:
+        for kind in sorted({trial.kind for trial in trials if not trial.folds}):
+            log.warning(
+                "rerank: fewer than three %s training graphs, so the network is used alone", kind
+            )
+    return members

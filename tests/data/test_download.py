@@ -1,0 +1,175 @@
+import io
+import os
+import shutil
+import tarfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from pipeline.data import download
+from tests.conftest import fail, succeed
+
+CONTENT = np.random.default_rng(0).bytes(300_000)
+
+
+def tar_of(name, kind=tarfile.REGTYPE):
+    buffer, entry = io.BytesIO(), tarfile.TarInfo(name)
+    entry.type, entry.size, entry.linkname = kind, len(CONTENT) * (kind == tarfile.REGTYPE), ".."
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        tar.addfile(entry, io.BytesIO(CONTENT))
+    return buffer.getvalue()
+
+
+@pytest.fixture
+def server(monkeypatch, tmp_path):
+    """Serves tile:xla's three tars on loopback. `script` lists what the next requests meet."""
+    monkeypatch.setattr(download, "_FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    splits = ("train", "valid", "test")
+    files = {
+        f"/npz_tile_xla_{split}.tar": tar_of(f"npz/tile/xla/{split}/a.npz") for split in splits
+    }
+    state = SimpleNamespace(
+        files=files, script=[], ranges=[], ignores_range=False, to=tmp_path / "raw"
+    )
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            event = state.script.pop(0) if state.script else None
+            state.ranges.append(self.headers["Range"])
+            if isinstance(event, int) or self.path not in files:
+                return self.send_error(event or 404)
+            body = files[self.path]
+            start = 0 if state.ignores_range else int((self.headers["Range"] or "bytes=0-")[6:-1])
+            self.send_response(416 if start >= len(body) else 206 if start else 200)
+            covered = "*" if start >= len(body) else f"{start}-{len(body) - 1}"
+            self.send_header("Content-Range", f"bytes {covered}/{len(body)}")
+            self.send_header("Content-Length", str(len(body[start:])))
+            self.end_headers()
+            return self.wfile.write(body[start:][: 70_000 if event == "cut" else None])
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
+        threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{http.server_port}"
+        state.command = ["download", "--to", state.to, "--url", url, "--collections", "tile:xla"]
+        yield state
+        http.shutdown()
+
+
+def assert_complete(server):
+    assert [path.read_bytes() for path in server.to.glob("npz/tile/xla/*/a.npz")] == [CONTENT] * 3
+    assert not list(server.to.rglob("*.tar"))
+
+
+def test_a_second_download_fetches_nothing(server):
+    succeed(*server.command)
+    succeed(*server.command)
+    assert_complete(server)
+    assert len(server.ranges) == 3
+
+
+@pytest.mark.parametrize("ignores_range", [False, True])
+def test_cut_connections_are_resumed(server, ignores_range):
+    server.script, server.ignores_range = ["cut", 503, "cut"], ignores_range
+    succeed(*server.command)
+    assert_complete(server)
+    assert server.ranges[:2] == [None, "bytes=65536-"]
+
+
+def test_a_later_run_resumes_after_giving_up(server):
+    server.script = ["cut", *[503] * 4]
+    assert "gave up after 5 attempts" in fail(*server.command)
+    succeed(*server.command)
+    assert_complete(server)
+    assert server.ranges[5] == "bytes=65536-"
+
+
+@pytest.mark.parametrize("surplus", [b"", b"from another file"])
+def test_an_archive_already_on_disk(server, surplus):
+    (server.to / ".download").mkdir(parents=True)
+    name = "npz_tile_xla_train.tar"
+    (server.to / ".download" / name).write_bytes(server.files[f"/{name}"] + surplus)
+    succeed(*server.command)
+    assert_complete(server)
+    assert len(server.ranges) == 3 + bool(surplus)
+
+
+def test_a_404_is_not_retried(server):
+    server.script = [404]
+    assert "404" in fail(*server.command) and len(server.ranges) == 1
+
+
+def test_too_little_disk_space(server, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    assert "disk space" in fail(*server.command)
+
+
+@pytest.mark.parametrize("kind", ["parent", "absolute", "link", "html"])
+def test_a_bad_archive_writes_nothing(server, tmp_path, kind):
+    server.files["/npz_tile_xla_train.tar"] = {
+        "parent": tar_of("../escaped"),
+        "absolute": tar_of(str(tmp_path / "escaped")),
+        "link": tar_of("npz", tarfile.SYMTYPE),
+        "html": b"<html>Sign in</html>",
+    }[kind]
+    assert "cannot be unpacked" in fail(*server.command)
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() or path.is_symlink()]
+
+
+@pytest.fixture
+def fake_kaggle(tmp_path, monkeypatch):
+    def install(script):
+        (tmp_path / "bin").mkdir()
+        (tmp_path / "bin/kaggle").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "bin/kaggle").chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("said", "advice"),
+    [
+        ("403 Client Error: Forbidden", "accept the competition's rules"),
+        ("Authentication required", "auth login"),
+    ],
+)
+def test_kaggle_failures_get_advice(fake_kaggle, tmp_path, said, advice):
+    fake_kaggle(f"echo '{said}'; exit 1")
+    assert advice in fail("download", "--kaggle", "--to", tmp_path / "raw")
+
+
+def test_the_kaggle_archive_is_unpacked(fake_kaggle, data, tmp_path):
+    archive = shutil.make_archive(tmp_path / "predict-ai-model-runtime", "zip", data)
+    fake_kaggle(f'cp "{archive}" "$6"')
+    succeed("download", "--kaggle", "--to", tmp_path / "raw")
+    assert len(list((tmp_path / "raw").rglob("*.npz"))) == len(list(data.rglob("*.npz")))
+
+
+def test_submit_uploads_only_a_complete_file(fake_kaggle, data, tmp_path):
+    fake_kaggle(f'echo "$@" > "{tmp_path}/called"')
+    root, path = shutil.copytree(data, tmp_path / "data"), tmp_path / "a.csv"
+
+    def write_rows():
+        rows = ["ID,TopConfigs", "tile:xla:kernel12,0", "tile:xla:kernel13,0"]
+        for folder in root.glob("npz/layout/*/*/test"):
+            rows.append(
+                f"layout:{':'.join(folder.parts[-3:-1])}:hidden,{';'.join(map(str, range(25)))}"
+            )
+        path.write_text("\n".join(rows))
+
+    write_rows()
+    assert "also needs rows for layout:xla:random" in fail("submit", path, "--data", root)
+    assert not (tmp_path / "called").exists()
+    for folder in ("xla/random", "nlp/default"):
+        shutil.copytree(root / "npz/layout/xla/default/test", root / "npz/layout" / folder / "test")
+    write_rows()
+    succeed("submit", path, "--data", root, "-m", "hello")
+    expected = f"competitions submit -c predict-ai-model-runtime -f {path} -m hello\n"
+    assert (tmp_path / "called").read_text() == expected

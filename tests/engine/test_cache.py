@@ -1,0 +1,85 @@
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from time import sleep
+
+import pytest
+
+from pipeline.engine import cache
+from pipeline.engine.code import code_of
+from pipeline.engine.runner import running
+from pipeline.engine.task import Gathered, Task
+from tests.conftest import fail, succeed
+
+
+def build(folder):
+    sleep(0.05)
+    (folder / "result").write_text("whole")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "prune" / ("a" * 24)
+
+
+def ensure(folder, build=build):
+    return cache.ensure(folder, build, code_of())
+
+
+def test_concurrent_jobs_build_an_entry_once(folder):
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(ensure, [folder] * 4)) == [False, False, False, True]
+
+
+@pytest.mark.parametrize("name", ["result", "checksums.json"])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("holed")])
+def test_a_damaged_entry_is_rebuilt(folder, name, damage):
+    ensure(folder)
+    damage(folder / name)
+    assert ensure(folder) and (folder / "result").read_text() == "whole"
+
+
+def test_a_failed_build_publishes_nothing(folder):
+    with pytest.raises(ZeroDivisionError):
+        ensure(folder, lambda draft: (build(draft), 1 / 0))
+    assert not [path for path in folder.parent.iterdir() if path.is_dir()]
+
+
+def test_clearing_deletes_entries_and_nothing_else(folder, tmp_path):
+    ensure(folder)
+    (tmp_path / "prune/mine.txt").write_text("keep")
+    assert succeed("cache", tmp_path).out.split()[-3:-1] == ["prune", "1"]
+    assert "no train entries" in fail("cache", tmp_path, "--clear", "--stage", "train")
+    succeed("cache", tmp_path, "--clear")
+    assert not folder.exists() and (tmp_path / "prune/mine.txt").exists()
+
+
+def test_a_cache_that_runs_are_using_is_not_cleared(folder, tmp_path):
+    ensure(folder)
+    with running(tmp_path, 1), running(tmp_path, 1):
+        assert "a run is using" in fail("cache", tmp_path, "--clear")
+        assert folder.exists()
+    succeed("cache", tmp_path, "--clear")
+    assert not folder.exists()
+
+
+def write(text, folder, *needed):
+    (folder / "text").write_text("".join([*needed, text]))
+
+
+def task(label, setting, text, *needs):
+    return Task(label, setting, partial(write, text), lambda e: (e / "text").read_text(), needs)
+
+
+def test_work_that_is_redone_to_the_same_bytes_disturbs_nothing_after_it(tmp_path):
+    def run(setting, text):
+        second = task("second", None, "b", task("first", setting, text))
+        with running(tmp_path, 1) as runner:
+            (result,) = runner.run([Gathered([second], str.upper)])
+        return result, [stage["computed"] for stage in runner.stages.values()]
+
+    assert [run(1, "a"), run(2, "a"), run(3, "x")] == [
+        ("AB", [1, 1]),
+        ("AB", [1, 0]),
+        ("XB", [1, 1]),
+    ]

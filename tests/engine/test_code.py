@@ -1,0 +1,139 @@
+"""Which source code each stage's key covers."""
+
+import os
+import shutil
+import subprocess
+import sys
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import pytest
+
+import pipeline
+from pipeline.engine import cache as entries
+from pipeline.engine import code
+from pipeline.engine.task import Task
+from pipeline.workflows.config import STAGES
+from tests.conftest import quick, succeed
+
+PACKAGE = Path(pipeline.__file__).parent
+FROM = {stage: " ".join(STAGES[i:]) for i, stage in enumerate(STAGES)}
+
+# The stages whose keys follow each module, in a default run. The first pattern that fits counts.
+EXPECTED = {
+    "*.__init__": "",
+    **{f"stages.{stage}": stage for stage in STAGES},
+    "arrays data.graph_file formats.records": FROM["ingest"],
+    "graph.collections graph.configs graph.graph graph.partition": FROM["ingest"],
+    "graph.opcodes": FROM["ingest"],
+    "graph.columns": "ingest " + FROM["featurize"],
+    "graph.prune": FROM["prune"],
+    "graph.ties formats.npz": "ingest featurize",
+    "formats.npz_archive": "ingest featurize submit",
+    "data.shards": "ingest prune featurize",
+    "data.pruned": "prune featurize",
+    "data.tree formats.hlo* formats.protobuf": "featurize",
+    "features.groups.*": "featurize train predict rerank submit",
+    "features.plan": "train predict submit",
+    "features.* graph.states data.prepared": FROM["featurize"],
+    "formats.parquet": "featurize train rerank",
+    "models.gst models.tgraph models.baseline": "",
+    "models.* training.member": "train predict submit",
+    "training.trial": "predict submit",
+    "training.ensemble": "",
+    "training.*": "train",
+    "scoring.networks": "predict",
+    "scoring.scored": FROM["predict"],
+    "scoring.ranked rerank.* metrics": FROM["rerank"],
+    "data.eval_indices": "evaluate",
+    "report.evaluation": "evaluate submit",
+    "report.explanation report.page report.plots report.run report.run_report": "submit",
+    "scoring.stored formats.checking formats.submission": "submit",
+    "*": "",
+}
+
+
+@pytest.fixture(scope="module")
+def watched(data, tmp_path_factory):
+    """The tasks of a real run, and by stage the modules whose functions ran in their builds."""
+    tasks, ran, key, ensure = [], {}, Task.key, entries.ensure
+
+    def tracing(folder, build, covered):
+        called = set()
+        sys.setprofile(lambda frame, *_: called.add(frame.f_code))
+        try:
+            return ensure(folder, build, covered)
+        finally:
+            sys.setprofile(None)
+            files = {each.co_filename for each in called if each.co_name != "<module>"}
+            ours = (Path(file) for file in files if file.startswith(str(PACKAGE)))
+            names = {".".join(p.relative_to(PACKAGE.parent).with_suffix("").parts) for p in ours}
+            ran.setdefault(folder.parent.name, set()).update(names - set(covered.modules))
+
+    folder = tmp_path_factory.mktemp("watched")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Task, "key", lambda task, needed: tasks.append(task) or key(task, needed))
+        patch.setattr(entries, "ensure", tracing)
+        overrides = quick(data, folder, folder / "cache")
+        succeed("run", *overrides, "train.steps=2", "submit.report=true")
+    return list({(task.label, task.code.roots): task for task in tasks}.values()), ran
+
+
+def stages_that_follow(tasks, module, edit):
+    sources = code.sources_at_start()
+    before, original = [task.key([]) for task in tasks], sources[module]
+    try:
+        sources[module] += edit
+        code.code_of.cache_clear()
+        return {task.stage for task, key in zip(tasks, before, strict=True) if task.key([]) != key}
+    finally:
+        sources[module] = original
+        code.code_of.cache_clear()
+
+
+def test_every_module_against_every_stage(watched):
+    found, expected = {}, {}
+    for module in code.sources_at_start():
+        name = module.removeprefix("pipeline.")
+        found[name] = stages_that_follow(watched[0], module, b"\nEDITED = 1\n")
+        expected[name] = next(
+            set(stages.split())
+            for patterns, stages in EXPECTED.items()
+            if any(fnmatchcase(name, pattern) for pattern in patterns.split())
+        )
+    assert found == expected
+
+
+def test_a_comment_changes_no_key(watched):
+    assert not stages_that_follow(watched[0], "pipeline.arrays", b"\n\n# edited\n")
+
+
+def test_all_code_that_runs_in_a_task_is_in_its_key(watched):
+    assert set(watched[1]) == set(STAGES)
+    uncovered = {name.split(".")[1] for names in watched[1].values() for name in names}
+    assert uncovered <= {"engine", "entry", "files", "processes", "progress", "settings"}
+
+
+def test_a_worker_does_not_publish_newer_code_under_an_older_key(data, tmp_path):
+    """The edit comes after the parent has read its sources, and before a worker imports them."""
+    package = shutil.copytree(PACKAGE, tmp_path / "pipeline")
+    shutil.copytree(PACKAGE.parent / "conf", package / "conf")
+    edited = package / "stages/prune.py"
+    script = f"""
+from pipeline.cli.main import main
+from pipeline.engine.code import sources_at_start
+sources_at_start()
+import pipeline.stages.prune
+open({str(edited)!r}, "a").write("write_records = lambda path, _: path.write_text('newer')")
+main()
+"""
+    overrides = [*quick(data, tmp_path / "out", tmp_path / "cache"), "workers=2", "until=prune"]
+    done = subprocess.run(
+        [sys.executable, "-c", script, "run", *overrides],
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert f"{edited} was edited during the run" in done.stderr and "Traceback" not in done.stderr
+    assert any(tmp_path.glob("cache/ingest/*/*")) and not any(tmp_path.glob("cache/prune/*/*"))

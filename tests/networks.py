@@ -1,0 +1,38 @@
+"""From overrides and graphs to examples and networks, through the product's own functions."""
+
+from functools import partial
+
+from pipeline.cli.hydra_commands import compose
+from pipeline.features.featurizer import distinct_example
+from pipeline.models.registry import Blueprint
+from pipeline.models.weights import StorableNetwork
+from pipeline.training.fitting import NewNetwork, Schedule, fit_network
+from pipeline.training.graphs import Supervised, TrainingGraph
+
+
+def configured(*overrides):
+    return compose("run", ["device=cpu", *overrides])
+
+
+def example_of(graph, config):
+    return distinct_example(graph, config.prune, config.featurize)[0]
+
+
+def training_graphs(examples):
+    return [TrainingGraph(partial(Supervised, example)) for example in examples]
+
+
+def network_for(example, config, collection=None):
+    new = NewNetwork(config.model, config.featurize, collection)
+    schedule = Schedule("test", config.train, 0, config.seed)
+    fitted = fit_network(new, training_graphs([example]), schedule, config.resources)
+    return fitted.result.network.train()
+
+
+def storable(network, config):
+    return StorableNetwork(Blueprint(config.model, network.inputs), network)
+
+
+def train(network, examples, config, steps):
+    schedule = Schedule("test", config.train, steps, config.seed)
+    fit_network(storable(network, config), training_graphs(examples), schedule, config.resources)

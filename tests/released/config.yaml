@@ -1,0 +1,80 @@
+# Every released config key, with a value that was accepted. Add to this file; never take from it.
+run:
+  data: {root: null}
+  cache: outputs/cache
+  collections: null
+  seed: 0
+  device: auto
+  workers: null
+  memory_mb: 384
+  checkpoint_seconds: 60
+  out: outputs/run
+  until: submit
+  member: null
+  ingest:
+    exclude: []
+    skip_bad: false
+  prune: {hops: 1, link_depth: 8, link: false}
+  featurize:
+    padding: all
+    encoding: signed_log
+    operand_slots: true
+    protobuf: true
+    groups: {dots: true, physical: true, frequency: true, tiling: true}
+  train:
+    steps: null
+    seeds: 2
+    folds: 3
+    per_collection: joint
+    finetune: 0.3
+    nlp_epochs: null
+    random_configs: null
+    include_valid: false
+    accumulate: 1
+    checkpointing: false
+    precision: auto
+    threads: 1
+    layout: {epochs: 48, min_steps: 300, graphs: 1, configs: 1000, reuse: 6, loss: logistic, margin: 1.0,
+      top: 0, learning_rate: 0.002, weight_decay: 0.01, warmup: 0.05, cosine: true, clip: 1.0}
+    tile: {epochs: 30, min_steps: 30, graphs: 16, configs: 64, reuse: 0, loss: logistic, margin: 1.0,
+      top: 5, learning_rate: 0.002, weight_decay: 0.01, warmup: 0.05, cosine: true, clip: 1.0}
+  predict: {held_out_configs: 1000}
+  rerank: {enabled: true, weight: 0.25, trees: 200, leaves: 15, learning_rate: 0.05, pairs: 4000, max_rows: 100000,
+    anchors: 8, shortlist: 32}
+  evaluate: {eval_indices: null}
+  submit: {valid_csv: true, report: true}
+  model: {name: shared, width: 64, rounds: 2, attention: true, operand_messages: false, padding_prior: 0.0,
+    dropout: 0.1}
+cv:
+  cv: {seeds: 3, folds: 5, leave_one_out_up_to: 6, configs: 1000}
+compress:
+  bundle: teacher
+  compress:
+    chain: [distill, int8]
+    tolerance: 0.02
+    compare: true
+    finetune: 0.3
+    clusters: 16
+    student: {width: 32, rounds: 1, independent: true, padding_prior: 10.0}
+    teaching: {temperature: 2.0, teacher_weight: 0.7, unlabelled: true, configs: 4000}
+    weight_pruning: {connections: 0.8, channels: 0.5, layers: 1, iterations: 1}
+models:
+  tgraph: {name: tgraph, width: 256, attention: true, dropout: 0.2, shuffles: 10, score_batch: 128}
+  baseline: {name: baseline, width: 64, rounds: 3, convolution: sage, join: early}
+  gst: {name: gst, width: 256, rounds: 3, segment_size: 1000, partitioner: contiguous, sampled: 1, others: table,
+    keep_stale: 0.5, head_finetune: 0.1}
+groups:
+  ablation: [hops_0, hops_2, linked, no_attention, no_dots, no_frequency, no_operand_slots, no_padding,
+    no_physical, no_pruning, operand_messages, reference, reranker]
+  compress: [channels, connections, default, distill, int8, kmeans, layers, qat]
+  evaluate: [default]
+  experiment: [leaderboard, paper_baseline, paper_gst, quick, winner]
+  featurize: [default, published]
+  ingest: [default]
+  launcher: [joblib, ray, slurm, submitit_local]
+  model: [baseline, gst, shared, tgraph]
+  predict: [default]
+  prune: [default, none]
+  rerank: [lightgbm, none]
+  submit: [default]
+  train: [default]

@@ -1,0 +1,143 @@
+"""Every released name, attribute, command, flag and config key. Add to this; never take from it."""
+
+import inspect
+import json
+import subprocess
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import yaml
+
+import pipeline
+from pipeline.cli.hydra_commands import compose
+from tests.conftest import fail, quick, succeed
+
+ROOT = Path(__file__).parents[2]
+CONFIG = yaml.safe_load((Path(__file__).parent / "config.yaml").read_text())
+COMMON = "data cache collections seed device workers memory_mb checkpoint_seconds ingest train out"
+
+
+def overrides(values, prefix=""):
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from overrides(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}={json.dumps(value)}"
+
+
+@pytest.mark.parametrize(
+    ("command", "values", "groups"),
+    [
+        ("run", CONFIG["run"], []),
+        ("cv", CONFIG["run"] | CONFIG["cv"], []),
+        ("compress", {key: CONFIG["run"][key] for key in COMMON.split()} | CONFIG["compress"], []),
+        *(("run", {"model": v}, [f"model={name}"]) for name, v in CONFIG["models"].items()),
+    ],
+)
+def test_config_keys(command, values, groups):
+    config = compose(command, [*groups, *overrides(values)])
+    for override in overrides(values):
+        key, _, expected = override.partition("=")
+        found = config
+        for part in key.split("."):
+            found = found[part] if isinstance(found, dict) else getattr(found, part)
+        assert isinstance(found, Path) or found == json.loads(expected), key
+
+
+@pytest.mark.parametrize("group", CONFIG["groups"])
+def test_config_groups(group):
+    command = ["compress", "bundle=teacher"] if group == "compress" else ["cv"]
+    for option in CONFIG["groups"][group]:
+        assert (ROOT / "conf" / group / f"{option}.yaml").exists()
+        if group != "launcher":  # those need their extras; tests/cli/test_launchers.py runs them
+            assert compose(command[0], [*command[1:], f"{group}={option}"]).seed == 0
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "graphs rank B X Y -o F --device cpu --memory-mb 9 --seed 1",
+        "graphs rank B X --output F",
+        "graphs convert X Y -o D",
+        "graphs convert X --output D",
+        "submissions score F --data D --split train --collections tile:xla --json",
+        "submissions check F --data D",
+        "submissions submit F --data D -m TEXT",
+        "submissions submit F --message TEXT",
+        "submissions blend F G -o H --weights 1 2",
+        "submissions blend F --output H",
+        "folders download --to D --collections tile:xla --kaggle --url U",
+        "folders demo --to D --scale 0.1 --seed 1",
+        "folders summarize D --reference seed=0",
+        "folders cache",
+        "folders cache D --clear --stage train",
+    ],
+)
+def test_commands_and_flags_reach_their_functions(line):
+    module, *arguments = line.split()
+    with mock.patch(f"pipeline.cli.{module}.{arguments[0]}", autospec=True) as function:
+        succeed(*arguments)
+    function.assert_called_once()
+
+
+def test_hydra_flags(data, cache, tmp_path):
+    for command in ("run", "cv", "compress"):
+        assert "memory_mb" in succeed(command, "--help").out
+        assert "seed: 7" in succeed(command, "--config-dir", tmp_path, "seed=7", "--cfg", "job").out
+    for flag in ("-m", "--multirun"):
+        succeed("run", flag, *quick(data, tmp_path / flag, cache), "until=ingest", "seed=0,1")
+        assert (tmp_path / flag / "1/job.json").exists()
+    assert "unknown key" in fail("run", "nonesuch=1")
+
+
+@pytest.mark.parametrize(
+    ("target", "variables"),
+    [
+        *((name, []) for name in ("help", "install", "lint")),
+        ("test", ["ARGS=marker1"]),
+        *((name, ["ARGS=marker1", "DATA=x"]) for name in ("data", "submission", "bench")),
+        ("submit", ["ARGS=marker1", "FILE=marker2", "DATA=x"]),
+        ("ablate", ["ARGS=marker1", "SWEEP=marker2", "DATA=x", "PRESET=sample"]),
+        ("ablate", ["PRESET=full"]),
+        ("install", ["--always-make", "PYTHON=marker1"]),
+    ],
+)
+def test_make_targets(target, variables):
+    said = subprocess.check_output(["make", "--dry-run", target, *variables], cwd=ROOT, text=True)
+    assert all(each.partition("=")[2] in said for each in variables if "marker" in each)
+    assert ("DATA_DIR" in said) == ("DATA=x" in variables)
+
+
+def test_python_names(run, data):
+    path = data / "npz/layout/xla/default/valid/held.out.npz"
+    bundle = pipeline.load(bundle=run.out, device="cpu", memory_mb=50)
+    graph = pipeline.read_graph(path=path)
+    assert (bundle.simulated, graph.kind, graph.runtime.shape) == (False, "layout", (60,))
+    scores = bundle.score(graph=graph, collection="layout:xla:default")
+    assert scores.dtype == np.float64 and (scores == bundle.score(path)).all()
+    exported = pipeline.to_networkx(graph=graph, hops=1, link=True)
+    assert set(exported.nodes[next(iter(exported))]) >= {"opcode", "shape", "group"}
+    listed = pipeline.list_graphs(root=data)
+    assert set(listed) >= {"id", "collection", "split", "path", "configs", "spread"}
+    assert set(pipeline.read_run(folder=run.out)) >= {"scores", "valid", "graphs", "curves"}
+    sweep = pipeline.read_sweep(folder=ROOT / "tests/stored/format1")
+    assert set(sweep) >= {"seeds", "mean", "sd", "difference", "margin", "verdict", "seconds"}
+    with pytest.raises(pipeline.InputError):
+        pipeline.load(data)
+
+
+def test_a_run_folder_has_all_that_a_released_one_had(run):
+    released = ROOT / "tests/stored/format1/run"
+    assert {path.name for path in run.out.iterdir()} >= {path.name for path in released.iterdir()}
+    for name in ("job.json", "metrics.json"):
+        old, new = (json.loads((folder / name).read_text()) for folder in (released, run.out))
+        assert new.keys() >= old.keys()
+    old, new = pipeline.read_run(released), pipeline.read_run(run.out)
+    assert all(set(new[name]) >= set(old[name]) for name in old)
+
+
+def test_the_config_and_python_have_one_memory_budget():
+    default = inspect.signature(pipeline.load).parameters["memory_mb"].default
+    assert compose("run", []).memory_mb == default

@@ -1,0 +1,150 @@
+from dataclasses import replace
+from functools import partial
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+from pipeline import InputError
+from pipeline.formats.npz import graph_from_arrays
+from pipeline.metrics import kendall_tau, ranking_of
+from pipeline.scoring.networks import score
+from pipeline.training.batches import Batches
+from pipeline.training.fitting import Schedule, fit_network
+from pipeline.training.graphs import Supervised, TrainingGraph
+from pipeline.training.losses import ranking_objective
+from tests.builders import layout_arrays, tile_arrays
+from tests.networks import configured, example_of, network_for, storable, train, training_graphs
+
+MODELS = ["shared", "tgraph", "baseline", "gst"]
+KINDS = {"layout": layout_arrays, "tile": tile_arrays}
+
+
+def prepared(model, kind, *overrides, graphs=2):
+    config = configured(f"model={model}", "model.width=16", *overrides)
+    examples = [example_of(graph_from_arrays(KINDS[kind](seed)), config) for seed in range(graphs)]
+    return network_for(examples[0], config), examples, config
+
+
+def gradient(model, kind, *overrides):
+    network, examples, config = prepared(model, kind, *overrides)
+    train(network, examples, config, 1)
+    return torch.cat([p.grad.flatten() for p in network.parameters() if p.grad is not None])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("model", MODELS)
+def test_checkpointing_leaves_gradients_unchanged(model, kind):
+    plain = gradient(model, kind)
+    assert plain.abs().max() > 0
+    torch.testing.assert_close(gradient(model, kind, "train.checkpointing=true"), plain)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("model", MODELS)
+def test_accumulating_two_graphs_equals_one_step_over_both(model, kind):
+    same = ["model.dropout=0"] * (model in ("shared", "tgraph"))
+    together = gradient(model, kind, *same, f"train.{kind}.graphs=2")
+    apart = gradient(model, kind, *same, f"train.{kind}.graphs=1", "train.accumulate=2")
+    torch.testing.assert_close(apart, together, atol=2e-5, rtol=1e-3)
+    assert not torch.allclose(gradient(model, kind, *same, f"train.{kind}.graphs=1"), together)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("model", "overrides"),
+    [
+        ("shared", ["train.{}.loss=hinge"]),
+        ("shared", ["train.{}.loss=listmle"]),
+        ("shared", ["train.precision=bfloat16"]),
+        ("tgraph", []),
+        ("baseline", []),
+        ("baseline", ["model.join=late", "model.convolution=gcn"]),
+        ("gst", ["model.segment_size=60"]),
+    ],
+)
+def test_every_model_learns_a_graph(model, overrides, kind):
+    settings = [
+        each.format(kind)
+        for each in [*overrides, "train.{}.learning_rate=0.01", "train.{}.graphs=1"]
+    ]
+    network, examples, config = prepared(model, kind, *settings, graphs=1)
+    train(network, examples, config, 200)
+    scores = score([network], examples, np.inf)[0][0]
+    assert kendall_tau(ranking_of(scores, 0), examples[0].runtime) > 0.5
+
+
+@pytest.mark.parametrize("model", ["shared", "gst"])
+def test_a_resumed_fit_ends_as_an_undisturbed_one(model, tmp_path):
+    def fitted(checkpoint, steps_left):
+        network, examples, config = prepared(
+            model, "layout", *["model.segment_size=30"] * (model == "gst")
+        )
+        left, loss = iter(range(steps_left)), ranking_objective(config.train.layout)
+        result = fit_network(
+            storable(network, config),
+            training_graphs(examples),
+            Schedule("test", config.train, 10, 0, checkpoint),
+            replace(config.resources, checkpoint_seconds=0),
+            lambda *a: (next(left), loss(*a))[1],
+        )
+        return result.losses, network.state_dict()
+
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        fitted(tmp_path / "checkpoint", 6)
+    torch.testing.assert_close(fitted(tmp_path / "checkpoint", 4), fitted(None, 10), rtol=0, atol=0)
+    (tmp_path / "checkpoint").write_bytes(b"damaged")
+    torch.testing.assert_close(
+        fitted(tmp_path / "checkpoint", 10), fitted(None, 10), rtol=0, atol=0
+    )
+
+
+def test_a_loss_that_is_not_finite_stops_training():
+    network, examples, config = prepared("baseline", "layout", "train.layout.learning_rate=1e30")
+    with pytest.raises(InputError, match=r"not finite at step \d.*learning_rate"):
+        train(network, examples, config, 9)
+
+
+def test_a_small_budget_means_fewer_configs_per_step():
+    config = configured()
+    example = example_of(graph_from_arrays(layout_arrays(tied=False, configs=400)), config)
+    network = network_for(example, config)
+
+    def configs(memory):
+        ((_, lists),) = Batches(
+            training_graphs([example]),
+            network.collator(),
+            "layout",
+            config.train.layout,
+            0,
+            memory,
+            1,
+        ).draw(0)
+        return lists.index.shape[1]
+
+    assert 2 <= configs(8e6) < configs(1e9) == len(example.configs)
+
+
+def test_with_many_graphs_each_plan_still_serves_several_steps():
+    network, (example,), config = prepared("shared", "layout", graphs=1)
+    visited = []
+    loads = [partial(lambda i: visited.append(i) or Supervised(example), i) for i in range(40)]
+    collator = mock.Mock(wraps=network.collator(), device=network.device)
+    batches = Batches(
+        list(map(TrainingGraph, loads)), collator, "layout", config.train.layout, 0, 3e7, 240
+    )
+    for number in range(240):
+        batches.draw(number)
+    assert collator.collate.call_count == 40 and sorted(visited) == list(range(40))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("model", MODELS)
+def test_cuda_trains_and_scores_as_the_cpu_does(model, kind):
+    network, examples, config = prepared(model, kind)
+    train(network.cuda(), examples, config, 3)
+    on_gpu = score([network], examples, np.inf)
+    for expected, found in zip(score([network.cpu()], examples, np.inf), on_gpu, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-3, rtol=1e-3)
