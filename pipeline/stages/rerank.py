@@ -64,6 +64,7 @@ class _Reranking:
             partial(self._build_fit, trial),
             _read_fitted,
             needs=[self._table(shard) for _, shard in trial.out_of_fold],
+            modules=self.features.modules(trial.out_of_fold[0][1].graphs[0].file.kind),
         )
 
     def _scores(

@@ -110,8 +110,9 @@ def test_a_comment_changes_no_key(watched):
 
 def test_all_code_that_runs_in_a_task_is_in_its_key(watched):
     assert set(watched[1]) == set(STAGES)
-    uncovered = {name.split(".")[1] for names in watched[1].values() for name in names}
-    assert uncovered <= {"engine", "entry", "files", "processes", "progress", "settings"}
+    inert = {"engine", "entry", "files", "processes", "progress", "settings"}
+    for stage, names in watched[1].items():
+        assert not [name for name in names if name.split(".")[1] not in inert], stage
 
 
 def test_a_worker_does_not_publish_newer_code_under_an_older_key(data, tmp_path):

@@ -19,6 +19,7 @@ LONGER = ["collections=[layout:xla:default]", "train.steps=80", "checkpoint_seco
 
 
 def start(data, folder, *overrides, **options):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
     arguments = ["run", *quick(data, folder / "out", folder / "cache"), *LONGER, *overrides]
     command = [sys.executable, "-m", "pipeline", *arguments]
     return psutil.Popen(

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from tempfile import mkdtemp
 
 import pytest
 
@@ -82,11 +83,12 @@ def test_an_excluded_graph_is_scored_and_never_trained_on(data, seen, tmp_path, 
     assert f'"layout:xla:default:{name}"' in (tmp_path / file).read_text()
 
 
-def test_a_network_knows_nothing_of_the_graphs_that_it_holds_out(data, cache, tmp_path):
+def test_a_network_knows_nothing_of_the_graphs_that_it_holds_out(data, tmp_path):
     """Weights and scalers alike: another graph in a held-out file's place changes neither."""
     root = copy_of(data, tmp_path)
 
     def networks():
+        cache = mkdtemp(dir=tmp_path)  # a cached network would hide a leak that its key misses
         succeed("run", *quick(root, tmp_path / "out", cache), "collections=[layout:xla:default]")
         return read_bundle(tmp_path / "out").networks["layout"]
 
