@@ -16,8 +16,8 @@ from pipeline.files import read_json
 from pipeline.formats.npz import read_npz
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.metrics import kendall_tau, ranking_of
+from pipeline.models.inference import score
 from pipeline.models.weights import from_bytes
-from pipeline.scoring.networks import score
 from pipeline.scoring.stored import read_bundle
 
 _COLLECTION = "layout:xla:default"

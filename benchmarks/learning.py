@@ -15,7 +15,7 @@ from benchmarks.harness import (
 from pipeline.formats.npz import read_npz
 from pipeline.graph.graph import Graph
 from pipeline.metrics import kendall_tau, ranking_of
-from pipeline.scoring.networks import score
+from pipeline.models.inference import score
 from pipeline.workflows.config import RunConfig
 
 _TAU = 0.5

@@ -20,12 +20,15 @@ from benchmarks.harness import (
     table,
     tpurank,
 )
+from pipeline.features.example import Example
 from pipeline.formats.npz import read_npz, read_runtime
 from pipeline.graph.graph import Graph
 from pipeline.metrics import kendall_tau, ranking_of
-from pipeline.rerank.reranker import reranked
-from pipeline.scoring.networks import score
+from pipeline.models.inference import score
+from pipeline.rerank.reranker import Reranker
+from pipeline.rerank.tables import candidates
 from pipeline.scoring.stored import read_bundle
+from pipeline.workflows.config import RunConfig
 
 
 def main(bench: Bench) -> None:
@@ -62,14 +65,7 @@ def _long_list(bench: Bench, run: Path) -> Iterator[list[object]]:
         return score([network], [example_of(graph, config)], config.memory)[0][0]
 
     for graph in (whole.sampled(1000), whole):
-        rerank = partial(
-            reranked,
-            reranker,
-            [example_of(graph, config)],
-            [scores(graph)],
-            config.featurize,
-            config.memory,
-        )
+        rerank = partial(_rerank, reranker, example_of(graph, config), scores(graph), config)
         seconds = (
             cpu_seconds(partial(scores, graph), 5),
             min(_wall_seconds(rerank) for _ in range(2)),
@@ -85,6 +81,15 @@ def _long_list(bench: Bench, run: Path) -> Iterator[list[object]]:
     alone = score([network], [example.take(rows)], config.memory)[0][0]
     tau = kendall_tau(ranking_of(alone, 0), among_all)
     print(f"\nTau between {len(rows)} configs scored alone and among all: {tau:.3f}")
+
+
+def _rerank(
+    reranker: Reranker | None, example: Example, scores: np.ndarray, config: RunConfig
+) -> None:
+    """Both rerankers and the rules, whatever their weights."""
+    if reranker:
+        table = candidates(example, scores, config.featurize, reranker.shortlist, config.memory)
+        reranker.scores([table], None)
 
 
 def _ingest(bench: Bench) -> Iterator[list[object]]:

@@ -20,8 +20,8 @@ from benchmarks.plain import plain_scores
 from pipeline.features.example import Example
 from pipeline.formats.npz import read_npz
 from pipeline.graph.graph import Graph
+from pipeline.models.inference import score
 from pipeline.models.shared import SharedLayout
-from pipeline.scoring.networks import score
 from pipeline.workflows.config import RunConfig
 
 _PEER_BATCH = 64

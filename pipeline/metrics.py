@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from pipeline.arrays import Floats, Ints
+from pipeline.graph.concordance import tau_between
 
 TILE_TOP = 5
 
@@ -20,12 +21,7 @@ def ranking_of(scores: Floats, seed: int) -> Ints:
 
 def kendall_tau(ranking: Ints, runtime: Floats) -> float:
     """Tau-b between position and runtime; 0 where no two runtimes differ."""
-    from scipy.stats import kendalltau  # takes most of a second to import
-
-    ordered = _measured(ranking, runtime)
-    if len(ordered) < 2 or ordered.min() == ordered.max():
-        return 0.0
-    return float(kendalltau(np.arange(len(ordered)), ordered).statistic)
+    return tau_between(np.arange(len(ranking)), runtime[ranking])
 
 
 def slowdown(ranking: Ints, runtime: Floats, k: int) -> float:

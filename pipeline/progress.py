@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from tqdm import tqdm
@@ -29,7 +29,7 @@ def log_to_terminal() -> None:
     log.setLevel(logging.INFO)
 
 
-def track(items: Iterable[T], label: str, total: int) -> Iterator[T]:
+def track(items: Iterable[T], label: str, total: int, note: Callable[[], str] = str) -> Iterator[T]:
     """Yield `items`, and say how far the work has come if it takes long."""
     began = said = time.monotonic()
     for done, item in enumerate(items, start=1):
@@ -39,7 +39,7 @@ def track(items: Iterable[T], label: str, total: int) -> Iterator[T]:
             meter = tqdm.format_meter(
                 done, total, now - began, prefix=label, bar_format=_METER, ascii=True
             )
-            log.info("  %s", meter)
+            log.info("  %s%s", meter, note())
 
 
 def some(names: Sequence[Any], shown: int = 5) -> str:

@@ -9,12 +9,14 @@ from pipeline.demo import costs, programs
 from pipeline.formats.hlo import Module
 
 
-def layout_arrays(seed=0, *, configs=40, tied=True, family=programs.transformer, sites=22):
+def layout_arrays(
+    seed=0, *, configs=40, tied=True, search="random", family=programs.transformer, sites=22
+):
     rng = np.random.default_rng(seed)
     program = family(rng, sites, 5 * sites)
     if not tied:
         program.sites = [replace(site, tie=site.row) for site in program.sites]
-    layouts, runtime = costs.layout_runs(program, "random", configs, rng)
+    layouts, runtime = costs.layout_runs(program, search, configs, rng)
     module = Module(program.module)
     return module.arrays() | {
         "node_config_ids": layouts.nodes,

@@ -4,7 +4,7 @@ from functools import partial
 
 from pipeline.cli.hydra_commands import compose
 from pipeline.features.featurizer import distinct_example
-from pipeline.models.registry import Blueprint
+from pipeline.models.registry import Blueprint, grown
 from pipeline.models.weights import StorableNetwork
 from pipeline.training.fitting import NewNetwork, Schedule, fit_network
 from pipeline.training.graphs import Supervised, TrainingGraph
@@ -22,15 +22,20 @@ def training_graphs(examples):
     return [TrainingGraph(partial(Supervised, example)) for example in examples]
 
 
-def network_for(example, config, collection=None):
+def trained_on(examples, config, steps, collection=None):
     new = NewNetwork(config.model, config.featurize, collection)
-    schedule = Schedule("test", config.train, 0, config.seed)
-    fitted = fit_network(new, training_graphs([example]), schedule, config.resources)
-    return fitted.result.network.train()
+    schedule = Schedule("test", config.train, steps, config.seed)
+    return fit_network(new, training_graphs(examples), schedule, config.resources).result.network
+
+
+def network_for(example, config, collection=None):
+    return trained_on([example], config, 0, collection).train()
 
 
 def storable(network, config):
-    return StorableNetwork(Blueprint(config.model, network.inputs), network)
+    return StorableNetwork(
+        Blueprint(grown(config.model, network.inputs.kind, 1), network.inputs), network
+    )
 
 
 def train(network, examples, config, steps):

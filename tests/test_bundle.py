@@ -8,7 +8,7 @@ import pytest
 import pipeline
 from pipeline import InputError
 from pipeline.demo import programs
-from pipeline.scoring.stored import read_bundle, write_bundle
+from pipeline.scoring.stored import FORMAT, read_bundle, write_bundle
 from tests.builders import layout_arrays, save, tile_arrays, with_configs, with_nodes_shuffled
 
 STORED = Path(__file__).parent / "stored"
@@ -92,7 +92,7 @@ def test_a_damaged_bundle_says_so(copy, pattern, damage):
 
 
 def test_a_newer_bundle_asks_for_an_upgrade(copy):
-    (copy / "bundle.json").write_text(json.dumps({"format": 2}))
+    (copy / "bundle.json").write_text(json.dumps({"format": FORMAT + 1}))
     with pytest.raises(InputError, match="upgrade tpurank"):
         pipeline.load(copy)
 

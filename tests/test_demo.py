@@ -31,7 +31,7 @@ def demo(tmp_path_factory):
 def test_every_collection_scores_far_above_chance(demo):
     metrics = json.loads((demo / "outputs/simulated/metrics.json").read_text())
     assert metrics["simulated"] and set(metrics["collections"]) == set(COLLECTIONS)
-    assert min(metrics["collections"].values()) > 0.2  # chance is 0, give or take 0.03
+    assert min(metrics["collections"].values()) > 0.5  # chance is 0, give or take 0.03
     assert (
         np.mean([g["tau"] for g in metrics["graphs"].values() if g["collection"] == "tile:xla"])
         > 0.4

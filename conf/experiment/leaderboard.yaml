@@ -11,5 +11,5 @@ train:
   seeds: 3
   per_collection: finetune
   include_valid: true
-  layout: {epochs: 96, learning_rate: 0.001}
+  layout: {epochs: 200, learning_rate: 0.001}
   tile: {epochs: 100, learning_rate: 0.001}

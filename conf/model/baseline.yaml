@@ -13,5 +13,9 @@ model:
   join: early  # config features join the nodes (early), or come after the graph layers (late)
 
 train:
-  layout: {configs: 16, reuse: 0, loss: listmle, learning_rate: 0.001}
+  seeds: 2
+  balance: false
+  uniform_draws: 0
+  validation: {configs: 64}
+  layout: {epochs: 48, configs: 16, reuse: 0, loss: listmle, learning_rate: 0.001}
   tile: {graphs: 10, configs: 16, loss: listmle, top: 0, learning_rate: 0.001}

@@ -17,6 +17,11 @@ model:
   head_finetune: 0.1  # the last fraction of the steps trains the head alone; 0 turns it off
 
 train:
+  seeds: 2
+  balance: false
+  uniform_draws: 0
+  validation: {configs: 64}
   layout:
-    {configs: 32, reuse: 0, loss: hinge, margin: 0.1, learning_rate: 1.0e-4, weight_decay: 0.0,
-     warmup: 0.0, cosine: false}
+    {epochs: 48, configs: 32, reuse: 0, loss: hinge, margin: 0.1, learning_rate: 1.0e-4,
+     weight_decay: 0.0, warmup: 0.0, cosine: false}
+  tile: {loss: logistic}

@@ -1,7 +1,9 @@
 name: shared
-width: 64
+width: auto  # channels; auto grows with the number of training graphs (see docs/design.md)
 rounds: 2  # of messages, in both directions
 attention: true  # across the whole candidate set; layout only
-operand_messages: false  # messages carry operand layouts too; several times slower
-padding_prior: 0.0  # makes needless padding dear from the start; helps only without option frequency
-dropout: 0.1
+operand_messages: auto  # messages carry operand layouts too, which is slower; auto: with many graphs
+readout: excess  # price the time lost, starting from the untrained rules; total: whole nodes, from scratch
+caution: 5.0  # with this many training graphs, corrections to the rules count half on new shapes
+padding_prior: 0.0  # makes needless padding dearer from the start; for readout=total
+dropout: 0.0

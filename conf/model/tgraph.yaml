@@ -15,5 +15,9 @@ model:
 featurize:
   padding: axes
 train:
-  layout: {configs: 64, reuse: 0, loss: hinge, learning_rate: 0.001, weight_decay: 1.0e-5}
+  seeds: 2
+  balance: false
+  uniform_draws: 0
+  validation: {configs: 64}
+  layout: {epochs: 48, configs: 64, reuse: 0, loss: hinge, learning_rate: 0.001, weight_decay: 1.0e-5}
   tile: {loss: hinge, top: 0, learning_rate: 0.001, weight_decay: 1.0e-5}

@@ -1,5 +1,7 @@
 enabled: true
-weight: 0.25  # in the blend, with 3 to 7 training graphs; from 8 up it is chosen out of fold
+# The blend's weights are chosen out of fold, and shrunk toward these. The networks get the rest.
+weight: 0.25  # of the rerankers together
+rule_weight: 0.15  # of the untrained rule that suits the candidates
 trees: 200
 leaves: 15
 learning_rate: 0.05

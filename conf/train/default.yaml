@@ -1,6 +1,9 @@
 steps: null  # per network; null: max(min_steps, epochs x training graphs / graphs per step)
-seeds: 2  # networks trained on all graphs
-folds: 3  # networks that each hold out one fold, for the reranker; they join the ensemble too
+seeds: 1  # networks trained on all graphs
+folds: 3  # networks that hold a fold out teach the rerankers; they join the ensemble too
+fold_seeds: 2  # such networks per fold; a second shows the blend what an ensemble gains
+balance: true  # collections get equal shares of the steps, and noisy graphs fewer
+uniform_draws: 4000  # with fitted labels, for a layout graph that has no random file; 0: none
 per_collection: joint  # layout: joint (one model), finetune (then a copy each) or separate
 finetune: 0.3  # the length of fine-tuning, relative to training on that collection alone
 nlp_epochs: null  # replaces layout.epochs for a network of one nlp collection
@@ -11,16 +14,23 @@ checkpointing: false  # recompute activations in the backward pass, to save memo
 precision: auto  # float32, bfloat16, or auto: bfloat16 on a GPU that has it
 threads: 1  # per network; results do not depend on `workers`, but may on this
 
+validation:  # on a member's held-out fold, or else on the valid split
+  times: 8  # during training; 0: never
+  graphs: 3  # per collection; 16 times as many kernels
+  configs: 500  # per graph
+  keep_best: false  # end with the weights that scored best; that score is then marked as chosen on
+  patience: null  # stop after this many scores without a new best; marked likewise
+
 layout:
-  epochs: 48
+  epochs: 120
   min_steps: 300
   graphs: 1  # per step
   configs: 1000  # per graph and step
   reuse: 6  # steps on one set of configs, drawn as a test file is; 0: new distinct configs at each step
-  loss: logistic  # logistic or hinge (both pairwise), or listmle
+  loss: gaps  # gaps (the sign and size of differences in log runtime), logistic, hinge or listmle
   margin: 1.0  # of the hinge
   top: 0  # the loss concentrates on this many fastest configs; 0: the whole list
-  learning_rate: 0.002
+  learning_rate: 0.0015
   weight_decay: 0.01
   warmup: 0.05  # as a fraction of the steps
   cosine: true  # decay to 0 after the warm-up
@@ -32,7 +42,7 @@ tile:
   graphs: 16
   configs: 64
   reuse: 0
-  loss: logistic
+  loss: gaps
   margin: 1.0
   top: 5
   learning_rate: 0.002

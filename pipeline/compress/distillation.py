@@ -16,6 +16,7 @@ from pipeline.training.losses import (
     differences,
     partners,
     ranking_objective,
+    scaled_gaps,
     weighted_mean,
 )
 from pipeline.training.options import Recipe
@@ -32,6 +33,8 @@ def student_model(options: StudentSettings) -> dict[str, object]:
         "operand_messages": False,
         "padding_prior": options.padding_prior * options.independent,
         "dropout": 0.0,
+        "readout": "excess",
+        "caution": 0.0,
     }
 
 
@@ -67,8 +70,14 @@ def distillation_objective(recipe: Recipe, options: TeachingSettings) -> Objecti
     def objective(scores: Tensor, lists: Lists) -> Tensor:
         partner = partners(scores)
         taught = differences(lists.teacher, partner).double() / temperature
+        # Where scores are log runtimes, the teacher is to give their order and not their scale.
+        said = (
+            scaled_gaps(scores, partner, lists)
+            if recipe.loss == "gaps"
+            else differences(scores, partner)
+        )
         soft = binary_cross_entropy_with_logits(
-            differences(scores, partner) / temperature,
+            said.double() / temperature,
             taught.nan_to_num().sigmoid(),
             reduction="none",
         )

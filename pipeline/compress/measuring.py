@@ -37,7 +37,8 @@ def costs(stored: StoredBundle, graph: Graph, memory_mb: int) -> dict[str, float
                 network.contribution(piece)
 
     found: dict[str, float] = {
-        "bytes": sum(map(len, files)) + (len(reranker.model) if reranker else 0),
+        "bytes": sum(map(len, files))
+        + (len(reranker.model + (reranker.option_model or "")) if reranker else 0),
         "parameters": sum(network.size for network in loaded.values()),
     }
     parts: dict[str, Callable[[], object]] = {

@@ -4,19 +4,23 @@ These are references: small, so that a task can carry thousands, and read only w
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Literal
 
+import numpy as np
 import polars as pl
 
 from pipeline.arrays import Floats, Ints, fixed_sample
 from pipeline.data.graph_file import GraphFile
+from pipeline.data.labels import GraphEffects, first_half
 from pipeline.entry import Entry
 from pipeline.features.example import Example
 from pipeline.features.moments import Moments
 from pipeline.formats.records import read_record
+from pipeline.graph.effects import Effects
 
-MERGED, MOMENTS, SIZES = "merged.bin", "moments.bin", "sizes.parquet"
+MERGED, MOMENTS, EFFECTS, SIZES = "merged.bin", "moments.bin", "effects.bin", "sizes.parquet"
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,9 @@ class MergedGraph:
     number: Ints  # (file rows,) each row's config in the example
     runtime: Floats  # (file rows,)
 
+    def take(self, rows: Ints) -> "MergedGraph":
+        return MergedGraph(*self.example.drawn(self.number[rows]), self.runtime[rows])
+
 
 @dataclass(frozen=True)
 class PreparedGraph:
@@ -35,26 +42,45 @@ class PreparedGraph:
     index: int  # among the entry's records
     labelled: bool
     learnable: bool  # two of its distinct configs differ in runtime
-    sample: int | None = None  # read only this many of the file's rows, always the same ones
+    ceiling: float | None = None  # the tau of the additive fit on configs left out of it
+    weight: float = 1  # less if its measurements are noisy
+    effects_weight: float = 0  # of its option effects; less if runtime is not additive
+    # Which configs are read. Each choice always gives the same ones.
+    half: Literal["first", "second"] | None = None
+    sample: int | None = None  # at most this many of the file's rows
+    uniform: bool = False  # in their place, `sample` uniform draws with fitted labels
 
     @property
-    def key(self) -> tuple[str, int, int | None]:
-        return self.entry.digest, self.index, self.sample
+    def key(self) -> tuple[object, ...]:
+        return self.entry.digest, self.index, self.half, self.sample, self.uniform
 
     def load(self) -> MergedGraph:
-        whole = read_record(MergedGraph, self.entry / MERGED, self.index)
-        if self.sample is None or len(whole.number) <= self.sample:
-            return whole
-        rows = fixed_sample(len(whole.number), self.sample)
-        example, number = whole.example.drawn(whole.number[rows])
-        return MergedGraph(example, number, whole.runtime[rows])
+        graph = read_record(MergedGraph, self.entry / MERGED, self.index)
+        if self.uniform and self.sample:
+            configs = self.effects().uniform_draws(graph.example.layouts, self.sample)
+            runtime = self.effects().runtime(configs)
+            drawn = replace(graph.example, configs=configs, runtime=runtime)
+            return MergedGraph(*drawn.distinct(), runtime)
+        if self.half:
+            wanted = first_half(graph.example) == (self.half == "first")
+            graph = graph.take(np.flatnonzero(wanted[graph.number]))
+        if self.sample is None or len(graph.number) <= self.sample:
+            return graph
+        return graph.take(fixed_sample(len(graph.number), self.sample))
 
     def moments(self) -> Moments:
+        """Of the file's own configs."""
         return read_record(Moments, self.entry / MOMENTS, self.index)
+
+    def effects(self) -> Effects:
+        """Of a learnable layout graph. Either half gets the first half's."""
+        both = read_record(GraphEffects, self.entry / EFFECTS, self.index)
+        return both.of_first_half if self.half else both.of_all
 
 
 def by_shard(graphs: Sequence[PreparedGraph]) -> Iterator[list[PreparedGraph]]:
-    return (list(alike) for _, alike in groupby(graphs, key=lambda graph: graph.entry))
+    groups = groupby(graphs, key=lambda graph: (graph.entry, graph.uniform))
+    return (list(alike) for _, alike in groups)
 
 
 def sizes_of(graphs: Sequence[PreparedGraph]) -> pl.DataFrame:

@@ -4,12 +4,16 @@ Columns that depend on the config are not stored: configs x nodes of them would 
 An example keeps the few facts that they are computed from, on demand, for the rows in use.
 """
 
+import zlib
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from pipeline.arrays import Floats, Ints
+from pipeline.features.origins import Origins
+from pipeline.features.selection import Selection
 from pipeline.features.tensors import Tensors
 from pipeline.graph.configs import Configs, LayoutConfigs, TileConfigs
 from pipeline.graph.graph import Kind
@@ -17,12 +21,13 @@ from pipeline.graph.graph import Kind
 
 @dataclass(frozen=True)
 class Sites:
-    """The configurable nodes of a layout graph. For a tile kernel: its output and its product."""
+    """The configurable nodes of a layout graph. For a kernel, see features/tiled.py."""
 
     tensors: Tensors  # (sites, 3) output, first operand, second operand
     role: Ints  # (sites, 3, 6) see operands.AXIS_ROLES
     opcode: Ints  # (sites,)
     links: Ints  # (links, 3) a site, its operand slot, and a site that feeds that slot; sorted
+    origins: Origins | None = None  # from revision 2 on, in place of `links`
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,17 @@ class Example:
     def tiles(self) -> TileConfigs:
         assert isinstance(self.configs, TileConfigs)
         return self.configs
+
+    @cached_property
+    def selection(self) -> Selection:
+        return Selection(self.layouts)
+
+    @cached_property
+    def site_shapes(self) -> Ints:
+        """(sites,) a checksum of each site's operation and the sizes of its tensors."""
+        sizes = np.sort(self.sites.tensors.shape.prod(axis=-1), axis=1)  # operand order is a guess
+        facts = np.column_stack([self.sites.opcode, sizes, self.sites.tensors.shape[:, 0]])
+        return np.array([zlib.crc32(row) for row in facts.astype("<f8", order="C")], np.int64)
 
     def take(self, rows: Ints) -> Self:
         """The same graph with some of its configs."""

@@ -11,15 +11,18 @@ import numpy as np
 from pydantic import AfterValidator
 
 from pipeline.arrays import Floats, Ints, signed_log
-from pipeline.features import groups
+from pipeline.features import groups, revision1
 from pipeline.features.example import Example, Sites
 from pipeline.features.padding import Padding, pad_lists
+from pipeline.features.tiled import covered_and_product, result_and_product
 from pipeline.features.views import Choices, Columns, Nodes
 from pipeline.graph import columns
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph, Kind
-from pipeline.graph.prune import Pruned, PruneSettings, prune
+from pipeline.graph.prune import Pruned, PruneSettings, prune, trace_links
 from pipeline.settings import settings
+
+_FROZEN_GROUPS = ("frequency", "physical", "tiling")
 
 
 def _known_groups(switches: dict[str, bool]) -> dict[str, bool]:
@@ -36,6 +39,7 @@ class FeatureSettings:
     operand_slots: bool
     protobuf: bool
     groups: Annotated[dict[str, bool], AfterValidator(_known_groups)]
+    revision: Literal[1, 2] = 1  # a bundle that does not say is of the first
 
     def modules(self, kind: Kind) -> list[str]:
         """The modules of the groups that give graphs of this kind any columns."""
@@ -45,7 +49,7 @@ class FeatureSettings:
     def read_by(self, kind: Kind) -> list[Any]:
         """The settings that decide the columns of this kind."""
         of_layouts = [self.operand_slots, self.protobuf] * (kind == "layout")
-        return [self.padding, self.encoding, self.modules(kind), *of_layouts]
+        return [self.revision, self.padding, self.encoding, self.modules(kind), *of_layouts]
 
 
 @dataclass(frozen=True)
@@ -58,14 +62,19 @@ def featurize(graph: Graph, pruned: Pruned, options: FeatureSettings) -> Example
     nodes = Nodes(graph if options.protobuf else replace(graph, exact=None), pruned.nodes)
     published = pad_lists(graph, nodes.rank, nodes.rows, options.padding)
     found = {"published": _encode(published[:, : columns.LAYOUT.start], options)}
-    configs = graph.configs
+    configs, links = graph.configs, np.zeros((0, 3), np.int64)
     if isinstance(configs, LayoutConfigs):
         configs = replace(configs, nodes=np.searchsorted(nodes.rows, configs.nodes))
         if not options.operand_slots:
             configs = configs.without_operand_slots()
-        sites = _sites(nodes, configs.nodes, pruned.links)
+        if options.revision == 1:
+            links = trace_links(graph, int(pruned.link_depth[0]))
+        sites = _sites(nodes, configs.nodes, links)
+        if options.revision > 1 and options.groups.get("physical"):
+            sites = replace(sites, origins=nodes.origins)
     else:
-        sites = _sites(nodes, _output_and_product(nodes), pruned.links)
+        tiled = result_and_product if options.revision == 1 else covered_and_product
+        sites = _sites(nodes, tiled(nodes), links)
     return Example(
         opcode=graph.opcode[nodes.rows],
         edges=pruned.edges,
@@ -102,7 +111,9 @@ def _encode(values: Floats, options: FeatureSettings) -> Floats:
 
 def _enabled(options: FeatureSettings) -> list[ModuleType]:
     names = sorted(name for name, enabled in options.groups.items() if enabled)
-    return [import_module(f"{groups.__name__}.{name}") for name in names]
+    frozen = _FROZEN_GROUPS if options.revision == 1 else ()
+    packages = [revision1 if name in frozen else groups for name in names]
+    return [import_module(f"{p.__name__}.{name}") for p, name in zip(packages, names, strict=True)]
 
 
 def _table(found: Columns, hook: str, view: Any, rows: int, options: FeatureSettings) -> Table:
@@ -132,18 +143,3 @@ def _sites(nodes: Nodes, positions: Ints, links: Ints) -> Sites:
         opcode=nodes.graph.opcode[rows],
         links=by_slot[np.lexsort(by_slot.T[::-1])],
     )
-
-
-def _output_and_product(nodes: Nodes) -> Ints:
-    """What tile sizes refer to: the kernel's output, and its largest matrix product."""
-    graph, output = nodes.graph, nodes.tensors[:, 0]
-    consumer, operand = graph.edges.T
-    results = np.ones(len(nodes.rows), bool)
-    results[operand] = False
-    for _ in range(2):  # a fusion with several outputs ends in a tuple, in a call to a tuple
-        wrappers = results & (graph.node_feat[:, columns.IS_TUPLE] > 0)
-        results[operand[wrappers[consumer]]] = True
-    content = (*output.layout.T, *output.shape.T)  # settles ties without using row numbers
-    largest = np.lexsort((*content, output.nbytes, results))[-1]
-    product = np.lexsort((*content, *nodes.tensors.shape[:, 2].T, nodes.multiply_adds))[-1]
-    return np.array([largest, product])

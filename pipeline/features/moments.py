@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.arrays import Floats
+from pipeline.arrays import Floats, Ints
 from pipeline.features.example import Example
 from pipeline.features.featurizer import FeatureSettings, Table, tile_columns
 from pipeline.features.site_states import site_states
@@ -17,10 +17,9 @@ _SAMPLED_CHOICES = 100_000  # sites x configs, which is the number of rows if no
 
 @dataclass(frozen=True)
 class Moments:
-    """Each is (2, columns): the mean, and the mean square."""
-
-    node: Floats
-    config: Floats
+    node: Floats  # (2, columns) the mean, and the mean square
+    config: Floats  # likewise
+    shapes: Ints  # the distinct `site_shapes`
 
 
 def sample_columns(example: Example, options: FeatureSettings) -> Table:
@@ -39,7 +38,11 @@ def moments_of(example: Example, options: FeatureSettings) -> Moments:
         wide = values.astype(np.float64)
         return np.stack([wide.sum(axis=0), np.square(wide).sum(axis=0)]) / max(len(wide), 1)
 
-    return Moments(of(example.node_columns), of(sample_columns(example, options).values))
+    return Moments(
+        of(example.node_columns),
+        of(sample_columns(example, options).values),
+        np.unique(example.site_shapes),
+    )
 
 
 def pooled(graphs: Iterable[Moments]) -> Moments:
@@ -48,4 +51,5 @@ def pooled(graphs: Iterable[Moments]) -> Moments:
     return Moments(
         np.mean([moments.node for moments in listed], axis=0),
         np.mean([moments.config for moments in listed], axis=0),
+        np.unique(np.concatenate([moments.shapes for moments in listed])),
     )

@@ -9,6 +9,7 @@ from pipeline.arrays import Floats, Ints
 from pipeline.features.example import Example
 from pipeline.features.featurizer import FeatureSettings
 from pipeline.features.site_states import site_looks, site_states
+from pipeline.features.views import Choices
 from pipeline.graph.configs import LAYOUT_WIDTH
 from pipeline.graph.states import (
     Budget,
@@ -28,6 +29,7 @@ class Plan:
     first: Layer
     nodes: Ints  # (first families,) one node of each
     site_state: Ints  # (k,) the first states that belong to configurable nodes
+    choices: Choices  # (k,) what those states choose
     site_columns: Floats  # (k, columns)
     site_slots: Ints  # (k, 18)
     rounds: Sequence[Round]
@@ -67,8 +69,9 @@ class Planner:
                 budget = Budget(memory, bytes_per_state) if size > 1 else Budget()
                 plan = self._plan(pending[:size], budget)
             except OverBudgetError:
-                if isinstance(pending, range):
-                    pending = self._neighbours.clustered()
+                if pending is self.targets and self.rounds:
+                    wanted = set(pending)
+                    pending = [node for node in self._neighbours.clustered() if node in wanted]
                 size = min(size, len(pending)) // 2 or 1
                 continue
             yield plan
@@ -94,6 +97,7 @@ class Planner:
             first=first,
             nodes=np.array(nodes),
             site_state=np.flatnonzero(site[first.family] >= 0),
+            choices=states.choices,
             site_columns=states.table.values,
             site_slots=states.choices.slots.reshape(-1, LAYOUT_WIDTH),
             rounds=rounds,
@@ -107,19 +111,25 @@ class Planner:
 
 
 def planners(
-    example: Example, features: FeatureSettings, rounds: int, *, operand_messages: bool
+    example: Example,
+    features: FeatureSettings,
+    rounds: int,
+    *,
+    operand_messages: bool,
+    every_node: bool = True,
 ) -> list[Planner]:
     """The two views of a layout graph that `model=shared` reads.
 
-    0. Every node, with messages. Operand layouts mostly change nothing and would multiply the
-       states several times, so by default the messages carry output layouts only.
+    0. Every node, or only the configurable ones, with messages. Operand layouts mostly change
+       nothing and would multiply the states, so by default messages carry outputs only.
     1. Every configurable node alone, with its whole option and how that fits what feeds it.
     """
     unlinked = replace(example, sites=replace(example.sites, links=example.sites.links[:0]))
     if not operand_messages:
         unlinked = replace(unlinked, configs=example.layouts.without_operand_slots())
     sites = example.layouts.nodes[np.argsort(example.layouts.group, kind="stable")]
+    heard = np.arange(len(example.opcode)) if every_node else sites
     return [
-        Planner(unlinked, features, rounds, range(len(example.opcode))),
+        Planner(unlinked, features, rounds, np.sort(heard).tolist()),
         Planner(example, features, 0, sites.tolist()),
     ]

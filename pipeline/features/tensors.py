@@ -23,6 +23,11 @@ class Tensors:
     def __getitem__(self, index: Any) -> Self:
         return type(self)(self.shape[index], self.layout[index], self.nbytes[index])
 
+    def least_padding(self) -> Floats:
+        """Under the best choice of the two most minor axes."""
+        pairs = compact_padding(self.shape[..., :, None], self.shape[..., None, :])
+        return np.where(np.eye(columns.MAX_RANK, dtype=bool), np.inf, pairs).min(axis=(-2, -1))
+
 
 def tensors_of(node_feat: Floats, rank: Ints, rows: Ints) -> Tensors:
     """The outputs of the nodes in `rows`, an array of any shape. Row -1 gives an empty scalar."""
@@ -44,3 +49,9 @@ def along(values: Floats, axes: Ints, absent: float) -> Floats:
 def padding_factor(minor: Floats, second: Floats) -> Floats:
     """Padded size over true size, for the sizes of the two most minor axes."""
     return np.ceil(minor / LANES) * LANES / minor * np.ceil(second / SUBLANES) * SUBLANES / second
+
+
+def compact_padding(minor: Floats, second: Floats) -> Floats:
+    """The same, where a second axis of at most 2 or 4 gets tiles of only that many rows."""
+    rows = np.where(second <= 2, 2, np.where(second <= 4, 4, SUBLANES))
+    return np.ceil(minor / LANES) * LANES / minor * np.ceil(second / rows) * rows / second

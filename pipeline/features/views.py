@@ -1,5 +1,6 @@
 """What a feature group is given to compute its columns from."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,13 +9,16 @@ import numpy as np
 from pipeline.arrays import Bools, Floats, Ints
 from pipeline.features.example import Example
 from pipeline.features.operands import Operands, read_operands
+from pipeline.features.origins import Origins, trace_origins
 from pipeline.features.padding import ranks
-from pipeline.features.tensors import Tensors, tensors_of
-from pipeline.graph import columns
+from pipeline.features.tensors import Tensors, along, compact_padding, tensors_of
+from pipeline.graph import columns, opcodes
 from pipeline.graph.configs import SLOTS
 from pipeline.graph.graph import Graph
 
 Columns = dict[str, Floats]  # by name: one column (rows,), or a block of them (rows, k)
+
+_ROWS_AT_ONCE = 2**15
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,13 @@ class Nodes:
     def operands(self) -> Operands:
         """Of every node of the graph."""
         return read_operands(self.graph, self.rank)
+
+    @cached_property
+    def origins(self) -> Origins | None:
+        """Of a layout graph."""
+        if self.graph.kind == "tile":
+            return None
+        return trace_origins(self.graph, self.rank, self.operands)
 
     @cached_property
     def tensors(self) -> Tensors:
@@ -81,3 +92,51 @@ class Choices:
     def minor_axes(self) -> Ints:
         """(rows, 3, 2) the two most minor axes. An empty slot stands for the graph's layout."""
         return np.where(self.given[..., None], self.slots[..., :2], self.tensors.layout[..., :2])
+
+    @cached_property
+    def minor_sizes(self) -> Floats:
+        """(rows, 3, 2)."""
+        return along(self.tensors.shape, self.minor_axes, 1)
+
+    @cached_property
+    def padding(self) -> Floats:
+        """(rows, 3) padded size over true size."""
+        return compact_padding(self.minor_sizes[..., 0], self.minor_sizes[..., 1])
+
+    @cached_property
+    def least_padding(self) -> Floats:
+        """(rows, 3) of any layout. A convolution or dot can only swap its two axes."""
+        swapped = compact_padding(self.minor_sizes[..., 1], self.minor_sizes[..., 0])
+        sites, row = np.unique(self.site, return_inverse=True)
+        any_two = self.example.sites.tensors[sites].least_padding()[row]
+        product = opcodes.IS_PRODUCT[self.example.sites.opcode[self.site], None]
+        other = np.where(product & (self.minor_axes[..., 1] >= 0), swapped, any_two)
+        return np.minimum(self.padding, other)
+
+    @cached_property
+    def pads_less(self) -> Bools:
+        """(rows, 3) it is the best layout, and better than one with the graph's own minor axis."""
+        own = along(self.tensors.shape, self.tensors.layout[..., :1], 1)[..., 0]
+        usual = compact_padding(own, self.minor_sizes[..., 0])
+        return np.asarray((self.padding <= self.least_padding) & (self.padding < usual * 0.999))
+
+    @cached_property
+    def work(self) -> Floats:
+        """(rows, 2) the site's share of the bytes and of the multiply-adds."""
+        return self.example.work[self.example.layouts.nodes[self.site]]
+
+    @cached_property
+    def byte_share(self) -> Floats:
+        """(rows, 3) of the bytes of all sites' tensors."""
+        return self.tensors.nbytes / max(self.example.sites.tensors.nbytes.sum(), 1)
+
+
+def option_choices(example: Example) -> Iterator[Choices]:
+    """Every site under each of its group's options that occurs, a bounded number at a time."""
+    configs = example.layouts
+    found = [np.unique(chosen, return_index=True)[1] for chosen in configs.choices]
+    site = np.repeat(np.arange(len(configs.group)), [len(found[each]) for each in configs.group])
+    config = np.concatenate([site[:0], *(found[each] for each in configs.group)])
+    for first in range(0, len(site), _ROWS_AT_ONCE):
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        yield Choices(example, site[rows], config[rows])

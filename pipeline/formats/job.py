@@ -1,7 +1,7 @@
 """Reading back the folders that commands write."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,26 +25,39 @@ class JobResult:
     seconds: float | None
     error: str | None  # why it has no scores
     scores: Mapping[tuple[int, str], float]  # by seed and graph ID
+    baselines: Mapping[str, float | None] = field(default_factory=dict)  # none in older folders
+    fitted: bool = False  # its labels were, and not measured
+    chosen_on: bool = False  # checkpoints were, on the graphs of its scores
 
 
 def read_job(folder: Path) -> JobResult:
     if not (folder / JOB).is_file():
         return JobResult(folder, {}, None, None, f"it has no {JOB}, so it never started", {})
-    error, job, scores = None, {}, {}
+    error, job, scores, result = None, {}, {}, {}
     try:
         job = read_json(folder / JOB)
         if job["format"] > FORMAT:
             raise InputError(f"{folder} was written by a newer tpurank; upgrade to read it")
         if job["status"] != "done":
             error = job.get("error", "it was killed, or is still running")
-        elif not (scores := _scores(read_json(folder / _RESULT_OF[job["command"]]), job["seed"])):
+        elif not (
+            scores := _scores(result := read_json(folder / _RESULT_OF[job["command"]]), job["seed"])
+        ):
             error = "it had no labelled graphs to score"
     except FileNotFoundError as missing:
         error = f"it wrote no {Path(missing.filename).name}"
     except (ValueError, KeyError, TypeError) as damage:
-        job, error = {}, f"its files are damaged ({damage})"
+        job, result, error = {}, {}, f"its files are damaged ({damage})"
     return JobResult(
-        folder, job.get("overrides", {}), job.get("seed"), job.get("seconds"), error, scores
+        folder,
+        job.get("overrides", {}),
+        job.get("seed"),
+        job.get("seconds"),
+        error,
+        scores,
+        {name: each["score"] for name, each in result.get("baselines", {}).items()},
+        result.get("labels") == "fitted",
+        bool(result.get("chosen_on_valid") or result.get("chosen_on_held_out")),
     )
 
 

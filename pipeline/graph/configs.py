@@ -12,6 +12,7 @@ from pipeline.graph.partition import partition
 SLOTS = 3  # output, first operand, second operand
 LAYOUT_WIDTH = 18
 TILE_WIDTH = 24
+_RANK = LAYOUT_WIDTH // SLOTS
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,30 @@ class LayoutConfigs:
     @cached_property
     def option_start(self) -> Ints:
         return starts(self.option_counts)
+
+    @cached_property
+    def option_group(self) -> Ints:
+        return np.repeat(np.arange(len(self.option_counts)), self.option_counts)
+
+    def option_classes(self, slots: tuple[int, ...]) -> Ints:
+        """(options,) ascending with the group, and equal for its options that agree in `slots`."""
+        layouts = self.options.reshape(-1, SLOTS, _RANK)[:, slots] + np.int64(1)
+        key = self.option_group
+        for layout in (layouts @ 7 ** np.arange(_RANK)).T:
+            key = np.unique(key * 7**_RANK + layout, return_inverse=True)[1]
+        return key
+
+    def option_totals(self, values: Floats) -> Floats:
+        """(options,) the sum of `values` over the configs that choose each."""
+        pairs = zip(self.choices, self.option_counts, strict=True)
+        return np.concatenate([[], *(np.bincount(row, values, count) for row, count in pairs)])
+
+    def summed(self, by_option: Floats) -> Floats:
+        """(configs,) the sum of `by_option` over each config's options."""
+        total = np.zeros(len(self))
+        for first, chosen in zip(self.option_start, self.choices, strict=False):
+            total += by_option[first:].take(chosen)
+        return total
 
     def option_of(self, sites: Ints, configs: Ints) -> Ints:
         """The row of `options` that each config gives each site. The arguments broadcast."""
@@ -55,8 +80,7 @@ class LayoutConfigs:
         """The same configs with both operands' layouts left to the compiler."""
         if not len(self.options):
             return self
-        rank = LAYOUT_WIDTH // SLOTS
-        group = np.repeat(np.arange(len(self.option_counts)), self.option_counts)
+        rank, group = _RANK, self.option_group
         key = group * 7**rank + (self.options[:, :rank] + 1) @ 7 ** np.arange(rank)[::-1]
         _, first, number = np.unique(key, return_index=True, return_inverse=True)
         options, option_counts = self.options[first], np.bincount(group[first])

@@ -22,25 +22,26 @@ class PruneSettings:
 class Pruned:
     nodes: Ints  # (kept,) ascending rows of the whole graph
     edges: Ints  # (edges, 2) positions in `nodes`, consumer first
-    links: Ints  # (links, 3) rows of the whole graph: a site, its operand, a site that feeds it
+    link_depth: Ints  # (1,) for the features of revision 1
 
 
 def prune(graph: Graph, options: PruneSettings) -> Pruned:
     """Keep the nodes within `hops` of a configurable one, and the edges walked to reach them.
 
     With `hops=0` the edges between configurable nodes stay. Tile kernels are kept whole.
-    Links are always traced, for the mismatch features; `options.link` also makes them edges.
+    `options.link` also joins each site to those that feed it.
     """
-    size = len(graph.opcode)
+    size, depth = len(graph.opcode), np.array([options.link_depth])
     if not isinstance(graph.configs, LayoutConfigs):
-        return Pruned(np.arange(size), graph.edges, np.zeros((0, 3), np.int64))
+        return Pruned(np.arange(size), graph.edges, depth)
     is_site = np.zeros(size, bool)
     is_site[graph.configs.nodes] = True
     kept, walked = _within(graph.edges, is_site, options.hops)
-    links = _links(graph, is_site, options.link_depth)
-    shortcuts = links[:, [0, 2]] if options.link else links[:0, :2]
+    shortcuts = (
+        trace_links(graph, options.link_depth)[:, [0, 2]] if options.link else graph.edges[:0]
+    )
     edges = distinct_edges(np.concatenate([graph.edges[walked], shortcuts]), size)
-    return Pruned(np.flatnonzero(kept), (np.cumsum(kept) - 1)[edges], links)
+    return Pruned(np.flatnonzero(kept), (np.cumsum(kept) - 1)[edges], depth)
 
 
 def _within(edges: Ints, is_site: Bools, hops: int | None) -> tuple[Bools, Bools]:
@@ -55,9 +56,14 @@ def _within(edges: Ints, is_site: Bools, hops: int | None) -> tuple[Bools, Bools
     return kept, walked
 
 
-def _links(graph: Graph, is_site: Bools, depth: int) -> Ints:
-    """Follow each site's operands back through at most `depth` layout-preserving nodes."""
-    size = len(is_site)
+def trace_links(graph: Graph, depth: int) -> Ints:
+    """(links, 3) a site, its operand, and a site that feeds that.
+
+    Each operand is followed back through at most `depth` layout-preserving nodes.
+    """
+    assert isinstance(graph.configs, LayoutConfigs)
+    size = len(graph.opcode)
+    is_site = np.isin(np.arange(size), graph.configs.nodes)
     consumer, producer = graph.edges.T
     first_edge = np.searchsorted(consumer, np.arange(size + 1))
     passable = opcodes.PRESERVES_LAYOUT[graph.opcode] & ~is_site

@@ -31,6 +31,11 @@ class LayoutEmbedding(nn.Embedding):
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input - NOT_CONFIGURABLE).flatten(-2)
 
+    def by_product(self, slots: Tensor) -> Tensor:
+        """The same values. For a few thousand rows its backward pass is several times faster."""
+        chosen = torch.eye(self.num_embeddings, device=slots.device)[slots - NOT_CONFIGURABLE]
+        return (chosen @ self.weight).flatten(-2)
+
 
 def opcode_embedding(size: int) -> nn.Embedding:
     return nn.Embedding(len(opcodes.NAMES), size)

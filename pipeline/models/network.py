@@ -1,7 +1,7 @@
 """What training and scoring expect of every network."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from pipeline.features.featurizer import FeatureSettings
 from pipeline.features.moments import Moments
 from pipeline.graph.graph import Kind
 from pipeline.models.collator import Batch, Collator
+from pipeline.models.experience import Experience
 
 T = TypeVar("T")
 
@@ -27,6 +28,7 @@ class Inputs:
     node_width: int
     config_columns: Sequence[str]
     collection: str | None  # set if the network is for one collection only
+    experience: Experience = field(default_factory=Experience)
 
 
 class Scaler(nn.Module):

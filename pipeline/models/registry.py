@@ -24,8 +24,8 @@ class Blueprint:
         return network
 
 
-def model_settings(model: Mapping[str, Any]) -> Any:
-    values = {key: value for key, value in model.items() if key != "name"}
+def model_settings(model: dict[str, Any]) -> Any:
+    values = {key: value for key, value in grown(model, "layout", 1).items() if key != "name"}
     return parse(_module(model).Settings, values, "model")
 
 
@@ -36,6 +36,12 @@ def _module(model: Mapping[str, Any]) -> ModuleType:
         if hasattr(module, "build"):
             return module
     raise InputError(f"model.name={name!r}: no such model; choose one with model=NAME")
+
+
+def grown(model: dict[str, Any], kind: Kind, graphs: int) -> dict[str, Any]:
+    """With the settings that are `auto` chosen for that many training graphs."""
+    sizes: dict[str, Any] = getattr(_module(model), "auto_settings", lambda *_: {})(kind, graphs)
+    return model | {key: value for key, value in sizes.items() if model.get(key) == "auto"}
 
 
 def module_name(model: Mapping[str, Any]) -> str:

@@ -1,6 +1,6 @@
 """The batches of `model=shared` for layout: plans of shared states, as tensors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,13 +8,23 @@ import torch
 from torch import Tensor
 
 from pipeline.arrays import Floats, Ints
+from pipeline.features.amounts import USUAL_PRICES, site_amounts
 from pipeline.features.example import Example
+from pipeline.features.links import LinkPlan, configurable_links, link_blocks, plan_links
 from pipeline.features.plan import Plan, Planner, planners
 from pipeline.graph.states import ROLES, Budget, Layer
+from pipeline.models.bill import Bill
 from pipeline.models.collator import Collator
 from pipeline.models.device import floats, indices
 from pipeline.models.shared_blocks import Settings, States
 from pipeline.models.sparse import SparseMatrix
+
+
+@dataclass(frozen=True)
+class LinkBatch:
+    columns: Tensor  # (states, columns)
+    bill: Bill
+    work: Mapping[int, float]  # see `work_by_shape`
 
 
 @dataclass(frozen=True)
@@ -29,38 +39,71 @@ class StateBatch:
     site_columns: Tensor  # (k, columns)
     site_slots: Tensor  # (k, 18)
     layers: Sequence[States]
-    size: Tensor  # (last states,) the summed size of the nodes that each stands for
-    part: Tensor  # (last states,) its part, among all splits' parts
-    parts: int
-    config_parts: Tensor  # (splits, configs) each config's part in each split
+    bill: Bill  # of the last layer
+    work: Mapping[int, float]
+
+
+Parts = list[StateBatch | LinkBatch]
 
 
 @dataclass(frozen=True)
-class StateCollator(Collator[list[StateBatch]]):
-    """A training batch has one StateBatch per view, and a piece to score has a single one."""
+class StateCollator(Collator[Parts]):
+    """A training batch has both views and the links; a piece to score is a block of one of them."""
 
     options: Settings
     checkpointing: bool
 
-    def collate(self, examples: Sequence[Example], memory: float) -> list[StateBatch]:
+    def collate(self, examples: Sequence[Example], memory: float) -> Parts:
         (example,) = examples
         kept = 6 if self.checkpointing else 16  # vectors per state that the backward pass keeps
         budget = Budget(memory, self._bytes_per_state(kept))
-        return [
+        parts: Parts = [
             self.batch(example, view, planner.whole(budget))
             for view, planner in enumerate(self.planners(example))
         ]
+        if self.options.readout == "excess" and len(links := configurable_links(example)):
+            parts.append(
+                self.link_batch(example, plan_links(example, links, self.features, budget))
+            )
+        return parts
 
-    def pieces(
-        self, example: Example, memory: float
-    ) -> Iterator[tuple[Ints | slice, list[StateBatch]]]:
+    def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, Parts]]:
         for view, plan in self.blocks(example, memory):
             yield slice(None), [self.batch(example, view, plan)]
+        for links in self.link_blocks(example, memory):
+            yield slice(None), [self.link_batch(example, links)]
+
+    def link_blocks(self, example: Example, memory: float) -> Iterator[LinkPlan]:
+        if self.options.readout == "excess":
+            yield from link_blocks(example, self.features, memory)
+
+    def link_batch(self, example: Example, plan: LinkPlan) -> LinkBatch:
+        links = np.repeat(np.bincount(plan.family), np.diff(plan.start))
+        return LinkBatch(
+            floats(plan.columns, self.device),
+            self._bill(plan, plan.amounts * links[:, None]),
+            work_by_shape(example),
+        )
+
+    def amounts(self, example: Example, view: int, plan: Plan) -> Floats:
+        """(last states, prices) for one node. Its size comes last, and is left at 1."""
+        if self.options.readout == "total":
+            return np.ones((len(plan.layers[-1].family), 1))
+        amounts = np.zeros((len(plan.first.family), len(USUAL_PRICES[view])))
+        amounts[plan.site_state, :-1] = site_amounts(plan.choices, view, self.features)
+        amounts[:, -1] = 1
+        for step in plan.rounds:
+            amounts = amounts[step.own]
+        return amounts
 
     def planners(self, example: Example) -> list[Planner]:
         options = self.options
         return planners(
-            example, self.features, options.rounds, operand_messages=options.operand_messages
+            example,
+            self.features,
+            options.rounds,
+            operand_messages=options.operand_messages,
+            every_node=options.readout == "total",
         )
 
     def blocks(self, example: Example, memory: float) -> Iterator[tuple[int, Plan]]:
@@ -81,8 +124,9 @@ class StateCollator(Collator[list[StateBatch]]):
             layers.append(States(family, self._pool(step.layer), own, messages))
         last = plan.layers[-1]
         target_family = [last.family_of[node] for node in plan.targets]
-        size = np.bincount(target_family, node_sizes(example)[plan.targets])
-        config_parts = last.labels + last.part_start[:-1, None].astype(np.int32)
+        amounts = self.amounts(example, view, plan)
+        amounts[:, :-1] *= np.bincount(target_family)[last.family, None]
+        amounts[:, -1] = np.bincount(target_family, node_sizes(example)[plan.targets])[last.family]
         return StateBatch(
             view=view,
             opcode=indices(example.opcode[plan.nodes], self.device),
@@ -92,12 +136,19 @@ class StateCollator(Collator[list[StateBatch]]):
             site_columns=floats(plan.site_columns, self.device),
             site_slots=indices(plan.site_slots, self.device),
             layers=layers,
-            size=torch.from_numpy(size[last.family]).to(self.device),
-            part=indices(last.part, self.device),
-            parts=int(last.part_start[-1]),
-            config_parts=torch.from_numpy(config_parts.astype(np.int32, copy=False)).to(
-                self.device
-            ),
+            bill=self._bill(last, amounts),
+            work=work_by_shape(example),
+        )
+
+    def _bill(self, states: Layer | LinkPlan, amounts: Floats) -> Bill:
+        config_parts = (states.labels + states.part_start[:-1, None].astype(np.int32)).astype(
+            np.int32, copy=False
+        )
+        return Bill(
+            torch.from_numpy(amounts).to(self.device),
+            indices(states.part, self.device),
+            int(states.part_start[-1]),
+            torch.from_numpy(config_parts).to(self.device),
         )
 
     def _pool(self, layer: Layer) -> SparseMatrix | None:
@@ -114,3 +165,10 @@ def node_sizes(example: Example) -> Floats:
     """
     sizes = 1 / len(example.work) + example.work.sum(axis=1)
     return np.asarray(sizes / sizes.sum())
+
+
+def work_by_shape(example: Example) -> dict[int, float]:
+    """The share of the sites' size that those of each `site_shapes` have."""
+    shapes, number = np.unique(example.site_shapes, return_inverse=True)
+    sizes = np.bincount(number, node_sizes(example)[example.layouts.nodes])
+    return dict(zip(shapes.tolist(), (sizes / sizes.sum()).tolist(), strict=True))

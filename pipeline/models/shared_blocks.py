@@ -6,7 +6,7 @@ in all of them. Channel pruning relies on this.
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +32,8 @@ class Settings:
     operand_messages: bool
     padding_prior: NonNegative
     dropout: ProperFraction
+    readout: Literal["excess", "total"] = "total"  # a bundle that does not say is of format 1
+    caution: NonNegative = 0
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ from pipeline.models.shared_blocks import Settings, SharedTrunk, States
 from pipeline.models.sparse import SparseMatrix
 from pipeline.models.whole import Kernels, collate_kernels, joined_edges
 
+_RULE = "rule_over_bytes"
+
 
 @dataclass(frozen=True)
 class TileBatch:
@@ -30,6 +32,7 @@ class SharedTile(SharedTrunk):
     """score = head(h + mlp(h)), where h = gelu(config * (1 + scale(kernel)) + shift(kernel)).
 
     The kernel scales the config's vector, since what a tile size costs depends on the operation.
+    With `readout=excess` this is added to the untrained rule.
     """
 
     def __init__(self, options: Settings, inputs: Inputs) -> None:
@@ -39,6 +42,10 @@ class SharedTile(SharedTrunk):
         self.config = mlp(len(inputs.config_columns), width, width)
         self.mixer = mlp(width, width, width)
         self.head = nn.Linear(width, 1)
+        self.rule = None  # the column that an untrained network ranks by
+        if options.readout == "excess" and _RULE in inputs.config_columns:
+            self.rule = inputs.config_columns.index(_RULE)
+            nn.init.zeros_(self.head.weight)
 
     def forward(self, batch: TileBatch) -> Tensor:
         kernels, graphs = batch.kernels, batch.kernels.graphs
@@ -51,7 +58,7 @@ class SharedTile(SharedTrunk):
         config = self.config(self.config_scaler(kernels.config_columns))
         joined = gelu(torch.addcmul(shift, config, 1 + scale))
         scores: Tensor = self.head(joined + self.mixer(joined)).squeeze(-1)
-        return scores
+        return scores if self.rule is None else scores + kernels.config_columns[:, self.rule]
 
     def collator(self) -> "TileCollator":
         footprint = Footprint(8 * self.options.width + 3 * len(self.inputs.config_columns))

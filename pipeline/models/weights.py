@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from pipeline.features.featurizer import FeatureSettings
+from pipeline.models.experience import Experience
 from pipeline.models.network import Inputs, Network
 from pipeline.models.registry import Blueprint
 from pipeline.settings import parse
@@ -47,8 +48,10 @@ def from_bytes(content: bytes, device: torch.device) -> StorableNetwork:
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
     described = json.loads(header["__metadata__"]["network"])
     features = parse(FeatureSettings, described["inputs"]["features"], "featurize")
+    experience = Experience(**described["inputs"].get("experience", {}))
     blueprint = Blueprint(
-        described["model"], Inputs(**described["inputs"] | {"features": features})
+        described["model"],
+        Inputs(**described["inputs"] | {"features": features, "experience": experience}),
     )
     with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random numbers
         network = blueprint.build()

@@ -1,15 +1,27 @@
 """A cross-validation's `cv.json`, and its tables on the terminal."""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from pipeline.graph.collections import collection_in
-from pipeline.metrics import TILE_TOP, random_slowdown
-from pipeline.progress import log, print_table
-from pipeline.report.evaluation import overall, show_scores
-from pipeline.scoring.scored import FinalScores, labelled_tables
+from pipeline.graph.collections import COLLECTIONS
+from pipeline.metrics import TILE_TOP
+from pipeline.progress import log
+from pipeline.report.evaluation import (
+    layout_scores,
+    measures_of,
+    overall,
+    show_layout_graphs,
+    show_scores,
+)
+
+_TITLES = {
+    "unseen": "Cross-validation: unseen graphs, with their own candidates",
+    "uniform": "Cross-validation: unseen graphs, with uniform draws and FITTED labels",
+    "seen": "Unseen configs of the graphs that were trained on",
+}
 
 Graphs = Mapping[str, Mapping[str, Any]]
 
@@ -24,6 +36,8 @@ def cv_summary(by_seed: Mapping[int, Graphs]) -> dict[str, Any]:
         "std": float(np.std(scores, ddof=1)) if len(scores) > 1 else None,
         "collections": means["collections"],
         "scorers": means["scorers"],
+        "baselines": means["baselines"],
+        "layout": layout_scores(runs),
         "graphs": {
             name: float(np.mean([run[name]["score"] for run in runs])) for name in sorted(runs[0])
         },
@@ -34,42 +48,38 @@ def cv_summary(by_seed: Mapping[int, Graphs]) -> dict[str, Any]:
     }
 
 
-def tile_slowdowns(shards: Sequence[FinalScores], runs: Sequence[Graphs]) -> dict[str, Any]:
+def tile_slowdowns(runs: Sequence[Graphs]) -> dict[str, Any]:
     """Any order of a kernel with five configs has a perfect top 5, so those are left out of it."""
-    found: dict[int, list[tuple[float, float]]] = {1: [], TILE_TOP: []}
-    for file, table in labelled_tables(shards):
-        for k, pairs in found.items():
-            if file.kind == "tile" and len(table) > k:
-                ours = np.mean([run[file.id][f"slowdown_at_{k}"] for run in runs])
-                pairs.append((float(ours), random_slowdown(table["runtime"].to_numpy(), k)))
-    return {
-        f"top_{k}": dict(
-            zip(("slowdown", "random_order"), np.mean(pairs, axis=0).tolist(), strict=True)
-        )
-        | {"kernels": len(pairs)}
-        for k, pairs in found.items()
-        if pairs
-    }
+    found = {}
+    for k in (1, TILE_TOP):
+        kernels = [
+            graph
+            for run in runs
+            for graph in run.values()
+            if COLLECTIONS[graph["collection"]].kind == "tile" and graph["configs"] > k
+        ]
+        if kernels:
+            found[f"top_{k}"] = {
+                name: fmean((measures_of(g, scorer) or {})[f"slowdown_at_{k}"] for g in kernels)
+                for name, scorer in [
+                    ("slowdown", "blend"),
+                    ("random_order", "random"),
+                    ("rule", "padding"),
+                ]
+            } | {"kernels": len(kernels) // len(runs)}
+    return found
 
 
 def show_cv(result: Mapping[str, Any]) -> None:
-    rows = [
-        [name, f"{tau:.4f}"]
-        for name, tau in result["graphs"].items()
-        if collection_in(name) != "tile:xla"
-    ]
-    if rows:
-        print_table(["held-out graph", "tau"], rows)
-    show_scores("Cross-validation" + " on SIMULATED data" * result["simulated"], result["scorers"])
+    show_layout_graphs(result["layout"])
+    title = _TITLES[result["protocol"]] + ", on SIMULATED data" * result["simulated"]
+    show_scores(title + "; these chose the checkpoints" * result["chosen_on_held_out"], result)
     for name, top in result["tile"].items():
         log.info(
-            "tile %s slowdown: %.2f %% (a random order: %.2f %%), over %d kernels",
-            *(
-                name.replace("_", "-"),
-                100 * top["slowdown"],
-                100 * top["random_order"],
-                top["kernels"],
-            ),
+            "tile %s slowdown: %.2f %% (the rule: %.2f %%; at random: %.2f %%), over %d kernels",
+            name.replace("_", "-"),
+            *(100 * top[key] for key in ("slowdown", "rule", "random_order")),
+            top["kernels"],
         )
     if result["std"] is not None:
         log.info(

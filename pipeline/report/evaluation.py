@@ -2,53 +2,85 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
+from pipeline.features.rules import RULES
+from pipeline.graph.collections import COLLECTIONS
 from pipeline.metrics import competition_score
 from pipeline.progress import print_table
+from pipeline.scoring.scored import SCORERS
 
-SCORERS = ("network", "reranker", "blend")
+BASELINES = ("random", *RULES)
+SCORE_HEADER = ("collection", *BASELINES, *SCORERS)
 
 
 @dataclass(frozen=True)
 class Evaluation:
     """Of one trial."""
 
-    # By ID: the blend's measures, and under `network` and `reranker` those of each alone.
+    # By ID: the blend's measures, the other scorers' under their names, `baselines` and `ceiling`.
     graphs: dict[str, dict[str, Any]]
     paper_protocol: dict[str, dict[str, float]]  # by collection
 
 
 def overall(graphs: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    """The blend's `score` and `collections`, and under `scorers` the same for all three."""
-    scorers = {}
-    for name in SCORERS:
-        scores = [
-            (graph["collection"], (graph if name == "blend" else graph[name])["score"])
-            for graph in graphs.values()
-            if name == "blend" or name in graph
-        ]
+    """The blend's `score` and `collections`; the same under `scorers` and `baselines`, by name."""
+
+    def means(name: str) -> dict[str, Any]:
+        found = [(g["collection"], measures_of(g, name)) for g in graphs.values()]
+        scores = [(collection, measures["score"]) for collection, measures in found if measures]
         score, collections = competition_score(scores) if scores else (None, {})
-        scorers[name] = {
-            "score": score if len(scores) == len(graphs) else None,
-            "collections": collections,
-        }
-    return scorers["blend"] | {"scorers": scorers}
+        return {"score": score if len(scores) == len(graphs) else None, "collections": collections}
+
+    scorers = {name: means(name) for name in SCORERS}
+    return scorers["blend"] | {"scorers": scorers, "baselines": {n: means(n) for n in BASELINES}}
 
 
-def score_rows(scorers: Mapping[str, Any]) -> list[list[str]]:
-    def row(name: str, values: Sequence[float | None]) -> list[str]:
-        return [name, *("-" if value is None else f"{value:.4f}" for value in values)]
+def measures_of(graph: Mapping[str, Any], name: str) -> Mapping[str, Any] | None:
+    """A scorer's or a baseline's."""
+    return graph if name == "blend" else graph["baselines"].get(name) or graph.get(name)
 
+
+def cell(value: float | None, form: str = ".4f") -> str:
+    return "-" if value is None else format(value, form)
+
+
+def score_rows(result: Mapping[str, Any]) -> list[list[str]]:
+    columns = [*result["baselines"].values(), *result["scorers"].values()]
     return [
         *(
-            row(name, [scorers[scorer]["collections"].get(name) for scorer in SCORERS])
-            for name in scorers["blend"]["collections"]
+            [name, *(cell(c["collections"].get(name)) for c in columns)]
+            for name in result["collections"]
         ),
-        row("mean", [scorers[scorer]["score"] for scorer in SCORERS]),
+        ["mean", *(cell(column["score"]) for column in columns)],
     ]
 
 
-def show_scores(title: str, scorers: Mapping[str, Any]) -> None:
+def show_scores(title: str, result: Mapping[str, Any]) -> None:
     print(f"{title}. Layout: Kendall tau. Tile: 1 - top-5 slowdown.")
-    print_table(["collection", *SCORERS], score_rows(scorers))
+    print("The first three columns need no training; for tile, both rules are its one rule.")
+    print_table(SCORE_HEADER, score_rows(result))
+
+
+def show_layout_graphs(graphs: Mapping[str, Mapping[str, float | None]]) -> None:
+    """By ID and column."""
+    if graphs:
+        names = [*RULES, "network", "blend", "ceiling"]
+        rows = [
+            [graph, *(cell(values[name]) for name in names)] for graph, values in graphs.items()
+        ]
+        print_table(["layout graph", *names], rows)
+
+
+def layout_scores(runs: Sequence[Mapping[str, Mapping[str, Any]]]) -> dict[str, dict[str, Any]]:
+    """By layout graph: the rules', networks' and blend's means over runs, and its ceiling."""
+    return {
+        graph: {
+            name: fmean((measures_of(run[graph], name) or {})["score"] for run in runs)
+            for name in (*RULES, "network", "blend")
+        }
+        | {"ceiling": about["ceiling"]}
+        for graph, about in sorted(runs[0].items())
+        if COLLECTIONS[about["collection"]].kind == "layout"
+    }

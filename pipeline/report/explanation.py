@@ -25,9 +25,14 @@ def explain(
     configs = example.layouts
     ends = np.array([np.nanargmin(example.runtime), np.nanargmax(example.runtime)])
     options = configs.option_of(np.arange(len(configs.nodes)), ends[:, None])  # (2, sites)
-    priced = [n.node_costs(example, ends, memory) for n in networks if isinstance(n, SharedLayout)]
+    shared = [network for network in networks if isinstance(network, SharedLayout)]
+    priced = [network.node_costs(example, ends, memory) for network in shared]
+    in_time = bool(shared) and shared[0].excess
     extra = np.zeros(len(example.opcode))
-    if priced:
+    if in_time:
+        extra += np.mean([(slow - fast) / (1 + fast.sum()) for fast, slow in priced], axis=0)
+        basis = "by the time that the networks say they add, as a share of the fastest config's"
+    elif priced:
         extra += np.mean([(slow - fast) / slow.sum() for fast, slow in priced], axis=0)
         basis = "by how much more the networks charge for them than under the fastest config"
     else:
@@ -44,7 +49,9 @@ def explain(
             shape = tensor.shape[tensor.layout >= 0].astype(int).tolist()
             about = [str(shape), *(_layouts(configs.options[row]) for row in options[:, site])]
         operation = f"{place}. {opcodes.NAMES[example.opcode[node]]} (row {example.rows[node]})"
-        rows.append([operation, *about, f"{extra[node] / extra.clip(min=0).sum():.1%}"])
+        rows.append(
+            [operation, *about, f"{extra[node] / (in_time or extra.clip(min=0).sum()):.1%}"]
+        )
 
     graph = nx.DiGraph()
     graph.add_nodes_from((node, {"configurable": node in site_of}) for node in range(len(extra)))

@@ -29,7 +29,10 @@ def run_frames(folder: Path) -> dict[str, pd.DataFrame]:
         raise InputError(f"{folder} has no metrics.json; name the `out` folder of `tpurank run`")
     read_job(folder)  # refuses a folder of a newer format
     metrics = read_json(folder / "metrics.json")
-    scores = {name: scorer["collections"] for name, scorer in metrics["scorers"].items()}
+    scores = {
+        name: scorer["collections"]
+        for name, scorer in (metrics["scorers"] | metrics.get("baselines", {})).items()
+    }
     return {
         "scores": pd.DataFrame(scores),
         "valid": pd.json_normalize([{"id": name} | row for name, row in metrics["graphs"].items()]),

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec
 import matplotlib
 import networkx as nx
 import numpy as np
+import polars as pl
 from matplotlib.figure import Figure
 from scipy.stats import rankdata
 
@@ -41,19 +42,19 @@ def _png(draw: Callable[P, Figure]) -> Callable[P, bytes]:
 
 
 @_png
-def learning_curves(curves: Mapping[Kind, Mapping[str, Floats]]) -> Figure:
-    """By kind and member: the loss at each step."""
-    figure = Figure((9, 3), layout="constrained")
-    for axes, (kind, members) in zip(
-        figure.subplots(1, len(curves), squeeze=False)[0], curves.items(), strict=True
-    ):
-        for name, losses in members.items():
-            window = len(losses) // 20 + 1
-            smooth = np.convolve(losses, np.ones(window) / window, "valid")
-            axes.plot(np.arange(window, len(losses) + 1), smooth, label=name, linewidth=1)
-        axes.set(title=kind, xlabel="step", ylabel="training loss (moving mean)")
+def learning_curves(curves: Mapping[Kind, Mapping[str, pl.DataFrame]]) -> Figure:
+    """By kind and member: `step`, `loss` and `valid_score`."""
+    figure = Figure((9, 5), layout="constrained")
+    columns = figure.subplots(2, len(curves), squeeze=False, sharex="col").T
+    for (above, below), (kind, members) in zip(columns, curves.items(), strict=True):
+        for name, curve in members.items():
+            window, scored = len(curve) // 20 + 1, curve.drop_nulls("valid_score")
+            above.plot(curve["step"], curve["loss"].rolling_mean(window), label=name, linewidth=1)
+            below.plot(scored["step"], scored["valid_score"], ".-", linewidth=1)
+        above.set(title=kind, ylabel="training loss (moving mean)")
+        below.set(xlabel="step", ylabel="validation score")
         if len(members) <= 8:
-            axes.legend(frameon=False)
+            above.legend(frameon=False, fontsize=7)
     return figure
 
 
@@ -72,8 +73,8 @@ def rank_against_rank(graphs: Mapping[str, tuple[Floats, Floats]]) -> Figure:
 
 
 @_png
-def importance(gains: Mapping[Kind, Mapping[str, float]]) -> Figure:
-    """By kind and column: LightGBM's total gain."""
+def importance(gains: Mapping[str, Mapping[str, float]]) -> Figure:
+    """By model and column: LightGBM's total gain."""
     figure = Figure((9, 2.6 * len(gains)), layout="constrained")
     for axes, (kind, gain) in zip(
         figure.subplots(len(gains), squeeze=False)[:, 0], gains.items(), strict=True

@@ -21,7 +21,6 @@ from pipeline.training.trial import Trial
 class FinishedRun:
     prune: PruneSettings
     features: FeatureSettings
-    model: dict[str, Any]
     seed: int
     simulated: bool
     sample_ids: Sequence[str]  # of the data's sample_submission.csv
@@ -43,13 +42,15 @@ class FinishedRun:
     @cached_property
     def key(self) -> object:
         return [
-            [self.prune, self.features, self.model, self.simulated],
-            [(member.name, network) for member, network in self.networks.items()],
+            [self.prune, self.features, self.simulated],
+            [(member.name, member.model, network) for member, network in self.networks.items()],
             [self.rerankers, [shard.key for shard in self.shards]],
         ]
 
     def curves(self) -> pl.DataFrame:
         return pl.concat(
-            network.curve().select(pl.lit(member.name).alias("member"), "step", "loss")
+            network.curve().select(
+                pl.lit(member.name).alias("member"), "step", "loss", "valid_score"
+            )
             for member, network in self.networks.items()
         )

@@ -4,9 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pipeline.progress import log
-from pipeline.report.evaluation import Evaluation, overall, show_scores
+from pipeline.report.evaluation import (
+    Evaluation,
+    layout_scores,
+    overall,
+    show_layout_graphs,
+    show_scores,
+)
 from pipeline.rerank.fitting import FittedReranker
-from pipeline.rerank.options import MIN_GRAPHS_TO_CHOOSE_WEIGHT
 from pipeline.scoring.ranked import RankedTrial
 
 
@@ -16,6 +21,7 @@ def run_metrics(
     *,
     simulated: bool,
     trained_on_valid: bool,
+    chosen_on_valid: bool,
     paper_protocol: bool,
 ) -> dict[str, Any]:
     graphs = {name: graph for each in evaluations for name, graph in each.graphs.items()}
@@ -23,29 +29,51 @@ def run_metrics(
     return overall(graphs) | {
         "simulated": simulated,
         "trained_on_valid": trained_on_valid,
-        "rerankers": {t.fitted.reranker.kind: _about(t.fitted) for t in ranked if t.fitted},
+        "chosen_on_valid": chosen_on_valid,
+        "rerankers": {
+            t.fitted.reranker.kind: _about(t.fitted, biased=chosen_on_valid)
+            for t in ranked
+            if t.fitted
+        },
         "paper_protocol": paper if paper_protocol else None,
         "graphs": graphs,
     }
 
 
-def _about(fitted: FittedReranker) -> dict[str, Any]:
-    how = f"fixed, below {MIN_GRAPHS_TO_CHOOSE_WEIGHT} training graphs"
+def _about(fitted: FittedReranker, *, biased: bool) -> dict[str, Any]:
     return {
         "weight": fitted.reranker.weight,
-        "chosen": "chosen out of fold" if fitted.out_of_fold else how,
+        "weights": fitted.reranker.weights,
+        "chosen": "chosen out of fold" + ", on graphs that chose the checkpoints too" * biased,
         "out_of_fold": fitted.out_of_fold,
     }
 
 
+def blend_weights(metrics: Mapping[str, Any]) -> list[str]:
+    """One line per collection."""
+    return [
+        f"{name}: "
+        + ", ".join(f"{part} {weight:.2f}" for part, weight in weights.items() if weight)
+        for about in metrics["rerankers"].values()
+        for name, weights in about["weights"].items()
+    ]
+
+
+def caveat(metrics: Mapping[str, Any]) -> str:
+    if metrics["trained_on_valid"]:
+        return ", which was trained on"
+    return ", on which the checkpoints were chosen" * metrics["chosen_on_valid"]
+
+
 def show_metrics(metrics: Mapping[str, Any]) -> None:
-    for kind, about in metrics["rerankers"].items():
-        log.info("rerank: the %s blend weight is %g (%s)", kind, about["weight"], about["chosen"])
+    for line in blend_weights(metrics):
+        log.info("rerank: the blend for %s", line)
     if not metrics["graphs"]:
         log.warning("evaluate: there are no labelled valid files, so there is no score")
         return
     title = "Validation score" + " on SIMULATED data" * metrics["simulated"]
-    show_scores(title + ", which was trained on" * metrics["trained_on_valid"], metrics["scorers"])
+    show_layout_graphs(layout_scores([metrics["graphs"]]))
+    show_scores(title + caveat(metrics), metrics)
     for name, measures in (metrics["paper_protocol"] or {}).items():
         listed = ", ".join(
             f"{key} {value:.4f}" for key, value in measures.items() if key != "score"

@@ -10,10 +10,11 @@ from pipeline.features.featurizer import FeatureSettings
 from pipeline.features.plan import planners
 from pipeline.models.resources import Resources
 from pipeline.report import plots
-from pipeline.report.evaluation import SCORERS, score_rows
+from pipeline.report.evaluation import SCORE_HEADER, cell, layout_scores, score_rows
 from pipeline.report.explanation import explain
 from pipeline.report.page import Section, write_page
 from pipeline.report.run import FinishedRun
+from pipeline.report.run_metrics import blend_weights
 from pipeline.scoring.scored import labelled_tables
 from pipeline.training.trial import Trial
 
@@ -30,24 +31,17 @@ _SAMPLE = 1000
 
 
 def write_report(path: Path, run: FinishedRun, resources: Resources) -> None:
-    curves = {
-        trial.kind: {m.name: run.networks[m].curve()["loss"].to_numpy() for m in trial.members}
-        for trial in run.trials
-    }
+    curves = {t.kind: {m.name: run.networks[m].curve() for m in t.members} for t in run.trials}
+    text = "One line per ensemble member, scored on its held-out fold or else on the valid split."
     sections = [
         _scores(run),
-        Section(
-            "Learning curves", "One line per ensemble member.", png=plots.learning_curves(curves)
-        ),
+        *_beside_the_ceiling(run),
+        Section("Learning curves", text, png=plots.learning_curves(curves)),
         *(_by_graph(run) if run.metrics["graphs"] else []),
     ]
-    if gains := {kind: fitted.importance for kind, fitted in run.rerankers.items()}:
-        weights = [
-            f"{kind} {r['weight']:g} ({r['chosen']})"
-            for kind, r in run.metrics["rerankers"].items()
-        ]
-        text = f"Its weight in the blend: {'; '.join(weights)}."
-        sections.append(Section("What the reranker reads", text, png=plots.importance(gains)))
+    if gains := {k: v for fitted in run.rerankers.values() for k, v in fitted.importance.items()}:
+        text = f"The weights in the blend are, for {'; for '.join(blend_weights(run.metrics))}."
+        sections.append(Section("What the rerankers read", text, png=plots.importance(gains)))
     for trial in run.trials:
         if trial.kind == "layout":
             sections += _inside_layout(run, trial, resources)
@@ -58,8 +52,10 @@ def _scores(run: FinishedRun) -> Section:
     metrics = run.metrics
     if not metrics["graphs"]:
         return Section("Validation scores", "There are no labelled valid files.")
-    header, rows = ["collection", *SCORERS], score_rows(metrics["scorers"])
+    header, rows = list(SCORE_HEADER), score_rows(metrics)
     text = "Layout: Kendall tau. Tile: 1 - top-5 slowdown. The blend is what is submitted."
+    text += " The first three columns need no training; for tile, both rules are its one rule."
+    text += " Checkpoints were chosen on these graphs." * metrics["chosen_on_valid"]
     text += (
         " These graphs were trained on, so the scores are inflated." * metrics["trained_on_valid"]
     )
@@ -71,6 +67,17 @@ def _scores(run: FinishedRun) -> Section:
     return Section("Validation scores", text, header, rows)
 
 
+def _beside_the_ceiling(run: FinishedRun) -> list[Section]:
+    if not (graphs := layout_scores([run.metrics["graphs"]])):
+        return []
+    text = (
+        "The ceiling is the tau of an additive fit to half of the graph's own configs, on the "
+        "other half. A low one means noisy measurements, or costs that depend on pairs of choices."
+    )
+    rows = [[name, *(cell(value, ".3f") for value in row.values())] for name, row in graphs.items()]
+    return [Section("Layout graphs", text, ["graph", *next(iter(graphs.values()))], rows)]
+
+
 def _by_graph(run: FinishedRun) -> list[Section]:
     graphs = run.metrics["graphs"]
     worst_first = sorted(graphs, key=lambda name: graphs[name]["score"])
@@ -78,8 +85,8 @@ def _by_graph(run: FinishedRun) -> list[Section]:
     for trial, ranked in zip(run.trials, run.ranked, strict=True):
         kind, own = trial.kind, {graph.file.id for graph in trial.targets}
         names = [name for name in worst_first if name in own]
-        for file, table in labelled_tables(ranked.shards):
-            if file.id in names[: _PLOTTED[kind]]:
+        for plotted, table in labelled_tables(ranked.shards):
+            if (file := plotted.file).id in names[: _PLOTTED[kind]]:
                 shown = table.filter(pl.col("runtime").is_not_nan()).gather_every(
                     len(table) // _SAMPLE + 1
                 )
@@ -105,7 +112,9 @@ def _inside_layout(run: FinishedRun, trial: Trial, resources: Resources) -> list
     best = max(
         scored, key=lambda graph: measures[graph.file.id]["score"], default=trial.training[0]
     )
-    listed = list(dict.fromkeys([best, *trial.training, *trial.targets]))[:_LISTED]
+    listed = list(
+        dict.fromkeys([best, *(g for g in trial.training if not g.uniform), *trial.targets])
+    )[:_LISTED]
     savings = Section(
         "What pruning and sharing saved",
         f"For up to {_SAMPLE:,} configs of each graph. Rows are configs x kept nodes. "

@@ -20,6 +20,7 @@ from pipeline.metrics import competition_score
 
 Scores = Mapping[tuple[int, str], float]  # by seed and graph ID
 _NOT_A_SETTING = ("seed", "out", "cache")
+_BASELINES = ("random", "counting", "padding")
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ def summarize(sweep: Path, reference: str | None = None) -> Summary:
         | _paired(scores[setting], scores[base])
         | ({"margin": nan, "verdict": "reference"} if setting == base else {})
         | {"seconds": fmean(job.seconds or 0 for job in listed)}
+        | {name: _baseline(listed, name) for name in _BASELINES}
+        | {"caveat": _caveat(listed[0])}
         for setting, listed in settings.items()
     ]
     return Summary(keys, rows, failed)
@@ -83,6 +86,7 @@ def as_markdown(summary: Summary) -> str:
         "95 % interval",
         "verdict",
         "seconds",
+        *_BASELINES,
     ]
     lines = [header, ["---"] * len(header)]
     for row in summary.rows:
@@ -96,8 +100,9 @@ def as_markdown(summary: Summary) -> str:
                     for name, form in [("mean", ".3f"), ("sd", ".3f"), ("difference", "+.3f")]
                 ),
                 "-" if low == "-" else f"{low} to {high}",
-                row["verdict"],
+                row["verdict"] + f" ({row['caveat']})" * bool(row["caveat"]),
                 f"{row['seconds']:.0f}",
+                *(number(row[name], ".3f") for name in _BASELINES),
             ]
         )
     table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
@@ -123,6 +128,14 @@ def write_summary(sweep: Path, summary: Summary) -> None:
 
 def _collection(graph: str) -> str:
     return collection_in(graph) or ""
+
+
+def _baseline(jobs: Sequence[JobResult], name: str) -> float:
+    return fmean(nan if (score := job.baselines.get(name)) is None else score for job in jobs)
+
+
+def _caveat(job: JobResult) -> str:
+    return "; ".join(["fitted labels"] * job.fitted + ["checkpoints chosen on it"] * job.chosen_on)
 
 
 def _spread(scores: Scores) -> dict[str, Any]:

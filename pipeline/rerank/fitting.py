@@ -1,4 +1,4 @@
-"""Training a reranker, and choosing its weight in the blend."""
+"""Training the rerankers of one kind, and choosing the blend's weights."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -6,17 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.arrays import Floats
+from pipeline.arrays import Floats, fixed_sample
+from pipeline.features.featurizer import FeatureSettings
+from pipeline.graph.collections import COLLECTIONS
+from pipeline.graph.effects import Effects
 from pipeline.graph.graph import Kind
-from pipeline.metrics import TILE_TOP, competition_score, graph_score, ranking_of
-from pipeline.rerank import trees
-from pipeline.rerank.options import MIN_GRAPHS_TO_CHOOSE_WEIGHT, RerankSettings
-from pipeline.rerank.reranker import Reranker, blended, pair_rows, with_network
+from pipeline.metrics import TILE_TOP
+from pipeline.rerank import option_rows, pairs, trees
+from pipeline.rerank.blend import PARTS, Weights, collection_by_candidates, ranks
+from pipeline.rerank.options import RerankSettings
+from pipeline.rerank.reranker import Reranker, Scores
 from pipeline.rerank.tables import Candidates, layout_names, tile_names
+from pipeline.rerank.weighing import Ranked, Weigher
 
-_WEIGHTS = (0, 0.1, 0.2, 0.35, 0.5, 0.75, 1)
 _GRADES = 20  # a tile config loses one for every 2 % that it is slower than the shortlist's best
 _GRAPHS_PER_CALL = {"layout": 1, "tile": 256}
+_MOST_TO_WEIGH = {"layout": 400, "tile": 1500}  # graphs; more would change the weights little
+_OPTION_LEAVES = 6
 
 
 @dataclass(frozen=True)
@@ -26,92 +32,156 @@ class HeldOut:
     collection: str
     fold: int
     load: Callable[[], Candidates]
+    weight: float = 1
+    effects: Callable[[], Effects] | None = None
+    effects_weight: float = 0
 
 
 @dataclass(frozen=True)
 class FittedReranker:
     reranker: Reranker
-    importance: dict[str, float]
-    out_of_fold: dict[str, float]  # the metric by blend weight, where the weight was chosen
+    importance: dict[str, dict[str, float]]  # by model and column
+    out_of_fold: dict[str, dict[str, float]]  # by collection: each part alone, and the blend
 
 
 @dataclass(frozen=True)
 class Fitter:
     kind: Kind
     config_columns: list[str]
+    features: FeatureSettings
     options: RerankSettings
+    ensemble: int  # the number of networks that score a new graph
     seed: int
 
     def fit(self, graphs: Sequence[HeldOut]) -> FittedReranker:
         reranker, importance = self._train(graphs)
-        if len(graphs) < MIN_GRAPHS_TO_CHOOSE_WEIGHT:
-            return FittedReranker(reranker, importance, {})
-        by_weight = self._out_of_fold(graphs)
-        best = max(_WEIGHTS, key=by_weight.__getitem__)  # the lowest weight, if several are equal
-        listed = {str(weight): score for weight, score in by_weight.items()}
-        return FittedReranker(replace(reranker, weight=best), importance, listed)
+        held = self._out_of_fold(graphs)
+        weights, scores = {}, {}
+        for name in (name for name, each in COLLECTIONS.items() if each.kind == self.kind):
+            weights[name] = default = self._default_weights(name, reranker)
+            if name in held:
+                weigher = Weigher(self.kind, held[name], self.ensemble, self.seed)
+                weights[name] = weigher.choose(default)
+                alone = {part: weigher.score({"network": 0, part: 1}) for part in default}
+                scores[name] = alone | {"blend": weigher.score(weights[name])}
+        # A source without graphs of its own then gets the weights that were chosen for the other.
+        sources = {COLLECTIONS[name].source for name in held}
+        weights = {
+            name: each for name, each in weights.items() if COLLECTIONS[name].source in sources
+        }
+        share = np.mean([each["reranker"] + each.get("options", 0) for each in weights.values()])
+        return FittedReranker(
+            replace(reranker, weight=float(share), weights=weights), importance, scores
+        )
 
-    def _out_of_fold(self, graphs: Sequence[HeldOut]) -> dict[float, float]:
-        results: dict[float, list[tuple[str, float]]] = {weight: [] for weight in _WEIGHTS}
+    def _default_weights(self, collection: str, reranker: Reranker) -> Weights:
+        """Each rule counts on its own ground only, and only if its features are switched on."""
+        search, weight = COLLECTIONS[collection].search, self.options.weight
+        rule, group = {
+            "default": ("counting", "frequency"),
+            "random": ("padding", "physical"),
+            None: ("padding", "tiling"),
+        }[search]
+        learnt = ["reranker", *["options"] * bool(reranker.option_model)]
+        weights = dict.fromkeys(learnt, weight / len(learnt))
+        if self.features.groups.get(group):
+            weights[rule] = min(self.options.rule_weight, 1 - weight)
+        return {"network": max(1 - sum(weights.values()), 0)} | weights
+
+    def _out_of_fold(self, graphs: Sequence[HeldOut]) -> dict[str, list[Ranked]]:
+        found: dict[str, list[Ranked]] = {}
         step = _GRAPHS_PER_CALL[self.kind]
-        for fold in sorted({graph.fold for graph in graphs}):
+        weighed = [graphs[i] for i in sorted(fixed_sample(len(graphs), _MOST_TO_WEIGH[self.kind]))]
+        for fold in sorted({graph.fold for graph in weighed}):
             reranker, _ = self._train([graph for graph in graphs if graph.fold != fold])
-            held = [graph for graph in graphs if graph.fold == fold]
+            held = [graph for graph in weighed if graph.fold == fold]
             for some in (held[i : i + step] for i in range(0, len(held), step)):
-                loaded = [graph.load() for graph in some]
-                for graph, table, opinion in zip(
-                    some, loaded, reranker.opinions(loaded), strict=True
+                tables = [graph.load() for graph in some]
+                for graph, table, said in zip(
+                    some, tables, reranker.opinions(tables, PARTS), strict=True
                 ):
-                    for weight, scores in results.items():
-                        ranking = ranking_of(
-                            blended(table, opinion, weight).repeat(table.counts), self.seed
-                        )
-                        runtime = table.runtime.repeat(table.counts)
-                        scores.append((graph.collection, graph_score(self.kind, ranking, runtime)))
-        return {weight: competition_score(scores)[0] for weight, scores in results.items()}
+                    name = collection_by_candidates(graph.collection, float(table.trust[0]))
+                    found.setdefault(name, []).append(_ranked(table, said))
+        return found
 
-    def _train(self, graphs: Sequence[HeldOut]) -> tuple[Reranker, dict[str, float]]:
-        options, rng = self.options, np.random.default_rng(self.seed)
+    def _train(self, graphs: Sequence[HeldOut]) -> tuple[Reranker, dict[str, dict[str, float]]]:
+        options = self.options
         params: dict[str, Any] = {
             "num_iterations": options.trees,
             "num_leaves": options.leaves,
             "learning_rate": options.learning_rate,
-            "feature_fraction": 0.3,
             "lambda_l2": 10,
             "max_bin": 63,
             "seed": self.seed % 2**31,
         }
-        if self.kind == "layout":
-            pairs = min(options.pairs, options.max_rows // len(graphs) + 1)
-            parts = [_pairs(graph.load(), pairs, rng) for graph in graphs]
-            names = ["network", *layout_names(self.config_columns)]
-            names += [f"{name}.difference" for name in names]
-            params |= {"objective": "binary", "boost_from_average": False}
-            queries = None
-        else:
-            chosen = rng.permutation(len(graphs))[: options.max_rows // options.shortlist + 1]
-            parts = [_graded(graphs[i].load()) for i in chosen]
-            names = tile_names(self.config_columns)
-            params |= {
-                "objective": "lambdarank",
-                "lambdarank_truncation_level": TILE_TOP,
-                "label_gain": [1.2**grade - 1 for grade in range(_GRADES + 1)],
-            }
-            queries = np.array([len(labels) for _, labels in parts])
-        rows, labels = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-        model, gains = trees.train(rows, labels, queries, names, params)
+        on_configs = self._on_pairs if self.kind == "layout" else self._on_shortlists
+        model, gains = on_configs(graphs, params | {"feature_fraction": 0.3})
         reranker = Reranker(self.kind, model, options.weight, options.anchors, options.shortlist)
-        return reranker, dict(zip(names, gains, strict=True))
+        importance = {str(self.kind): gains}
+        if additive := [graph for graph in graphs if graph.effects_weight]:
+            option_model, importance["layout options"] = _on_options(additive, params)
+            reranker = replace(reranker, option_model=option_model)
+        return reranker, importance
+
+    def _on_pairs(self, graphs: Sequence[HeldOut], params: dict[str, Any]) -> trees.Trained:
+        count, rng = min(self.options.pairs, self.options.max_rows // len(graphs) + 1), self._rng()
+        parts = [pairs.sampled(g.load(), int(np.ceil(count * g.weight)), rng) for g in graphs]
+        rows, labels = map(np.concatenate, zip(*parts, strict=True))
+        names = ["network", *layout_names(self.config_columns)]
+        names += [f"{name}.difference" for name in names]
+        params |= {"objective": "binary", "boost_from_average": False}
+        return trees.train(rows, labels, names, params)
+
+    def _on_shortlists(self, graphs: Sequence[HeldOut], params: dict[str, Any]) -> trees.Trained:
+        most = self.options.max_rows // self.options.shortlist + 1
+        parts = [_graded(graphs[i].load()) for i in self._rng().permutation(len(graphs))[:most]]
+        rows, labels = map(np.concatenate, zip(*parts, strict=True))
+        params |= {
+            "objective": "lambdarank",
+            "lambdarank_truncation_level": TILE_TOP,
+            "label_gain": [1.2**grade - 1 for grade in range(_GRADES + 1)],
+        }
+        queries = np.array([len(grades) for _, grades in parts])
+        return trees.train(rows, labels, tile_names(self.config_columns), params, queries=queries)
+
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
 
 
-def _pairs(graph: Candidates, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Pairs drawn as tau counts them, and whether the first is slower. A tie is a coin toss."""
-    mass = graph.counts * ~np.isnan(graph.runtime) + 1e-12
-    first, second = rng.choice(len(mass), (2, count), p=mass / mass.sum())
-    gap = graph.runtime[first] - graph.runtime[second]
-    table = with_network(graph)
-    return pair_rows(table[first], table[second]), np.where(
-        gap == 0, rng.random(count) < 0.5, gap > 0
+def _on_options(graphs: Sequence[HeldOut], params: dict[str, Any]) -> trees.Trained:
+    """An option counts for less if its effect is unsure, or its graph's runtime is not additive."""
+    parts = []
+    for graph in graphs:
+        table = graph.load()
+        assert graph.effects and table.layouts is not None and table.options is not None
+        configs, effects = table.layouts, graph.effects()
+        varies = configs.option_counts[configs.option_group] > 1
+        kept = varies & (configs.option_totals(configs.counts) > 0) & ~np.isnan(effects.effect)
+        sure = 1 / (1 + (effects.error / (effects.effect + option_rows.SMALL_EFFECT)) ** 2)
+        weight = graph.weight * graph.effects_weight * sure[kept]
+        parts.append((table.options[kept], option_rows.log_scale(effects.effect[kept]), weight))
+    rows, labels, weights = map(np.concatenate, zip(*parts, strict=True))
+    params = params | {
+        "objective": "regression",
+        "num_leaves": min(params["num_leaves"], _OPTION_LEAVES + len(rows) // 2000),
+        "min_data_in_leaf": 5,
+        "feature_fraction": 0.7,
+        "monotone_constraints": list(option_rows.COLUMNS.values()),
+    }
+    return trees.train(rows, labels, list(option_rows.COLUMNS), params, weights=weights)
+
+
+def _ranked(graph: Candidates, said: Scores) -> Ranked:
+    counts = graph.counts[graph.rows]
+    first_row = np.cumsum(graph.counts) - graph.counts
+    # A fold whose other graphs have no effects has no option model, and so no opinion.
+    said = {"options": np.zeros(len(counts))} | said
+    single = [] if graph.single is None else list(graph.single[:, graph.rows])
+    return Ranked(
+        parts={part: ranks(scores, counts).repeat(counts) for part, scores in said.items()},
+        single=[ranks(scores, counts).repeat(counts) for scores in single],
+        runtime=graph.runtime.repeat(graph.counts),
+        reranked=first_row[graph.rows].repeat(counts),
     )
 
 

@@ -6,7 +6,6 @@ from pydantic import Field
 
 from pipeline.settings import Fraction, Positive, PositiveCount, settings
 
-MIN_GRAPHS_TO_CHOOSE_WEIGHT = 8
 _MAX_ROWS_PER_QUERY = 10_000  # LightGBM's limit for lambdarank
 
 
@@ -14,6 +13,7 @@ _MAX_ROWS_PER_QUERY = 10_000  # LightGBM's limit for lambdarank
 class RerankSettings:
     enabled: bool
     weight: Fraction
+    rule_weight: Fraction
     trees: PositiveCount
     leaves: Annotated[int, Field(ge=2, le=4096)]
     learning_rate: Positive

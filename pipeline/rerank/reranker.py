@@ -1,113 +1,91 @@
-"""Scoring with a fitted reranker, and blending that with the networks' scores."""
+"""Scoring with fitted rerankers, and blending them with the networks and the rules."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.arrays import Floats, starts
-from pipeline.features.example import Example
-from pipeline.features.featurizer import FeatureSettings
 from pipeline.graph.graph import Kind
-from pipeline.rerank import trees
-from pipeline.rerank.tables import DECIMALS, Candidates, candidates, standardised
+from pipeline.rerank import pairs, trees
+from pipeline.rerank.blend import PARTS, Weights, in_order_of, ranks, weights_for
+from pipeline.rerank.option_rows import SMALL_EFFECT
+from pipeline.rerank.tables import Candidates, standardised
 
-_CONFIGS_PER_CALL = 2048
-
-
-class Scores(NamedTuple):
-    """Each is (configs,), lower = faster."""
-
-    network: Floats
-    reranker: Floats | None
-    blend: Floats
+Scores = dict[str, Floats]  # by scorer; each is (configs,), and lower is faster
 
 
 @dataclass(frozen=True)
 class Reranker:
     kind: Kind
-    model: str  # LightGBM's text format
-    weight: float  # of the reranker in the blend
+    model: str  # LightGBM's text format; for layout it compares pairs of configs
+    weight: float  # of the rerankers in the blend; with `weights`, their mean over collections
     anchors: int
     shortlist: int
+    option_model: str | None = None  # for layout: predicts each option's effect
+    weights: dict[str, Weights] | None = None  # by collection; bundles of format 1 have none
 
-    def scores(self, graphs: Sequence[Candidates]) -> list[Scores]:
+    def parts_in_use(self) -> set[str]:
+        if self.weights is None:
+            return {"reranker"} if self.weight else set()
+        used = {part for each in self.weights.values() for part, weight in each.items() if weight}
+        return used - {"network"}
+
+    def scores(
+        self, graphs: Sequence[Candidates], collection: str | None, parts: Collection[str] = PARTS
+    ) -> list[Scores]:
+        """The blend, and beside it those of the two rerankers that are among `parts`."""
         return [
-            Scores(graph.network, blended(graph, opinion, 1), blended(graph, opinion, self.weight))
-            for graph, opinion in zip(graphs, self.opinions(graphs), strict=True)
+            {"network": graph.network, "blend": self._blended(graph, said, collection)}
+            | {
+                part: in_order_of(said[part], graph.rows, graph.network, graph.counts)
+                for part in ("reranker", "options")
+                if part in said
+            }
+            for graph, said in zip(graphs, self.opinions(graphs, parts), strict=True)
         ]
 
-    def opinions(self, graphs: Sequence[Candidates]) -> list[Floats]:
-        """The trees' own score for each graph's reranked rows."""
+    def opinions(self, graphs: Sequence[Candidates], parts: Collection[str]) -> list[Scores]:
+        """Each part's own score for each graph's reranked rows."""
+        found = [{"network": graph.network[graph.rows], **graph.rule_scores()} for graph in graphs]
+        if "reranker" in parts:
+            for said, scores in zip(found, self._by_configs(graphs), strict=True):
+                said["reranker"] = scores
+        if "options" in parts and self.option_model:
+            for said, graph in zip(found, graphs, strict=True):
+                said["options"] = self._by_options(self.option_model, graph)
+        return found
+
+    def _by_configs(self, graphs: Sequence[Candidates]) -> list[Floats]:
         if self.kind == "layout":
-            return [self._against_anchors(graph) for graph in graphs]
+            return [pairs.against_anchors(self.model, graph, self.anchors) for graph in graphs]
         gains = trees.predict(self.model, np.concatenate([graph.features for graph in graphs]))
         return np.split(-gains, starts(np.array([len(graph.rows) for graph in graphs]))[1:-1])
 
-    def _against_anchors(self, graph: Candidates) -> Floats:
-        """Each config's mean log-odds of being slower than an anchor: linear in the configs."""
-        table = with_network(graph)
-        anchors = _anchors(table, graph.counts, self.anchors)
-        odds = [
-            trees.predict(self.model, pair_rows(chunk[:, None], anchors[None]))
-            for chunk in np.split(table, range(_CONFIGS_PER_CALL, len(table), _CONFIGS_PER_CALL))
-        ]
-        return np.concatenate(odds).reshape(len(table), -1).mean(axis=1)
+    def _by_options(self, model: str, graph: Candidates) -> Floats:
+        assert graph.layouts is not None and graph.options is not None
+        if not len(graph.options):
+            return np.zeros(len(graph.rows))
+        return graph.layouts.summed(SMALL_EFFECT * np.expm1(trees.predict(model, graph.options)))
+
+    def _blended(self, graph: Candidates, said: Scores, collection: str | None) -> Floats:
+        if self.weights is None:
+            return _standard_blend(graph, said["reranker"], self.weight)
+        weights = weights_for(self.weights, collection, float(graph.trust[0]))
+        used = {part: weight for part, weight in weights.items() if weight and part in said}
+        if set(used) <= {"network"}:
+            return graph.network
+        counts = graph.counts[graph.rows]
+        mixed = np.sum(
+            [weight * ranks(said[part], counts) for part, weight in used.items()], axis=0
+        )
+        return in_order_of(mixed, graph.rows, graph.network, graph.counts)
 
 
-def with_network(graph: Candidates) -> Floats:
-    """(configs, 1 + columns) a layout graph's standardised network score, then its features."""
-    network = standardised(graph.network, graph.counts).astype(np.float32)
-    return np.column_stack([network, graph.features])
-
-
-def pair_rows(first: Floats, second: Floats) -> Floats:
-    """One config's columns beside its difference from another's. The arguments broadcast."""
-    difference = first - second
-    difference[..., 0] = difference[..., 0].round(DECIMALS - 2)  # the network computes in float32
-    rows = np.concatenate([np.broadcast_to(first, difference.shape), difference], axis=-1)
-    return rows.reshape(-1, rows.shape[-1])
-
-
-def blended(graph: Candidates, opinion: Floats, weight: float) -> Floats:
-    """A weighted mean of standard scores. Configs off the shortlist follow, in their order."""
-    if weight == 0:
-        return graph.network
+def _standard_blend(graph: Candidates, opinion: Floats, weight: float) -> Floats:
+    """Format 1: a weighted mean of standard scores. Configs off the shortlist follow in order."""
     counts, network = graph.counts[graph.rows], graph.network[graph.rows]
     mixed = (1 - weight) * standardised(network, counts) + weight * standardised(opinion, counts)
     scores = mixed.max() + 1 + graph.network - network.max()
     scores[graph.rows] = mixed
     return np.asarray(scores)
-
-
-def _anchors(table: Floats, counts: Floats, wanted: int) -> Floats:
-    """Evenly spaced configs, in an order that depends on their features alone.
-
-    The network's score takes no part in that order: rounding could swap two near-equal configs.
-    """
-    features = table[:, 1:].astype(np.float64)
-    key = (features * np.cos(np.arange(features.shape[1]))).sum(axis=1)
-    _, first, alike = np.unique(key, return_index=True, return_inverse=True)
-    mass = np.bincount(alike, counts)
-    chosen = np.cumsum(mass).searchsorted((np.arange(wanted) + 0.5) / wanted * mass.sum())
-    anchors = table[first[chosen]]
-    anchors[:, 0] = (np.bincount(alike, counts * table[:, 0]) / mass)[chosen]
-    return anchors
-
-
-def reranked(
-    reranker: Reranker | None,
-    examples: Sequence[Example],
-    network: Sequence[Floats],
-    features: FeatureSettings,
-    memory: float,
-) -> list[Scores]:
-    if reranker is None:
-        return [Scores(scores, None, scores) for scores in network]
-    return reranker.scores(
-        [
-            candidates(example, scores, features, reranker.shortlist, memory)
-            for example, scores in zip(examples, network, strict=True)
-        ]
-    )

@@ -1,5 +1,6 @@
 """One row of tabular features per config."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,9 +8,13 @@ import numpy as np
 from pipeline.arrays import Floats, Ints
 from pipeline.features.example import Example
 from pipeline.features.featurizer import FeatureSettings, tile_columns
+from pipeline.features.rules import RULES, rule_scores
 from pipeline.features.site_states import site_states
 from pipeline.graph import opcodes
+from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.states import Budget, OverBudgetError, Partitions
+from pipeline.rerank.blend import PARTS
+from pipeline.rerank.option_rows import option_rows
 
 _POOLS = ("products", "products_by_work", "reshapes_by_work")
 _KERNEL_COLUMNS = ("nodes", "output_bytes", "lhs_bytes", "rhs_bytes")
@@ -27,18 +32,42 @@ class Candidates:
     runtime: Floats  # (configs,)
     rows: Ints  # the configs that are reranked: all of a layout graph, a kernel's shortlist
     features: Floats  # (rows, columns) float32
+    rules: Floats  # (rules, rows)
+    trust: Floats  # (1,) in the search that found the candidates
+    layouts: LayoutConfigs | None = None
+    options: Floats | None = None  # (options, columns) of a layout graph
+    single: Floats | None = None  # (networks, configs) out of fold, each network's own score
+
+    def rule_scores(self) -> dict[str, Floats]:
+        return dict(zip(RULES, self.rules, strict=True))
 
 
 def candidates(
-    example: Example, network: Floats, features: FeatureSettings, shortlist: int, memory: float
+    example: Example,
+    network: Floats,
+    features: FeatureSettings,
+    shortlist: int,
+    memory: float,
+    parts: Collection[str] = PARTS,
 ) -> Candidates:
+    """The tables of parts that are not among `parts` stay empty."""
+    counts, layouts, options, trust = example.configs.counts, None, None, 0.0
     if example.kind == "layout":
-        rows, table = np.arange(len(network)), _layout_table(example, features, memory)
+        rows, layouts = np.arange(len(network)), example.layouts
+        table = (
+            _layout_table(example, features, memory) if "reranker" in parts else np.zeros((0, 0))
+        )
+        if "options" in parts:
+            options = option_rows(example, network, features).round(DECIMALS - 2)
+        trust = example.selection.trust * bool(features.groups.get("frequency"))
     else:
         rows = np.argsort(network, kind="stable")[:shortlist]
         table = _tile_table(example.take(rows), network[rows], features)
     table = table.round(DECIMALS, out=table).astype(np.float32)
-    return Candidates(network, example.configs.counts, example.runtime, rows, table)
+    rules = np.stack(list(rule_scores(example).values()))[:, rows]
+    return Candidates(
+        network, counts, example.runtime, rows, table, rules, np.array([trust]), layouts, options
+    )
 
 
 def layout_names(config_columns: list[str]) -> list[str]:

@@ -24,18 +24,21 @@ _REPRODUCIBLE = {"deterministic": True, "force_row_wise": True, "verbosity": -1}
 _one_call_at_a_time = threading.Lock()
 
 
+Trained = tuple[str, dict[str, float]]  # the model as text, and each column's total gain
+
+
 def train(
     rows: Floats,
     labels: Floats,
-    queries: Ints | None,
     names: Sequence[str],
     params: Mapping[str, Any],
-) -> tuple[str, list[float]]:
-    """The model as text, and each column's total gain."""
-    trained: tuple[str, list[float]] = _call(
-        "_train", rows, labels, queries, list(names), dict(params)
-    )
-    return trained
+    *,
+    queries: Ints | None = None,
+    weights: Floats | None = None,
+) -> Trained:
+    data = {"data": rows, "label": labels, "group": queries, "weight": weights}
+    model, gains = _call("_train", data | {"feature_name": list(names)}, dict(params))
+    return model, dict(zip(names, gains, strict=True))
 
 
 def predict(model: str, rows: Floats) -> Floats:
@@ -81,13 +84,10 @@ def _helper(parent: int) -> subprocess.Popen[bytes]:
     return helper
 
 
-def _train(
-    rows: Floats, labels: Floats, queries: Ints | None, names: list[str], params: dict[str, Any]
-) -> tuple[str, list[float]]:
+def _train(data: dict[str, Any], params: dict[str, Any]) -> tuple[str, list[float]]:
     import lightgbm
 
-    data = lightgbm.Dataset(rows, labels, group=queries, feature_name=names)
-    booster = lightgbm.train(params | _REPRODUCIBLE, data)
+    booster = lightgbm.train(params | _REPRODUCIBLE, lightgbm.Dataset(**data))
     return booster.model_to_string(), booster.feature_importance("gain").tolist()
 
 

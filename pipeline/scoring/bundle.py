@@ -40,8 +40,8 @@ class Bundle:
     def score(self, graph: str | os.PathLike[str] | Graph, collection: str | None = None) -> Floats:
         """One float64 per config, in the file's order; lower is faster.
 
-        `collection` picks that collection's own networks, if the bundle has any. It is read from
-        the path of a file in the dataset's tree.
+        `collection` picks that collection's own networks, if the bundle has any, and the blend's
+        weights for its source. It is read from the path of a file in the dataset's tree.
         """
         if not isinstance(graph, Graph):
             if not collection and (found := collection_of(Path(graph))):
@@ -57,4 +57,4 @@ class Bundle:
         if not len(graph.configs):
             return np.zeros(0)
         example, number = distinct_example(graph, self._stored.prune, self._stored.features)
-        return ranker.scores([example], self._memory)[0][number]
+        return ranker.scores([example], collection, self._memory)[0][number]

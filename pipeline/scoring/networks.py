@@ -1,71 +1,34 @@
-"""Scoring graphs with networks, within a memory budget."""
+"""Scoring graphs with an ensemble."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
-from pipeline.arrays import Floats, starts
+from pipeline.arrays import Floats
 from pipeline.errors import InputError
 from pipeline.features.example import Example
-from pipeline.models.footprint import Footprint
+from pipeline.models.inference import score
 from pipeline.models.network import Network
 
 
-def ensemble_scores(
+def member_scores(
     networks: Sequence[Network[Any]], examples: Sequence[Example], memory: float
 ) -> list[Floats]:
-    """The mean of the networks' scores. A graph with nothing to configure scores 0."""
-    totals = [np.zeros(len(example.configs)) for example in examples]
+    """Per example, (networks, configs) scores. A graph with nothing to configure scores 0."""
+    totals = [np.zeros((len(networks), len(example.configs))) for example in examples]
     open_ = [i for i, each in enumerate(examples) if len(each.sites.opcode) and len(each.configs)]
     for collection in dict.fromkeys(network.inputs.collection for network in networks):
-        alike = [network for network in networks if network.inputs.collection == collection]
+        alike = [i for i, network in enumerate(networks) if network.inputs.collection == collection]
         for i, scores in zip(
-            open_, score(alike, [examples[i] for i in open_], memory), strict=True
+            open_,
+            score([networks[j] for j in alike], [examples[i] for i in open_], memory),
+            strict=True,
         ):
-            totals[i] += scores.sum(axis=0) / len(networks)
+            totals[i][alike] = scores
     if not all(np.isfinite(scores).all() for scores in totals):
         raise InputError(
             "a network gave a score that is not finite. Either its training diverged (lower the "
             "learning rate), or a file holds values far outside the dataset's."
         )
     return totals
-
-
-@torch.inference_mode()
-def score(
-    networks: Sequence[Network[Any]], examples: Sequence[Example], memory: float
-) -> list[Floats]:
-    """Per example, (networks, configs) scores. The networks must be of one model.
-
-    Each batch is prepared once and serves them all.
-    """
-    lead, collator = networks[0], networks[0].collator()
-    for network in networks:
-        network.eval()
-    scores = []
-    for together in _small_kernels_together(collator.footprint, examples, memory):
-        bounds = starts(np.array([len(example.configs) for example in together]))
-        totals = torch.zeros(len(networks), int(bounds[-1]), dtype=torch.float64)
-        whole = [(slice(None), collator.collate(together, memory))] if len(together) > 1 else None
-        for rows, piece in whole or collator.pieces(together[0], memory):
-            totals[:, rows] += torch.stack([n.contribution(piece) for n in networks]).cpu()
-        scores += np.split(lead.finish(totals).numpy(), bounds[1:-1], axis=1)
-    return scores
-
-
-def _small_kernels_together(
-    footprint: Footprint, examples: Sequence[Example], memory: float
-) -> Iterator[list[Example]]:
-    room = min(memory, 2**25)  # a larger batch is no faster
-    together: list[Example] = []
-    for example in examples:
-        if together and (
-            example.kind == "layout" or footprint.batch_bytes([*together, example]) > room
-        ):
-            yield together
-            together = []
-        together.append(example)
-    if together:
-        yield together

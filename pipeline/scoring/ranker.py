@@ -7,8 +7,9 @@ from typing import Any
 from pipeline.arrays import Floats
 from pipeline.features.example import Example
 from pipeline.models.network import Network
-from pipeline.rerank.reranker import Reranker, reranked
-from pipeline.scoring.networks import ensemble_scores
+from pipeline.rerank.reranker import Reranker
+from pipeline.rerank.tables import candidates
+from pipeline.scoring.networks import member_scores
 
 
 @dataclass(frozen=True)
@@ -16,9 +17,16 @@ class Ranker:
     networks: Sequence[Network[Any]]
     reranker: Reranker | None
 
-    def scores(self, examples: Sequence[Example], memory: float) -> list[Floats]:
+    def scores(
+        self, examples: Sequence[Example], collection: str | None, memory: float
+    ) -> list[Floats]:
         """The final score of each example's configs, which must be distinct."""
-        network = ensemble_scores(self.networks, examples, memory)
-        reranker = self.reranker if self.reranker and self.reranker.weight else None
-        features = self.networks[0].inputs.features
-        return [each.blend for each in reranked(reranker, examples, network, features, memory)]
+        network = [each.mean(axis=0) for each in member_scores(self.networks, examples, memory)]
+        if not self.reranker or not (parts := self.reranker.parts_in_use()):
+            return network
+        features, shortlist = self.networks[0].inputs.features, self.reranker.shortlist
+        tables = [
+            candidates(example, scores, features, shortlist, memory, parts)
+            for example, scores in zip(examples, network, strict=True)
+        ]
+        return [each["blend"] for each in self.reranker.scores(tables, collection, parts)]

@@ -7,11 +7,11 @@ from pathlib import Path
 import polars as pl
 
 from pipeline.arrays import Floats
-from pipeline.data.graph_file import GraphFile
 from pipeline.data.prepared import PreparedGraph
 from pipeline.entry import Entry
 from pipeline.formats.records import read_record, write_records
 
+SCORERS = ("network", "reranker", "options", "blend")
 SCORES, _CONFIG_SCORES = "scores.parquet", "scores.bin"
 
 
@@ -31,6 +31,10 @@ class ConfigScores:
         return [self.scores_of(index) for index in range(len(self.graphs))]
 
     def scores_of(self, index: int) -> Floats:
+        return self.by_network(index).mean(axis=0)
+
+    def by_network(self, index: int) -> Floats:
+        """(networks, configs)."""
         return read_record(_Scores, self.entry / _CONFIG_SCORES, index).values
 
     @property
@@ -47,6 +51,7 @@ class Predictions:
     """What one trial's networks say."""
 
     seed: int
+    ensemble: int  # the number of networks that score a target
     targets: Sequence[ConfigScores]  # by the whole ensemble
     out_of_fold: Sequence[tuple[int, ConfigScores]]  # the training graphs, with their folds
 
@@ -59,16 +64,16 @@ class FinalScores:
     entry: Entry
 
     def tables(self) -> Iterator[tuple[PreparedGraph, pl.DataFrame]]:
-        """The columns are runtime, network, reranker (null without one) and blend."""
+        """The columns are runtime and the scorers; those that the run lacks are null."""
         parts = pl.read_parquet(self.entry / SCORES).partition_by("graph", as_dict=True)
         return ((self.graphs[number], table) for (number,), table in parts.items())
 
     @property
     def key(self) -> object:
-        return [(graph.file.id, graph.file.split) for graph in self.graphs], self.entry
+        return [(graph.file.id, graph.file.split, graph.key) for graph in self.graphs], self.entry
 
 
-def labelled_tables(shards: Sequence[FinalScores]) -> Iterator[tuple[GraphFile, pl.DataFrame]]:
+def labelled_tables(shards: Sequence[FinalScores]) -> Iterator[tuple[PreparedGraph, pl.DataFrame]]:
     for shard in shards:
         if shard.graphs[0].file.split != "test":
-            yield from ((graph.file, table) for graph, table in shard.tables() if graph.labelled)
+            yield from ((graph, table) for graph, table in shard.tables() if graph.labelled)

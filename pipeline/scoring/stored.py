@@ -15,8 +15,9 @@ from pipeline.graph.prune import PruneSettings
 from pipeline.rerank.reranker import Reranker
 from pipeline.settings import parse
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "bundle.json"
+_TREES = ("model", "option_model")
 _CONTENT_NAME = re.compile(r"[0-9a-f]{64}\.(safetensors|txt)")
 
 
@@ -48,7 +49,12 @@ def write_bundle(folder: Path, bundle: StoredBundle) -> None:
             for name, networks in bundle.networks.items()
         },
         "rerankers": {
-            kind: asdict(reranker) | {"model": stored(reranker.model.encode(), "txt")}
+            kind: asdict(reranker)
+            | {
+                key: stored(text.encode(), "txt")
+                for key in _TREES
+                if (text := getattr(reranker, key))
+            }
             for kind, reranker in bundle.rerankers.items()
         },
     }
@@ -98,7 +104,10 @@ def read_bundle(folder: Path) -> StoredBundle:
                 name: list(map(checked, files)) for name, files in manifest["networks"].items()
             },
             rerankers={
-                kind: Reranker(**fields | {"model": checked(fields["model"]).decode()})
+                kind: Reranker(
+                    **fields
+                    | {key: checked(fields[key]).decode() for key in _TREES if fields.get(key)}
+                )
                 for kind, fields in manifest["rerankers"].items()
             },
         )

@@ -11,14 +11,23 @@ import polars as pl
 
 from pipeline.arrays import Floats
 from pipeline.data.eval_indices import Indices
+from pipeline.data.prepared import PreparedGraph
 from pipeline.engine.task import Task
 from pipeline.entry import Entry
+from pipeline.features.rules import rule_scores
 from pipeline.files import read_json
-from pipeline.metrics import graph_score, kendall_tau, ranking_of, slowdown
+from pipeline.metrics import (
+    TILE_TOP,
+    graph_score,
+    kendall_tau,
+    random_slowdown,
+    ranking_of,
+    slowdown,
+)
 from pipeline.progress import log
-from pipeline.report.evaluation import SCORERS, Evaluation
+from pipeline.report.evaluation import Evaluation
 from pipeline.scoring.ranked import RankedTrial
-from pipeline.scoring.scored import FinalScores, labelled_tables
+from pipeline.scoring.scored import SCORERS, FinalScores, labelled_tables
 
 _TOPS = (1, 5, 10, 100)
 _MEASURES = "measures.json"
@@ -40,17 +49,33 @@ def tasks(trials: Sequence[RankedTrial], indices: Indices | None) -> list[Task[E
 
 def _build(shards: Sequence[FinalScores], indices: Indices | None, seed: int, folder: Path) -> None:
     graphs = {}
-    for file, table in labelled_tables(shards):
-        runtime = table["runtime"].to_numpy()
+    for graph, table in labelled_tables(shards):
+        file, runtime = graph.file, table["runtime"].to_numpy()
         by_scorer = {
             name: _measure(file.kind, table[name].to_numpy(), runtime, seed)
             for name in SCORERS
             if not table[name].has_nulls()
         }
-        about = {"collection": file.collection, "configs": len(table)}
+        about = {"collection": file.collection, "configs": len(table)} | _yardsticks(graph, seed)
         graphs[file.id] = about | by_scorer.pop("blend") | by_scorer
     paper, skipped = _paper_protocol(shards, indices, seed) if indices else ({}, [])
     (folder / _MEASURES).write_text(json.dumps([graphs, paper, skipped]))
+
+
+def _yardsticks(graph: PreparedGraph, seed: int) -> dict[str, Any]:
+    """What needs no training, and what knowing the graph's own effects would give."""
+    loaded, kind, ceiling = graph.load(), graph.file.kind, None if graph.uniform else graph.ceiling
+    runtime = loaded.runtime
+    by_chance = {f"slowdown_at_{k}": random_slowdown(runtime, k) for k in _TOPS}
+    expected = 0.0 if kind == "layout" else 1 - by_chance[f"slowdown_at_{TILE_TOP}"]
+    baselines = {"random": {"score": expected, "tau": 0.0} | by_chance} | {
+        name: _measure(kind, scores[loaded.number], runtime, seed)
+        for name, scores in rule_scores(loaded.example).items()
+    }
+    if graph.half and ceiling is not None:  # on the very rows that the networks are scored on
+        fitted = graph.effects().runtime(loaded.example.layouts)[loaded.number]
+        ceiling = _measure(kind, fitted, runtime, seed)["score"]
+    return {"ceiling": ceiling, "baselines": baselines}
 
 
 def _read(entry: Entry) -> Evaluation:
@@ -75,7 +100,8 @@ def _paper_protocol(
     Layout: over the listed configs. Tile: over all, and averaged per model family.
     """
     rows, skipped = [], []
-    for file, whole in labelled_tables(shards):
+    for graph, whole in labelled_tables(shards):
+        file = graph.file
         listed = indices.get(file.id, np.arange(len(whole)))
         if file.kind == "layout" and (file.id not in indices or listed.max() >= len(whole)):
             skipped.append(file.id)

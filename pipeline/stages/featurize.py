@@ -1,6 +1,7 @@
 """Stage 3: pruned graphs -> examples, with duplicate configs merged and counted."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from pipeline.data import labels
 from pipeline.data.graph_file import GraphFile
-from pipeline.data.prepared import MERGED, MOMENTS, SIZES, MergedGraph, PreparedGraph
+from pipeline.data.prepared import EFFECTS, MERGED, MOMENTS, SIZES, MergedGraph, PreparedGraph
 from pipeline.data.pruned import PrunedShard
 from pipeline.data.tree import protobuf_beside
 from pipeline.engine.cache import stamp
@@ -54,13 +56,21 @@ def _build(
         for file, read, pruned in shard.graphs():
             graph = with_exact_dimensions(read, protobuf) if protobuf else read
             example, number = featurize(graph, pruned, options).distinct()
-            rows.append(_sizes(file, graph, example))
+            row, merged = _sizes(file, graph, example), MergedGraph(example, number, graph.runtime)
+            if file.kind == "layout" and row["learnable"]:  # its shard has no other graph
+                effects = labels.graph_effects(example)
+                write_records(folder / EFFECTS, [effects])
+                row["ceiling"] = labels.ceiling(effects, example, number, graph.runtime)
+                row["agreement"] = labels.agreement(number, graph.runtime)
+            rows.append(row)
             moments.append(moments_of(example, options))
-            yield MergedGraph(example, number, graph.runtime)
+            yield merged
 
     write_records(folder / MERGED, records())
     write_records(folder / MOMENTS, moments)
-    write_table(folder / SIZES, pl.DataFrame(rows))
+    write_table(
+        folder / SIZES, pl.DataFrame(rows).cast(dict.fromkeys(["ceiling", "agreement"], pl.Float64))
+    )
 
 
 def _sizes(file: GraphFile, graph: Graph, example: Example) -> dict[str, Any]:
@@ -76,12 +86,21 @@ def _sizes(file: GraphFile, graph: Graph, example: Example) -> dict[str, Any]:
         "labelled": graph.labelled,
         "learnable": bool(len(measured) and measured.min() < measured.max()),
         "exact": graph.exact is not None,
+        "ceiling": None,
+        "agreement": None,
     }
 
 
 def _read(files: Sequence[GraphFile], entry: Entry) -> list[PreparedGraph]:
-    rows = pl.read_parquet(entry / SIZES).to_dicts()
-    return [
-        PreparedGraph(file, entry, index, row["labelled"], row["learnable"])
-        for index, (file, row) in enumerate(zip(files, rows, strict=True))
-    ]
+    graphs = []
+    for index, (file, row) in enumerate(
+        zip(files, pl.read_parquet(entry / SIZES).to_dicts(), strict=True)
+    ):
+        graph = PreparedGraph(file, entry, index, row["labelled"], row["learnable"], row["ceiling"])
+        if graph.ceiling is not None:
+            additive = labels.effects_weight(graph.ceiling, row["agreement"])
+            graph = replace(
+                graph, weight=labels.label_weight(row["agreement"]), effects_weight=additive
+            )
+        graphs.append(graph)
+    return graphs

@@ -11,7 +11,7 @@ from pydantic import Field
 from pipeline.data.prepared import PreparedGraph, by_shard
 from pipeline.engine.task import Gathered, Task
 from pipeline.models.resources import Resources
-from pipeline.scoring.networks import ensemble_scores
+from pipeline.scoring.networks import member_scores
 from pipeline.scoring.scored import ConfigScores, Predictions, write_config_scores
 from pipeline.settings import settings
 from pipeline.training.member import Member, TrainedNetwork
@@ -66,7 +66,12 @@ def _held_out(trial: Trial, options: PredictSettings) -> list[tuple[int, list[Pr
 
 def _predictions(trial: Trial, folds: Sequence[int], *scores: ConfigScores) -> Predictions:
     held, targets = scores[: len(folds)], scores[len(folds) :]
-    return Predictions(trial.seed, targets, list(zip(folds, held, strict=True)))
+    return Predictions(
+        trial.seed,
+        len(trial.serving(trial.training[0].file.collection)),
+        targets,
+        list(zip(folds, held, strict=True)),
+    )
 
 
 def _build(
@@ -77,4 +82,4 @@ def _build(
 ) -> None:
     loaded = [network.load(resources.claim()) for network in networks]
     examples = [graph.load().example for graph in graphs]
-    write_config_scores(folder, ensemble_scores(loaded, examples, resources.memory))
+    write_config_scores(folder, member_scores(loaded, examples, resources.memory))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -18,10 +18,10 @@ from pipeline.formats.parquet import write_table
 from pipeline.formats.records import read_record, write_records
 from pipeline.rerank.fitting import FittedReranker, Fitter, HeldOut
 from pipeline.rerank.options import RerankSettings
-from pipeline.rerank.reranker import Reranker, reranked
+from pipeline.rerank.reranker import Reranker
 from pipeline.rerank.tables import Candidates, candidates
 from pipeline.scoring.ranked import RankedTrial
-from pipeline.scoring.scored import SCORES, ConfigScores, FinalScores, Predictions
+from pipeline.scoring.scored import SCORERS, SCORES, ConfigScores, FinalScores, Predictions
 
 _TABLES, _FITTED = "tables.bin", "reranker.json"
 
@@ -60,7 +60,7 @@ class _Reranking:
         held = [(fold, shard.key) for fold, shard in trial.out_of_fold]
         return Task(
             "rerank (fit)",
-            [held, self.options, trial.seed],
+            [held, self.options, trial.ensemble, trial.seed],
             partial(self._build_fit, trial),
             _read_fitted,
             needs=[self._table(shard) for _, shard in trial.out_of_fold],
@@ -83,34 +83,52 @@ class _Reranking:
     def _build_table(self, shard: ConfigScores, folder: Path) -> None:
         shortlist = self.options.shortlist
         tables = (
-            candidates(graph.load().example, scores, self.features, shortlist, self.memory)
-            for graph, scores in zip(shard.graphs, shard.scores(), strict=True)
+            replace(
+                candidates(
+                    graph.load().example, shard.scores_of(i), self.features, shortlist, self.memory
+                ),
+                single=shard.by_network(i),
+            )
+            for i, graph in enumerate(shard.graphs)
         )
         write_records(folder / _TABLES, tables)
 
     def _build_fit(self, trial: Predictions, folder: Path, *tables: Entry) -> None:
         graphs = [
             HeldOut(
-                graph.file.collection, fold, partial(read_record, Candidates, table / _TABLES, i)
+                graph.file.collection,
+                fold,
+                partial(read_record, Candidates, table / _TABLES, i),
+                graph.weight,
+                graph.effects,
+                graph.effects_weight,
             )
             for (fold, shard), table in zip(trial.out_of_fold, tables, strict=True)
             for i, graph in enumerate(shard.graphs)
         ]
         first = trial.out_of_fold[0][1].graphs[0].load().example
         names = list(sample_columns(first, self.features).names)
-        fitted = Fitter(first.kind, names, self.options, trial.seed).fit(graphs)
+        fitted = Fitter(
+            first.kind, names, self.features, self.options, trial.ensemble, trial.seed
+        ).fit(graphs)
         (folder / _FITTED).write_text(json.dumps(asdict(fitted)))
 
     def _build_scores(
         self, shard: ConfigScores, folder: Path, fitted: FittedReranker | None = None
     ) -> None:
         loaded = [graph.load() for graph in shard.graphs]
-        examples, reranker = [each.example for each in loaded], fitted.reranker if fitted else None
-        scores = reranked(reranker, examples, shard.scores(), self.features, self.memory)
+        scores = [{"network": each, "blend": each} for each in shard.scores()]
+        if fitted:
+            shortlist = fitted.reranker.shortlist
+            graphs = [
+                candidates(each.example, by["network"], self.features, shortlist, self.memory)
+                for each, by in zip(loaded, scores, strict=True)
+            ]
+            scores = fitted.reranker.scores(graphs, shard.graphs[0].file.collection)
         tables = [
             pl.DataFrame(
                 {"graph": np.full(len(each.number), number), "runtime": each.runtime}
-                | {name: None if s is None else s[each.number] for name, s in by._asdict().items()}
+                | {name: by[name][each.number] if name in by else None for name in SCORERS}
             )
             for number, (each, by) in enumerate(zip(loaded, scores, strict=True))
         ]

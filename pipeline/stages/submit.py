@@ -87,7 +87,7 @@ def _csv(
 
 def _bundle(run: FinishedRun, folder: Path) -> None:
     networks = {
-        name: [relabelled(run.networks[m].content(), run.model, run.features) for m in members]
+        name: [relabelled(run.networks[m].content(), m.model, run.features) for m in members]
         for trial in run.trials
         for name, members in [(trial.kind, trial.joint), *trial.own.items()]
     }

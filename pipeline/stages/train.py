@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -12,6 +11,7 @@ from pipeline.data.prepared import PreparedGraph
 from pipeline.engine.cache import checkpoint_beside
 from pipeline.engine.task import Task
 from pipeline.entry import Entry
+from pipeline.features.example import Example
 from pipeline.features.featurizer import FeatureSettings
 from pipeline.formats.parquet import write_table
 from pipeline.graph.collections import COLLECTIONS
@@ -28,7 +28,6 @@ from pipeline.training.options import TrainSettings
 
 def tasks(
     members: Sequence[Member],
-    model: dict[str, Any],
     features: FeatureSettings,
     options: TrainSettings,
     resources: Resources,
@@ -38,18 +37,26 @@ def tasks(
     @cache
     def task(member: Member) -> Task[TrainedNetwork]:
         kind, train = member.kind, options.for_collection(COLLECTIONS.get(member.collection or ""))
-        modules = (registry.module_name(model), *features.modules(kind))
+        modules = (registry.module_name(member.model), *features.modules(kind))
         return Task(
             "train",
             [
-                [graph.key for graph in member.graphs],
+                [[graph.key for graph in member.graphs], member.visits],
+                [
+                    [graph.key for graph in member.watched],
+                    bool(member.watched) and train.validation,
+                ],
                 [member.seed, member.steps, member.collection],
-                [registry.settings_read_by(kind, model), features.read_by(kind)],
+                [registry.settings_read_by(kind, member.model), features.read_by(kind)],
                 [train.recipe(kind), train.accumulate, train.precision, train.threads],
                 choose_device(resources.device).type,
             ],
             partial(
-                _build, member, NewNetwork(model, features, member.collection), train, resources
+                _build,
+                member,
+                NewNetwork(member.model, features, member.collection),
+                train,
+                resources,
             ),
             partial(_read, member, modules, resources),
             needs=[task(member.base)] if member.base else [],
@@ -67,23 +74,37 @@ def _build(
     folder: Path,
     base: TrainedNetwork | None = None,
 ) -> None:
-    began = time.process_time()
+    began, watched = time.process_time(), [partial(_example, graph) for graph in member.watched]
     fitted = fit_network(
         from_bytes(base.content(), resources.claim()) if base else new,
-        [TrainingGraph(partial(_supervised, graph), graph.moments) for graph in member.graphs],
-        Schedule(member.name, options, member.steps, member.seed, checkpoint_beside(folder)),
+        [
+            TrainingGraph(
+                partial(_supervised, graph), None if graph.uniform else graph.moments, visits
+            )
+            for graph, visits in zip(member.graphs, member.visits, strict=True)
+        ],
+        Schedule(
+            member.name, options, member.steps, member.seed, checkpoint_beside(folder), watched
+        ),
         resources,
     )
     (folder / WEIGHTS).write_bytes(to_bytes(fitted.result))
-    curve = pl.DataFrame({"step": range(1, len(fitted.losses) + 1), "loss": fitted.losses})
-    cut_to = resources.memory if fitted.short_of_memory else float("inf")
+    history = fitted.history
+    steps = range(1, len(history.losses) + 1)
+    scores = pl.Series([history.scores.get(step) for step in steps], dtype=pl.Float64)
+    curve = pl.DataFrame({"step": steps, "loss": history.losses, "valid_score": scores})
+    cut_to = resources.memory if history.short_of_memory else float("inf")
     write_table(
         folder / CURVE, curve.with_columns(cpu_seconds=time.process_time() - began, cut_to=cut_to)
     )
 
 
+def _example(graph: PreparedGraph) -> Example:
+    return graph.load().example
+
+
 def _supervised(graph: PreparedGraph) -> Supervised:
-    return Supervised(graph.load().example)
+    return Supervised(_example(graph))
 
 
 def _read(

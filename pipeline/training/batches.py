@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache
 
-from pipeline.arrays import Ints, starts
+from pipeline.arrays import Floats, Ints, starts
 from pipeline.graph.graph import Kind
 from pipeline.graph.states import OverBudgetError
 from pipeline.models.collator import Collator
@@ -22,10 +22,11 @@ from pipeline.training.options import Recipe
 
 _ORDER, _CONFIGS = range(2)  # separate random streams
 _TAKING_TURNS = 16
+_RANKS_APART, _FINEST = 30, 5e-5  # a thirtieth of the list; the finest resolution, in nats
 
 
 class Batches:
-    """An epoch visits each graph once.
+    """An epoch has as many visits as there are graphs, shared out by their `visits`.
 
     Planning a set of configs costs as much as a step, and not every graph's plan can be kept. So
     with `recipe.reuse`, a few graphs take turns for that many epochs before the next few do.
@@ -62,9 +63,14 @@ class Batches:
 
     def _order(self, turn: int) -> Ints:
         rng = self._rng(_ORDER, turn)
-        few = np.array_split(
-            rng.permutation(len(self._graphs)), -(-len(self._graphs) // _TAKING_TURNS)
-        )
+        order = rng.permutation(len(self._graphs))
+        visits = np.array([self._graphs[i].visits for i in order])
+        if np.ptp(visits):  # evenly spaced draws, so each graph gets its due to within one visit
+            marks = (np.arange(len(order)) + rng.random()) / len(order) * visits.sum()
+            order = rng.permutation(
+                order[np.cumsum(visits).searchsorted(marks).clip(max=len(order) - 1)]
+            )
+        few = np.array_split(order, -(-len(order) // _TAKING_TURNS))
         return np.concatenate([rng.permutation(each) for each in few for _ in range(self._reuse)])
 
     def _layout_batch(self, graph: int, turn: int) -> tuple[Any, Lists]:
@@ -99,15 +105,22 @@ class Batches:
     def _collate(self, sources: Sequence[Supervised], memory: float) -> tuple[Any, Lists]:
         batch = self._collator.collate([source.example for source in sources], memory)
         sizes = np.array([len(source.example.configs) for source in sources])
-        rank, teacher = np.full((2, len(sizes), sizes.max()), np.nan)
+        rank, teacher, log_runtime = np.full((3, len(sizes), sizes.max()), np.nan)
         for i, source in enumerate(sources):
             runtime = source.example.runtime  # ranked here, while it is still float64
             rank[i, : len(runtime)] = np.unique(runtime, return_inverse=True)[1] + 0 * runtime
+            log_runtime[i, : len(runtime)] = np.log(runtime / np.fmin.reduce(runtime))
             if source.teacher is not None:
                 teacher[i, : len(runtime)] = source.teacher
         index = starts(sizes)[:-1, None] + np.arange(sizes.max()) % sizes[:, None]
         device = self._collator.device
-        return batch, Lists(indices(index, device), floats(rank, device), floats(teacher, device))
+        return batch, Lists(
+            indices(index, device),
+            floats(rank, device),
+            floats(teacher, device),
+            floats(log_runtime, device),
+            floats(np.array([_resolution(each) for each in log_runtime]), device)[:, None, None],
+        )
 
     def _load(self, graph: int) -> Supervised:
         source: Supervised = self._keep((graph,), self._graphs[graph].load)
@@ -132,6 +145,14 @@ def _favouring_the_fastest(source: Supervised, wanted: int, rng: np.random.Gener
     slower = order[wanted // 2 :]
     rest = rng.choice(slower, min(wanted - len(near_best), len(slower)), replace=False)
     return rng.permutation(np.concatenate([near_best, rest]))
+
+
+def _resolution(log_runtime: Floats) -> float:
+    """A small gap for this list: about its noise where most configs are equally fast."""
+    measured = np.sort(log_runtime[~np.isnan(log_runtime)])
+    apart = max(len(measured) // _RANKS_APART, 1)
+    gaps = measured[apart:] - measured[:-apart]
+    return max(float(np.quantile(gaps, 0.25)) if len(gaps) else 0, _FINEST)
 
 
 def _nbytes(value: Any) -> int:

@@ -1,49 +1,71 @@
-"""Which networks a trial trains: `train.seeds` on all its graphs, and one without each fold."""
+"""Which networks a trial trains, and on what."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from pipeline.data.folds import assign_folds, units_of
 from pipeline.data.prepared import PreparedGraph
-from pipeline.graph.collections import COLLECTIONS
+from pipeline.graph.collections import COLLECTIONS, Collection
+from pipeline.models.registry import grown
 from pipeline.training.member import Member
 from pipeline.training.options import TrainSettings
 from pipeline.training.trial import Trial
 
 _FEWEST_TO_FOLD = 3
+_WORTH_DRAWING_FROM = 0.05  # the least weight of a graph's effects
+_MOST_EXTRA_VISITS = 4  # that balancing gives the graphs of a small collection
+_KERNELS_PER_GRAPH = 16  # in validation
 
 
 def plan_trial(
-    training: Sequence[PreparedGraph],
+    measured: Sequence[PreparedGraph],
     targets: Sequence[PreparedGraph],
+    watched: Sequence[PreparedGraph],
+    model: dict[str, Any],
     options: TrainSettings,
     seed: int,
     *,
     folded: bool,
 ) -> Trial:
-    """The graphs are of one kind. Without `folded`, no member holds a fold out."""
-    kind = training[0].file.kind
-    units, _ = units_of(training, options.folds)
-    folds = (
-        assign_folds(units, options.folds) if folded and len(set(units)) >= _FEWEST_TO_FOLD else []
-    )
+    """`train.seeds` members train on all of `measured`, and follow their score on `watched`.
+
+    With `folded`, `train.fold_seeds` more hold each fold out, and follow their score on that.
+    """
+    kind = measured[0].file.kind
+    units, _ = units_of(measured, options.folds)
+    folded = folded and len(set(units)) >= _FEWEST_TO_FOLD
+    folds = assign_folds(units, options.folds) if folded else []
+    sources, drawn = _uniform_stand_ins(measured, options.uniform_draws)
+    training, folds = [*measured, *drawn], folds and [*folds, *(folds[i] for i in sources)]
     slots: list[tuple[str, int, int | None]] = [
         *((f"seed {i}", i, None) for i in range(options.seeds)),
-        *((f"fold {fold}", 0, fold) for fold in sorted(set(folds))),
+        *(
+            (f"fold {fold}" + f", seed {i}" * (i > 0), i, fold)
+            for fold in sorted(set(folds))
+            for i in range(options.fold_seeds)
+        ),
     ]
 
     def member(collection: str | None, name: str, replica: int, fold: int | None) -> Member:
-        allowed = [graph for i, graph in enumerate(training) if fold is None or folds[i] != fold]
-        chosen = [graph for graph in allowed if graph.file.collection == collection] or allowed
+        def own(graphs: Sequence[PreparedGraph]) -> Sequence[PreparedGraph]:
+            return [graph for graph in graphs if graph.file.collection == collection] or graphs
+
+        chosen = own([g for i, g in enumerate(training) if fold is None or folds[i] != fold])
+        held = [g for g, its in zip(measured, folds, strict=False) if its == fold]
         stream = [seed, replica, 0 if fold is None else fold + 1]
         recipe = options.for_collection(COLLECTIONS.get(collection or ""))
         return Member(
             name=f"{collection or kind} {name}",
+            model=grown(model, kind, len(measured)),
             graphs=chosen,
+            visits=_visits(chosen, options),
+            watched=_some_of_each(own(held or watched), options),
             seed=int(np.random.SeedSequence(stream).generate_state(1)[0]),
             steps=recipe.steps_for(kind, len(chosen)),
             fold=fold,
@@ -66,3 +88,48 @@ def plan_trial(
         for name, members in own.items()
     }
     return trial(joint, tuned)
+
+
+def _uniform_stand_ins(
+    graphs: Sequence[PreparedGraph], draws: int
+) -> tuple[list[int], list[PreparedGraph]]:
+    """For the graphs that have no random file: their places, and uniform draws in its stead."""
+    have = {
+        (graph.file.source, graph.file.family) for graph in graphs if graph.file.search == "random"
+    }
+    places, drawn = [], []
+    for place, graph in enumerate(graphs):
+        file = graph.file
+        if (
+            draws
+            and graph.effects_weight >= _WORTH_DRAWING_FROM
+            and (file.source, file.family) not in have
+        ):
+            random = Collection("layout", file.source, "random")
+            file = replace(file, collection=random.name, search=random.search)
+            weight = graph.weight * graph.effects_weight
+            places.append(place)
+            drawn.append(replace(graph, file=file, weight=weight, sample=draws, uniform=True))
+    return places, drawn
+
+
+def _visits(graphs: Sequence[PreparedGraph], options: TrainSettings) -> list[float]:
+    """How often training comes to each. Collections count equally, as in the metric."""
+    if not options.balance:
+        return [1.0] * len(graphs)
+    sizes = Counter(graph.file.collection for graph in graphs)
+    least = max(sizes.values()) / _MOST_EXTRA_VISITS
+    return [graph.weight / max(sizes[graph.file.collection], least) for graph in graphs]
+
+
+def _some_of_each(graphs: Sequence[PreparedGraph], options: TrainSettings) -> list[PreparedGraph]:
+    """Evenly spaced graphs of each collection, with few enough configs to score them often."""
+    wanted, chosen = options.validation, []
+    learnable = [graph for graph in graphs if graph.learnable and wanted.times]
+    for name in sorted({graph.file.collection for graph in learnable}):
+        alike = [graph for graph in learnable if graph.file.collection == name]
+        most = wanted.graphs * (_KERNELS_PER_GRAPH if alike[0].file.kind == "tile" else 1)
+        chosen += [
+            replace(g, sample=wanted.configs) for g in alike[:: math.ceil(len(alike) / most)]
+        ]
+    return chosen

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,12 @@ import numpy as np
 import torch
 
 from pipeline.errors import InputError
+from pipeline.features.example import Example
 from pipeline.features.featurizer import FeatureSettings
 from pipeline.features.moments import moments_of, pooled, sample_columns
+from pipeline.models.experience import Experience
 from pipeline.models.network import Inputs, Network
-from pipeline.models.registry import Blueprint
+from pipeline.models.registry import Blueprint, grown
 from pipeline.models.resources import Resources
 from pipeline.models.weights import StorableNetwork
 from pipeline.progress import log, track
@@ -23,6 +25,7 @@ from pipeline.training.checkpoint import load_checkpoint, save_checkpoint
 from pipeline.training.graphs import TrainingGraph
 from pipeline.training.losses import Objective, ranking_objective
 from pipeline.training.options import Recipe, TrainSettings
+from pipeline.training.validation import History, Validation
 
 
 @dataclass(frozen=True)
@@ -41,13 +44,13 @@ class Schedule:
     steps: int
     seed: int
     checkpoint: Path | None = None
+    watched: Sequence[Callable[[], Example]] = ()  # graphs to follow the score on
 
 
 @dataclass(frozen=True)
 class FittedNetwork:
     result: StorableNetwork
-    losses: list[float]  # by step
-    short_of_memory: bool  # some steps saw fewer configs than the recipe asks for
+    history: History
 
 
 def fit_network(
@@ -71,15 +74,22 @@ def fit_network(
     optimizer = torch.optim.AdamW(
         network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
     )
-    losses = load_checkpoint(schedule.checkpoint, network, optimizer) if schedule.checkpoint else []
-    if losses:
-        log.info("  %s: resuming after step %d of %d", schedule.name, len(losses), schedule.steps)
+    history = (
+        load_checkpoint(path, network, optimizer) if (path := schedule.checkpoint) else History()
+    )
+    if done := len(history.losses):
+        log.info("  %s: resuming after step %d of %d", schedule.name, done, schedule.steps)
+    validation = Validation(schedule.watched, options.validation)
     network.train()
     saved = time.monotonic()
 
-    for step in track(
-        range(len(losses), schedule.steps), schedule.name, schedule.steps - len(losses)
-    ):
+    def note() -> str:
+        return f", validation {[*history.scores.values()][-1]:.3f}" if history.scores else ""
+
+    for step in track(range(done, schedule.steps), schedule.name, schedule.steps - done, note):
+        if validation.has_stalled(history):
+            log.info("  %s: stopped early, after step %d", schedule.name, step)
+            break
         torch.manual_seed(np.random.SeedSequence([schedule.seed, step]).generate_state(1).item())
         network.begin_step(step / schedule.steps)
         optimizer.param_groups[0]["lr"] = learning_rate(recipe, step, schedule.steps)
@@ -95,12 +105,17 @@ def fit_network(
                 f"so this network is not used. Lower train.{kind}.learning_rate."
             )
         optimizer.step()
-        losses.append(loss)
-        if schedule.checkpoint and time.monotonic() - saved >= resources.checkpoint_seconds:
-            save_checkpoint(schedule.checkpoint, network, optimizer, losses)
+        history.losses.append(loss)
+        history.short_of_memory |= batches.were_cut
+        if validation.is_due(step + 1, schedule.steps):
+            validation.record(network, history, resources.memory)
+        if path and time.monotonic() - saved >= resources.checkpoint_seconds:
+            save_checkpoint(path, network, optimizer, history)
             saved = time.monotonic()
+    if history.best:
+        network.load_state_dict(history.best)
     network.eval()
-    return FittedNetwork(start, losses, batches.were_cut)
+    return FittedNetwork(start, history)
 
 
 def _build(
@@ -108,16 +123,18 @@ def _build(
 ) -> StorableNetwork:
     first = graphs[0].load().example
     names = sample_columns(first, new.features).names
-    inputs = Inputs(first.kind, new.features, first.node_columns.shape[1], names, new.collection)
-    blueprint = Blueprint(new.model, inputs)
+    moments = [
+        graph.moments() if graph.moments else moments_of(graph.load().example, new.features)
+        for graph in graphs
+    ]
+    caution = new.model.get("caution", 0) if first.kind == "layout" else 0
+    experience = Experience.of([each.shapes for each in moments], caution)
+    width = first.node_columns.shape[1]
+    inputs = Inputs(first.kind, new.features, width, names, new.collection, experience)
+    blueprint = Blueprint(grown(new.model, first.kind, len(graphs)), inputs)
     torch.manual_seed(seed)
     network = blueprint.build().to(device)
-    network.fit_scalers(
-        pooled(
-            graph.moments() if graph.moments else moments_of(graph.load().example, new.features)
-            for graph in graphs
-        )
-    )
+    network.fit_scalers(pooled(moments))
     return StorableNetwork(blueprint, network)
 
 

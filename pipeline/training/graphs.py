@@ -26,3 +26,4 @@ class TrainingGraph:
 
     load: Callable[[], Supervised]
     moments: Callable[[], Moments] | None = None  # if they are stored; or else they are computed
+    visits: float = 1  # how often training comes to it, beside the others

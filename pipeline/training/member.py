@@ -19,7 +19,10 @@ WEIGHTS, CURVE = "network.safetensors", "curve.parquet"
 @dataclass(frozen=True, eq=False)
 class Member:
     name: str
+    model: dict[str, Any]
     graphs: Sequence[PreparedGraph]
+    visits: Sequence[float]  # per graph
+    watched: Sequence[PreparedGraph]  # its validation graphs
     seed: int
     steps: int
     fold: int | None  # the fold that it does not train on

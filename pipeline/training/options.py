@@ -27,7 +27,7 @@ class Recipe:
     graphs: PositiveCount
     configs: Annotated[int, Field(ge=2)]
     reuse: Count
-    loss: Literal["hinge", "logistic", "listmle"]
+    loss: Literal["gaps", "hinge", "logistic", "listmle"]
     margin: Positive
     top: Count
     learning_rate: Positive
@@ -38,10 +38,28 @@ class Recipe:
 
 
 @settings
+class ValidationSettings:
+    times: Count
+    graphs: PositiveCount
+    configs: Annotated[int, Field(ge=2)]
+    keep_best: bool
+    patience: PositiveCount | None
+
+    @property
+    def chooses(self) -> bool:
+        """Whether the weights depend on the validation graphs."""
+        return bool(self.times and (self.keep_best or self.patience))
+
+
+@settings
 class TrainSettings:
     steps: PositiveCount | None
     seeds: PositiveCount
     folds: Annotated[int, Field(ge=2)]
+    fold_seeds: PositiveCount
+    balance: bool
+    uniform_draws: Count
+    validation: ValidationSettings
     per_collection: Literal["joint", "finetune", "separate"]
     finetune: Positive
     nlp_epochs: PositiveCount | None

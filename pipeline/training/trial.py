@@ -15,7 +15,7 @@ from pipeline.training.member import Member
 class Trial:
     kind: Kind
     seed: int
-    training: Sequence[PreparedGraph]
+    training: Sequence[PreparedGraph]  # the measured graphs, then any uniform draws
     folds: Sequence[int]  # per training graph; empty if there is no reranker
     targets: Sequence[PreparedGraph]
     joint: Sequence[Member]  # for any collection without members of its own

@@ -66,7 +66,13 @@ def _score(
 ) -> None:
     ranker = Ranker([from_bytes(each, resources.claim()).network for each in networks], reranker)
     examples = [graph.load().example for graph in graphs]
-    write_config_scores(folder, ranker.scores(examples, resources.memory))
+    write_config_scores(
+        folder,
+        [
+            each[None]
+            for each in ranker.scores(examples, graphs[0].file.collection, resources.memory)
+        ],
+    )
 
 
 def _apply(step: CompressionStep, resources: Resources, folder: Path) -> None:

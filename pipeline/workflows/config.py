@@ -97,6 +97,7 @@ class RunConfig(CommonConfig):
 
 @settings
 class CvSettings:
+    protocol: Literal["unseen", "uniform", "seen"]
     seeds: PositiveCount
     folds: Annotated[int, Field(ge=2)]
     leave_one_out_up_to: Count

@@ -32,9 +32,7 @@ def cross_validate(runner: Runner, config: CvConfig, out: Path) -> None:
 
     trials, folding = _trials(config, dataset, graphs, prepare)
     members = members_of(trials, config)
-    trained = runner.run(
-        train.tasks(members, config.model, config.featurize, config.train, resources)
-    )
+    trained = runner.run(train.tasks(members, config.featurize, config.train, resources))
     if config.member is not None:
         return
     networks = dict(zip(members, trained, strict=True))
@@ -47,12 +45,14 @@ def cross_validate(runner: Runner, config: CvConfig, out: Path) -> None:
     by_seed: dict[int, dict[str, Any]] = {}
     for trial, evaluation in zip(trials, evaluations, strict=True):
         by_seed.setdefault(trial.seed, {}).update(evaluation.graphs)
-    once = [shard for trial in ranked if trial.seed == config.seed for shard in trial.shards]
     result = cv_summary(by_seed) | {
+        "protocol": config.cv.protocol,
+        "labels": "fitted" if config.cv.protocol == "uniform" else "measured",
+        "chosen_on_held_out": config.train.validation.chooses,
         "folds": folding,
         "simulated": dataset.simulated,
         "training_cpu_seconds": sum(each.curve()["cpu_seconds"][0] for each in set(trained)),
-        "tile": tile_slowdowns(once, list(by_seed.values())),
+        "tile": tile_slowdowns(list(by_seed.values())),
     }
     write_json(out / "cv.json", result)
     show_cv(result)
@@ -67,16 +67,38 @@ def _trials(
     splits, folding = [], {}
     for kind in sorted({graph.file.kind for graph in graphs if graph.learnable}):
         pool = [graph for graph in graphs if graph.file.kind == kind]
+        if config.cv.protocol == "seen":
+            splits.append(_halves(config, pool))
+            folding[str(kind)] = "half of each graph's configs"
+            continue
+        if kind == "tile" and config.cv.protocol == "uniform":
+            log.warning("cv.protocol=uniform is for layout graphs, so tile is left out")
+            continue
         if units_of(pool, config.cv.folds)[1] == "kernel" and not config.train.include_valid:
             log.warning("too few models to fold tile by: train and valid kernels are pooled")
             pool += more([file for file in dataset.select(None, ["valid"]) if file.kind == kind])
         folds, folding[str(kind)] = _folds(config, pool)
         splits += folds
+    if not splits:
+        raise InputError("cv.protocol=uniform needs labelled layout graphs; add some collections")
+    options = config.train
+    if not options.validation.chooses:  # cv writes no curves
+        options = replace(options, validation=replace(options.validation, times=0))
     return [
-        plan_trial(training, held, config.train, seed, folded=config.rerank.enabled)
+        plan_trial(training, held, held, config.model, options, seed, folded=config.rerank.enabled)
         for seed in range(config.seed, config.seed + config.cv.seeds)
         for training, held in splits
     ], folding
+
+
+def _halves(
+    config: CvConfig, pool: Sequence[PreparedGraph]
+) -> tuple[list[PreparedGraph], list[PreparedGraph]]:
+    if not (graphs := usable(pool, config.ingest)):
+        raise InputError(f"ingest.exclude leaves no {pool[0].file.kind} graph to train on")
+    sample = config.cv.configs if pool[0].file.kind == "layout" else None
+    unseen = [replace(graph, half="second", sample=sample) for graph in graphs]
+    return [replace(graph, half="first") for graph in graphs], unseen
 
 
 def _folds(
@@ -91,11 +113,15 @@ def _folds(
     )
     fold_of = dict(zip((graph.key for graph in graphs), assign_folds(units, count), strict=True))
     sample = config.cv.configs if kind == "layout" else None
-    allowed = usable(pool, config.ingest)
+    allowed, uniform = usable(pool, config.ingest), config.cv.protocol == "uniform"
     folds = [
         (
             [graph for graph in allowed if fold_of[graph.key] != fold],
-            [replace(graph, sample=sample) for graph in graphs if fold_of[graph.key] == fold],
+            [
+                replace(graph, sample=sample, uniform=uniform)
+                for graph in graphs
+                if fold_of[graph.key] == fold
+            ],
         )
         for fold in range(count)
     ]

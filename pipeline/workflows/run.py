@@ -36,9 +36,7 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
 
     trials = _trials(runner, config, dataset, graphs)
     members = members_of(trials, config)
-    trained = runner.run(
-        train.tasks(members, config.model, config.featurize, config.train, resources)
-    )
+    trained = runner.run(train.tasks(members, config.featurize, config.train, resources))
     if config.member is not None:
         return
     networks = dict(zip(members, trained, strict=True))
@@ -51,7 +49,6 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
     finished = FinishedRun(
         prune=config.prune,
         features=config.featurize,
-        model=config.model,
         seed=config.seed,
         simulated=dataset.simulated,
         sample_ids=sample_ids,
@@ -64,6 +61,7 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
             ranked,
             simulated=dataset.simulated,
             trained_on_valid=config.train.include_valid,
+            chosen_on_valid=config.train.validation.chooses,
             paper_protocol=indices is not None,
         ),
     )
@@ -91,6 +89,9 @@ def _trials(
     targets = [
         g for g in graphs if g.file.split == "test" or (g.file.split == "valid" and g.labelled)
     ]
+    watched = [
+        graph for graph in targets if graph.file.split not in (*config.training_splits, "test")
+    ]
     untaught = {g.file.collection for g in targets} - {g.file.collection for g in training}
     for name in sorted(untaught):
         log.warning("%s has no usable training graphs; the other collections' model ranks it", name)
@@ -98,6 +99,8 @@ def _trials(
         plan_trial(
             [graph for graph in training if graph.file.kind == kind],
             [graph for graph in targets if graph.file.kind == kind],
+            [graph for graph in watched if graph.file.kind == kind],
+            config.model,
             config.train,
             config.seed,
             folded=config.rerank.enabled,

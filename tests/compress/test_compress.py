@@ -12,15 +12,14 @@ from pipeline.compress.distillation import distillation_objective, teacher_logit
 from pipeline.compress.options import CompressSettings
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.metrics import kendall_tau, ranking_of
-from pipeline.models.registry import Blueprint
-from pipeline.models.weights import StorableNetwork, from_bytes, to_bytes
-from pipeline.scoring.networks import score
+from pipeline.models.inference import score
+from pipeline.models.weights import from_bytes, to_bytes
 from pipeline.scoring.stored import read_bundle
 from pipeline.training.fitting import Schedule, fit_network
 from pipeline.training.graphs import Supervised, TrainingGraph
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import fail, succeed
-from tests.networks import configured, example_of, network_for, train
+from tests.networks import configured, example_of, network_for, storable, train
 
 CONFIG = configured("model.width=32")
 
@@ -48,7 +47,7 @@ class Subject:
         self.example = example_of(graph_from_arrays(make()), CONFIG)
         network = network_for(self.example, CONFIG)
         self.saved, self.trainings = (
-            StorableNetwork(Blueprint(CONFIG.model, network.inputs), network),
+            storable(network, CONFIG),
             0,
         )
         train(network, [self.example], CONFIG, 3)

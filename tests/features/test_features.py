@@ -16,7 +16,7 @@ from pipeline.graph import opcodes
 from tests.builders import layout_arrays
 from tests.networks import configured, example_of
 
-CONFIG = configured()
+CONFIG, FIRST_REVISION = configured(), configured("featurize.revision=1")
 
 
 def padded(graph, padding="all"):
@@ -76,16 +76,21 @@ def test_real_convolutions_get_their_operand_order(sample):
 
 def test_physical_columns_of_a_worked_example():
     graph = two_dots([[USUAL, USUAL], [SWAPPED, USUAL]])
-    first, second = columns_by_row(graph, 0), columns_by_row(graph, 1)
+    first = columns_by_row(graph, 0)
     np.testing.assert_allclose(np.exp(first["output_minor_size"]), [64, 2], rtol=1e-5)
-    np.testing.assert_allclose(np.exp(first["output_padding"]), [2 * 4, 64], rtol=1e-5)
+    np.testing.assert_allclose(
+        np.exp(first["output_padding"]), [2, 64], rtol=1e-5
+    )  # 2 rows need no 8
+    np.testing.assert_allclose(np.exp(first["output_needless_padding"]), [1, 32], rtol=1e-5)
     assert first["output_minor_is_row"].tolist() == [0, 1]
+    second = columns_by_row(graph, 1, FIRST_REVISION)
     assert second["operand_mismatch_0"].tolist() == [0, 1]  # seen through the tanh
 
 
 def test_frequency_counts_duplicates():
     graph = two_dots([[USUAL, USUAL]] * 3 + [[SWAPPED, USUAL]])
-    shares = np.exp(columns_by_row(graph, 0)["output_frequency"])
+    assert example_of(graph, CONFIG).selection.share[:2].tolist() == [0.25, 0.75]
+    shares = np.exp(columns_by_row(graph, 0, FIRST_REVISION)["output_frequency"])
     np.testing.assert_allclose(shares, [0.75, 0.75, 0.75, 0.25], atol=2e-3)
 
 

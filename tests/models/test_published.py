@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from pipeline.formats.npz import graph_from_arrays
-from pipeline.scoring.networks import score
+from pipeline.models.inference import score
 from tests.builders import layout_arrays, tile_arrays
 from tests.networks import configured, example_of, network_for, train
 

@@ -6,7 +6,7 @@ from benchmarks.plain import plain_scores
 from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.graph.states import Budget
-from pipeline.scoring.networks import score
+from pipeline.models.inference import score
 from tests.builders import layout_arrays
 from tests.networks import configured, example_of, network_for
 
@@ -16,7 +16,9 @@ def prepared(graph, *overrides):
     example = example_of(graph, config)
     network = network_for(example, config)
     torch.nn.init.normal_(network.opcode.weight)
-    return network, example
+    for head in network.heads:  # they start at 0, which would hide everything before them
+        torch.nn.init.normal_(head[-1].weight, std=0.1)
+    return network.eval(), example
 
 
 def assert_equal_to_plain(network, example):
@@ -43,10 +45,11 @@ def assert_equal_to_plain(network, example):
         ["model.operand_messages=true", "prune.link=true", "model.rounds=3"],
         ["model.attention=false", "prune=none", "model.padding_prior=1"],
         ["model.rounds=0", "prune.hops=0"],
+        ["model.readout=total", "featurize.revision=1"],
     ],
 )
 def test_shared_states_equal_the_plain_computation(tied, family, overrides):
-    graph = graph_from_arrays(layout_arrays(tied=tied, family=family, sites=33))
+    graph = graph_from_arrays(layout_arrays(tied=tied, family=family, sites=33, search="default"))
     assert_equal_to_plain(*prepared(graph, *overrides))
 
 
@@ -60,7 +63,7 @@ def test_repeated_layers_add_no_states():
         network, example = prepared(graph_from_arrays(layout_arrays(sites=sites, configs=300)))
         return len(network.collator().planners(example)[0].whole(Budget()).layers[-1].family)
 
-    assert states(440) < 1.5 * states(44)
+    assert states(440) < 3 * states(44)  # each layer draws its own elementwise operations
 
 
 @pytest.mark.parametrize("tied", [True, False])
@@ -85,4 +88,4 @@ def test_node_costs_add_up_to_the_score():
     network, example = prepared(graph_from_arrays(layout_arrays()))
     costs = network.node_costs(example, np.array([3, 0]), 200_000)
     expected = score([network], [example], np.inf)[0][0, [3, 0]]
-    np.testing.assert_allclose(np.log(costs.sum(axis=1)), expected, atol=1e-6)
+    np.testing.assert_allclose(np.log1p(costs.sum(axis=1)), expected, atol=1e-6)

@@ -9,10 +9,11 @@ def test_the_report_is_whole_and_self_contained(run):
     page = (run.out / "report.html").read_text()
     assert re.findall("<h2>(.*)</h2>", page) == [
         "Validation scores",
+        "Layout graphs",
         "Learning curves",
         "Predicted against true rank",
         "The worst graphs",
-        "What the reranker reads",
+        "What the rerankers read",
         "What pruning and sharing saved",
         "What makes the slowest config slow",
     ]

@@ -6,61 +6,74 @@ from functools import partial
 import numpy as np
 import pytest
 
+from pipeline.demo import programs
 from pipeline.features.featurizer import layout_columns
 from pipeline.features.moments import sample_columns
 from pipeline.features.views import Choices
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph import opcodes
+from pipeline.graph.effects import fit_effects
 from pipeline.metrics import kendall_tau, ranking_of
 from pipeline.rerank.fitting import Fitter, HeldOut
-from pipeline.rerank.reranker import blended
-from pipeline.rerank.tables import Candidates, candidates
+from pipeline.rerank.tables import candidates
 from tests.builders import layout_arrays, tile_arrays
 from tests.networks import configured, example_of
 
 CONFIG = configured("rerank.trees=30", "rerank.pairs=500")
 
 
-def fitted(make, graphs, network):
-    """A reranker on `graphs` graphs, and the table of one more."""
+def fitted(make, graphs, network, effects_weight=1):
+    """Rerankers on `graphs` graphs, and the table of one more."""
     examples = [example_of(graph_from_arrays(make(seed)), CONFIG) for seed in range(graphs + 1)]
     *tables, unseen = (candidates(e, network(e), CONFIG.featurize, 32, np.inf) for e in examples)
-    names = list(sample_columns(examples[0], CONFIG.featurize).names)
-    held = [HeldOut("any", i % 3, partial(replace, table)) for i, table in enumerate(tables)]
-    return Fitter(examples[0].kind, names, CONFIG.rerank, 0).fit(held), unseen
+    names, kind = list(sample_columns(examples[0], CONFIG.featurize).names), examples[0].kind
+    held = [
+        HeldOut(
+            "tile:xla" if kind == "tile" else "layout:xla:random",
+            i % 3,
+            partial(replace, table),
+            effects=partial(fit_effects, table.layouts, table.runtime),
+            effects_weight=effects_weight * (kind == "layout"),
+        )
+        for i, table in enumerate(tables)
+    ]
+    return Fitter(kind, names, CONFIG.featurize, CONFIG.rerank, 1, 0).fit(held), unseen
 
 
 def noise(example):
     return np.random.default_rng(len(example.opcode)).random(len(example.runtime))
 
 
-@pytest.mark.parametrize(("make", "graphs"), [(layout_arrays, 9), (tile_arrays, 30)])
-def test_it_takes_over_from_a_network_that_knows_nothing(make, graphs):
+@pytest.mark.parametrize(
+    ("make", "graphs", "scorers"),
+    [
+        (partial(layout_arrays, configs=400, family=programs.cnn), 9, ["reranker", "options"]),
+        (tile_arrays, 30, ["reranker"]),
+    ],
+)
+def test_they_take_over_from_a_network_that_knows_nothing(make, graphs, scorers):
     result, unseen = fitted(make, graphs, noise)
-    (scores,) = result.reranker.scores([unseen])
-    assert result.reranker.weight >= 0.35
-    assert kendall_tau(ranking_of(scores.reranker, 0), unseen.runtime) > 0.3
+    (scores,) = result.reranker.scores([unseen], None)
+    assert min(weights["network"] for weights in result.reranker.weights.values()) < 0.5
+    for scorer in scorers:
+        assert kendall_tau(ranking_of(scores[scorer], 0), unseen.runtime) > 0.3
 
 
 def test_a_perfect_network_gets_all_the_weight():
-    assert fitted(layout_arrays, 8, lambda example: example.runtime)[0].reranker.weight == 0
+    result, unseen = fitted(layout_arrays, 4, lambda example: np.log(example.runtime))
+    assert result.reranker.weights["layout:xla:random"]["network"] == pytest.approx(1)
+    assert (result.reranker.scores([unseen], None)[0]["blend"] == unseen.network).all()
 
 
-def test_below_eight_graphs_the_weight_is_fixed():
-    result, _ = fitted(layout_arrays, 7, lambda example: example.runtime)
-    assert (result.reranker.weight, result.out_of_fold) == (CONFIG.rerank.weight, {})
+def test_without_additive_graphs_there_is_no_option_model():
+    result, unseen = fitted(layout_arrays, 3, noise, effects_weight=0)
+    assert "options" not in result.reranker.scores([unseen], None)[0]
 
 
 def test_lists_beyond_lightgbms_query_limit():
     result, unseen = fitted(partial(layout_arrays, configs=16_000), 3, noise)
-    (scores,) = result.reranker.scores([unseen])
-    assert len(scores.blend) > 10_000 and np.isfinite(scores.blend).all()
-
-
-def test_configs_off_the_shortlist_stay_behind_in_order():
-    network = np.array([5.0, 1, 4, 2, 3])
-    graph = Candidates(network, np.ones(5), network, np.array([1, 3, 4]), np.zeros((3, 1)))
-    assert np.argsort(blended(graph, np.array([9.0, 8, 7]), 1)).tolist() == [4, 3, 1, 2, 0]
+    blend = result.reranker.scores([unseen], None)[0]["blend"]
+    assert len(blend) > 10_000 and np.isfinite(blend).all()
 
 
 @pytest.mark.parametrize("memory", [1, np.inf])

@@ -9,7 +9,7 @@ import torch
 from pipeline import InputError
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.metrics import kendall_tau, ranking_of
-from pipeline.scoring.networks import score
+from pipeline.models.inference import score
 from pipeline.training.batches import Batches
 from pipeline.training.fitting import Schedule, fit_network
 from pipeline.training.graphs import Supervised, TrainingGraph
@@ -89,7 +89,7 @@ def test_a_resumed_fit_ends_as_an_undisturbed_one(model, tmp_path):
             replace(config.resources, checkpoint_seconds=0),
             lambda *a: (next(left), loss(*a))[1],
         )
-        return result.losses, network.state_dict()
+        return result.history.losses, network.state_dict()
 
     with pytest.raises(RuntimeError, match="StopIteration"):
         fitted(tmp_path / "checkpoint", 6)
@@ -137,6 +137,39 @@ def test_with_many_graphs_each_plan_still_serves_several_steps():
     for number in range(240):
         batches.draw(number)
     assert collator.collate.call_count == 40 and sorted(visited) == list(range(40))
+
+
+def test_graphs_are_visited_as_often_as_they_are_due():
+    network, (example,), config = prepared("shared", "layout", "train.layout.reuse=1", graphs=1)
+    graphs = [TrainingGraph(partial(Supervised, example), visits=due) for due in (1, 1, 6)]
+    batches = Batches(graphs, network.collator(), "layout", config.train.layout, 0, 3e7, 600)
+    shares = np.bincount([batches._visit(number)[0] for number in range(600)]) / 600
+    np.testing.assert_allclose(shares, [1 / 8, 1 / 8, 6 / 8], atol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("switch", "steps", "ends_as_after"),
+    [("keep_best=false", 80, 80), ("keep_best=true", 80, 10), ("patience=2", 30, 30)],
+)
+def test_validation_is_followed_and_chooses_only_if_asked(switch, steps, ends_as_after):
+    """The watched graph gets worse with every look, as its labels are set just before each."""
+    network, (example,), config = prepared(
+        "shared", "layout", f"train.validation.{switch}", graphs=1
+    )
+    said = []
+
+    def watched():
+        said.append(score([network], [example], np.inf)[0][0])
+        return replace(example, runtime=said[-1] * (1 if len(said) == 1 else -1) + 99)
+
+    schedule = Schedule("test", config.train, 80, 0, watched=[watched])
+    graphs = training_graphs([example])
+    history = fit_network(storable(network, config), graphs, schedule, config.resources).history
+    assert len(history.losses) == steps and list(history.scores) == list(range(10, steps + 1, 10))
+    assert history.scores[10] == pytest.approx(1)
+    np.testing.assert_array_equal(
+        score([network], [example], np.inf)[0][0], said[ends_as_after // 10 - 1]
+    )
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -6,10 +6,14 @@ import pytest
 
 from pipeline.data.folds import units_of
 from pipeline.data.graph_file import GraphFile
+from pipeline.data.labels import first_half
 from pipeline.data.prepared import PreparedGraph
+from pipeline.demo import programs
+from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph.collections import COLLECTIONS
 from tests.builders import copy_of, layout_arrays, save
 from tests.conftest import fail, quick, succeed
+from tests.networks import configured, example_of
 
 
 def kernel(stem):
@@ -58,3 +62,30 @@ def test_one_graph_cannot_be_cross_validated(data, cache, tmp_path):
     assert "at least two" in fail(
         "cv", *quick(data, tmp_path, cache), "collections=[layout:xla:random]"
     )
+
+
+def test_uniform_draws_are_marked_as_fitted_wherever_they_are_shown(data, cache, tmp_path):
+    overrides = ["cv.protocol=uniform", "cv.seeds=1", "train.steps=5", "rerank=none"]
+    said = succeed("cv", *quick(data, tmp_path / "0", cache), *overrides)
+    result = json.loads((tmp_path / "0/cv.json").read_text())
+    assert "FITTED labels" in said.out and "tile is left out" in said.err
+    assert result["labels"] == "fitted" and len(result["graphs"]) == 5
+    summary = succeed("summarize", tmp_path).out
+    assert (
+        "fitted labels" in summary and f"{result['baselines']['padding']['score']:.3f}" in summary
+    )
+
+
+def test_the_labels_of_unseen_configs_do_not_reach_their_scores(tmp_path, cache):
+    """Nor the additive fit's, which also labels the uniform draws."""
+    arrays, results = layout_arrays(1, configs=600, family=programs.cnn), []
+    graph = graph_from_arrays(arrays)
+    seen = first_half(example_of(graph, configured()))[graph.configs.merged()[1]]
+    runtime = arrays["config_runtime"]
+    for labels in (runtime, np.where(seen, runtime, runtime.max() + runtime.min() - runtime)):
+        save(tmp_path / "data/layout/xla/default/train/a.npz", arrays | {"config_runtime": labels})
+        overrides = ["cv.protocol=seen", "cv.seeds=1", "train.uniform_draws=0"]
+        succeed("cv", *quick(tmp_path / "data", tmp_path / "out", cache), *overrides)
+        results.append(json.loads((tmp_path / "out/cv.json").read_text())["layout"].popitem()[1])
+    for name in ("network", "ceiling"):
+        assert results[0][name] == pytest.approx(-results[1][name]) and results[0][name] > 0.2

@@ -6,6 +6,7 @@ from tempfile import mkdtemp
 
 import pytest
 
+from pipeline.demo import programs
 from pipeline.engine import cache as entries
 from pipeline.scoring.stored import read_bundle
 from pipeline.stages import predict, train
@@ -49,7 +50,10 @@ def families(tmp_path_factory):
     root = tmp_path_factory.mktemp("families")
     for i in range(6):
         for search in ("default", "random")[: 1 + (i != 2)]:
-            save(root / f"layout/xla/{search}/train/m{i}.npz", layout_arrays(i, configs=12))
+            save(
+                root / f"layout/xla/{search}/train/m{i}.npz",
+                layout_arrays(i, configs=300, family=programs.cnn),
+            )
         for kernel in range(2):
             save(root / f"tile/xla/train/m{i}_{kernel}.npz", tile_arrays(2 * i + kernel))
     return root
@@ -69,6 +73,7 @@ def test_no_network_scores_a_family_that_it_trained_on(families, seen, tmp_path,
     overrides = [*quick(families, tmp_path, tmp_path / "cache"), "train.steps=1", "until=predict"]
     succeed(command[0], *overrides, *command[1:])
     assert {file.path for file, _ in seen.scored} == set(families.rglob("*.npz"))
+    assert any(file.search == "random" and "default" in file.path.parts for file, _ in seen.scored)
     for file, networks in seen.scored:
         assert networks and all(seen.trained_on[network] for network in networks)
         assert not any(family(file) in seen.trained_on[network] for network in networks)

@@ -6,11 +6,13 @@ import pytest
 from omegaconf import OmegaConf
 
 import pipeline
+from pipeline.features.rules import padding
 from pipeline.formats.submission import read_submission
 from pipeline.metrics import kendall_tau, ranking_of
 from pipeline.scoring.stored import read_bundle
 from tests.builders import copy_of, layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import fail, quick, succeed
+from tests.networks import configured, example_of
 
 LAYOUT = "collections=[layout:xla:default]"
 
@@ -53,9 +55,29 @@ def test_score_on_the_valid_csv_equals_the_metrics(run, data):
     scored = json.loads(succeed("score", run.out / "valid.csv", "--data", data, "--json").out)
     metrics = read(run.out / "metrics.json")
     assert (scored["score"], scored["collections"]) == (metrics["score"], metrics["collections"])
-    assert set(metrics["scorers"]) == {"network", "reranker", "blend"}
-    assert metrics["rerankers"]["layout"]["chosen"].startswith("fixed")
+    assert set(metrics["scorers"]) == {"network", "reranker", "options", "blend"}
     assert metrics["rerankers"]["tile"]["chosen"] == "chosen out of fold"
+
+
+def test_baselines_and_ceilings_stand_beside_the_scores(run, data):
+    metrics, name = read(run.out / "metrics.json"), "layout:xla:default:held.out"
+    graph = pipeline.read_graph(data / "npz/layout/xla/default/valid/held.out.npz")
+    by_rule = padding(example_of(graph, configured()))[graph.configs.merged()[1]]
+    baselines = {k: v["collections"]["layout:xla:default"] for k, v in metrics["baselines"].items()}
+    assert (baselines["random"], set(baselines)) == (0, {"random", "counting", "padding"})
+    assert baselines["padding"] == kendall_tau(ranking_of(by_rule, 0), graph.runtime)
+    assert f"{baselines['padding']:.4f}" in run.said
+    assert f"{metrics['graphs'][name]['ceiling']:.3f}" in (run.out / "report.html").read_text()
+    curves = pipeline.read_run(run.out)["curves"].dropna()
+    assert set(curves.groupby("member")["step"].apply(tuple)) == {(10, 20)}
+
+
+def test_a_score_that_chose_the_checkpoints_is_marked(run, data, cache, tmp_path):
+    said = succeed(
+        "run", *quick(data, tmp_path / "0", cache), "train.validation.keep_best=true"
+    ).out
+    assert "on which the checkpoints were chosen" in said and "checkpoints" not in run.said
+    assert "checkpoints chosen on it" in succeed("summarize", tmp_path).out
 
 
 def test_rank_gives_the_submissions_rows(run, data, tmp_path):
@@ -263,6 +285,7 @@ def test_every_experiment_runs(data, cache, tmp_path, name):
         "train.steps=2",
         "train.seeds=1",
         "rerank.trees=3",
+        "train.fold_seeds=1",
     ]
     overrides = [each for each in quick(data, tmp_path, cache) if each != "experiment=quick"]
     succeed("run", *overrides, *shrunk, f"submit.report={name == 'winner'}")

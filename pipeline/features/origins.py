@@ -1,0 +1,133 @@
+"""Where each operand's layout comes from, however many hops away.
+
+A layout travels through elementwise operations unchanged, and through a transpose with its axes
+renumbered. It starts at a configurable node, a parameter, or some other operation.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.arrays import Bools, Ints, ranges
+from pipeline.features.operands import Operands
+from pipeline.graph import columns, opcodes
+from pipeline.graph.configs import LayoutConfigs
+from pipeline.graph.graph import Graph
+
+KINDS = ("product", "reshape", "parameter", "other")
+PRODUCT, RESHAPE, PARAMETER, OTHER = range(len(KINDS))
+
+_DEEPEST = 64
+_NEAREST, _MOST = 3, 8  # a node keeps its nearest few origins, so that a hub costs no more
+_ENTERS = opcodes.table("parameter get-tuple-element infeed")
+_TAKES_ANY_LAYOUT = opcodes.table("broadcast constant iota rng")
+_TRANSPOSE = opcodes.ID["transpose"]
+_DIGITS = columns.MAX_RANK ** np.arange(columns.MAX_RANK)
+_MAPS = columns.MAX_RANK**columns.MAX_RANK
+
+
+@dataclass(frozen=True)
+class Origins:
+    """One row per origin of an operand of a site. Sites of one tied group are one origin."""
+
+    site: Ints
+    slot: Ints  # 1 or 2
+    kind: Ints
+    group: Ints  # -1 unless it is configurable
+    distance: Ints  # the operations in between
+    nearer: Ints  # how many of this operand's origins are
+    axes: Ints  # (rows, 6) the operand's number for each of the origin's axes
+
+
+def trace_origins(graph: Graph, rank: Ints, operands: Operands) -> Origins:
+    configs = graph.configs
+    assert isinstance(configs, LayoutConfigs)
+    held = _spread(graph, configs, rank)
+    rows = operands.rows[configs.nodes]  # (sites, 2)
+    either = np.flatnonzero(operands.interchangeable[configs.nodes])  # their order is arbitrary
+    site, slot = np.nonzero(rows >= 0)
+    operand = np.concatenate([rows[site, slot], rows[either, 1], rows[either, 0]])
+    site = np.concatenate([site, either, either])
+    slot = np.concatenate([slot, 0 * either, 0 * either + 1])
+
+    first = np.searchsorted(held[:, 0], operand)
+    count = np.searchsorted(held[:, 0], operand, side="right") - first
+    found = np.column_stack(
+        [np.repeat(2 * site + slot, count), held[ranges(first, count), 1:]]
+    )  # operand, distance, origin
+    found = np.unique(found, axis=0)
+    place, distance, origin = found.T
+    level = place * (_DEEPEST + 1) + distance
+    source, axes = np.divmod(origin, _MAPS)
+    return Origins(
+        site=place // 2,
+        slot=place % 2 + 1,
+        kind=source % len(KINDS),
+        group=source // len(KINDS) - 1,
+        distance=distance,
+        nearer=np.searchsorted(level, level) - np.searchsorted(place, place),
+        axes=(axes[:, None] // _DIGITS % columns.MAX_RANK).astype(np.int8),
+    )
+
+
+def _spread(graph: Graph, configs: LayoutConfigs, rank: Ints) -> Ints:
+    """Rows of (node, distance, origin), by node. An origin is its group, kind and axis map."""
+    size, opcode = len(rank), graph.opcode
+    kind = np.where(_ENTERS[opcode], PARAMETER, OTHER)
+    kind[configs.nodes] = np.where(opcodes.IS_PRODUCT[opcode[configs.nodes]], PRODUCT, RESHAPE)
+    group = np.full(size, -1)
+    group[configs.nodes] = configs.group
+    passable = (opcodes.PRESERVES_LAYOUT[opcode] | (opcode == _TRANSPOSE)) & (group < 0)
+    consumer, operand = _edges_towards_sites(graph, rank, passable, group >= 0).T
+    first_edge = np.searchsorted(operand, np.arange(size + 1))
+
+    node = np.flatnonzero(~passable & ~_TAKES_ANY_LAYOUT[opcode] | (group >= 0))
+    origin = ((group[node] + 1) * len(KINDS) + kind[node]) * _MAPS
+    origin += np.arange(columns.MAX_RANK) @ _DIGITS
+    radix = (len(configs.option_counts) + 1) * len(KINDS) * _MAPS
+    levels, held = [np.column_stack([node, 0 * node, origin])], np.zeros(size, np.int64)
+    seen = np.zeros(0, np.int64)
+    while len(node) and len(levels) <= _DEEPEST:
+        fan_out = first_edge[node + 1] - first_edge[node]
+        node, origin = consumer[ranges(first_edge[node], fan_out)], np.repeat(origin, fan_out)
+        turned = opcode[node] == _TRANSPOSE
+        origin[turned] = _transposed(origin[turned], graph, node[turned], rank)
+        keys = np.unique((node * radix + origin)[held[node] < _NEAREST])
+        keys = keys[~np.isin(keys, seen, assume_unique=True, kind="sort")]
+        node, origin = np.divmod(keys, radix)
+        held += np.bincount(node, minlength=size)
+        # Too many at one distance are all dropped: choosing some would go by row numbers.
+        node, origin = node[held[node] <= _MOST], origin[held[node] <= _MOST]
+        seen = np.concatenate([seen, keys])
+        seen = seen[held[seen // radix] < _NEAREST]
+        levels.append(np.column_stack([node, 0 * node + len(levels), origin]))
+    rows = np.concatenate(levels)
+    return rows[np.argsort(rows[:, 0], kind="stable")]
+
+
+def _edges_towards_sites(graph: Graph, rank: Ints, passable: Bools, is_site: Bools) -> Ints:
+    """The edges that carry a layout on its way to a site, sorted by operand."""
+    consumer, operand = graph.edges.T
+    carries = passable[consumer] & (rank[consumer] == rank[operand])
+    needed = np.zeros_like(passable)
+    needed[operand[is_site[consumer]]] = True
+    edges = graph.edges[carries]
+    for _ in range(_DEEPEST):
+        reached = edges[needed[edges[:, 0]], 1]
+        if needed[reached].all():
+            break
+        needed[reached] = True
+    edges = edges[needed[edges[:, 0]]]
+    return edges[np.argsort(edges[:, 1], kind="stable")]
+
+
+def _transposed(origin: Ints, graph: Graph, nodes: Ints, rank: Ints) -> Ints:
+    """A transpose's axis i is its operand's axis `dimensions[i]`."""
+    axes = np.arange(columns.MAX_RANK)
+    dimensions = np.where(
+        axes < rank[nodes, None], graph.node_feat[nodes, columns.DIMENSIONS], axes
+    )
+    source, mapped = np.divmod(origin, _MAPS)
+    before = mapped[:, None] // _DIGITS % columns.MAX_RANK
+    after = np.take_along_axis(dimensions.argsort(axis=1, kind="stable"), before, axis=1)
+    return source * _MAPS + after @ _DIGITS

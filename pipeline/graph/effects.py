@@ -1,0 +1,80 @@
+"""Option effects: runtime as a sum over tied groups, fitted to one graph's measurements.
+
+A few dozen numbers then stand for up to 100,000 runtimes.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pipeline.arrays import Floats, Ints
+from pipeline.graph.configs import LayoutConfigs
+
+_SWEEPS, _PLAIN_SWEEPS = 40, 6
+_SMALLEST_ERROR = 1e-4  # of the runtime; errors below this count by their square
+_PRECISION = 1e-5
+
+
+@dataclass(frozen=True)
+class Effects:
+    """Relative to the runtime of the config that has each group's best option."""
+
+    effect: Floats  # (options,) 0 for a group's best; NaN for an option that was not measured
+    error: Floats  # (options,) the standard error, roughly
+
+    def runtime(self, configs: LayoutConfigs) -> Floats:
+        """(configs,). An option that was not measured adds nothing."""
+        return 1 + configs.summed(np.nan_to_num(self.effect))
+
+    def uniform_draws(self, configs: LayoutConfigs, count: int) -> LayoutConfigs:
+        """Each group draws evenly among its measured options, always in the same way."""
+        rng = np.random.default_rng(0)
+        known = np.split(~np.isnan(self.effect), configs.option_start[1:-1])
+        choices = np.stack([rng.choice(np.flatnonzero(each), count) for each in known])
+        return replace(
+            configs, choices=choices.astype(configs.choices.dtype), counts=np.ones(count, np.int64)
+        )
+
+
+def fit_effects(configs: LayoutConfigs, runtime: Floats) -> Effects:
+    """Least absolute error, so that interactions and outliers do not drown the small effects.
+
+    Groups are refitted in turn, under weights that are renewed after each sweep. That takes a few
+    numbers per config however many options there are, where normal equations need their square.
+    """
+    measured = np.flatnonzero(~np.isnan(runtime))
+    configs, target = configs.take(measured), runtime[measured]
+    effect, seen = np.zeros(len(configs.options)), configs.option_totals(np.ones(len(configs)))
+    if not len(configs):
+        return Effects(effect + np.nan, effect + np.nan)
+    target = target / np.median(target)
+    residual, weight = target - 1, 1 / target**2
+    for sweep in range(_SWEEPS):
+        moved = _sweep(configs, effect, residual, weight)
+        if sweep >= _PLAIN_SWEEPS:
+            weight = 1 / (target * np.maximum(np.abs(residual), _SMALLEST_ERROR * target))
+            if moved < _PRECISION and sweep > 2 * _PLAIN_SWEEPS:
+                break
+    effect[seen == 0] = np.nan
+    best = np.fmin.reduceat(effect, configs.option_start[:-1]) if len(effect) else effect
+    fastest = max(1 + best.sum(), target.min() / 2)  # a poor fit can promise the impossible
+    # Each option's own spread: that of a slow option is wider.
+    spread = configs.option_totals(np.minimum(np.abs(residual), 3 * np.median(np.abs(residual))))
+    error = 1.5 * spread / seen.clip(min=1) ** 1.5
+    return Effects((effect - best[configs.option_group]) / fastest, error / fastest)
+
+
+def _sweep(configs: LayoutConfigs, effect: Floats, residual: Floats, weight: Floats) -> float:
+    """Updates `effect` and `residual` in place, and returns the largest change."""
+    moved = 0.0
+    for first, count, small in zip(
+        configs.option_start, configs.option_counts, configs.choices, strict=False
+    ):
+        if count > 1:
+            chosen: Ints = small.astype(np.intp)
+            mass = np.bincount(chosen, weight, count)
+            change = np.bincount(chosen, weight * residual, count) / np.where(mass > 0, mass, 1)
+            effect[first : first + count] += change
+            residual -= change[chosen]
+            moved = max(moved, np.abs(change).max())
+    return moved

@@ -1,0 +1,82 @@
+"""What is learnt of a graph's labels, and how training uses it."""
+
+import numpy as np
+import pytest
+
+from pipeline.data.dataset import open_dataset
+from pipeline.demo import costs, programs
+from pipeline.engine.runner import running
+from pipeline.training.ensemble import plan_trial
+from pipeline.workflows.graphs import featurized
+from tests.builders import layout_arrays, save, with_configs
+from tests.networks import configured
+
+CONFIG = configured()
+
+
+@pytest.fixture(scope="module")
+def graphs(tmp_path_factory):
+    root, made = tmp_path_factory.mktemp("labels"), {}
+    with pytest.MonkeyPatch.context() as patch:
+        for name, copies in [("additive", 0), ("copies", 1000)]:
+            patch.setattr(costs, "_COPY_WEIGHT", copies)
+            made[name] = layout_arrays(3, configs=1500, family=programs.transformer)
+    noisy = with_configs(made["additive"], np.arange(3000) % 1500)
+    noise = np.random.default_rng(0).lognormal(
+        0, np.log(made["additive"]["config_runtime"]).std(), 3000
+    )
+    made["noisy"] = noisy | {"config_runtime": noisy["config_runtime"] * noise}
+    made["both"] = made["additive"]
+    for name, arrays in made.items():
+        save(root / f"layout/xla/default/train/{name}.npz", arrays)
+    save(root / "layout/xla/random/train/both.npz", made["both"])
+    with running(root / "cache", 1) as runner:
+        found = featurized(
+            runner, CONFIG.ingest, CONFIG.prune, CONFIG.featurize, open_dataset(root).files
+        )
+    return {graph.file.id.removeprefix("layout:xla:"): graph for graph in found}
+
+
+def test_effects_count_for_less_where_the_cost_is_mostly_copies(graphs):
+    additive, copies = graphs["default:additive"], graphs["default:copies"]
+    assert additive.ceiling > 0.95 and copies.ceiling < 0.65
+    assert (additive.effects_weight, copies.effects_weight, copies.weight) == (1, 0, 1)
+
+
+def test_noise_lowers_a_graphs_weight_but_not_the_worth_of_its_effects(graphs):
+    noisy = graphs["default:noisy"]
+    assert noisy.weight < 0.7 and noisy.ceiling < 0.55 and noisy.effects_weight > 0.5
+
+
+def trial_of(graphs, *overrides):
+    config = configured(*overrides)
+    return plan_trial(list(graphs.values()), [], [], config.model, config.train, 0, folded=True)
+
+
+def test_uniform_draws_stand_in_for_missing_random_files_in_their_graphs_fold(graphs):
+    trial = trial_of(graphs)
+    drawn = [graph for graph in trial.training if graph.uniform]
+    assert [(g.file.family, g.file.search) for g in drawn] == [
+        ("additive", "random"),
+        ("noisy", "random"),
+    ]
+    folds = {(g.file.family, fold) for g, fold in zip(trial.training, trial.folds, strict=True)}
+    assert len(folds) == 4
+    loaded = drawn[0].load()
+    assert len(loaded.number) == CONFIG.train.uniform_draws and loaded.example.selection.trust == 0
+    assert not any(g.uniform for g in trial_of(graphs, "train.uniform_draws=0").training)
+
+
+def test_collections_get_equal_visits_and_noisy_graphs_fewer(graphs):
+    def visits(*overrides):
+        return dict(
+            zip(
+                graphs,
+                trial_of(graphs, "train.uniform_draws=0", *overrides).joint[0].visits,
+                strict=True,
+            )
+        )
+
+    balanced = visits()
+    assert balanced["random:both"] == 4 * balanced["default:both"] > 5 * balanced["default:noisy"]
+    assert set(visits("train.balance=false").values()) == {1}

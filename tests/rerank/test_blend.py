@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+from pipeline.rerank.blend import in_order_of, ranks, weights_for
+from pipeline.rerank.weighing import Ranked, Weigher
+
+DEFAULT = {"network": 0.6, "reranker": 0.25, "counting": 0.15}
+ONES = np.ones(300, int)
+
+
+def weigher(graphs, *, network, reranker, counting, ensemble=2):
+    """Each part is the truth plus that much noise; each of the two networks has its own."""
+    rng, made = np.random.default_rng(0), []
+    for _ in range(graphs):
+        truth = rng.normal(size=len(ONES))
+        *single, trees, rule = (
+            truth + rng.normal(0, noise, len(truth))
+            for noise in (network, network, reranker, counting)
+        )
+        parts = {"network": np.mean(single, axis=0), "reranker": trees, "counting": rule}
+        made.append(
+            Ranked(
+                {k: ranks(v, ONES) for k, v in parts.items()},
+                [ranks(s, ONES) for s in single],
+                np.exp(truth),
+                np.arange(len(truth)),
+            )
+        )
+    return Weigher("layout", made, ensemble, 0)
+
+
+def test_weights_leave_the_default_as_graphs_grow_many():
+    few, many = (weigher(n, network=2, reranker=0.1, counting=0.5).choose(DEFAULT) for n in (3, 60))
+    assert DEFAULT["reranker"] < few["reranker"] < 0.5 and many["reranker"] > 0.7
+    assert sum(few.values()) == pytest.approx(1)
+
+
+def test_a_part_that_does_harm_gets_no_weight_even_with_few_graphs():
+    weights = weigher(3, network=1, reranker=99, counting=0.5).choose(DEFAULT)
+    assert weights["reranker"] == 0 < weights["counting"]
+
+
+def test_weights_are_chosen_for_the_whole_ensemble():
+    small, large = (weigher(40, network=1, reranker=0.7, counting=99, ensemble=n) for n in (2, 8))
+    of_eight = 2 / np.pi * np.arcsin(1 / np.sqrt(1 + 1 / 8))  # tau, for normal variables
+    alone = {"network": 1}
+    assert abs(large.score(alone) - of_eight) < abs(small.score(alone) - of_eight) * 0.6
+    assert large.choose(DEFAULT)["network"] > small.choose(DEFAULT)["network"]
+
+
+def test_the_candidates_choose_between_a_sources_weights():
+    by_collection = {
+        "layout:xla:default": {"network": 0.5, "counting": 0.5},
+        "layout:xla:random": {"network": 0.8, "padding": 0.2},
+        "layout:nlp:default": {"network": 1},
+        "layout:nlp:random": {"network": 1},
+    }
+
+    def rules(collection, trust):
+        weights = weights_for(by_collection, collection, trust)
+        return weights["counting"], weights["padding"]
+
+    assert rules("layout:xla:default", 0) == rules("layout:xla:random", 0) == (0, 0.2)
+    assert (rules("layout:xla:random", 1), rules("layout:nlp:default", 1)) == ((0.5, 0), (0, 0))
+    assert rules(None, 1) == (0.25, 0)
+
+
+def test_a_blend_keeps_the_networks_scale_and_the_rest_of_a_list_behind():
+    network, rows = np.array([5.0, 1, 4, 2, 3]), np.array([1, 3, 4])
+    blended = in_order_of(np.array([9.0, 8, 7]), rows, network, np.ones(5))
+    np.testing.assert_allclose(blended, [5, 3, 4, 2, 1], atol=1e-6)
