@@ -14,7 +14,7 @@ FINDS_DATA := $(BIN)/python -c 'from pipeline.formats.dataset import default_roo
 # The simulated cost model is learnt long before the default schedule ends.
 DEMO := train.layout.epochs=18 rerank.max_rows=30000
 ABLATIONS := reference,untrained,from_scratch,no_caution,no_uniform_draws,hops_0,hops_2,no_padding,no_dots,no_physical,no_frequency,no_operand_slots,operand_messages,no_attention
-PRESET_sample := collections=[layout:xla:default] train.steps=150 ablation=$(ABLATIONS)
+PRESET_sample := collections=[layout:xla:default] train.steps=300 cv.seeds=1 ablation=$(ABLATIONS)
 PRESET_full := cv.seeds=2 ablation=$(ABLATIONS),reranker,linked,no_pruning
 PRESET ?= sample
 SWEEP ?= outputs/ablate

@@ -11,6 +11,7 @@ from pipeline.graph.effects import Effects, fit_effects
 
 _FEWEST_REPEATS = 20
 _CLEAN_FROM, _LEAST_WEIGHT = 0.6, 0.25  # of agreement; clean files of the dataset have 0.6 to 0.9
+_USUAL_AGREEMENT = 0.85  # for a file that repeats too few configs to tell
 _ADDITIVE = (0.7, 0.95)  # the ceiling over the agreement, from no use to full use of the effects
 
 
@@ -40,24 +41,28 @@ def ceiling(effects: GraphEffects, example: Example, number: Ints, runtime: Floa
     )
 
 
-def agreement(number: Ints, runtime: Floats) -> float:
+def agreement(number: Ints, runtime: Floats) -> float | None:
     """The tau to expect between two measurements of all rows, from the repeated configs."""
     measured = np.flatnonzero(~np.isnan(runtime))
     rows = measured[np.argsort(number[measured], kind="stable")]
     repeats = np.diff(number[rows]) == 0
     if len(np.unique(number[rows[1:][repeats]])) < _FEWEST_REPEATS:
-        return 1.0
+        return None
     noise = np.random.default_rng(0).choice(np.diff(np.log(runtime[rows]))[repeats], len(rows))
-    disturbed = np.sin(np.pi / 2 * tau_between(np.log(runtime[rows]) + noise, runtime[rows]))
-    # That adds two measurements' noise to runtimes that hold one's already. Undo it as if normal.
-    reliability = 1 - (1 / max(disturbed, 0.1) ** 2 - 1) / 2
-    return float(2 / np.pi * np.arcsin(max(reliability, 0)))
+    tau = tau_between(np.log(runtime[rows]) + noise, runtime[rows])
+    # The runtimes hold noise already, so pure noise would give 0.4. This is exact for normal ones.
+    reliability = 1 - (1 / max(np.sin(np.pi / 2 * tau), 0.1) ** 2 - 1) / 2
+    return min(tau, float(2 / np.pi * np.arcsin(max(reliability, 0))))
 
 
-def label_weight(agreement: float) -> float:
-    return float(np.clip(agreement / _CLEAN_FROM, _LEAST_WEIGHT, 1))
+def label_weight(agreement: float | None) -> float:
+    return float(np.clip(_or_usual(agreement) / _CLEAN_FROM, _LEAST_WEIGHT, 1))
 
 
-def effects_weight(ceiling: float, agreement: float) -> float:
+def effects_weight(ceiling: float, agreement: float | None) -> float:
     """Noise lowers the ceiling but not the worth of the effects; interactions lower both."""
-    return float(np.interp(ceiling / max(agreement, 0.1), _ADDITIVE, [0, 1]))
+    return float(np.interp(ceiling / max(_or_usual(agreement), 0.1), _ADDITIVE, [0, 1]))
+
+
+def _or_usual(agreement: float | None) -> float:
+    return _USUAL_AGREEMENT if agreement is None else agreement

@@ -9,7 +9,9 @@ import numpy as np
 
 from pipeline.arrays import Floats
 from pipeline.features.featurizer import FeatureSettings
+from pipeline.features.operands import CONTRACTED
 from pipeline.features.selection import OUTPUT, WHOLE
+from pipeline.features.tensors import LANES
 from pipeline.features.views import Choices
 
 # As shares of the runtime, in view 0 (about a site's output) and in view 1 (about its operands).
@@ -38,7 +40,7 @@ def site_amounts(choices: Choices, view: int, options: FeatureSettings) -> Float
     if options.groups.get("physical"):
         needless = choices.padding - choices.least_padding  # (rows, 3)
         moved = (choices.minor_axes[..., 0] != choices.tensors.layout[..., 0]) & ~choices.pads_less
-        amounts[:, 0] = choices.work[:, 1] * needless[:, _SLOTS[view]].sum(axis=1)
+        amounts[:, 0] = _multiply_adds(choices) * needless[:, _SLOTS[view]].sum(axis=1)
         for i, slot in enumerate(_SLOTS[view]):
             amounts[:, 1 + 2 * i] = choices.byte_share[:, slot] * needless[:, slot]
             amounts[:, 2 + 2 * i] = choices.byte_share[:, slot] * moved[:, slot]
@@ -56,6 +58,17 @@ def site_amounts(choices: Choices, view: int, options: FeatureSettings) -> Float
     amounts[:, _REJECTED] = selection.trust * per_site * rejected[option]
     amounts[:, _RARITY] = selection.trust * per_site * selection.rarity(slots)[option]
     return amounts
+
+
+def _multiply_adds(choices: Choices) -> Floats:
+    """The site's share, with the padding of the axis that it sums over.
+
+    The matrix unit pads that axis to 128 too, but the compiler can fill some of the gap with a
+    window's positions. The square root is halfway between its filling none and all.
+    """
+    summed = choices.example.sites.role[choices.site, 1] == CONTRACTED
+    size = np.where(summed, choices.tensors.shape[:, 1], 1).prod(axis=1)
+    return choices.work[:, 1] * np.sqrt(np.ceil(size / LANES) * LANES / size)
 
 
 def _chance_of_cost(rejected: Floats, trust: float, beforehand: float) -> Floats:

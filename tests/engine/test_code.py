@@ -53,7 +53,7 @@ EXPECTED = {
     "scoring.ranked rerank.* metrics": FROM["rerank"],
     "data.eval_indices": "evaluate",
     "report.evaluation": "evaluate submit",
-    "report.run_metrics report.explanation report.page report.plots report.run report.run_report": "submit",
+    "report.explanation report.page report.plots report.run*": "submit",
     "scoring.stored formats.checking formats.submission": "submit",
     "*": "",
 }

@@ -59,10 +59,11 @@ def test_they_take_over_from_a_network_that_knows_nothing(make, graphs, scorers)
         assert kendall_tau(ranking_of(scores[scorer], 0), unseen.runtime) > 0.3
 
 
-def test_a_perfect_network_gets_all_the_weight():
-    result, unseen = fitted(layout_arrays, 4, lambda example: np.log(example.runtime))
-    assert result.reranker.weights["layout:xla:random"]["network"] == pytest.approx(1)
-    assert (result.reranker.scores([unseen], None)[0]["blend"] == unseen.network).all()
+def test_no_part_is_allowed_to_spoil_a_perfect_network():
+    result, _ = fitted(layout_arrays, 4, lambda example: np.log(example.runtime))
+    scores = result.out_of_fold["layout:xla:random"]
+    assert scores["blend"] == scores["network"] > scores["reranker"]
+    assert result.reranker.weights["layout:xla:random"]["padding"] == 0
 
 
 def test_without_additive_graphs_there_is_no_option_model():
