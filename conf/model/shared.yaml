@@ -5,5 +5,5 @@ attention: true  # across the whole candidate set; layout only
 operand_messages: auto  # messages carry operand layouts too, which is slower; auto: with many graphs
 readout: excess  # price the time lost, starting from the untrained rules; total: whole nodes, from scratch
 caution: 5.0  # with this many training graphs, corrections to the rules count half on new shapes
-padding_prior: 0.0  # makes needless padding dearer from the start; for readout=total
+padding_prior: 0.0  # makes needless padding dearer from the start
 dropout: 0.0

@@ -21,6 +21,7 @@ from pipeline.training.losses import (
 )
 from pipeline.training.options import Recipe
 
+_CAUTION = 5.0  # as the default teacher's
 _LOGIT_RANGE = 12  # between a layout graph's fastest and slowest config
 
 
@@ -34,7 +35,7 @@ def student_model(options: StudentSettings) -> dict[str, object]:
         "padding_prior": options.padding_prior * options.independent,
         "dropout": 0.0,
         "readout": "excess",
-        "caution": 0.0,
+        "caution": _CAUTION,
     }
 
 

@@ -44,12 +44,11 @@ def site_amounts(choices: Choices, view: int, options: FeatureSettings) -> Float
         for i, slot in enumerate(_SLOTS[view]):
             amounts[:, 1 + 2 * i] = choices.byte_share[:, slot] * needless[:, slot]
             amounts[:, 2 + 2 * i] = choices.byte_share[:, slot] * moved[:, slot]
+    if not options.groups.get("frequency"):  # tied groups, too, depend on the other candidates
+        return amounts * _CHANCE[view]
+
     group, option = choices.example.layouts.group, choices.option
     amounts[:, _ANY] = per_site = 1 / np.bincount(group)[group[choices.site]]
-    if not options.groups.get("frequency"):
-        amounts[:, _PHYSICAL] *= _CHANCE[view]
-        return amounts
-
     selection, slots = choices.example.selection, (OUTPUT, WHOLE)[view]
     rejected = selection.rejected(slots)
     amounts[:, _PHYSICAL] *= _chance_of_cost(rejected, selection.trust, _CHANCE[view])[option, None]

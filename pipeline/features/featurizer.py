@@ -59,7 +59,8 @@ class Table:
 
 
 def featurize(graph: Graph, pruned: Pruned, options: FeatureSettings) -> Example:
-    nodes = Nodes(graph if options.protobuf else replace(graph, exact=None), pruned.nodes)
+    read = graph if options.protobuf else replace(graph, exact=None)
+    nodes = Nodes(read, pruned.nodes, reads_ties=bool(options.groups.get("frequency")))
     published = pad_lists(graph, nodes.rank, nodes.rows, options.padding)
     found = {"published": _encode(published[:, : columns.LAYOUT.start], options)}
     configs, links = graph.configs, np.zeros((0, 3), np.int64)

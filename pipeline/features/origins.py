@@ -28,7 +28,7 @@ _MAPS = columns.MAX_RANK**columns.MAX_RANK
 
 @dataclass(frozen=True)
 class Origins:
-    """One row per origin of an operand of a site. Sites of one tied group are one origin."""
+    """One row per origin of an operand of a site."""
 
     site: Ints
     slot: Ints  # 1 or 2
@@ -39,10 +39,14 @@ class Origins:
     axes: Ints  # (rows, 6) the operand's number for each of the origin's axes
 
 
-def trace_origins(graph: Graph, rank: Ints, operands: Operands) -> Origins:
+def trace_origins(graph: Graph, rank: Ints, operands: Operands, *, tied: bool) -> Origins:
+    """With `tied`, the sites of one group are one origin. Groups depend on the candidates."""
     configs = graph.configs
     assert isinstance(configs, LayoutConfigs)
-    held = _spread(graph, configs, rank)
+    identity = configs.group if tied else np.arange(len(configs.group))
+    held = _spread(graph, configs, rank, identity)
+    group_of = np.full(len(identity) + 1, -1)
+    group_of[identity + 1] = configs.group
     rows = operands.rows[configs.nodes]  # (sites, 2)
     either = np.flatnonzero(operands.interchangeable[configs.nodes])  # their order is arbitrary
     site, slot = np.nonzero(rows >= 0)
@@ -63,20 +67,20 @@ def trace_origins(graph: Graph, rank: Ints, operands: Operands) -> Origins:
         site=place // 2,
         slot=place % 2 + 1,
         kind=source % len(KINDS),
-        group=source // len(KINDS) - 1,
+        group=group_of[source // len(KINDS)],
         distance=distance,
         nearer=np.searchsorted(level, level) - np.searchsorted(place, place),
         axes=(axes[:, None] // _DIGITS % columns.MAX_RANK).astype(np.int8),
     )
 
 
-def _spread(graph: Graph, configs: LayoutConfigs, rank: Ints) -> Ints:
-    """Rows of (node, distance, origin), by node. An origin is its group, kind and axis map."""
+def _spread(graph: Graph, configs: LayoutConfigs, rank: Ints, identity: Ints) -> Ints:
+    """Rows of (node, distance, origin), by node. An origin is its identity, kind and axis map."""
     size, opcode = len(rank), graph.opcode
     kind = np.where(_ENTERS[opcode], PARAMETER, OTHER)
     kind[configs.nodes] = np.where(opcodes.IS_PRODUCT[opcode[configs.nodes]], PRODUCT, RESHAPE)
     group = np.full(size, -1)
-    group[configs.nodes] = configs.group
+    group[configs.nodes] = identity
     passable = (opcodes.PRESERVES_LAYOUT[opcode] | (opcode == _TRANSPOSE)) & (group < 0)
     consumer, operand = _edges_towards_sites(graph, rank, passable, group >= 0).T
     first_edge = np.searchsorted(operand, np.arange(size + 1))
@@ -84,7 +88,7 @@ def _spread(graph: Graph, configs: LayoutConfigs, rank: Ints) -> Ints:
     node = np.flatnonzero(~passable & ~_TAKES_ANY_LAYOUT[opcode] | (group >= 0))
     origin = ((group[node] + 1) * len(KINDS) + kind[node]) * _MAPS
     origin += np.arange(columns.MAX_RANK) @ _DIGITS
-    radix = (len(configs.option_counts) + 1) * len(KINDS) * _MAPS
+    radix = (len(identity) + 1) * len(KINDS) * _MAPS
     levels, held = [np.column_stack([node, 0 * node, origin])], np.zeros(size, np.int64)
     seen = np.zeros(0, np.int64)
     while len(node) and len(levels) <= _DEEPEST:

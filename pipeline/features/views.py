@@ -27,6 +27,7 @@ class Nodes:
 
     graph: Graph
     rows: Ints
+    reads_ties: bool = False  # without this, no column depends on the other candidates
 
     @cached_property
     def rank(self) -> Ints:
@@ -43,7 +44,7 @@ class Nodes:
         """Of a layout graph."""
         if self.graph.kind == "tile":
             return None
-        return trace_origins(self.graph, self.rank, self.operands)
+        return trace_origins(self.graph, self.rank, self.operands, tied=self.reads_ties)
 
     @cached_property
     def tensors(self) -> Tensors:

@@ -1,6 +1,6 @@
 """`tpurank compress`: from a trained bundle to a small one, with a table of what that costs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from pipeline.compress.distillation import student_features
 from pipeline.compress.measuring import costs
 from pipeline.compress.teaching import CompressionStep
 from pipeline.data.dataset import SPLITS, open_dataset
+from pipeline.data.graph_file import GraphFile
 from pipeline.data.inputs import read_graph
 from pipeline.data.prepared import PreparedGraph, sizes_of
 from pipeline.engine.runner import Runner
@@ -29,6 +30,8 @@ from pipeline.workflows.config import CompressConfig
 from pipeline.workflows.graphs import featurized, training_set, warn_if_simulated
 
 _MEASURED_CONFIGS = 1000
+
+ReadBy = Callable[[StoredBundle, Sequence[PreparedGraph]], list[PreparedGraph]]
 
 
 def compress(runner: Runner, config: CompressConfig, out: Path) -> None:
@@ -53,11 +56,13 @@ def compress(runner: Runner, config: CompressConfig, out: Path) -> None:
     unlabelled = [graph for graph in graphs if graph.file.split == "test" and teaching.unlabelled]
     sampled = _sampled([*train, *unlabelled], teaching.configs)
     taught = runner.run(scoring_tasks(teacher, sampled, config.resources))
+    read_by = _reader(runner, config, teacher, [graph.file for graph in [*graphs, *train]])
     models = _models(
         runner,
         config,
         teacher,
         {k: [each for each in taught if each.graphs[0].file.kind == k] for k in kinds},
+        read_by,
     )
     final = list(models.values())[-1]
     write_bundle(out / "bundle", replace(final, simulated=teacher.simulated or dataset.simulated))
@@ -71,7 +76,9 @@ def compress(runner: Runner, config: CompressConfig, out: Path) -> None:
             log.warning(
                 "there are no labelled valid %s files, so the metric is of training graphs", kind
             )
-        rows += _rows(runner, config, models, held or [i for i in train if i.file.kind == kind])
+        rows += _rows(
+            runner, config, models, read_by, held or [i for i in train if i.file.kind == kind]
+        )
     report_compression(
         out, rows, list(models)[-1], config.compress.tolerance, simulated=dataset.simulated
     )
@@ -97,6 +104,24 @@ def _check_chain(config: CompressConfig, teacher: StoredBundle) -> None:
             )
 
 
+def _reader(
+    runner: Runner, config: CompressConfig, teacher: StoredBundle, files: Sequence[GraphFile]
+) -> ReadBy:
+    """Gives the teacher's graphs as a model reads them: a student may have other features."""
+    own: dict[GraphFile, PreparedGraph] = {}
+
+    def read_by(model: StoredBundle, graphs: Sequence[PreparedGraph]) -> list[PreparedGraph]:
+        if model.features == teacher.features:
+            return list(graphs)
+        if not own:
+            distinct = list(dict.fromkeys(files))
+            found = featurized(runner, config.ingest, model.prune, model.features, distinct)
+            own.update({graph.file: graph for graph in found})
+        return [replace(own[graph.file], sample=graph.sample) for graph in graphs]
+
+    return read_by
+
+
 def _sampled(graphs: Sequence[PreparedGraph], configs: int) -> list[PreparedGraph]:
     return [
         replace(graph, sample=configs if graph.file.kind == "layout" else None) for graph in graphs
@@ -108,6 +133,7 @@ def _models(
     config: CompressConfig,
     teacher: StoredBundle,
     taught: Mapping[Any, Sequence[ConfigScores]],
+    read_by: ReadBy,
 ) -> dict[str, StoredBundle]:
     """The rows of the table. The last is the result."""
     options = config.compress
@@ -117,6 +143,10 @@ def _models(
         start, variants = current.networks, {" + ".join(options.chain[:done]): options}
         if method == "distill":
             current = replace(current, features=student_features(teacher.features, options.student))
+            taught = {
+                kind: [replace(shard, graphs=read_by(current, shard.graphs)) for shard in shards]
+                for kind, shards in taught.items()
+            }
             if options.compare and options.teaching.teacher_weight:
                 alone = replace(options, teaching=replace(options.teaching, teacher_weight=0))
                 variants = {"student on labels alone": alone} | variants
@@ -143,26 +173,30 @@ def _rows(
     runner: Runner,
     config: CompressConfig,
     models: Mapping[str, StoredBundle],
+    read_by: ReadBy,
     held: Sequence[PreparedGraph],
 ) -> list[dict[str, Any]]:
     """One per model, for graphs of one kind."""
     graphs, kind = _sampled(held, _MEASURED_CONFIGS), held[0].file.kind
-    scored = {
-        name: runner.run(scoring_tasks(model, graphs, config.resources))
+    scores = {
+        name: [
+            each
+            for shard in runner.run(scoring_tasks(model, read_by(model, graphs), config.resources))
+            for each in shard.scores()
+        ]
         for name, model in models.items()
     }
     measures: dict[str, dict[str, Any]] = {name: {} for name in models}
-    for place, shard in enumerate(scored[TEACHER]):
-        for index, graph in enumerate(shard.graphs):
-            loaded = graph.load()
-            for name, listed in scored.items():
-                ranking = ranking_of(listed[place].scores_of(index)[loaded.number], config.seed)
-                taught = ranking_of(shard.scores_of(index)[loaded.number], config.seed).argsort()
-                measures[name][graph.file.id] = {
-                    "collection": graph.file.collection,
-                    "score": graph_score(kind, ranking, loaded.runtime),
-                    "agreement": kendall_tau(ranking, taught.astype(float)),
-                }
+    for place, graph in enumerate(graphs):
+        loaded = graph.load()
+        taught = ranking_of(scores[TEACHER][place][loaded.number], config.seed).argsort()
+        for name, listed in scores.items():
+            ranking = ranking_of(listed[place][loaded.number], config.seed)
+            measures[name][graph.file.id] = {
+                "collection": graph.file.collection,
+                "score": graph_score(kind, ranking, loaded.runtime),
+                "agreement": kendall_tau(ranking, taught.astype(float)),
+            }
     config.resources.claim()
     timed_on, timed = _graph_to_time(held)
     return [

@@ -7,7 +7,7 @@ from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.graph.states import Budget
 from pipeline.models.inference import score
-from tests.builders import layout_arrays
+from tests.builders import layout_arrays, with_configs
 from tests.networks import configured, example_of, network_for
 
 
@@ -80,8 +80,13 @@ def test_only_attention_lets_a_config_see_the_others(attention):
     graph = graph_from_arrays(layout_arrays())
     overrides = f"model.attention={attention}", "featurize.groups.frequency=false"
     network, example = prepared(graph, *overrides)
-    together, apart = (score([network], [e], np.inf)[0][0] for e in (example, example.take([0, 1])))
-    assert np.allclose(together[:2], apart, atol=1e-6, rtol=0) != attention
+    alone = example_of(
+        graph_from_arrays(with_configs(layout_arrays(), [0])), configured(*overrides)
+    )
+    together, apart = (score([network], [e], np.inf)[0][0] for e in (example, alone))
+    assert (
+        np.allclose(together[graph.configs.merged()[1][0]], apart, atol=1e-6, rtol=0) != attention
+    )
 
 
 def test_node_costs_add_up_to_the_score():
