@@ -117,6 +117,14 @@ def test_bundles_of_format_1_give_the_scores_they_always_gave(name):
         np.testing.assert_allclose(bundle.score(STORED / "format1" / file), expected, atol=1e-3)
 
 
+def test_a_bundle_of_format_2_gives_the_scores_it_always_gave():
+    """Its blend has every part. Never regenerate it."""
+    bundle = pipeline.load(STORED / "format2/blend")
+    for file, expected in json.loads((STORED / "format2/scores.json").read_text()).items():
+        # Another processor may round two near-equal configs the other way, and swap their scores.
+        assert np.isclose(bundle.score(STORED / "format2" / file), expected, atol=1e-5).mean() > 0.9
+
+
 def test_run_folders_of_format_1_still_open():
     frames = pipeline.read_run(STORED / "format1/run")
     assert set(frames["scores"].index) == {"layout:xla:default", "tile:xla"}
