@@ -11,7 +11,7 @@ DATA_KEY := $(if $(HAS_DATA),"data.root=$$DATA_DIR")
 DATA_FLAG := $(if $(HAS_DATA),--data "$$DATA_DIR")
 FINDS_DATA := $(BIN)/python -c 'from pipeline.formats.dataset import default_root; assert default_root()' 2>/dev/null
 
-# The simulated cost model is learnt long before the default schedule ends.
+# A short schedule, so that the demo ends within three minutes.
 DEMO := train.layout.epochs=18 rerank.max_rows=30000
 ABLATIONS := reference,untrained,from_scratch,no_caution,no_uniform_draws,hops_0,hops_2,no_padding,no_dots,no_physical,no_frequency,no_operand_slots,operand_messages,no_attention
 PRESET_sample := collections=[layout:xla:default] train.steps=300 cv.seeds=1 ablation=$(ABLATIONS)
