@@ -40,7 +40,9 @@ class Weigher:
             without = weights | {part: 0, "network": weights["network"] + weights[part]}
             if weights[part] and self.score(without) > self.score(weights):
                 weights = without
-        return weights
+        # Two parts can do harm together although neither's leaving helps.
+        alone = dict.fromkeys(weights, 0.0) | {"network": 1.0}
+        return alone if self.score(alone) > self.score(weights) else weights
 
     def score(self, weights: Weights) -> float:
         """With the whole ensemble as the partner, although each graph has few networks of its own.

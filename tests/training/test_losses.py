@@ -52,5 +52,5 @@ def test_the_winners_schedule_depends_on_the_collection():
 
 def test_the_default_length_grows_with_the_data():
     train = configured().train
-    assert train.steps_for("layout", 3) == train.layout.min_steps
+    assert train.steps_for("layout", 2) == train.layout.min_steps
     assert train.steps_for("layout", 500) == 500 * train.layout.epochs
