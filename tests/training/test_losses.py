@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from pipeline.graph.collections import COLLECTIONS
+from pipeline.models.registry import grown
 from pipeline.training.fitting import learning_rate
 from pipeline.training.losses import list_mle, pairwise
 from tests.networks import configured
@@ -54,3 +55,12 @@ def test_the_default_length_grows_with_the_data():
     train = configured().train
     assert train.steps_for("layout", 2) == train.layout.min_steps
     assert train.steps_for("layout", 500) == 500 * train.layout.epochs
+
+
+def test_the_network_grows_with_the_data_unless_it_is_given_a_size():
+    def sizes(*overrides):
+        found = [grown(configured(*overrides).model, "layout", graphs) for graphs in (4, 48, 535)]
+        return [(model["width"], model["operand_messages"]) for model in found]
+
+    assert sizes() == [(48, False), (64, False), (96, True)]
+    assert sizes("model.width=8", "model.operand_messages=false") == [(8, False)] * 3
