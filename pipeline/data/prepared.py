@@ -57,8 +57,9 @@ class PreparedGraph:
     def load(self) -> MergedGraph:
         graph = read_record(MergedGraph, self.entry / MERGED, self.index)
         if self.uniform and self.sample:
-            configs = self.effects().uniform_draws(graph.example.layouts, self.sample)
-            runtime = self.effects().runtime(configs)
+            effects = self.effects()
+            configs = effects.uniform_draws(graph.example.layouts, self.sample)
+            runtime = effects.runtime(configs)
             drawn = replace(graph.example, configs=configs, runtime=runtime)
             return MergedGraph(*drawn.distinct(), runtime)
         if self.half:

@@ -75,7 +75,8 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
     for files in runner.run(submit.tasks(finished, config.submit, resources)):
         for name, cached in files.items():
             write_bytes(out / name, cached.read_bytes())
-    _warn_if_partial(dataset, [graph.file.id for graph in graphs if graph.file.split == "test"])
+    written = [graph.file.id for graph in graphs if graph.file.split == "test"]
+    _warn_if_partial(dataset, written, sample_ids)
     warn_if_simulated(dataset)
 
 
@@ -109,13 +110,12 @@ def _trials(
     ]
 
 
-def _warn_if_partial(dataset: Dataset, written: Sequence[str]) -> None:
+def _warn_if_partial(dataset: Dataset, written: Sequence[str], expected: Sequence[str]) -> None:
     if written and (lacking := dataset.lacking(written)):
         log.warning(
             "Kaggle will not accept this submission alone: it has no rows for %s. "
             "`tpurank blend` merges it with others.",
             some(lacking),
         )
-    expected = dataset.sample_ids()
     if expected and (extra := sorted(set(written) - set(expected))):
         log.warning("not in sample_submission.csv, so Kaggle will not accept: %s", some(extra))

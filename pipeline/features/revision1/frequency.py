@@ -17,7 +17,7 @@ _SLOT_KEYS = 7**columns.MAX_RANK
 
 def layout_columns(choices: Choices) -> Columns:
     configs = choices.example.layouts
-    group = np.repeat(np.arange(len(configs.option_counts)), configs.option_counts)
+    group = configs.option_group
     share = np.zeros(len(group))
     for used in np.unique(configs.group[choices.site]).tolist():
         first, last = configs.option_start[used : used + 2]
