@@ -59,11 +59,15 @@ def test_shared_states_equal_the_plain_computation_on_a_real_graph(sample):
 
 
 def test_repeated_layers_add_no_states():
-    def states(sites):
-        network, example = prepared(graph_from_arrays(layout_arrays(sites=sites, configs=300)))
+    def states(sites, *overrides):
+        graph = graph_from_arrays(layout_arrays(sites=sites, configs=300))
+        network, example = prepared(graph, *overrides)
         return len(network.collator().planners(example)[0].whole(Budget()).layers[-1].family)
 
-    assert states(440) < 3 * states(44)  # each layer draws its own elementwise operations
+    assert states(440, "featurize.revision=1") < 1.5 * states(44, "featurize.revision=1")
+    # Today's columns tell more layers apart, so the states level off later.
+    assert states(440) < 3 * states(44)
+    assert states(1760) < 1.5 * states(440)
 
 
 @pytest.mark.parametrize("tied", [True, False])
