@@ -9,7 +9,7 @@ export DATA_DIR := $(value DATA)
 HAS_DATA := $(filter-out undefined,$(origin DATA))
 DATA_KEY := $(if $(HAS_DATA),"data.root=$$DATA_DIR")
 DATA_FLAG := $(if $(HAS_DATA),--data "$$DATA_DIR")
-FINDS_DATA := $(BIN)/python -c 'from pipeline.formats.dataset import default_root; assert default_root()' 2>/dev/null
+FINDS_DATA := $(BIN)/python -c 'from pipeline.data.dataset import default_root; assert default_root()' 2>/dev/null
 
 # A short schedule, so that the demo ends within three minutes.
 DEMO := train.layout.epochs=18 rerank.max_rows=30000

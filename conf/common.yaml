@@ -4,8 +4,8 @@ data:
 cache: outputs/cache  # runs and concurrent jobs may share one
 collections: null  # such as [layout:xla:default,tile:xla]; null: all that are there
 seed: 0
-device: auto  # auto, cpu, cuda or cuda:N
-workers: null  # processes; null: one per core, at most 8
+device: auto  # auto, cpu, cuda (all GPUs) or cuda:N
+workers: null  # processes; null: one per core, at most 8, of which two per GPU train
 memory_mb: 384  # per worker, for one batch or block of nodes; half as much again keeps plans
 checkpoint_seconds: 60  # how much training a killed run can lose
 

@@ -1,5 +1,6 @@
 """Array aliases, and the row and ragged-list operations that numpy lacks."""
 
+from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
@@ -15,20 +16,35 @@ def distinct_rows(rows: NDArray[Any]) -> tuple[Ints, Ints]:
 
     Several times faster on wide rows than `np.unique(axis=0)`, which sorts them.
     """
-    numbers: dict[bytes, int] = {}
-    label = np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in rows], np.int64)
-    return np.unique(label, return_index=True)[1], label
+    width = rows.itemsize * rows.shape[1]
+    content = np.ascontiguousarray(rows).view(f"V{width}").ravel().tolist() if width else None
+    return _numbered([b""] * len(rows) if content is None else content)
+
+
+def distinct_runs(rows: NDArray[Any], bounds: Ints) -> tuple[Ints, Ints]:
+    """Likewise, of the runs of rows between consecutive `bounds`."""
+    content, ends = rows.tobytes(), (bounds * rows[:1].nbytes).tolist()
+    return _numbered([content[first:last] for first, last in pairwise(ends)])
+
+
+def _numbered(contents: list[bytes]) -> tuple[Ints, Ints]:
+    firsts: dict[bytes, int] = {}
+    first_alike = np.fromiter(map(firsts.setdefault, contents, count()), np.int64, len(contents))
+    first = np.fromiter(firsts.values(), np.int64, len(firsts))
+    return first, first.searchsorted(first_alike)
 
 
 def starts(sizes: Ints) -> Ints:
     """Boundaries of consecutive runs: [2, 3] -> [0, 2, 5]."""
-    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+    bounds = np.zeros(len(sizes) + 1, np.int64)
+    np.add.accumulate(sizes, dtype=np.int64, out=bounds[1:])
+    return bounds
 
 
 def ranges(first: Ints, sizes: Ints) -> Ints:
     """Concatenated ranges: first [5, 0] and sizes [2, 3] -> [5, 6, 0, 1, 2]."""
     bounds = starts(sizes)
-    return np.arange(bounds[-1]) + np.repeat(first - bounds[:-1], sizes)
+    return np.arange(bounds[-1]) + (first - bounds[:-1]).repeat(sizes)
 
 
 def signed_log(values: Floats) -> Floats:
@@ -37,9 +53,14 @@ def signed_log(values: Floats) -> Floats:
 
 def weighted_rank(values: Floats, weights: Floats | None = None) -> Floats:
     """Each value's mid-rank in (0, 1), as if it occurred `weights` times. Ties share a rank."""
-    _, label = np.unique(values, return_inverse=True)
-    mass = np.bincount(label, weights)
-    return ((np.cumsum(mass) - mass / 2) / mass.sum())[label]
+    order = values.argsort()
+    ascending = values[order]
+    first = np.flatnonzero(np.append(True, ascending[1:] != ascending[:-1])[: len(values)])
+    sizes = np.diff(first, append=len(values))
+    mass = sizes if weights is None else np.add.reduceat(weights[order], first)
+    ranks = np.empty(len(values))
+    ranks[order] = ((np.cumsum(mass) - mass / 2) / mass.sum()).repeat(sizes)
+    return ranks
 
 
 def fixed_sample(total: int, wanted: int) -> Ints:

@@ -1,4 +1,4 @@
-"""Ctrl-C, and child processes that never outlive their parent."""
+"""Ctrl-C, child processes that never outlive their parent, and who sits at which GPU."""
 
 import os
 import signal
@@ -6,6 +6,23 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+
+_seat = ContextVar("seat", default=0)
+
+
+def seat() -> int:
+    """Work that runs side by side has consecutive numbers."""
+    return _seat.get()
+
+
+@contextmanager
+def seated(number: int) -> Iterator[None]:
+    token = _seat.set(number)
+    try:
+        yield
+    finally:
+        _seat.reset(token)
 
 
 def follow_parent(parent: int) -> None:

@@ -7,9 +7,10 @@ model:
   rounds: 3
   operand_messages: true
 memory_mb: 2048
+rerank: {pairs: 4000}
 train:
   seeds: 3
   per_collection: finetune
   include_valid: true
-  layout: {epochs: 200, learning_rate: 0.001}
+  layout: {epochs: 200, learning_rate: 0.0015}
   tile: {epochs: 100, learning_rate: 0.001}

@@ -10,4 +10,4 @@ hydra:
     cpus_per_task: ${train.threads}
     mem_gb: 8
     partition: null
-    gpus_per_node: null
+    gpus_per_node: ${gpus_for:${device}}

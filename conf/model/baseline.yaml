@@ -17,5 +17,5 @@ train:
   balance: false
   uniform_draws: 0
   validation: {configs: 64}
-  layout: {epochs: 48, configs: 16, reuse: 0, loss: listmle, learning_rate: 0.001}
-  tile: {graphs: 10, configs: 16, loss: listmle, top: 0, learning_rate: 0.001}
+  layout: {epochs: 48, min_steps: 300, graphs: 1, configs: 16, reuse: 0, loss: listmle, learning_rate: 0.001}
+  tile: {reuse: 0, graphs: 10, configs: 16, loss: listmle, top: 0, learning_rate: 0.001}

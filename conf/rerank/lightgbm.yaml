@@ -5,7 +5,7 @@ rule_weight: 0.15  # of the untrained rule that suits the candidates
 trees: 200
 leaves: 15
 learning_rate: 0.05
-pairs: 4000  # layout: sampled per training graph
+pairs: 0  # layout: per training graph, for a second reranker that compares configs, and is slow
 max_rows: 100000  # in all; bounds LightGBM's time and memory
 anchors: 8  # layout: the configs that every other is compared with
 shortlist: 32  # tile: the networks' best configs, which are reranked

@@ -23,14 +23,14 @@ validation:  # on a member's held-out fold, or else on the valid split
 
 layout:
   epochs: 120
-  min_steps: 300
-  graphs: 1  # per step
+  min_steps: 240
+  graphs: 4  # per step, and at most half of the training graphs
   configs: 1000  # per graph and step
-  reuse: 6  # steps on one set of configs, drawn as a test file is; 0: new distinct configs at each step
+  reuse: 15  # steps on one set of configs, drawn as a test file is; 0: new distinct configs at each step
   loss: gaps  # gaps (the sign and size of differences in log runtime), logistic, hinge or listmle
   margin: 1.0  # of the hinge
   top: 0  # the loss concentrates on this many fastest configs; 0: the whole list
-  learning_rate: 0.0015
+  learning_rate: 0.003
   weight_decay: 0.01
   warmup: 0.05  # as a fraction of the steps
   cosine: true  # decay to 0 after the warm-up
@@ -41,7 +41,7 @@ tile:
   min_steps: 30
   graphs: 16
   configs: 64
-  reuse: 0
+  reuse: 3
   loss: gaps
   margin: 1.0
   top: 5

@@ -22,11 +22,25 @@ from pipeline.engine.code import sources_at_start
 from pipeline.errors import InputError
 from pipeline.files import write_text
 from pipeline.formats.job import CONFIG
+from pipeline.processes import seated
 from pipeline.progress import log, log_to_terminal
 
 _INPUT_PATHS = ("data.root", "bundle", "evaluate.eval_indices")
 _PATHS = (*_INPUT_PATHS, "out", "cache", "hydra.run.dir")
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 _NO_RUN_DIR = "./."  # as in conf/common.yaml; a user who asks for "." gets it
+
+
+def _gpus_to_ask_for(device: str) -> int | None:
+    """Per job, of a cluster. With `auto`, the submitting machine stands for its nodes."""
+    if device == "auto":
+        from pipeline.models.device import gpus_for
+
+        return 1 if gpus_for(device) else None
+    return 1 if device.startswith("cuda") else None
+
+
+OmegaConf.register_new_resolver("gpus_for", _gpus_to_ask_for, replace=True)
 
 
 def launch(command: str, arguments: Sequence[str]) -> None:
@@ -37,8 +51,9 @@ def launch(command: str, arguments: Sequence[str]) -> None:
         *_flags_first([_literal(a, sweeping=sweeping) for a in arguments]),
     ]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, and prints no traceback itself
+    job = partial(_job, command, os.environ.get(_VISIBLE_GPUS))
     try:
-        hydra.main("pkg://pipeline.conf", command, version_base="1.3")(partial(_job, command))()
+        hydra.main("pkg://pipeline.conf", command, version_base="1.3")(job)()
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise InputError(f"a config file is not valid YAML in UTF-8: {error}") from None
     except (HydraException, OmegaConfBaseException, ValueError) as error:
@@ -54,9 +69,12 @@ def compose(command: str, overrides: Sequence[str]) -> Any:
     return _checked(command, values)[1]
 
 
-def _job(command: str, composed: DictConfig) -> None:
+def _job(command: str, visible_gpus: str | None, composed: DictConfig) -> None:
     log_to_terminal()  # a launcher may run this in another process, and another folder
     sources_at_start()
+    if "SUBMITIT_LOCAL_JOB_ID" in os.environ:  # that launcher hides the GPUs that the user can see
+        os.environ.pop(_VISIBLE_GPUS, None)
+        os.environ.update({} if visible_gpus is None else {_VISIBLE_GPUS: visible_gpus})
     about = HydraConfig.get()
     values: Any = OmegaConf.to_container(composed, resolve=True)
     overrides = dict(each.replace("\\", "").partition("=")[::2] for each in about.overrides.task)
@@ -70,7 +88,8 @@ def _job(command: str, composed: DictConfig) -> None:
         log.info("job %s: %s", about.job.num, " ".join(shown))
         out = about.runtime.output_dir
         try:
-            _run(command, values | {"out": out}, Path(out), overrides)
+            with seated(about.job.num):
+                _run(command, values | {"out": out}, Path(out), overrides)
         except InputError as error:
             log.warning("job %s failed: %s", about.job.num, error)
             raise
@@ -88,10 +107,11 @@ def _single_out(out: Any, run_dir: str, overrides: dict[str, str]) -> Any:
 def _run(command: str, values: dict[str, Any], out: Path, overrides: dict[str, str]) -> None:
     from pipeline.engine.run_folder import writing_to
     from pipeline.engine.runner import running
+    from pipeline.models.device import gpu_memory_explained
     from pipeline.scoring.stored import copy_bundle
 
     job = {"command": command, "overrides": overrides, "seed": values["seed"]}
-    with writing_to(out, job, copy_bundle) as draft:
+    with writing_to(out, job, copy_bundle) as draft, gpu_memory_explained():
         work, config = _checked(command, values)
         with running(config.cache, config.workers, config.unwanted_stages) as runner:
             work(runner, config, draft.folder)

@@ -10,8 +10,8 @@ from pipeline.arrays import Floats, weighted_rank
 from pipeline.compress.options import StudentSettings, TeachingSettings
 from pipeline.features.example import Example
 from pipeline.features.featurizer import FeatureSettings
+from pipeline.training.lists import Lists
 from pipeline.training.losses import (
-    Lists,
     Objective,
     differences,
     partners,
@@ -69,7 +69,7 @@ def distillation_objective(recipe: Recipe, options: TeachingSettings) -> Objecti
     )
 
     def objective(scores: Tensor, lists: Lists) -> Tensor:
-        partner = partners(scores)
+        partner = partners(lists)
         taught = differences(lists.teacher, partner).double() / temperature
         # Where scores are log runtimes, the teacher is to give their order and not their scale.
         said = (

@@ -38,7 +38,7 @@ def costs(stored: StoredBundle, graph: Graph, memory_mb: int) -> dict[str, float
 
     found: dict[str, float] = {
         "bytes": sum(map(len, files))
-        + (len(reranker.model + (reranker.option_model or "")) if reranker else 0),
+        + (len(reranker.model or "") + len(reranker.option_model or "") if reranker else 0),
         "parameters": sum(network.size for network in loaded.values()),
     }
     parts: dict[str, Callable[[], object]] = {

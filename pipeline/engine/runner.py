@@ -26,6 +26,10 @@ class Runner:
         self._root, self._workers, self._unwanted = root, workers, unwanted
         self._ready: set[Path] = set()
 
+    def side_by_side(self, at_once: int | None = None) -> int:
+        """How many tasks run at a time."""
+        return self._workers.side_by_side(at_once)
+
     def run(self, work: Iterable[Task[T] | Gathered[T]]) -> list[T]:
         """The results, in order. Tasks that do not need each other run side by side."""
         wanted = list(work)
@@ -64,7 +68,8 @@ class Runner:
             for folder, task in tasks.items()
             if not cache.is_whole(folder)
         ]
-        built = sum(track(self._workers.results(calls), label, len(calls)))
+        at_once = next(iter(tasks.values())).at_once
+        built = sum(track(self._workers.results(calls, at_once), label, len(calls)))
         self._ready |= set(tasks)
         seconds, reused = time.monotonic() - began, len(tasks) - built
         if built:

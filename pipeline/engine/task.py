@@ -26,6 +26,7 @@ class Task(Generic[T]):
     read: Callable[[Entry], T]
     needs: Sequence["Task[Any]"] = ()
     modules: Sequence[str] = ()  # those that `build` finds by name
+    at_once: int | None = None  # how many such tasks their device can take
 
     @property
     def stage(self) -> str:

@@ -6,14 +6,19 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from concurrent.futures.process import BrokenProcessPool
-from itertools import islice
 from typing import Any, TypeVar
 
 from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
 
 from pipeline.errors import InputError
-from pipeline.processes import follow_parent, interrupts_held, make_waits_interruptible
+from pipeline.processes import (
+    follow_parent,
+    interrupts_held,
+    make_waits_interruptible,
+    seat,
+    seated,
+)
 from pipeline.progress import log_to_terminal
 
 T = TypeVar("T")
@@ -31,17 +36,22 @@ _OUT_OF_MEMORY = (
 class Workers:
     def __init__(self, count: int | None) -> None:
         self.count = count or min(cpu_count(), _MOST_BY_DEFAULT)
+        self._count_was_given = bool(count)
         self._pool: Any = None
-        self._submitted: set[Future[Any]] = set()
+        self._submitted: dict[Future[Any], int] = {}  # each one's seat
 
-    def results(self, calls: Sequence[Callable[[], T]]) -> Iterator[T]:
+    def side_by_side(self, at_once: int | None) -> int:
+        """`at_once` is what a device can take. A number of workers that was asked for overrules."""
+        return self.count if self._count_was_given else min(at_once or self.count, self.count)
+
+    def results(self, calls: Sequence[Callable[[], T]], at_once: int | None = None) -> Iterator[T]:
         """In the order in which the calls end."""
         make_waits_interruptible()
         try:
             if self.count == 1 or len(calls) < (1 if self._pool else 2):
                 yield from (call() for call in calls)
             else:
-                yield from self._in_pool(iter(calls))
+                yield from self._in_pool(iter(calls), at_once)
         except BrokenProcessPool:
             raise InputError(
                 f"a worker process was killed, most likely for lack of memory. {_OUT_OF_MEMORY}"
@@ -56,7 +66,7 @@ class Workers:
         if self._pool:
             self._pool.shutdown(kill_workers=kill)
 
-    def _in_pool(self, calls: Iterator[Callable[[], T]]) -> Iterator[T]:
+    def _in_pool(self, calls: Iterator[Callable[[], T]], at_once: int | None) -> Iterator[T]:
         # loky replaces a worker that has grown, as one does on importing torch. No work is lost.
         warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
         self._pool = self._pool or ProcessPoolExecutor(
@@ -65,14 +75,23 @@ class Workers:
             initargs=(os.getpid(),),
             env=_ONE_THREAD | _KEEP_FREED,
         )
+        # Without a device to share, as many wait as loky hands on at once.
+        seats, first = self.side_by_side(at_once) if at_once else 2 * self.count, seat()
         while True:
-            room = 2 * self.count - len(self._submitted)  # as many as loky hands on at once
+            free = sorted(set(range(first, first + seats)) - set(self._submitted.values()))
             with interrupts_held():  # so that Ctrl-C cannot hit a worker that is starting
-                self._submitted |= {self._pool.submit(call) for call in islice(calls, room)}
+                for number, call in zip(free, calls, strict=False):
+                    self._submitted[self._pool.submit(_call_seated, number, call)] = number
             if not self._submitted:
                 return
-            done, self._submitted = wait(self._submitted, return_when=FIRST_COMPLETED)
-            yield from (future.result() for future in done)
+            for future in wait(self._submitted, return_when=FIRST_COMPLETED).done:
+                del self._submitted[future]
+                yield future.result()
+
+
+def _call_seated(number: int, call: Callable[[], T]) -> T:
+    with seated(number):
+        return call()
 
 
 def _start_worker(parent: int) -> None:

@@ -4,7 +4,7 @@ The npz files keep neither operand order nor dot dimension numbers.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations, permutations
+from itertools import combinations, islice, permutations
 from typing import NamedTuple
 
 from pipeline.graph import columns
@@ -22,7 +22,7 @@ class Dot(NamedTuple):
 
 
 def dot_solutions(first: Shape, second: Shape, output: Shape) -> tuple[Dot, ...]:
-    """Every way that the two shapes can give `output`, the likeliest first."""
+    """The ways that the two shapes can give `output`, the likeliest first."""
     solutions = [
         *(Dot(False, *axes) for axes in _dot_axes(first, second, output)),
         *(Dot(True, *axes) for axes in _dot_axes(second, first, output)),
@@ -58,9 +58,11 @@ def _matches(shape: Shape, batch: Shape, free: Shape) -> Iterator[tuple[Axes, Ax
     for free_axes in combinations(range(len(shape)), len(free)):
         if _sizes(shape, free_axes) == free:
             others = [axis for axis in range(len(shape)) if axis not in free_axes]
-            for batch_axes in permutations(others, len(batch)):
-                if _sizes(shape, batch_axes) == batch:
-                    yield batch_axes, tuple(a for a in others if a not in batch_axes)
+            for chosen in combinations(others, len(batch)):
+                rest = tuple(axis for axis in others if axis not in chosen)
+                orders = (each for each in permutations(chosen) if _sizes(shape, each) == batch)
+                # Six equal sizes have 720 orders. A second is enough to show the ambiguity.
+                yield from ((order, rest) for order in islice(orders, 2))
 
 
 def convolution_fits(feat: Sequence[int], image: Shape, kernel: Shape, output: Shape) -> bool:
@@ -81,4 +83,4 @@ def convolution_fits(feat: Sequence[int], image: Shape, kernel: Shape, output: S
 
 
 def _sizes(shape: Shape, axes: Sequence[int]) -> Shape:
-    return tuple(shape[axis] for axis in axes)
+    return tuple(map(shape.__getitem__, axes))

@@ -17,8 +17,9 @@ from pipeline.features.origins import RESHAPE, Origins
 from pipeline.features.tensors import along, compact_padding
 from pipeline.features.views import Choices
 from pipeline.graph import opcodes
+from pipeline.graph.budget import Budget
+from pipeline.graph.configs import SLOTS
 from pipeline.graph.partition import partition
-from pipeline.graph.states import Budget
 
 LINK_WIDTH = 25
 USUAL_LINK_PRICES = np.array(
@@ -73,21 +74,26 @@ def plan_links(example: Example, links: Ints, options: FeatureSettings, budget: 
     first, split = distinct_rows(ends[one])
     budget.spend(labels=len(first) * len(configs))
 
-    classes = [configs.option_classes((each,)) for each in range(3)]
-    splits = []
-    for group, fed, source in ends[one[first]].tolist():
-        chosen = []
-        for end, its_slot in [(group, fed), (source, 0)]:
-            ids = classes[its_slot][configs.option_start[end] : configs.option_start[end + 1]]
-            chosen.append((ids - ids.min()).take(configs.choices[end]))
-        splits.append(partition(np.stack(chosen), configs.option_counts[[group, source]]))
+    classes, start = configs.option_classes[:SLOTS], configs.option_start
+    classes = classes - np.minimum.reduceat(classes, start[:-1], axis=1)[:, configs.option_group]
+    splits = [
+        partition(
+            [
+                classes[fed, start[group] :].take(configs.choices[group]),
+                classes[0, start[source] :].take(configs.choices[source]),
+            ],
+            configs.option_counts[[group, source]],
+            len(configs),
+        )
+        for group, fed, source in ends[one[first]].tolist()
+    ]
     parts = np.array([len(each.example) for each in splits])
     part_start = starts(parts)
     part = ranges(part_start[split], parts[split])
-    budget.spend(states=len(part))
+    budget.spend(choices=len(part))
     config = np.concatenate([each.example for each in splits])[part]
     columns, amounts = link_rows(example, np.repeat(links[one], parts[split]), config, options)
-    labels = np.stack([each.label for each in splits])
+    labels = np.array([each.label for each in splits])
     return LinkPlan(
         links, family, split, starts(parts[split]), part, part_start, labels, columns, amounts
     )

@@ -1,6 +1,6 @@
 """The ordered operands of convolutions, dots and reshapes, and what each axis is for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from math import prod
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.arrays import Bools, Floats, Ints
+from pipeline.arrays import Bools, Floats, Ints, distinct_rows
 from pipeline.features.contraction import Dot, Shape, convolution_fits, dot_solutions
 from pipeline.features.tensors import LARGEST_AXIS
 from pipeline.graph import columns, opcodes
@@ -40,7 +40,7 @@ class _Reading(NamedTuple):
 
 def read_operands(graph: Graph, rank: Ints) -> Operands:
     """Exact where the graph came with its protobuf, and otherwise inferred from shapes."""
-    size, feat, exact = len(rank), graph.node_feat, graph.exact
+    size, exact = len(rank), graph.exact
     found = Operands(
         rows=np.full((size, 2), -1),
         role=np.zeros((size, SLOTS, columns.MAX_RANK), np.int8),
@@ -56,48 +56,48 @@ def read_operands(graph: Graph, rank: Ints) -> Operands:
     product = opcodes.IS_PRODUCT[graph.opcode[nodes]]
     found.rows[nodes[~product], 0] = pairs[~product, 0]
 
-    read = cache(_read)  # a model repeats its layers
-
-    def content(row: int) -> tuple[bytes, int]:
-        return feat[row].tobytes(), int(graph.opcode[row])
-
-    for node, (a, b) in zip(nodes[product].tolist(), pairs[product].tolist(), strict=True):
-        first_look, second_look = content(a), content(b)
-        if not exact and second_look < first_look:  # so that no tie is broken by row number
-            a, b, first_look, second_look = b, a, second_look, first_look
-        reading = read(
-            content(node),
-            (first_look[0], second_look[0]),
-            (int(rank[node]), int(rank[a]), int(rank[b])),
-            exact.axes[node].astype(np.int8).tobytes() if exact else None,
-        )
-        found.rows[node] = (b, a) if reading.swapped else (a, b)
-        found.role[node] = reading.role
-        found.contracted[node] = reading.contracted
-        found.ambiguous[node] = reading.ambiguous
-        found.interchangeable[node] = not exact and first_look == second_look
+    nodes, pairs = nodes[product], pairs[product]
+    look = _looks(graph, np.column_stack([nodes, pairs]))  # (products, 3)
+    if not exact:  # so that no tie is broken by row number
+        pairs = np.where(look[:, 2:] < look[:, 1:2], pairs[:, ::-1], pairs)
+        look[:, 1:].sort(axis=1)
+        found.interchangeable[nodes] = look[:, 1] == look[:, 2]
+    axes = exact.axes[nodes].reshape(len(nodes), 4 * columns.MAX_RANK) if exact else look[:, :0]
+    one, alike = distinct_rows(np.column_stack([look, axes]))  # a model repeats its layers
+    readings = list(_read(graph, rank, np.column_stack([nodes, pairs])[one]))
+    if readings:
+        swapped, *facts = (np.array(each)[alike] for each in zip(*readings, strict=True))
+        found.rows[nodes] = np.where(swapped[:, None], pairs[:, ::-1], pairs)
+        found.role[nodes], found.contracted[nodes], found.ambiguous[nodes] = facts
     return found
 
 
-def _read(
-    node: tuple[bytes, int],
-    operands: tuple[bytes, bytes],
-    ranks: tuple[int, int, int],
-    exact_axes: bytes | None,
-) -> _Reading:
-    feats = [np.frombuffer(row, np.float32) for row in (node[0], *operands)]
-    output, first, second = (
-        tuple(int(min(abs(size), LARGEST_AXIS)) for size in feat[columns.SHAPE][:rank].tolist())
-        for feat, rank in zip(feats, ranks, strict=True)
-    )
-    if node[1] == opcodes.CONVOLUTION:
-        feat = list(map(int, feats[0][: columns.BATCH_GROUPS + 1].tolist()))
-        return _read_convolution(feat, first, second, output, ordered=exact_axes is not None)
-    if exact_axes is None:
-        return _read_dot(dot_solutions(first, second, output), first, second, output)
-    lists = np.frombuffer(exact_axes, np.int8).reshape(4, -1).tolist()
-    exact = Dot(False, *(tuple(axis for axis in axes if axis >= 0) for axes in lists))
-    return _read_dot([exact], first, second, output)
+def _looks(graph: Graph, rows: Ints) -> Ints:
+    """A number for each of `rows` that ascends with the node's content, as bytes."""
+    opcode = graph.opcode[rows.ravel(), None].astype(np.uint8)
+    content = np.hstack([graph.node_feat[rows.ravel()].view(np.uint8), opcode])
+    one, alike = distinct_rows(content)
+    order = content[one].view(f"V{content.shape[1]}").ravel().argsort()
+    return order.argsort()[alike].reshape(rows.shape)
+
+
+def _read(graph: Graph, rank: Ints, rows: Ints) -> Iterator[_Reading]:
+    """`rows` (products, 3) are each a node and its two operands."""
+    feat, exact, solved = graph.node_feat, graph.exact, cache(dot_solutions)
+    sizes = np.minimum(np.abs(feat[rows, columns.SHAPE]), LARGEST_AXIS).astype(np.int64)
+    numbers = feat[rows[:, 0], : columns.BATCH_GROUPS + 1].clip(-LARGEST_AXIS, LARGEST_AXIS)
+    listed = rows[:, 0], sizes, rank[rows], numbers.astype(np.int64)
+    for node, shapes, ranks, own in zip(*(each.tolist() for each in listed), strict=True):
+        output, first, second = (tuple(s[:r]) for s, r in zip(shapes, ranks, strict=True))
+        if graph.opcode[node] == opcodes.CONVOLUTION:
+            yield _read_convolution(own, first, second, output, ordered=exact is not None)
+        elif exact is None:
+            yield _read_dot(solved(first, second, output), first, second, output)
+        else:
+            lists = (
+                tuple(axis for axis in axes if axis >= 0) for axes in exact.axes[node].tolist()
+            )
+            yield _read_dot([Dot(False, *lists)], first, second, output)
 
 
 def _read_convolution(
@@ -118,7 +118,9 @@ def _read_convolution(
         if 0 <= feat[column] < columns.MAX_RANK:
             role[slot, feat[column]] = meaning
     kernel = first if swapped else second
-    contracted = prod(float(size) for axis, size in enumerate(kernel) if role[2, axis] != COLUMN)
+    contracted = prod(
+        float(s) for axis, s in enumerate(kernel) if axis != feat[columns.KERNEL_OUTPUT]
+    )
     return _Reading(swapped, role, contracted, ambiguous=as_given == other_way)
 
 

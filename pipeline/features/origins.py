@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.arrays import Bools, Ints, ranges
+from pipeline.arrays import Bools, Ints, distinct_rows, ranges, starts
 from pipeline.features.operands import Operands
 from pipeline.graph import columns, opcodes
 from pipeline.graph.configs import LayoutConfigs
@@ -59,7 +59,8 @@ def trace_origins(graph: Graph, rank: Ints, operands: Operands, *, tied: bool) -
     found = np.column_stack(
         [np.repeat(2 * site + slot, count), held[ranges(first, count), 1:]]
     )  # operand, distance, origin
-    found = np.unique(found, axis=0)
+    found = found[distinct_rows(found)[0]]
+    found = found[np.lexsort(found.T[::-1])]
     place, distance, origin = found.T
     level = place * (_DEEPEST + 1) + distance
     source, axes = np.divmod(origin, _MAPS)
@@ -82,47 +83,49 @@ def _spread(graph: Graph, configs: LayoutConfigs, rank: Ints, identity: Ints) ->
     group = np.full(size, -1)
     group[configs.nodes] = identity
     passable = (opcodes.PRESERVES_LAYOUT[opcode] | (opcode == _TRANSPOSE)) & (group < 0)
-    consumer, operand = _edges_towards_sites(graph, rank, passable, group >= 0).T
-    first_edge = np.searchsorted(operand, np.arange(size + 1))
+    needed, edges = _towards_sites(graph, rank, passable, group >= 0)
+    consumer, leaving = edges[:, 0], np.bincount(edges[:, 1], minlength=size)
+    first_edge = starts(leaving)
 
-    node = np.flatnonzero(~passable & ~_TAKES_ANY_LAYOUT[opcode] | (group >= 0))
+    node = np.flatnonzero(needed & (~passable & ~_TAKES_ANY_LAYOUT[opcode] | (group >= 0)))
     origin = ((group[node] + 1) * len(KINDS) + kind[node]) * _MAPS
     origin += np.arange(columns.MAX_RANK) @ _DIGITS
     radix = (len(identity) + 1) * len(KINDS) * _MAPS
-    levels, held = [np.column_stack([node, 0 * node, origin])], np.zeros(size, np.int64)
-    seen = np.zeros(0, np.int64)
+    levels, held = [(node, origin)], np.zeros(size, np.int64)
+    seen: set[int] = set()
     while len(node) and len(levels) <= _DEEPEST:
-        fan_out = first_edge[node + 1] - first_edge[node]
-        node, origin = consumer[ranges(first_edge[node], fan_out)], np.repeat(origin, fan_out)
-        turned = opcode[node] == _TRANSPOSE
-        origin[turned] = _transposed(origin[turned], graph, node[turned], rank)
-        keys = np.unique((node * radix + origin)[held[node] < _NEAREST])
-        keys = keys[~np.isin(keys, seen, assume_unique=True, kind="sort")]
-        node, origin = np.divmod(keys, radix)
-        held += np.bincount(node, minlength=size)
+        fan_out = leaving[node]
+        node, origin = consumer[ranges(first_edge[node], fan_out)], origin.repeat(fan_out)
+        if (turned := opcode[node] == _TRANSPOSE).any():
+            origin[turned] = _transposed(origin[turned], graph, node[turned], rank)
+        keys = set((node * radix + origin)[held[node] < _NEAREST].tolist()) - seen
+        seen |= keys
+        node, origin = np.divmod(np.fromiter(keys, np.int64, len(keys)), radix)
+        np.add.at(held, node, 1)
         # Too many at one distance are all dropped: choosing some would go by row numbers.
-        node, origin = node[held[node] <= _MOST], origin[held[node] <= _MOST]
-        seen = np.concatenate([seen, keys])
-        seen = seen[held[seen // radix] < _NEAREST]
-        levels.append(np.column_stack([node, 0 * node + len(levels), origin]))
-    rows = np.concatenate(levels)
+        few = held[node] <= _MOST
+        levels.append((node := node[few], origin := origin[few]))
+    distance = np.arange(len(levels)).repeat([len(nodes) for nodes, _ in levels])
+    node, origin = map(np.concatenate, zip(*levels, strict=True))
+    rows = np.column_stack([node, distance, origin])
     return rows[np.argsort(rows[:, 0], kind="stable")]
 
 
-def _edges_towards_sites(graph: Graph, rank: Ints, passable: Bools, is_site: Bools) -> Ints:
-    """The edges that carry a layout on its way to a site, sorted by operand."""
+def _towards_sites(graph: Graph, rank: Ints, passable: Bools, is_site: Bools) -> tuple[Bools, Ints]:
+    """The nodes whose layouts can reach a site, and the edges on the way, sorted by operand."""
     consumer, operand = graph.edges.T
-    carries = passable[consumer] & (rank[consumer] == rank[operand])
-    needed = np.zeros_like(passable)
-    needed[operand[is_site[consumer]]] = True
-    edges = graph.edges[carries]
-    for _ in range(_DEEPEST):
-        reached = edges[needed[edges[:, 0]], 1]
-        if needed[reached].all():
+    carrying = np.flatnonzero(passable[consumer])
+    edges = graph.edges[carrying[rank[consumer[carrying]] == rank[operand[carrying]]]]
+    entering = np.bincount(edges[:, 0], minlength=len(rank))
+    first_edge, needed = starts(entering), np.zeros_like(passable)
+    reached = operand[is_site[consumer]]
+    for _ in range(_DEEPEST + 1):
+        if not len(new := np.unique(reached[~needed[reached]])):
             break
-        needed[reached] = True
+        needed[new] = True
+        reached = edges[ranges(first_edge[new], entering[new]), 1]
     edges = edges[needed[edges[:, 0]]]
-    return edges[np.argsort(edges[:, 1], kind="stable")]
+    return needed, edges[np.argsort(edges[:, 1], kind="stable")]
 
 
 def _transposed(origin: Ints, graph: Graph, nodes: Ints, rank: Ints) -> Ints:

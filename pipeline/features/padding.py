@@ -24,7 +24,8 @@ _EVERY_DIMENSION = opcodes.table("transpose map")
 
 def ranks(node_feat: Floats) -> Ints:
     """Each node's number of axes. The layout and the element count reveal zero-sized ones."""
-    highest_axis = node_feat[:, columns.LAYOUT].max(axis=1).clip(0, columns.MAX_RANK - 1)
+    highest_axis = _by_position(node_feat[:, columns.LAYOUT]).max(axis=0)
+    highest_axis = highest_axis.clip(0, columns.MAX_RANK - 1)
     by_layout = np.where(highest_axis > 0, highest_axis + 1, node_feat[:, columns.ELEMENTS] == 0)
     return np.maximum(_last_nonzero(node_feat[:, columns.SHAPE]), by_layout.astype(np.int64))
 
@@ -75,4 +76,10 @@ def _dimensions_length(feat: Floats, opcode: Ints, rank: Ints, operand_rank: Int
 
 
 def _last_nonzero(lists: Floats) -> Ints:
-    return ((lists != 0) * np.arange(1, lists.shape[1] + 1)).max(axis=1)
+    position = np.arange(1, lists.shape[1] + 1, dtype=np.int8)[:, None]
+    return ((_by_position(lists) != 0) * position).max(axis=0).astype(np.int64)
+
+
+def _by_position(lists: Floats) -> Floats:
+    """numpy reduces along a short last axis ten times as slowly."""
+    return np.ascontiguousarray(lists.T)

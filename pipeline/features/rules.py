@@ -1,12 +1,14 @@
 """The untrained rules that every score stands beside. Each gives one value per config."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from pipeline.arrays import Floats
 from pipeline.features.example import Example
 from pipeline.features.selection import OUTPUT
 from pipeline.features.tensors import padding_factor
-from pipeline.features.tiles import tile_costs
+from pipeline.features.tiles import covers, tile_costs
 from pipeline.features.views import option_choices
 
 RULES = ("counting", "padding")
@@ -14,11 +16,11 @@ RULES = ("counting", "padding")
 _RARE, _COMMON_WEIGHT = 0.15, 0.05
 
 
-def rule_scores(example: Example) -> dict[str, Floats]:
+def rule_scores(example: Example, rules: Sequence[str] = RULES) -> dict[str, Floats]:
     """A kernel has one rule, which stands for both: bytes moved, plus a fixed cost per step."""
     if example.kind == "tile":
-        return dict.fromkeys(RULES, tile_costs(example).log_time)
-    return {"counting": counting(example), "padding": padding(example)}
+        return dict.fromkeys(rules, tile_costs(example, *covers(example)).log_time)
+    return {rule: {"counting": counting, "padding": padding}[rule](example) for rule in rules}
 
 
 def counting(example: Example) -> Floats:

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from pipeline.arrays import Floats
-from pipeline.graph.configs import SLOTS, LayoutConfigs
+from pipeline.graph.configs import SLOT_SETS, LayoutConfigs
 
 OUTPUT, WHOLE = (0,), (0, 1, 2)  # the slots by which options count as the same
 
@@ -62,27 +62,41 @@ class Selection:
 
     def relative(self, slots: tuple[int, ...]) -> Floats:
         """The share of the options that agree with it in `slots`, over their even share."""
-        share, even = (self._pooled(values, slots) for values in (self.share, self.even))
-        return np.maximum(share / np.where(even > 0, even, 1), _SMALLEST)
+        return np.asarray(self._relative[SLOT_SETS.index(slots)])
 
     def rejected(self, slots: tuple[int, ...]) -> Floats:
         """Near 1 if its share cannot be told from the floor, and near 0 well above that."""
-        expected = self.floor * self._pooled(self.even, slots) * self.configs.counts.sum()
-        scatter = np.sqrt(
-            1 / expected.clip(min=1) + _FLOOR_SCATTER**2
-        )  # of the log of such a count
-        above = np.log(self.relative(slots) / self.floor) / scatter
-        return 1 / (1 + np.exp((_STEEPNESS * (above - _REJECTED_UP_TO)).clip(max=50)))
+        return np.asarray(self._rejected[SLOT_SETS.index(slots)])
 
     def rarity(self, slots: tuple[int, ...]) -> Floats:
         """The log of the group's commonest share over its own."""
-        share, group = self._pooled(self.share, slots), self.configs.option_group
-        commonest = np.zeros(len(self.configs.option_counts))
-        np.maximum.at(commonest, group, share)
-        return np.log(commonest[group].clip(min=1e-3) / share.clip(min=1e-3))
+        return np.asarray(self._rarity[SLOT_SETS.index(slots)])
 
-    def _pooled(self, values: Floats, slots: tuple[int, ...]) -> Floats:
-        if len(slots) == SLOTS:
-            return values
-        label = self.configs.option_classes(slots)
-        return np.bincount(label, values)[label]
+    @cached_property
+    def _pooled(self) -> list[Floats]:
+        """The share and the even share, each (SLOT_SETS, options), of the options that agree."""
+        label = self.configs.option_classes
+        return [
+            np.bincount(label.ravel(), np.concatenate([values] * len(label)))[label]
+            for values in (self.share, self.even)
+        ]
+
+    @cached_property
+    def _relative(self) -> Floats:
+        share, even = self._pooled
+        return np.maximum(share / np.where(even > 0, even, 1), _SMALLEST)
+
+    @cached_property
+    def _rejected(self) -> Floats:
+        expected = self.floor * self._pooled[1] * self.configs.counts.sum()
+        scatter = np.sqrt(1 / np.maximum(expected, 1) + _FLOOR_SCATTER**2)  # of such a count's log
+        above = np.log(self._relative / self.floor) / scatter
+        return 1 / (1 + np.exp(np.minimum(_STEEPNESS * (above - _REJECTED_UP_TO), 50)))
+
+    @cached_property
+    def _rarity(self) -> Floats:
+        share, configs = np.maximum(self._pooled[0], 1e-3), self.configs
+        if not share.size:
+            return share
+        commonest = np.maximum.reduceat(share, configs.option_start[:-1], axis=1)
+        return np.log(commonest[:, configs.option_group] / share)

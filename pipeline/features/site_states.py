@@ -1,12 +1,10 @@
 """The columns of configurable nodes, computed once per distinct local choice."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
-from pipeline.arrays import Ints, starts
+from pipeline.arrays import Ints, distinct_rows, distinct_runs, starts
 from pipeline.features.example import Example
 from pipeline.features.featurizer import FeatureSettings, Table, layout_columns
 from pipeline.features.views import Choices
@@ -22,18 +20,19 @@ class SiteStates:
     group_sets: list[int]  # (sites,)
 
 
-def site_looks(example: Example) -> list[Hashable]:
-    """Sites with equal looks have equal columns under every config: all a feature may read."""
+def site_looks(example: Example) -> Ints:
+    """(sites,) equal for sites with equal columns under every config: all a feature may read."""
     sites, group = example.sites, example.layouts.group
     tensors, count = sites.tensors, len(group)
     facts = [tensors.shape, tensors.layout, tensors.nbytes, sites.role, sites.opcode, group]
-    own = np.column_stack([each.reshape(count, each.size // max(count, 1)) for each in facts])
-    site, slot, source = sites.links.T
-    minor = tensors.layout[source, 0, :2].astype(np.int64) + 1
-    feeds = ((group[source] * 8 + minor[:, 0]) * 8 + minor[:, 1]) * SLOTS + slot
-    feeds = feeds[np.lexsort((feeds, site))]
-    bounds = pairwise(np.searchsorted(site, np.arange(count + 1)).tolist())
-    return [(row.tobytes(), feeds[a:b].tobytes()) for row, (a, b) in zip(own, bounds, strict=True)]
+    if len(sites.links):
+        site, slot, source = sites.links.T
+        minor = tensors.layout[source, 0, :2].astype(np.int64) + 1
+        feeds = ((group[source] * 8 + minor[:, 0]) * 8 + minor[:, 1]) * SLOTS + slot
+        bounds = np.searchsorted(site, np.arange(count + 1))
+        facts.append(distinct_runs(feeds[np.lexsort((feeds, site))], bounds)[1])
+    blocks = [each.reshape(count, each.size // max(count, 1)) for each in facts]
+    return distinct_rows(np.concatenate(blocks, axis=1))[1]
 
 
 def _group_sets(example: Example, sites: Ints) -> list[int]:
@@ -41,7 +40,7 @@ def _group_sets(example: Example, sites: Ints) -> list[int]:
     configs, links = example.layouts, example.sites.links
     varies, group = (configs.option_counts > 1).tolist(), configs.group.tolist()
     group_sets = {site: varies[group[site]] << group[site] for site in sites.tolist()}
-    for site, _, source in links[np.isin(links[:, 0], sites)].tolist():
+    for site, _, source in links[np.isin(links[:, 0], sites)].tolist() if len(links) else ():
         group_sets[site] |= varies[group[source]] << group[source]
     return list(group_sets.values())
 
@@ -52,6 +51,6 @@ def site_states(
     group_sets = _group_sets(example, sites)
     configs = [partitions[group_set].example for group_set in group_sets]
     sizes = np.array([len(part) for part in configs], np.int64)
-    partitions.budget.spend(states=int(sizes.sum()))
+    partitions.budget.spend(choices=int(sizes.sum()))
     choices = Choices(example, np.repeat(sites, sizes), np.concatenate([sites[:0], *configs]))
     return SiteStates(choices, layout_columns(choices, options), starts(sizes), group_sets)

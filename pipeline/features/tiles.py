@@ -6,6 +6,7 @@ line up between ranks.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -27,17 +28,17 @@ class Cover:
     extent: Floats  # (6,) in blocks
     tile: Floats  # (configs, 6)
 
-    @property
+    @cached_property
     def count(self) -> Floats:
         """(configs, 6)."""
         return np.ceil(self.extent / self.tile)
 
-    @property
+    @cached_property
     def waste(self) -> Floats:
         """(configs,) what the tiles cover, over the tensor."""
         return (self.tile * self.count / self.extent).prod(axis=1)
 
-    @property
+    @cached_property
     def share(self) -> Floats:
         """(configs, 6) of each axis in one tile."""
         return self.tile / self.extent
@@ -64,9 +65,9 @@ def covers(example: Example) -> tuple[Cover, Cover]:
     return output, _cover(bounds[:, _KERNEL_BOUNDS], tensors[-1, 2])
 
 
-def tile_costs(example: Example) -> TileCosts:
+def tile_costs(example: Example, output: Cover, kernel: Cover) -> TileCosts:
     """As for a matrix product: each column of tiles reads the lhs, and each row the rhs."""
-    (output, kernel), sites = covers(example), example.sites
+    sites = example.sites
     covered, (lhs, rhs) = sites.tensors.nbytes[0, 0], sites.tensors.nbytes[-1, 1:]
     column = _is_column(sites.tensors[-1, 0], sites.role[-1, 0])
     summed = ~_is_column(sites.tensors[-1, 2], sites.role[-1, 2])

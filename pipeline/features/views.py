@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pipeline.arrays import Bools, Floats, Ints
+from pipeline.arrays import Bools, Floats, Ints, ranges
 from pipeline.features.example import Example
 from pipeline.features.operands import Operands, read_operands
 from pipeline.features.origins import Origins, trace_origins
@@ -135,9 +135,9 @@ class Choices:
 def option_choices(example: Example) -> Iterator[Choices]:
     """Every site under each of its group's options that occurs, a bounded number at a time."""
     configs = example.layouts
-    found = [np.unique(chosen, return_index=True)[1] for chosen in configs.choices]
-    site = np.repeat(np.arange(len(configs.group)), [len(found[each]) for each in configs.group])
-    config = np.concatenate([site[:0], *(found[each] for each in configs.group)])
+    counts = configs.option_counts[configs.group]
+    config = configs.option_example[ranges(configs.option_start[configs.group], counts)]
+    site, config = np.arange(len(counts)).repeat(counts)[config >= 0], config[config >= 0]
     for first in range(0, len(site), _ROWS_AT_ONCE):
         rows = slice(first, first + _ROWS_AT_ONCE)
         yield Choices(example, site[rows], config[rows])

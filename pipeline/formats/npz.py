@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -71,11 +72,12 @@ def write_npz(
             return
         shape = (len(layouts), len(layouts.nodes), LAYOUT_WIDTH)
         step = CHUNK_BYTES // (4 * LAYOUT_WIDTH * max(shape[1], 1)) + 1
+        as_floats = replace(layouts, options=layouts.options.astype("<f4"))
         with archive.open("node_config_feat.npy", "w", force_zip64=True) as member:
             header = {"descr": "<f4", "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(member, header)
             for rows in np.split(np.arange(shape[0]), range(step, shape[0], step)):
-                member.write(layouts.take(rows).expand().astype("<f4").tobytes())
+                member.write(as_floats.take(rows).expand().tobytes())
 
 
 def graph_from_arrays(arrays: Arrays, chunks: Iterator[NDArray[Any]] | None = None) -> Graph:

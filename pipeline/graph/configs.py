@@ -13,6 +13,9 @@ SLOTS = 3  # output, first operand, second operand
 LAYOUT_WIDTH = 18
 TILE_WIDTH = 24
 _RANK = LAYOUT_WIDTH // SLOTS
+# The slots by which options may count as the same. The last has all of them.
+SLOT_SETS = ((0,), (1,), (2,), (0, 1), (0, 2), (0, 1, 2))
+_PLACES = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [7**_RANK, 1, 0], [7**_RANK, 0, 1]])
 
 
 @dataclass(frozen=True)
@@ -37,17 +40,28 @@ class LayoutConfigs:
     def option_group(self) -> Ints:
         return np.repeat(np.arange(len(self.option_counts)), self.option_counts)
 
-    def option_classes(self, slots: tuple[int, ...]) -> Ints:
-        """(options,) ascending with the group, and equal for its options that agree in `slots`."""
-        layouts = self.options.reshape(-1, SLOTS, _RANK)[:, slots] + np.int64(1)
-        key = self.option_group
-        for layout in (layouts @ 7 ** np.arange(_RANK)).T:
-            key = np.unique(key * 7**_RANK + layout, return_inverse=True)[1]
-        return key
+    @cached_property
+    def option_classes(self) -> Ints:
+        """(SLOT_SETS, options) equal for a group's options that agree in those slots.
+
+        The numbers ascend with the set and the group, and have no gaps.
+        """
+        layouts = (self.options.reshape(-1, SLOTS, _RANK) + np.int64(1)) @ 7 ** np.arange(_RANK)
+        owner = np.arange(len(_PLACES))[:, None] * len(self.option_counts) + self.option_group
+        used, number = np.unique(owner * 49**_RANK + _PLACES @ layouts.T, return_inverse=True)
+        return np.vstack([number.reshape(owner.shape), len(used) + np.arange(len(layouts))])
+
+    @cached_property
+    def option_example(self) -> Ints:
+        """(options,) a config that chooses it, or -1."""
+        example, configs = np.full(len(self.options), -1), np.arange(len(self))
+        for first, chosen in zip(self.option_start, self.choices, strict=False):
+            example[first:].put(chosen, configs)
+        return example
 
     def option_totals(self, values: Floats) -> Floats:
         """(options,) the sum of `values` over the configs that choose each."""
-        pairs = zip(self.choices, self.option_counts, strict=True)
+        pairs, values = zip(self.choices, self.option_counts, strict=True), values.astype(float)
         return np.concatenate([[], *(np.bincount(row, values, count) for row, count in pairs)])
 
     def summed(self, by_option: Floats) -> Floats:
@@ -65,14 +79,14 @@ class LayoutConfigs:
     def expand(self) -> Ints:
         """The published (configs, sites, 18) array."""
         sites, configs = np.arange(len(self.nodes)), np.arange(len(self))
-        return self.options[self.option_of(sites[None, :], configs[:, None])]
+        return self.options.take(self.option_of(sites[None, :], configs[:, None]), axis=0)
 
     def take(self, rows: Ints) -> Self:
         return replace(self, choices=self.choices.take(rows, axis=1), counts=self.counts[rows])
 
     def merged(self) -> tuple[Self, Ints]:
         """The distinct configs, ordered by content, and each config's number among them."""
-        parts = partition(self.choices, self.option_counts)
+        parts = partition(self.choices, self.option_counts, len(self))
         counts = np.bincount(parts.label, self.counts).astype(np.int64)
         return replace(self.take(parts.example), counts=counts), parts.label
 
@@ -86,8 +100,8 @@ class LayoutConfigs:
         options, option_counts = self.options[first], np.bincount(group[first])
         options[:, rank:] = -1
         within_group = (number - starts(option_counts)[group]).astype(self.choices.dtype)
-        tables = np.split(within_group, self.option_start[1:-1])
-        choices = np.stack([new.take(old) for new, old in zip(tables, self.choices, strict=True)])
+        pairs = zip(self.option_start, self.choices, strict=False)
+        choices = np.array([within_group[first:].take(chosen) for first, chosen in pairs])
         return replace(self, options=options, option_counts=option_counts, choices=choices)
 
 

@@ -50,7 +50,9 @@ def fit_effects(configs: LayoutConfigs, runtime: Floats) -> Effects:
     target = target / np.median(target)
     residual, weight = target - 1, 1 / target**2
     for sweep in range(_SWEEPS):
-        moved = _sweep(configs, effect, residual, weight)
+        before = effect.copy()
+        _sweep(configs, effect, residual, weight)
+        moved = np.abs(effect - before).max(initial=0)
         if sweep >= _PLAIN_SWEEPS:
             weight = 1 / (target * np.maximum(np.abs(residual), _SMALLEST_ERROR * target))
             if moved < _PRECISION and sweep > 2 * _PLAIN_SWEEPS:
@@ -64,17 +66,14 @@ def fit_effects(configs: LayoutConfigs, runtime: Floats) -> Effects:
     return Effects((effect - best[configs.option_group]) / fastest, error / fastest)
 
 
-def _sweep(configs: LayoutConfigs, effect: Floats, residual: Floats, weight: Floats) -> float:
-    """Updates `effect` and `residual` in place, and returns the largest change."""
-    moved = 0.0
+def _sweep(configs: LayoutConfigs, effect: Floats, residual: Floats, weight: Floats) -> None:
+    """Updates `effect` and `residual` in place."""
     for first, count, small in zip(
         configs.option_start, configs.option_counts, configs.choices, strict=False
     ):
         if count > 1:
             chosen: Ints = small.astype(np.intp)
             mass = np.bincount(chosen, weight, count)
-            change = np.bincount(chosen, weight * residual, count) / np.where(mass > 0, mass, 1)
+            change = np.bincount(chosen, weight * residual, count) / (mass + 1e-300)
             effect[first : first + count] += change
-            residual -= change[chosen]
-            moved = max(moved, np.abs(change).max())
-    return moved
+            residual -= change.take(chosen)

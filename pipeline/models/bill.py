@@ -1,32 +1,54 @@
-"""From the prices of shared states to each config's total."""
+"""From what the heads say of shared states to each config's total."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
+from torch.nn.functional import hardtanh
+
+from pipeline.models.activation import LOGIT_LIMIT
 
 _LEAST_FELT = 3e-5  # of the runtime
 
 
 @dataclass(frozen=True)
 class Bill:
-    """What each state is charged for, and which configs pay."""
+    """What each state is charged for, and which configs pay.
 
-    amounts: Tensor  # (states, prices) float64, summed over the nodes that a state stands for
-    part: Tensor  # (states,) its part, among all splits' parts
+    It has one item per state and price, but for the many whose amount is 0. It is in float64,
+    since near-equal configs decide the ranking.
+    """
+
+    said: Tensor  # (items,) the place of its log price among all that the heads say
+    graph: Tensor  # (items,)
+    prior: Tensor  # (items,) a fixed addition to its log price
+    usual: Tensor  # (items,) its cost at the usual price, for all nodes that its state stands for
+    size: Tensor  # (items,) its amount, over the largest of its kind in its graph
+    part: Tensor  # (items,) among all splits' parts
     parts: int
-    config_parts: Tensor  # (splits, configs) each config's part in each split
+    config_parts: Sequence[Tensor]  # per graph, (splits, configs) each config's part in each split
 
-    def totals(self, prices: Tensor, *, revive: bool) -> Tensor:
-        """(configs,) from (states, prices).
+    def costs(self, said: Tensor, gains: Sequence[float], *, revive: bool = False) -> Tensor:
+        """(items,). What the heads say of each graph counts `gains` times.
 
         The gradient of a log price is as small as the price, so one that has sunk near 0 could
         never rise again. `revive` keeps a least gradient, and changes no value.
         """
-        costs = (prices * self.amounts).sum(dim=1)
-        if revive:
-            logs = prices.log()
-            share = self.amounts / self.amounts.amax(dim=0).clamp(min=1e-30)
-            costs = costs + _LEAST_FELT * ((logs - logs.detach()) * share).sum(dim=1)
+        gain = self.usual.new_tensor(gains).index_select(0, self.graph)
+        logs = torch.addcmul(self.prior, said.index_select(0, self.said).double(), gain)
+        logs = hardtanh(logs, -LOGIT_LIMIT, LOGIT_LIMIT)
+        costs = self.usual * logs.exp()
+        return (
+            costs.addcmul(logs - logs.detach(), self.size, value=_LEAST_FELT) if revive else costs
+        )
+
+    def totals(self, costs: Tensor) -> Tensor:
+        """(configs,) one graph's after another."""
         by_part = costs.new_zeros(self.parts).index_add(0, self.part, costs)
-        by_split = by_part.index_select(0, self.config_parts.flatten())
-        return by_split.view_as(self.config_parts).sum(dim=0)
+        return torch.cat(
+            [
+                by_part.index_select(0, parts.flatten()).view_as(parts).sum(dim=0)
+                for parts in self.config_parts
+            ]
+        )

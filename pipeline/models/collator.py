@@ -6,7 +6,7 @@ Collating is the work that needs no weights, so a batch serves many steps and a 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -21,13 +21,15 @@ Batch = TypeVar("Batch")
 
 @dataclass(frozen=True)
 class Collator(ABC, Generic[Batch]):
+    joins_layouts: ClassVar[bool] = False  # a batch can hold several layout graphs
+
     features: FeatureSettings
     device: torch.device
     footprint: Footprint
 
     @abstractmethod
     def collate(self, examples: Sequence[Example], memory: float) -> Batch:
-        """A training batch of one layout graph, or of any number of kernels.
+        """A training batch of any number of kernels, or of one layout graph unless it joins them.
 
         It may raise OverBudgetError if that would need more than `memory` bytes.
         """

@@ -1,16 +1,21 @@
 """Choosing a device, and putting arrays on it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from pipeline.arrays import Floats, Ints
 from pipeline.errors import InputError
+from pipeline.processes import seat
 
 
 def choose_device(name: str) -> torch.device:
+    """Unless a GPU is named, those that there are go round the seats."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(name)
     except RuntimeError:
@@ -19,7 +24,27 @@ def choose_device(name: str) -> torch.device:
         raise InputError(f"device={name}: unknown device; use auto, cpu, cuda or cuda:N")
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"device={name}: torch finds no such GPU; use device=cpu or device=auto")
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", seat() % torch.cuda.device_count())
     return device
+
+
+def gpus_for(name: str) -> int:
+    """How many GPUs the workers of `device=name` use."""
+    if choose_device(name).type == "cpu":
+        return 0
+    return 1 if ":" in name else torch.cuda.device_count()
+
+
+@contextmanager
+def gpu_memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise InputError(
+            "the GPU ran out of memory. Lower memory_mb, workers or train.layout.configs, or use "
+            "device=cpu. A run keeps every finished member and checkpoint."
+        ) from None
 
 
 def floats(values: Floats, device: torch.device) -> Tensor:

@@ -22,7 +22,8 @@ def score(
     """
     lead, collator = networks[0], networks[0].collator()
     for network in networks:
-        network.eval()
+        if network.training:
+            network.eval()
     scores = []
     for together in _small_kernels_together(collator.footprint, examples, memory):
         bounds = starts(np.array([len(example.configs) for example in together]))

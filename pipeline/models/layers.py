@@ -33,8 +33,9 @@ class LayoutEmbedding(nn.Embedding):
 
     def by_product(self, slots: Tensor) -> Tensor:
         """The same values. For a few thousand rows its backward pass is several times faster."""
-        chosen = torch.eye(self.num_embeddings, device=slots.device)[slots - NOT_CONFIGURABLE]
-        return (chosen @ self.weight).flatten(-2)
+        one_hot = torch.eye(self.num_embeddings, device=slots.device)
+        chosen = one_hot.index_select(0, slots.flatten() - NOT_CONFIGURABLE)
+        return (chosen @ self.weight).view(*slots.shape[:-1], slots.shape[-1] * self.embedding_dim)
 
 
 def opcode_embedding(size: int) -> nn.Embedding:

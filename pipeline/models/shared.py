@@ -8,11 +8,14 @@ a small network of its own reads the links. The heads give prices, and a config'
 - `readout=total`: the log of the sum of prices times the nodes' sizes.
 """
 
+from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from pipeline.arrays import Floats, Ints
 from pipeline.features.amounts import USUAL_PRICES
@@ -23,15 +26,15 @@ from pipeline.graph.graph import Kind
 from pipeline.models.footprint import Footprint
 from pipeline.models.layers import mlp
 from pipeline.models.network import Inputs, Network
-from pipeline.models.shared_batches import LinkBatch, Parts, StateBatch, StateCollator, node_sizes
-from pipeline.models.shared_blocks import AXIS_SIZE, LOGIT_LIMIT, Settings, SharedTrunk
+from pipeline.models.shared_batches import FirstStates, GraphPlan, StateBatch, StateCollator
+from pipeline.models.shared_blocks import AXIS_SIZE, Settings, SharedTrunk
+from pipeline.models.shared_charges import node_sizes
 from pipeline.models.shared_tile import SharedTile
 
 LAYOUT_ONLY = ("attention", "operand_messages", "padding_prior", "caution")
 
 _HEAD = 32
 _GAIN = 6  # prices must move by ten nats in a few hundred steps
-_NEEDLESS_PADDING = "output_padding_over_swapped"
 
 
 def auto_settings(kind: Kind, graphs: int) -> dict[str, Any]:
@@ -39,7 +42,7 @@ def auto_settings(kind: Kind, graphs: int) -> dict[str, Any]:
     if kind == "tile":
         return {"width": 64 if graphs < 2000 else 96, "operand_messages": False}
     width = 48 if graphs < 32 else 64 if graphs < 200 else 96
-    return {"width": width, "operand_messages": graphs >= 200}
+    return {"width": width, "operand_messages": False}
 
 
 def build(options: Settings, inputs: Inputs) -> Network[Any]:
@@ -61,90 +64,82 @@ class SharedLayout(SharedTrunk):
                 for parameter in last.parameters():
                     torch.nn.init.zeros_(parameter)
 
-    def forward(self, batch: Parts) -> Tensor:
+    def forward(self, batch: StateBatch) -> Tensor:
         return self.finish(self.contribution(batch))
 
-    def contribution(self, piece: Parts) -> Tensor:
-        return torch.stack(
-            [
-                part.bill.totals(self.prices(part), revive=self.training and self.excess)
-                for part in piece
-            ]
-        ).sum(dim=0)
+    def contribution(self, piece: StateBatch) -> Tensor:
+        revive = self.training and self.excess
+        return piece.bill.totals(
+            piece.bill.costs(self._said(piece), self._gains(piece), revive=revive)
+        )
 
     def finish(self, totals: Tensor) -> Tensor:
         return totals.log1p() if self.excess else totals.log()
 
-    def prices(self, batch: StateBatch | LinkBatch) -> Tensor:
-        """(last states, prices)."""
-        confidence = self.inputs.experience.confidence(batch.work)
-        if isinstance(batch, LinkBatch):
-            return self.link_prices(batch.columns, confidence)
-        x = self.embed_nodes(batch.opcode, batch.node_columns, batch.node_layout)
-        x = x.index_select(0, batch.layers[0].family)
-        x = x.index_add(0, batch.site_state, self.embed_sites(batch.site_columns, batch.site_slots))
-        for block, states in zip(self.blocks, batch.layers, strict=False):
-            x = self.run(block, x, states)
-        prior = batch.site_columns.new_zeros(len(batch.layers[0].family))
-        prior[batch.site_state] = self.padding_prior(batch.site_columns)
-        for states in batch.layers[1:]:
-            prior = prior[states.own]
-        return self.node_prices(x, prior, batch.view, confidence)
-
-    def embed_sites(self, columns: Tensor, slots: Tensor) -> Tensor:
-        x: Tensor = self.site_input(
-            torch.cat([self.config_scaler(columns), self.axes.by_product(slots)], -1)
-        )
-        return x.float()
-
-    def padding_prior(self, columns: Tensor) -> Tensor:
-        """A fixed addition to a site's log price, if swapping its output's axes would pad less."""
-        if _NEEDLESS_PADDING not in self.inputs.config_columns:
-            return columns.new_zeros(columns.shape[:-1])
-        needless = columns[..., self.inputs.config_columns.index(_NEEDLESS_PADDING)]
-        return self.options.padding_prior * needless.clamp(min=0).log1p()
-
-    def node_prices(self, x: Tensor, prior: Tensor, view: int, confidence: float) -> Tensor:
-        """In float64 from here on: near-equal configs decide the ranking."""
-        said = self.heads[view](self.norm(x)).double()
-        if self.excess:
-            return _corrected(USUAL_PRICES[view], _GAIN * confidence * said + prior[..., None])
-        return (said + prior[..., None]).clamp(-LOGIT_LIMIT, LOGIT_LIMIT).exp()
-
-    def link_prices(self, columns: Tensor, confidence: float) -> Tensor:
-        return _corrected(USUAL_LINK_PRICES, _GAIN * confidence * self.heads[2](columns).double())
+    def gain(self, work: Mapping[int, float]) -> float:
+        """How many times what the heads say counts, on a graph with that `work_by_shape`."""
+        return _GAIN * self.inputs.experience.confidence(work) if self.excess else 1
 
     def collator(self) -> StateCollator:
-        state = Footprint(per_node_and_config=max(self.options.width, 96))  # the inputs' width
         return StateCollator(
-            self.inputs.features, self.device, state, self.options, self.checkpointing
+            self.inputs.features, self.device, Footprint(), self.options, self.checkpointing
         )
 
     @torch.inference_mode()
     def node_costs(self, example: Example, configs: Ints, memory: float) -> Floats:
         """(len(configs), nodes) what each node adds to the summed cost of each of `configs`."""
         self.eval()
-        costs = np.zeros((len(configs), len(example.opcode)))
+        costs, sizes = np.zeros((len(configs), len(example.opcode))), node_sizes(example)
         collator = self.collator()
-        for view, plan in collator.blocks(example, memory):
-            last = plan.layers[-1]
-            family = np.array([last.family_of[node] for node in plan.targets])
-            prices = self.prices(collator.batch(example, view, plan)).cpu().numpy()
-            unit = prices * collator.amounts(example, view, plan)
-            state = last.state(family[None, :], configs[:, None])
-            costs[:, plan.targets] += unit[:, :-1].sum(axis=1)[state]
-            costs[:, plan.targets] += unit[state, -1] * node_sizes(example)[plan.targets]
-        for links in collator.link_blocks(example, memory):
-            assert example.sites.origins is not None
-            unit = self.prices(collator.link_batch(example, links)).cpu().numpy() * links.amounts
-            state = (
-                links.start[links.family]
-                + links.labels[links.split[links.family], configs[:, None]]
-            )
-            fed = example.layouts.nodes[example.sites.origins.site[links.links]]
-            np.add.at(costs.T, fed, unit.sum(axis=1)[state].T)
+        for block in collator.blocks(example, memory):
+            for view, plan in block.views.items():
+                last = plan.layers[-1]
+                batch = collator.batch([GraphPlan(example, {view: plan})], memory)
+                paid = self._costs(batch).reshape(len(last.family), -1)
+                family, own = last.family_of[plan.targets], sizes[plan.targets]
+                state = last.state(family[None, :], configs[:, None])
+                costs[:, plan.targets] += (
+                    paid[:, :-1].sum(axis=1)[state] / np.bincount(family)[family]
+                )
+                costs[:, plan.targets] += paid[state, -1] * own / np.bincount(family, own)[family]
+            if links := block.links:
+                assert example.sites.origins is not None
+                paid = self._costs(collator.batch([GraphPlan(example, {}, links)]))
+                paid = paid.reshape(len(links.part), -1).sum(axis=1)
+                family = links.family
+                state = links.start[family] + links.labels[links.split[family], configs[:, None]]
+                fed = example.layouts.nodes[example.sites.origins.site[links.links]]
+                np.add.at(costs.T, fed, (paid[state] / np.bincount(family)[family]).T)
         return costs
 
+    def _said(self, batch: StateBatch) -> Tensor:
+        """(last states x prices,) of view 0, then of view 1, then of the links."""
+        said = []
+        if first := batch.first:
+            x = self.embed_nodes(first.opcode, first.node_columns, first.node_layout)
+            sites = self._embed_sites(first)
+            x = x.float().index_select(0, first.node).index_add_(0, first.site_state, sites)
+            heard, alone = self.run(self.blocks[0], x, first.states).split(first.by_view)
+            for block, states in zip(islice(self.blocks, 1, None), batch.rounds, strict=False):
+                heard = self.run(block, heard, states)
+            said = [head(self.norm(x)) for head, x in zip(self.heads, (heard, alone), strict=False)]
+        if self.excess:
+            said.append(self.heads[2](batch.link_columns))
+        return torch.cat([each.flatten() for each in said])
 
-def _corrected(usual: Floats, correction: Tensor) -> Tensor:
-    return correction.new_tensor(usual) * correction.clamp(-LOGIT_LIMIT, LOGIT_LIMIT).exp()
+    def _embed_sites(self, first: FirstStates) -> Tensor:
+        """`site_input` of the columns beside the slots, whose few distinct rows go through once."""
+        layer, columns = self.site_input, first.site_columns.shape[1]
+        of_columns, of_slots = layer.weight.split([columns, layer.in_features - columns], dim=1)
+        slots = linear(self.axes.by_product(first.slots), of_slots, layer.bias)
+        x = slots.index_select(0, first.site_slots)
+        return x.addmm(self.config_scaler(first.site_columns), of_columns.T).float()
+
+    def _gains(self, batch: StateBatch) -> list[float]:
+        return [self.gain(work) for work in batch.work]
+
+    def _costs(self, batch: StateBatch) -> Floats:
+        """The cost beside each number that the heads say."""
+        said, bill = self._said(batch), batch.bill
+        costs = bill.costs(said, self._gains(batch))
+        return costs.new_zeros(len(said)).index_copy(0, bill.said, costs).cpu().numpy()

@@ -1,100 +1,109 @@
-"""The batches of `model=shared` for layout: plans of shared states, as tensors."""
+"""The batches of `model=shared` for layout: plans of shared states, as tensors.
+
+Most graphs have only a few hundred states, and then each of torch's operations costs more to start
+than to run. So a batch joins both views and the links, of any number of graphs.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from pipeline.arrays import Floats, Ints
-from pipeline.features.amounts import USUAL_PRICES, site_amounts
+from pipeline.arrays import Ints, distinct_rows, starts
 from pipeline.features.example import Example
-from pipeline.features.links import LinkPlan, configurable_links, link_blocks, plan_links
+from pipeline.features.links import (
+    LINK_WIDTH,
+    LinkPlan,
+    configurable_links,
+    link_blocks,
+    plan_links,
+)
 from pipeline.features.plan import Plan, Planner, planners
-from pipeline.graph.states import ROLES, Budget, Layer
+from pipeline.graph.budget import BYTES_PER_MESSAGE, Budget, OverBudgetError
+from pipeline.graph.configs import LAYOUT_WIDTH
+from pipeline.graph.neighbours import ROLES
+from pipeline.graph.states import Layer, Round
+from pipeline.models.activation import Pool
 from pipeline.models.bill import Bill
 from pipeline.models.collator import Collator
 from pipeline.models.device import floats, indices
 from pipeline.models.shared_blocks import Settings, States
-from pipeline.models.sparse import SparseMatrix
+from pipeline.models.shared_charges import bill_of, link_charges, node_charges, work_by_shape
+from pipeline.models.sparse import SparseMatrix, SparseRows
+
+# Vectors per state that are alive at once: for the backward pass, with checkpointing, in scoring.
+_KEPT, _RECOMPUTED, _SCORING = 14, 8, 7
+_NARROWEST = 48  # a state's prices and indices take room at any width
 
 
 @dataclass(frozen=True)
-class LinkBatch:
-    columns: Tensor  # (states, columns)
-    bill: Bill
-    work: Mapping[int, float]  # see `work_by_shape`
+class GraphPlan:
+    """What a batch computes of one graph: all of it, or one block of a view or of the links."""
+
+    example: Example
+    views: Mapping[int, Plan]
+    links: LinkPlan | None = None
+
+
+@dataclass(frozen=True)
+class FirstStates:
+    """The inputs of the first layer."""
+
+    opcode: Tensor  # (distinct nodes,)
+    node_columns: Tensor  # (distinct nodes, columns)
+    node_layout: Tensor  # (distinct nodes, 6)
+    node: Tensor  # (states,) among those
+    site_state: Tensor  # (k,)
+    site_columns: Tensor  # (k, columns)
+    site_slots: Tensor  # (k,) a row of `slots`
+    slots: Tensor  # (distinct options, 18)
+    states: States
+    by_view: list[int]  # how many of the states are of view 0, which come first, and of view 1
 
 
 @dataclass(frozen=True)
 class StateBatch:
-    """A plan, on the device."""
-
-    view: int
-    opcode: Tensor  # (first families,)
-    node_columns: Tensor  # (first families, columns)
-    node_layout: Tensor  # (first families, 6)
-    site_state: Tensor  # (k,)
-    site_columns: Tensor  # (k, columns)
-    site_slots: Tensor  # (k, 18)
-    layers: Sequence[States]
-    bill: Bill  # of the last layer
-    work: Mapping[int, float]
-
-
-Parts = list[StateBatch | LinkBatch]
+    first: FirstStates | None  # a block of links has none
+    rounds: Sequence[States]  # of view 0
+    link_columns: Tensor  # (states, columns)
+    bill: Bill
+    work: Sequence[Mapping[int, float]]  # per graph; see `work_by_shape`
 
 
 @dataclass(frozen=True)
-class StateCollator(Collator[Parts]):
-    """A training batch has both views and the links; a piece to score is a block of one of them."""
+class StateCollator(Collator[StateBatch]):
+    joins_layouts: ClassVar[bool] = True
 
     options: Settings
     checkpointing: bool
 
-    def collate(self, examples: Sequence[Example], memory: float) -> Parts:
-        (example,) = examples
-        kept = 6 if self.checkpointing else 16  # vectors per state that the backward pass keeps
-        budget = Budget(memory, self._bytes_per_state(kept))
-        parts: Parts = [
-            self.batch(example, view, planner.whole(budget))
-            for view, planner in enumerate(self.planners(example))
-        ]
-        if self.options.readout == "excess" and len(links := configurable_links(example)):
-            parts.append(
-                self.link_batch(example, plan_links(example, links, self.features, budget))
-            )
-        return parts
+    def collate(self, examples: Sequence[Example], memory: float) -> StateBatch:
+        budget = Budget(memory, self._bytes_per_state(_RECOMPUTED if self.checkpointing else _KEPT))
+        return self.batch([self._whole(each, self.planners(each), budget) for each in examples])
 
-    def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, Parts]]:
-        for view, plan in self.blocks(example, memory):
-            yield slice(None), [self.batch(example, view, plan)]
-        for links in self.link_blocks(example, memory):
-            yield slice(None), [self.link_batch(example, links)]
+    def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, StateBatch]]:
+        return ((slice(None), self.batch([plan], memory)) for plan in self.blocks(example, memory))
 
-    def link_blocks(self, example: Example, memory: float) -> Iterator[LinkPlan]:
+    def blocks(self, example: Example, memory: float) -> Iterator[GraphPlan]:
+        """For scoring: the whole graph if it fits."""
+        views = self.planners(example)
+        budget = partial(Budget, memory, self._bytes_per_state(_SCORING), keeps_messages=False)
+        try:
+            whole = self._whole(example, views, budget())
+        except OverBudgetError:
+            pass
+        else:
+            yield whole
+            return
+        for view, planner in enumerate(views):
+            yield from (GraphPlan(example, {view: plan}) for plan in planner.blocks(budget()))
         if self.options.readout == "excess":
-            yield from link_blocks(example, self.features, memory)
-
-    def link_batch(self, example: Example, plan: LinkPlan) -> LinkBatch:
-        links = np.repeat(np.bincount(plan.family), np.diff(plan.start))
-        return LinkBatch(
-            floats(plan.columns, self.device),
-            self._bill(plan, plan.amounts * links[:, None]),
-            work_by_shape(example),
-        )
-
-    def amounts(self, example: Example, view: int, plan: Plan) -> Floats:
-        """(last states, prices) for one node. Its size comes last, and is left at 1."""
-        if self.options.readout == "total":
-            return np.ones((len(plan.layers[-1].family), 1))
-        amounts = np.zeros((len(plan.first.family), len(USUAL_PRICES[view])))
-        amounts[plan.site_state, :-1] = site_amounts(plan.choices, view, self.features)
-        amounts[:, -1] = 1
-        for step in plan.rounds:
-            amounts = amounts[step.own]
-        return amounts
+            for links in link_blocks(example, self.features, memory):
+                yield GraphPlan(example, {}, links)
 
     def planners(self, example: Example) -> list[Planner]:
         options = self.options
@@ -106,69 +115,111 @@ class StateCollator(Collator[Parts]):
             every_node=options.readout == "total",
         )
 
-    def blocks(self, example: Example, memory: float) -> Iterator[tuple[int, Plan]]:
-        for view, planner in enumerate(self.planners(example)):
-            yield from ((view, plan) for plan in planner.blocks(memory, self._bytes_per_state(8)))
+    def batch(self, graphs: Sequence[GraphPlan], memory: float = np.inf) -> StateBatch:
+        """With less than infinite `memory`, many messages are made a few at a time."""
+        plans = [
+            (number, view, graph.views[view])
+            for view in range(2)
+            for number, graph in enumerate(graphs)
+            if view in graph.views
+        ]
+        links = [(number, graph.links) for number, graph in enumerate(graphs) if graph.links]
+        charged = [
+            (number, node_charges(graphs[number].example, view, plan, self.features, self.options))
+            for number, view, plan in plans
+        ]
+        charged += [(number, link_charges(plan)) for number, plan in links]
+        heard = [plan.rounds for _, view, plan in plans if view == 0]
+        link_columns = [np.zeros((0, LINK_WIDTH), np.float32), *(p.columns for _, p in links)]
+        return StateBatch(
+            first=self._first_states(graphs, plans) if plans else None,
+            rounds=[self._round(steps, memory) for steps in zip(*heard, strict=True)],
+            link_columns=floats(np.concatenate(link_columns), self.device),
+            bill=bill_of(charged, self.device),
+            work=[work_by_shape(graph.example) for graph in graphs],
+        )
+
+    def _whole(self, example: Example, views: Sequence[Planner], budget: Budget) -> GraphPlan:
+        plans = {view: planner.whole(budget) for view, planner in enumerate(views)}
+        if self.options.readout == "excess" and len(links := configurable_links(example)):
+            return GraphPlan(example, plans, plan_links(example, links, self.features, budget))
+        return GraphPlan(example, plans)
 
     def _bytes_per_state(self, vectors: int) -> int:
-        return 4 * vectors * self.footprint.per_node_and_config
+        return 4 * vectors * max(self.options.width, _NARROWEST)
 
-    def batch(self, example: Example, view: int, plan: Plan) -> StateBatch:
-        layers = [
-            States(indices(plan.first.family, self.device), self._pool(plan.first), None, None)
-        ]
-        for below, step in zip(plan.layers, plan.rounds, strict=False):
-            width = len(below.family) * ROLES
-            messages = SparseMatrix(step.row_start, step.column, step.weight, width, self.device)
-            family, own = indices(step.layer.family, self.device), indices(step.own, self.device)
-            layers.append(States(family, self._pool(step.layer), own, messages))
-        last = plan.layers[-1]
-        target_family = [last.family_of[node] for node in plan.targets]
-        amounts = self.amounts(example, view, plan)
-        amounts[:, :-1] *= np.bincount(target_family)[last.family, None]
-        amounts[:, -1] = np.bincount(target_family, node_sizes(example)[plan.targets])[last.family]
-        return StateBatch(
-            view=view,
-            opcode=indices(example.opcode[plan.nodes], self.device),
-            node_columns=floats(example.node_columns[plan.nodes], self.device),
-            node_layout=indices(example.node_layout[plan.nodes], self.device),
-            site_state=indices(plan.site_state, self.device),
-            site_columns=floats(plan.site_columns, self.device),
-            site_slots=indices(plan.site_slots, self.device),
-            layers=layers,
-            bill=self._bill(last, amounts),
-            work=work_by_shape(example),
+    def _first_states(
+        self, graphs: Sequence[GraphPlan], plans: Sequence[tuple[int, int, Plan]]
+    ) -> FirstStates:
+        examples, device = [graph.example for graph in graphs], self.device
+        first_node = starts(np.array([len(example.opcode) for example in examples]))
+        nodes = np.concatenate([first_node[n] + p.nodes[p.first.family] for n, _, p in plans])
+        used, node = np.unique(nodes, return_inverse=True)
+        bounds = pairwise(used.searchsorted(first_node))
+        rows = [used[a:b] - first for (a, b), first in zip(bounds, first_node, strict=False)]
+
+        def of_nodes(name: str) -> Ints:
+            pairs = zip(examples, rows, strict=True)
+            return np.concatenate([getattr(example, name)[own] for example, own in pairs])
+
+        layers = [plan.first for *_, plan in plans]
+        sizes = [len(layer.family) for layer in layers]
+        slots = np.concatenate([plan.choices.slots for *_, plan in plans]).reshape(-1, LAYOUT_WIDTH)
+        distinct, option = distinct_rows(slots)
+        return FirstStates(
+            opcode=indices(of_nodes("opcode"), device),
+            node_columns=floats(of_nodes("node_columns"), device),
+            node_layout=indices(of_nodes("node_layout"), device),
+            node=indices(node, device),
+            site_state=indices(_joined([plan.site_state for *_, plan in plans], sizes), device),
+            site_columns=floats(np.concatenate([p.site_columns.values for *_, p in plans]), device),
+            site_slots=indices(option, device),
+            slots=indices(slots[distinct], device),
+            states=self._states(layers, None, None),
+            by_view=[sum(len(p.first.family) for _, v, p in plans if v == view) for view in (0, 1)],
         )
 
-    def _bill(self, states: Layer | LinkPlan, amounts: Floats) -> Bill:
-        config_parts = (states.labels + states.part_start[:-1, None].astype(np.int32)).astype(
-            np.int32, copy=False
-        )
-        return Bill(
-            torch.from_numpy(amounts).to(self.device),
-            indices(states.part, self.device),
-            int(states.part_start[-1]),
-            torch.from_numpy(config_parts).to(self.device),
-        )
+    def _round(self, steps: Sequence[Round], memory: float) -> States:
+        below = [len(step.below.family) for step in steps]
 
-    def _pool(self, layer: Layer) -> SparseMatrix | None:
-        if not self.options.attention:
-            return None
-        states = len(layer.family)
-        return SparseMatrix(layer.start, np.arange(states), layer.share, states, self.device)
+        def matrix(states: slice) -> SparseMatrix:
+            lengths, columns, weights = zip(*(step.messages(states) for step in steps), strict=True)
+            return SparseMatrix(
+                starts(np.concatenate(lengths)),
+                _joined(columns, [ROLES * size for size in below]),
+                np.concatenate(weights),
+                ROLES * sum(below),
+                self.device,
+            )
+
+        most = max(memory / 4 / BYTES_PER_MESSAGE, 1)
+        messages: SparseMatrix | SparseRows
+        if len(steps) > 1 or steps[0].heard.sum() <= most:
+            messages = matrix(slice(None))
+        else:
+            cuts = np.flatnonzero(np.diff(np.cumsum(steps[0].heard) // most)) + 1
+            messages = SparseRows(matrix, [slice(*ends) for ends in pairwise([0, *cuts, None])])
+        own = indices(_joined([step.own for step in steps], below), self.device)
+        return self._states([step.layer for step in steps], own, messages)
+
+    def _states(
+        self,
+        layers: Sequence[Layer],
+        own: Tensor | None,
+        messages: SparseMatrix | SparseRows | None,
+    ) -> States:
+        family = _joined([each.family for each in layers], [len(each.split) for each in layers])
+        on_device, pool = indices(family, self.device), None
+        if self.options.attention:
+            share, size = np.concatenate([each.share for each in layers]), len(family)
+            mean = SparseMatrix(
+                starts(np.bincount(family)), np.arange(size), share, size, self.device
+            )
+            pool = Pool(on_device, floats(share[:, None], self.device), mean)
+        return States(on_device, pool, own, messages)
 
 
-def node_sizes(example: Example) -> Floats:
-    """(nodes,) the weight of each node's price: a large operation can lose more time.
-
-    Its shares of the nodes, of the bytes and of the multiply-adds count equally.
-    """
-    sizes = 1 / len(example.work) + example.work.sum(axis=1)
-    return np.asarray(sizes / sizes.sum())
-
-
-def work_by_shape(example: Example) -> dict[int, float]:
-    """The share of the sites' size that those of each `site_shapes` have."""
-    shapes, number = np.unique(example.site_shapes, return_inverse=True)
-    sizes = np.bincount(number, node_sizes(example)[example.layouts.nodes])
-    return dict(zip(shapes.tolist(), (sizes / sizes.sum()).tolist(), strict=True))
+def _joined(numbers: Sequence[Ints], sizes: Sequence[int]) -> Ints:
+    """Numbers that are each below their own size, as numbers below the sum of the sizes."""
+    firsts = starts(np.array(sizes))
+    return np.concatenate([each + first for each, first in zip(numbers, firsts, strict=False)])

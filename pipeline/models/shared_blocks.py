@@ -10,17 +10,16 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu
 
 from pipeline.graph.columns import MAX_RANK
-from pipeline.graph.states import ROLES
+from pipeline.graph.neighbours import ROLES
+from pipeline.models.activation import Activation, Pool
 from pipeline.models.layers import ChannelGate, LayoutEmbedding, opcode_embedding
 from pipeline.models.network import Inputs, Network
-from pipeline.models.sparse import SparseMatrix
+from pipeline.models.sparse import SparseMatrix, SparseRows
 from pipeline.settings import Count, NonNegative, PositiveCount, ProperFraction, settings
 
 AXIS_SIZE = 4
-LOGIT_LIMIT = 30  # exp() of this still fits a float32, with room for sums
 _BOTTLENECK = 16
 
 
@@ -41,9 +40,9 @@ class States:
     """How the rows of one layer relate to each other and to those of the layer below."""
 
     family: Tensor  # (states,)
-    pool: SparseMatrix | None  # (families, states) each state's share; for attention only
+    pool: Pool | None  # for attention only
     own: Tensor | None  # (states,) own state in the layer below, unless that has the same rows
-    messages: SparseMatrix | None  # (states, states below x ROLES); None in the first layer
+    messages: SparseMatrix | SparseRows | None  # (states, states below x ROLES); not in the first
 
 
 class Block(nn.Module):
@@ -68,13 +67,11 @@ class Block(nn.Module):
         m = self.linear(self.norm(x))  # transform before gathering: the layer below is smaller
         if states.messages is not None:
             m = states.messages @ m.view(-1, x.shape[1])
-        if states.own is not None:
-            x = x.index_select(0, states.own)
-        m = self.gate(gelu(m))
-        if states.pool is not None:
-            weight = self.logits(m).exp()
-            attended = weight * (states.pool @ weight).reciprocal().index_select(0, states.family)
-            m = torch.addcmul(m, m * self.mix, (attended + 1).log())
+        squeeze, excite = self.gate.squeeze, self.gate.excite
+        weights = [squeeze.weight, squeeze.bias, excite.weight, excite.bias]
+        weights += [self.log_temperature, self.mix] if states.pool else []
+        with torch.autocast(m.device.type, enabled=False):
+            m = Activation.apply(m.float(), states.pool, *weights)  # type: ignore[no-untyped-call]
         if self.training and self.dropout:
             # One mask for all of a node's states: noise between them would drown small differences.
             kept = (
@@ -82,10 +79,7 @@ class Block(nn.Module):
                 >= self.dropout
             )
             m = m * (kept / (1 - self.dropout)).index_select(0, states.family)
-        return x + m
-
-    def logits(self, m: Tensor) -> Tensor:
-        return (m.float() * (-self.log_temperature).exp()).clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
+        return x + m if states.own is None else x.float().index_select(0, states.own).add_(m)
 
 
 class SharedTrunk(Network[Any]):
@@ -105,6 +99,6 @@ class SharedTrunk(Network[Any]):
         self.norm = nn.LayerNorm(width)
 
     def embed_nodes(self, opcode: Tensor, columns: Tensor, layout: Tensor) -> Tensor:
-        joined = torch.cat([self.node_scaler(columns), self.axes(layout)], dim=-1)
+        joined = torch.cat([self.node_scaler(columns), self.axes.by_product(layout)], dim=-1)
         x: Tensor = self.opcode(opcode) + self.node_input(joined)
         return x

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu
 
 from pipeline.features.example import Example
-from pipeline.graph.states import ROLES
+from pipeline.graph.neighbours import ROLES
 from pipeline.models.collator import Collator
 from pipeline.models.device import indices
 from pipeline.models.footprint import Footprint

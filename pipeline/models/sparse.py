@@ -1,6 +1,8 @@
 """A constant sparse matrix to multiply by, for passing messages and pooling."""
 
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -20,7 +22,7 @@ class SparseMatrix:
             column.astype(np.int32),
             weight.astype(np.float32),
         )
-        self._width, self._device = width, device
+        self.height, self._width, self._device = len(row_start) - 1, width, device
         self._transposed: Self | None = None
         self._tensors = [torch.from_numpy(a).to(device) for a in self._entries]
         self.nbytes = 2 * sum(values.nbytes for values in self._entries)
@@ -40,17 +42,21 @@ class SparseMatrix:
 
     def transposed(self) -> Self:
         if self._transposed is None:
+            from scipy.sparse import csr_array  # slow to import, and scoring does without
+
             row_start, column, weight = self._entries
-            height = len(row_start) - 1
-            row = np.repeat(np.arange(height), np.diff(row_start))
-            shape = (self._width, height)
-            self._transposed = self.from_entries(column, row, weight, shape, self._device)
+            by = csr_array((weight, column, row_start), shape=(self.height, self._width)).tocsc()
+            self._transposed = type(self)(by.indptr, by.indices, by.data, self.height, self._device)
         return self._transposed
 
     def __matmul__(self, x: Tensor) -> Tensor:
         """(height, ...) from `x` (width, ...), in float32."""
-        product: Tensor = _Product.apply(x.reshape(len(x), x.shape[1:].numel()).float(), self)  # type: ignore[no-untyped-call]
-        return product.view(len(product), *x.shape[1:])
+        if x.ndim != 2:
+            product = self @ x.reshape(len(x), x.shape[1:].numel())
+            return product.view(len(product), *x.shape[1:])
+        if not x.requires_grad:
+            return self.multiply(x.float().contiguous())
+        return cast("Tensor", _Product.apply(x.float(), self))  # type: ignore[no-untyped-call]
 
     def multiply(self, x: Tensor) -> Tensor:
         # embedding_bag is a CSR product under another name, and the fastest one on a CPU.
@@ -58,6 +64,17 @@ class SparseMatrix:
         return torch.nn.functional.embedding_bag(
             column, x, row_start, mode="sum", per_sample_weights=weight, include_last_offset=True
         )
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """A matrix too large to keep. Each product makes its rows anew, a few at a time."""
+
+    make: Callable[[slice], SparseMatrix]
+    blocks: Sequence[slice]
+
+    def __matmul__(self, x: Tensor) -> Tensor:
+        return torch.cat([self.make(rows) @ x for rows in self.blocks])
 
 
 class _Product(torch.autograd.Function):

@@ -12,7 +12,7 @@ from pipeline.graph import opcodes
 from pipeline.graph.configs import SLOTS
 from pipeline.models.network import Network
 from pipeline.models.shared import SharedLayout
-from pipeline.models.shared_batches import node_sizes
+from pipeline.models.shared_charges import node_sizes
 from pipeline.report import plots
 from pipeline.report.page import Section
 

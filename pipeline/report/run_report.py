@@ -8,6 +8,7 @@ import polars as pl
 from pipeline.data.prepared import PreparedGraph, sizes_of
 from pipeline.features.featurizer import FeatureSettings
 from pipeline.features.plan import planners
+from pipeline.graph.budget import Budget
 from pipeline.models.resources import Resources
 from pipeline.report import plots
 from pipeline.report.evaluation import SCORE_HEADER, cell, layout_scores, score_rows
@@ -132,7 +133,7 @@ def _inside_layout(run: FinishedRun, trial: Trial, resources: Resources) -> list
 def _saved(graph: PreparedGraph, features: FeatureSettings, memory: float) -> list[str]:
     example = replace(graph, sample=_SAMPLE).load().example
     planner, _ = planners(example, features, 2, operand_messages=False)
-    states = sum(len(plan.layers[-1].family) for plan in planner.blocks(memory, 2048))
+    states = sum(len(plan.layers[-1].family) for plan in planner.blocks(Budget(memory, 2048)))
     rows = len(example.opcode) * int(example.configs.counts.sum())
     nodes = sizes_of([graph])["nodes"][graph.index]
     sizes = [nodes, len(example.opcode), rows, states, round(rows / max(states, 1))]

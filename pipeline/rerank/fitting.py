@@ -69,7 +69,7 @@ class Fitter:
         weights = {
             name: each for name, each in weights.items() if COLLECTIONS[name].source in sources
         }
-        share = np.mean([each["reranker"] + each.get("options", 0) for each in weights.values()])
+        share = np.mean([sum(each[part] for part in reranker.learnt) for each in weights.values()])
         return FittedReranker(
             replace(reranker, weight=float(share), weights=weights), importance, scores
         )
@@ -82,8 +82,7 @@ class Fitter:
             "random": ("padding", "physical"),
             None: ("padding", "tiling"),
         }[search]
-        learnt = ["reranker", *["options"] * bool(reranker.option_model)]
-        weights = dict.fromkeys(learnt, weight / len(learnt))
+        weights = {part: weight / len(reranker.learnt) for part in reranker.learnt}
         if self.features.groups.get(group):
             weights[rule] = min(self.options.rule_weight, 1 - weight)
         return {"network": max(1 - sum(weights.values()), 0)} | weights
@@ -114,10 +113,13 @@ class Fitter:
             "max_bin": 63,
             "seed": self.seed % 2**31,
         }
-        on_configs = self._on_pairs if self.kind == "layout" else self._on_shortlists
-        model, gains = on_configs(graphs, params | {"feature_fraction": 0.3})
+        model, importance = None, {}
+        if self.kind == "tile" or options.pairs:
+            on_configs = self._on_pairs if self.kind == "layout" else self._on_shortlists
+            model, importance[str(self.kind)] = on_configs(
+                graphs, params | {"feature_fraction": 0.3}
+            )
         reranker = Reranker(self.kind, model, options.weight, options.anchors, options.shortlist)
-        importance = {str(self.kind): gains}
         if additive := [graph for graph in graphs if graph.effects_weight]:
             option_model, importance["layout options"] = _on_options(additive, params)
             reranker = replace(reranker, option_model=option_model)

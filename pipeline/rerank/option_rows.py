@@ -9,11 +9,14 @@ from pipeline.features.featurizer import FeatureSettings
 from pipeline.features.selection import OUTPUT, WHOLE
 from pipeline.features.views import option_choices
 from pipeline.graph import opcodes
+from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.effects import fit_effects
 
 SMALL_EFFECT = (
     3e-4  # effects run from 0.01 % to 400 %, so all are on the scale log(1 + effect / this)
 )
+
+_FITTED_CONFIGS = 2000
 
 # By name: 1 where the effect can only grow with the column.
 COLUMNS = {
@@ -49,12 +52,8 @@ def option_rows(example: Example, network: Floats, features: FeatureSettings) ->
         for view in range(2):
             np.add.at(amounts[view], choices.option, site_amounts(choices, view, features))
     prices = np.einsum("voa,va->vo", amounts, USUAL_PRICES[:, :-1])
-    # Scores of other readouts than `excess` span far more than any runtimes do.
-    spread = np.ptp(network) if len(network) else 0
-    said = fit_effects(
-        configs, np.exp((network - network.min(initial=np.inf)) / max(spread / 3, 1))
-    )
-    costs = [said.effect, prices.sum(axis=0), *prices, *amounts[0, :, :3].T]
+    said = _additive_part(configs, network)
+    costs = [said, prices.sum(axis=0), *prices, *amounts[0, :, :3].T]
     trust = selection.trust * bool(features.groups.get("frequency"))
     searched = [
         measure(s) for measure in (selection.rejected, selection.rarity) for s in (OUTPUT, WHOLE)
@@ -69,6 +68,16 @@ def option_rows(example: Example, network: Floats, features: FeatureSettings) ->
             *(values[group] for values in (np.log(sites), *np.log(np.add(work, 1e-7)), reshapes)),
         ]
     )
+
+
+def _additive_part(configs: LayoutConfigs, network: Floats) -> Floats:
+    """(options,). Scores have no noise, so of a long list some configs and every option will do."""
+    # Scores of other readouts than `excess` span far more than any runtimes do.
+    spread = np.ptp(network) if len(network) else 0
+    runtime = np.exp((network - network.min(initial=np.inf)) / max(spread / 3, 1))
+    some = np.arange(0, len(configs), len(configs) // _FITTED_CONFIGS + 1)
+    rows = np.union1d(some, configs.option_example[configs.option_example >= 0])
+    return fit_effects(configs.take(rows), runtime[rows]).effect
 
 
 def _over_the_best(example: Example, cost: Floats) -> Floats:

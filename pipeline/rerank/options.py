@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from pipeline.settings import Fraction, Positive, PositiveCount, settings
+from pipeline.settings import Count, Fraction, Positive, PositiveCount, settings
 
 _MAX_ROWS_PER_QUERY = 10_000  # LightGBM's limit for lambdarank
 
@@ -17,7 +17,7 @@ class RerankSettings:
     trees: PositiveCount
     leaves: Annotated[int, Field(ge=2, le=4096)]
     learning_rate: Positive
-    pairs: PositiveCount
+    pairs: Count
     max_rows: PositiveCount
     anchors: PositiveCount
     shortlist: Annotated[int, Field(ge=5, le=_MAX_ROWS_PER_QUERY)]

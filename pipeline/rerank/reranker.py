@@ -18,48 +18,58 @@ Scores = dict[str, Floats]  # by scorer; each is (configs,), and lower is faster
 @dataclass(frozen=True)
 class Reranker:
     kind: Kind
-    model: str  # LightGBM's text format; for layout it compares pairs of configs
+    model: str | None  # LightGBM's text format; for layout it compares pairs of configs
     weight: float  # of the rerankers in the blend; with `weights`, their mean over collections
     anchors: int
     shortlist: int
     option_model: str | None = None  # for layout: predicts each option's effect
     weights: dict[str, Weights] | None = None  # by collection; bundles of format 1 have none
 
-    def parts_in_use(self) -> set[str]:
+    @property
+    def learnt(self) -> list[str]:
+        """The parts that it has trees for."""
+        models = {"reranker": self.model, "options": self.option_model}
+        return [part for part, model in models.items() if model]
+
+    def parts_in_use(self, collection: str | None, trust: float) -> set[str]:
+        """Those beside the networks that count for such a graph."""
         if self.weights is None:
             return {"reranker"} if self.weight else set()
-        used = {part for each in self.weights.values() for part, weight in each.items() if weight}
-        return used - {"network"}
+        weights = weights_for(self.weights, collection, trust)
+        return {part for part, weight in weights.items() if weight} - {"network"}
 
-    def scores(
-        self, graphs: Sequence[Candidates], collection: str | None, parts: Collection[str] = PARTS
-    ) -> list[Scores]:
-        """The blend, and beside it those of the two rerankers that are among `parts`."""
+    def blends(
+        self, graphs: Sequence[Candidates], collection: str | None, parts: Collection[str]
+    ) -> list[Floats]:
+        said = self.opinions(graphs, parts)
+        return [self._blended(*each, collection) for each in zip(graphs, said, strict=True)]
+
+    def scores(self, graphs: Sequence[Candidates], collection: str | None) -> list[Scores]:
+        """The blend beside its learnt parts. Where there is only one, it is `reranker`."""
         return [
             {"network": graph.network, "blend": self._blended(graph, said, collection)}
             | {
-                part: in_order_of(said[part], graph.rows, graph.network, graph.counts)
-                for part in ("reranker", "options")
-                if part in said
+                name: in_order_of(said[part], graph.rows, graph.network, graph.counts)
+                for name, part in zip(("reranker", "options"), self.learnt, strict=False)
             }
-            for graph, said in zip(graphs, self.opinions(graphs, parts), strict=True)
+            for graph, said in zip(graphs, self.opinions(graphs, PARTS), strict=True)
         ]
 
     def opinions(self, graphs: Sequence[Candidates], parts: Collection[str]) -> list[Scores]:
         """Each part's own score for each graph's reranked rows."""
         found = [{"network": graph.network[graph.rows], **graph.rule_scores()} for graph in graphs]
-        if "reranker" in parts:
-            for said, scores in zip(found, self._by_configs(graphs), strict=True):
+        if "reranker" in parts and self.model:
+            for said, scores in zip(found, self._by_configs(self.model, graphs), strict=True):
                 said["reranker"] = scores
         if "options" in parts and self.option_model:
             for said, graph in zip(found, graphs, strict=True):
                 said["options"] = self._by_options(self.option_model, graph)
         return found
 
-    def _by_configs(self, graphs: Sequence[Candidates]) -> list[Floats]:
+    def _by_configs(self, model: str, graphs: Sequence[Candidates]) -> list[Floats]:
         if self.kind == "layout":
-            return [pairs.against_anchors(self.model, graph, self.anchors) for graph in graphs]
-        gains = trees.predict(self.model, np.concatenate([graph.features for graph in graphs]))
+            return [pairs.against_anchors(model, graph, self.anchors) for graph in graphs]
+        gains = trees.predict(model, np.concatenate([graph.features for graph in graphs]))
         return np.split(-gains, starts(np.array([len(graph.rows) for graph in graphs]))[1:-1])
 
     def _by_options(self, model: str, graph: Candidates) -> Floats:

@@ -11,14 +11,13 @@ from pipeline.features.featurizer import FeatureSettings, tile_columns
 from pipeline.features.rules import RULES, rule_scores
 from pipeline.features.site_states import site_states
 from pipeline.graph import opcodes
+from pipeline.graph.budget import Budget, OverBudgetError
 from pipeline.graph.configs import LayoutConfigs
-from pipeline.graph.states import Budget, OverBudgetError, Partitions
-from pipeline.rerank.blend import PARTS
+from pipeline.graph.states import Partitions
 from pipeline.rerank.option_rows import option_rows
 
 _POOLS = ("products", "products_by_work", "reshapes_by_work")
 _KERNEL_COLUMNS = ("nodes", "output_bytes", "lhs_bytes", "rhs_bytes")
-_BYTES_PER_STATE = 2048
 # Trees tell 1e-17 from 0. Rounding keeps the order of a sum, and so of the nodes, from mattering.
 DECIMALS = 5
 
@@ -48,10 +47,10 @@ def candidates(
     features: FeatureSettings,
     shortlist: int,
     memory: float,
-    parts: Collection[str] = PARTS,
+    parts: Collection[str],
 ) -> Candidates:
-    """The tables of parts that are not among `parts` stay empty."""
-    counts, layouts, options, trust = example.configs.counts, None, None, 0.0
+    """The tables of parts that are not among `parts` stay empty, and their rules at 0."""
+    counts, layouts, options = example.configs.counts, None, None
     if example.kind == "layout":
         rows, layouts = np.arange(len(network)), example.layouts
         table = (
@@ -59,15 +58,20 @@ def candidates(
         )
         if "options" in parts:
             options = option_rows(example, network, features).round(DECIMALS - 2)
-        trust = example.selection.trust * bool(features.groups.get("frequency"))
     else:
         rows = np.argsort(network, kind="stable")[:shortlist]
         table = _tile_table(example.take(rows), network[rows], features)
     table = table.round(DECIMALS, out=table).astype(np.float32)
-    rules = np.stack(list(rule_scores(example).values()))[:, rows]
-    return Candidates(
-        network, counts, example.runtime, rows, table, rules, np.array([trust]), layouts, options
-    )
+    scored = rule_scores(example, [rule for rule in RULES if rule in parts])
+    rules = np.array([scored[rule][rows] if rule in scored else 0.0 * rows for rule in RULES])
+    trust = np.array([trust_in(example, features)])
+    return Candidates(network, counts, example.runtime, rows, table, rules, trust, layouts, options)
+
+
+def trust_in(example: Example, features: FeatureSettings) -> float:
+    """In the search that found a layout graph's candidates, if the features may look at that."""
+    reads = example.kind == "layout" and features.groups.get("frequency")
+    return example.selection.trust if reads else 0
 
 
 def layout_names(config_columns: list[str]) -> list[str]:
@@ -96,7 +100,7 @@ def _layout_table(example: Example, features: FeatureSettings, memory: float) ->
     size = len(pending)
     while table is None or len(pending):
         sites = pending[:size]
-        partitions = Partitions(configs, Budget(memory, _BYTES_PER_STATE) if size > 1 else None)
+        partitions = Partitions(configs, Budget(memory) if size > 1 else None)
         try:
             states = site_states(example, sites, partitions, features)
         except OverBudgetError:

@@ -12,7 +12,7 @@ from pipeline.errors import InputError
 from pipeline.features.featurizer import distinct_example
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.graph import Graph
-from pipeline.models.device import choose_device
+from pipeline.models.device import choose_device, gpu_memory_explained
 from pipeline.models.weights import from_bytes
 from pipeline.scoring.ranker import Ranker
 from pipeline.scoring.stored import StoredBundle
@@ -57,4 +57,5 @@ class Bundle:
         if not len(graph.configs):
             return np.zeros(0)
         example, number = distinct_example(graph, self._stored.prune, self._stored.features)
-        return ranker.scores([example], collection, self._memory)[0][number]
+        with gpu_memory_explained():
+            return ranker.scores([example], collection, self._memory)[0][number]

@@ -8,7 +8,7 @@ from pipeline.arrays import Floats
 from pipeline.features.example import Example
 from pipeline.models.network import Network
 from pipeline.rerank.reranker import Reranker
-from pipeline.rerank.tables import candidates
+from pipeline.rerank.tables import candidates, trust_in
 from pipeline.scoring.networks import member_scores
 
 
@@ -22,11 +22,15 @@ class Ranker:
     ) -> list[Floats]:
         """The final score of each example's configs, which must be distinct."""
         network = [each.mean(axis=0) for each in member_scores(self.networks, examples, memory)]
-        if not self.reranker or not (parts := self.reranker.parts_in_use()):
+        features, reranker = self.networks[0].inputs.features, self.reranker
+        if not reranker:
             return network
-        features, shortlist = self.networks[0].inputs.features, self.reranker.shortlist
+        trusts = {trust_in(example, features) for example in examples}
+        parts = {part for trust in trusts for part in reranker.parts_in_use(collection, trust)}
+        if not parts:
+            return network
         tables = [
-            candidates(example, scores, features, shortlist, memory, parts)
+            candidates(example, scores, features, reranker.shortlist, memory, parts)
             for example, scores in zip(examples, network, strict=True)
         ]
-        return [each["blend"] for each in self.reranker.scores(tables, collection, parts)]
+        return reranker.blends(tables, collection, parts)

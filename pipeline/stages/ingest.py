@@ -30,11 +30,12 @@ def tasks(files: Sequence[GraphFile]) -> list[Task[Shard]]:
             partial(_build, batch),
             partial(_read, batch),
         )
-        for batch in _batches(files)
+        for batch in batches(files)
     ]
 
 
-def _batches(files: Sequence[GraphFile]) -> Iterator[list[GraphFile]]:
+def batches(files: Sequence[GraphFile]) -> Iterator[list[GraphFile]]:
+    """The files of each shard."""
     for _, alike in groupby(files, key=lambda file: (file.collection, file.split)):
         listed = list(alike)
         size = _FILES_PER_SHARD[listed[0].kind]

@@ -38,6 +38,7 @@ def tasks(
             partial(_build, graphs, used, resources),
             partial(ConfigScores, graphs),
             modules=used[0].modules,
+            at_once=resources.at_once,
         )
 
     def gathered(trial: Trial) -> Gathered[Predictions]:

@@ -9,13 +9,17 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from pipeline.arrays import Floats
 from pipeline.engine.task import Gathered, Task
 from pipeline.entry import Entry
+from pipeline.features.example import Example
 from pipeline.features.featurizer import FeatureSettings
 from pipeline.features.moments import sample_columns
 from pipeline.files import read_json
 from pipeline.formats.parquet import write_table
 from pipeline.formats.records import read_record, write_records
+from pipeline.graph.graph import Kind
+from pipeline.rerank.blend import PARTS
 from pipeline.rerank.fitting import FittedReranker, Fitter, HeldOut
 from pipeline.rerank.options import RerankSettings
 from pipeline.rerank.reranker import Reranker
@@ -46,11 +50,16 @@ class _Reranking:
             lambda *done: RankedTrial(trial.seed, done[: len(scores)], done[-1] if fit else None),
         )
 
+    def _parts(self, kind: Kind) -> list[str]:
+        """Those that need tables."""
+        paired = kind == "tile" or self.options.pairs
+        return [part for part in PARTS if paired or part != "reranker"]
+
     def _table(self, shard: ConfigScores) -> Task[Entry]:
         kind = shard.graphs[0].file.kind
         return Task(
             "rerank (tables)",
-            [shard.key, self.features.read_by(kind), self.options.shortlist],
+            [shard.key, self.features.read_by(kind), self.options.shortlist, self._parts(kind)],
             partial(self._build_table, shard),
             lambda entry: entry,
             modules=self.features.modules(kind),
@@ -73,20 +82,21 @@ class _Reranking:
         kind = shard.graphs[0].file.kind
         return Task(
             "rerank",
-            [shard.key, self.features.read_by(kind)],
+            [shard.key, self.features.read_by(kind), bool(fit) and self._parts(kind)],
             partial(self._build_scores, shard),
             partial(FinalScores, shard.graphs),
             needs=fit,
             modules=self.features.modules(kind),
         )
 
+    def _candidates(self, example: Example, network: Floats) -> Candidates:
+        shortlist, parts = self.options.shortlist, self._parts(example.kind)
+        return candidates(example, network, self.features, shortlist, self.memory, parts)
+
     def _build_table(self, shard: ConfigScores, folder: Path) -> None:
-        shortlist = self.options.shortlist
         tables = (
             replace(
-                candidates(
-                    graph.load().example, shard.scores_of(i), self.features, shortlist, self.memory
-                ),
+                self._candidates(graph.load().example, shard.scores_of(i)),
                 single=shard.by_network(i),
             )
             for i, graph in enumerate(shard.graphs)
@@ -119,9 +129,8 @@ class _Reranking:
         loaded = [graph.load() for graph in shard.graphs]
         scores = [{"network": each, "blend": each} for each in shard.scores()]
         if fitted:
-            shortlist = fitted.reranker.shortlist
             graphs = [
-                candidates(each.example, by["network"], self.features, shortlist, self.memory)
+                self._candidates(each.example, by["network"])
                 for each, by in zip(loaded, scores, strict=True)
             ]
             scores = fitted.reranker.scores(graphs, shard.graphs[0].file.collection)

@@ -21,7 +21,7 @@ from pipeline.models.resources import Resources
 from pipeline.models.weights import from_bytes, to_bytes
 from pipeline.progress import log
 from pipeline.training.fitting import NewNetwork, Schedule, fit_network
-from pipeline.training.graphs import Supervised, TrainingGraph
+from pipeline.training.graphs import TrainingGraph, supervised
 from pipeline.training.member import CURVE, WEIGHTS, Member, TrainedNetwork
 from pipeline.training.options import TrainSettings
 
@@ -61,6 +61,7 @@ def tasks(
             partial(_read, member, modules, resources),
             needs=[task(member.base)] if member.base else [],
             modules=modules,
+            at_once=resources.at_once,
         )
 
     return [task(member) for member in members]
@@ -79,7 +80,7 @@ def _build(
         from_bytes(base.content(), resources.claim()) if base else new,
         [
             TrainingGraph(
-                partial(_supervised, graph), None if graph.uniform else graph.moments, visits
+                partial(supervised, graph), None if graph.uniform else graph.moments, visits
             )
             for graph, visits in zip(member.graphs, member.visits, strict=True)
         ],
@@ -101,10 +102,6 @@ def _build(
 
 def _example(graph: PreparedGraph) -> Example:
     return graph.load().example
-
-
-def _supervised(graph: PreparedGraph) -> Supervised:
-    return Supervised(_example(graph))
 
 
 def _read(

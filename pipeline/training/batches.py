@@ -4,32 +4,34 @@ A step's draw depends on the seed and the step's number alone, so a resumed run 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
 from cachetools import LRUCache
 
-from pipeline.arrays import Floats, Ints, starts
+from pipeline.arrays import Ints
+from pipeline.graph.budget import OverBudgetError
 from pipeline.graph.graph import Kind
-from pipeline.graph.states import OverBudgetError
 from pipeline.models.collator import Collator
-from pipeline.models.device import floats, indices
 from pipeline.training.graphs import Supervised, TrainingGraph
-from pipeline.training.losses import Lists
-from pipeline.training.options import Recipe
+from pipeline.training.lists import Lists, lists_of
+from pipeline.training.options import TrainSettings
 
 _ORDER, _CONFIGS = range(2)  # separate random streams
-_TAKING_TURNS = 16
-_RANKS_APART, _FINEST = 30, 5e-5  # a thirtieth of the list; the finest resolution, in nats
+_TAKING_TURNS = 12  # batches
+
+
+Labelled = tuple[Any, Lists]  # a batch, and its labels
 
 
 class Batches:
     """An epoch has as many visits as there are graphs, shared out by their `visits`.
 
-    Planning a set of configs costs as much as a step, and not every graph's plan can be kept. So
-    with `recipe.reuse`, a few graphs take turns for that many epochs before the next few do.
+    Making a batch costs as much as several steps, and not every batch can be kept. So with
+    `recipe.reuse`, a few batches take turns for that many epochs before the next few do.
     """
 
     def __init__(
@@ -37,51 +39,50 @@ class Batches:
         graphs: Sequence[TrainingGraph],
         collator: Collator[Any],
         kind: Kind,
-        recipe: Recipe,
+        options: TrainSettings,
         seed: int,
         memory: float,
-        draws: int,
+        steps: int,
     ) -> None:
+        recipe = options.recipe(kind)
         self._graphs, self._collator, self._recipe, self._seed = graphs, collator, recipe, seed
         self._kind, self._memory = kind, memory
         self.were_cut = False  # a batch got fewer configs, to fit in `memory`
-        self._reuse = max(1, min(recipe.reuse, draws * recipe.graphs // len(graphs)))
+        self.per_step = options.graphs_per_step(kind, len(graphs))
+        self._per_epoch = math.ceil(len(graphs) / self.per_step)
+        self._reuse = max(1, min(recipe.reuse, steps // self._per_epoch))
         self._kept: LRUCache[tuple[int, ...], Any] = LRUCache(memory / 2, getsizeof=_nbytes)
 
-    def draw(self, number: int) -> list[tuple[Any, Lists]]:
-        """The batches that cover `recipe.graphs` graphs."""
-        count = self._recipe.graphs
-        visits = [self._visit(number * count + i) for i in range(count)]
-        if self._kind == "tile":
-            return [self._collate([self._sample(*visit) for visit in visits], math.inf)]
-        return [self._layout_batch(*visit) for visit in visits]
+    def draw(self, step: int) -> Iterable[Labelled]:
+        """The batches of one step. Unless they are kept, each is made when its turn comes."""
+        turn, place = divmod(step, self._per_epoch * self._reuse)
+        visited, order = self._keep((_ORDER, turn), lambda: self._schedule(turn))
+        team = int(order[place])
+        made = self._batches(visited[team].tolist(), self._rng(_CONFIGS, team, turn))
+        return self._keep((_CONFIGS, team, turn), lambda: list(made)) if self._reuse > 1 else made
 
-    def _visit(self, number: int) -> tuple[int, int]:
-        """A graph, and the number of the set of its configs."""
-        turn, place = divmod(number, len(self._graphs) * self._reuse)
-        return int(self._keep((_ORDER, turn), lambda: self._order(turn))[place]), turn
-
-    def _order(self, turn: int) -> Ints:
-        rng = self._rng(_ORDER, turn)
-        order = rng.permutation(len(self._graphs))
-        visits = np.array([self._graphs[i].visits for i in order])
-        if np.ptp(visits):  # evenly spaced draws, so each graph gets its due to within one visit
-            marks = (np.arange(len(order)) + rng.random()) / len(order) * visits.sum()
-            order = rng.permutation(
-                order[np.cumsum(visits).searchsorted(marks).clip(max=len(order) - 1)]
+    def _batches(self, graphs: Sequence[int], rng: np.random.Generator) -> Iterator[Labelled]:
+        size = self._recipe.graphs if self._kind == "tile" or self._collator.joins_layouts else 1
+        for first in range(0, len(graphs), size):
+            yield from self._affordable(
+                [self._sample(i, rng) for i in graphs[first : first + size]]
             )
-        few = np.array_split(order, -(-len(order) // _TAKING_TURNS))
-        return np.concatenate([rng.permutation(each) for each in few for _ in range(self._reuse)])
 
-    def _layout_batch(self, graph: int, turn: int) -> tuple[Any, Lists]:
-        def planned() -> tuple[Any, Lists]:
-            return self._affordable(self._sample(graph, turn))
+    def _schedule(self, turn: int) -> tuple[Ints, Ints]:
+        """(teams, graphs) the graphs that share a step, and (steps,) the teams' order."""
+        rng, count = self._rng(_ORDER, turn), self._per_epoch * self.per_step
+        order = rng.permutation(len(self._graphs))
+        due = np.cumsum([self._graphs[i].visits for i in order])
+        # Evenly spaced draws, so each graph gets its due to within one visit.
+        marks = (np.arange(count) + rng.random()) / count * due[-1]
+        visited = rng.permutation(order[due.searchsorted(marks).clip(max=len(order) - 1)])
+        few = np.array_split(np.arange(self._per_epoch), math.ceil(self._per_epoch / _TAKING_TURNS))
+        teams = np.concatenate([rng.permutation(each) for each in few for _ in range(self._reuse)])
+        return visited.reshape(self._per_epoch, self.per_step), teams
 
-        return self._keep((_CONFIGS, graph, turn), planned) if self._reuse > 1 else planned()
-
-    def _sample(self, graph: int, turn: int) -> Supervised:
-        source, wanted = self._load(graph), self._recipe.configs
-        configs, rng = source.example.configs, self._rng(_CONFIGS, graph, turn)
+    def _sample(self, graph: int, rng: np.random.Generator) -> Supervised:
+        source = self._load(graph)
+        configs, wanted = source.example.configs, self._recipe.configs
         if self._recipe.top and len(configs) > wanted:
             return source.take(_favouring_the_fastest(source, wanted, rng))
         if not self._recipe.reuse or configs.counts.sum() <= wanted:
@@ -93,38 +94,22 @@ class Batches:
         source = replace(source.take(np.unique(rows)), example=example)
         return source.take(rng.permutation(len(example.configs)))
 
-    def _affordable(self, source: Supervised) -> tuple[Any, Lists]:
-        """Without ties there is little to share, and fewer configs must do."""
-        while (size := len(source.example.configs)) > 2:
-            try:
-                return self._collate([source], self._memory)
-            except OverBudgetError:
-                source, self.were_cut = source.take(np.arange(max(2, size // 2))), True
-        return self._collate([source], math.inf)
-
-    def _collate(self, sources: Sequence[Supervised], memory: float) -> tuple[Any, Lists]:
-        batch = self._collator.collate([source.example for source in sources], memory)
-        sizes = np.array([len(source.example.configs) for source in sources])
-        rank, teacher, log_runtime = np.full((3, len(sizes), sizes.max()), np.nan)
-        for i, source in enumerate(sources):
-            runtime = source.example.runtime  # ranked here, while it is still float64
-            rank[i, : len(runtime)] = np.unique(runtime, return_inverse=True)[1] + 0 * runtime
-            log_runtime[i, : len(runtime)] = np.log(runtime / np.fmin.reduce(runtime))
-            if source.teacher is not None:
-                teacher[i, : len(runtime)] = source.teacher
-        index = starts(sizes)[:-1, None] + np.arange(sizes.max()) % sizes[:, None]
-        device = self._collator.device
-        return batch, Lists(
-            indices(index, device),
-            floats(rank, device),
-            floats(teacher, device),
-            floats(log_runtime, device),
-            floats(np.array([_resolution(each) for each in log_runtime]), device)[:, None, None],
-        )
+    def _affordable(self, sources: Sequence[Supervised]) -> list[Labelled]:
+        """Graphs that do not fit together go in turn. One that does not fit gets fewer configs."""
+        size = len(sources[0].example.configs)
+        memory = self._memory if len(sources) > 1 or size > 2 else math.inf
+        with suppress(OverBudgetError):
+            batch = self._collator.collate([source.example for source in sources], memory)
+            return [(batch, lists_of(sources, self._collator.device))]
+        if half := len(sources) // 2:
+            return self._affordable(sources[:half]) + self._affordable(sources[half:])
+        self.were_cut = True
+        return self._affordable([sources[0].take(np.arange(max(2, size // 2)))])
 
     def _load(self, graph: int) -> Supervised:
-        source: Supervised = self._keep((graph,), self._graphs[graph].load)
-        return source
+        """Graphs are kept only where batches are not, which they would crowd out."""
+        load = self._graphs[graph].load
+        return load() if self._reuse > 1 else self._keep((graph,), load)
 
     def _keep(self, key: tuple[int, ...], make: Callable[[], Any]) -> Any:
         if (value := self._kept.get(key)) is None:
@@ -145,14 +130,6 @@ def _favouring_the_fastest(source: Supervised, wanted: int, rng: np.random.Gener
     slower = order[wanted // 2 :]
     rest = rng.choice(slower, min(wanted - len(near_best), len(slower)), replace=False)
     return rng.permutation(np.concatenate([near_best, rest]))
-
-
-def _resolution(log_runtime: Floats) -> float:
-    """A small gap for this list: about its noise where most configs are equally fast."""
-    measured = np.sort(log_runtime[~np.isnan(log_runtime)])
-    apart = max(len(measured) // _RANKS_APART, 1)
-    gaps = measured[apart:] - measured[:-apart]
-    return max(float(np.quantile(gaps, 0.25)) if len(gaps) else 0, _FINEST)
 
 
 def _nbytes(value: Any) -> int:

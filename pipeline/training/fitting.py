@@ -23,6 +23,7 @@ from pipeline.progress import log, track
 from pipeline.training.batches import Batches
 from pipeline.training.checkpoint import load_checkpoint, save_checkpoint
 from pipeline.training.graphs import TrainingGraph
+from pipeline.training.lists import Lists
 from pipeline.training.losses import Objective, ranking_objective
 from pipeline.training.options import Recipe, TrainSettings
 from pipeline.training.validation import History, Validation
@@ -67,12 +68,12 @@ def fit_network(
     recipe = options.recipe(kind)
     objective = objective or ranking_objective(recipe)
     network.checkpointing = options.checkpointing
-    draws = schedule.steps * options.accumulate
     batches = Batches(
-        graphs, network.collator(), kind, recipe, schedule.seed, resources.memory, draws
+        graphs, network.collator(), kind, options, schedule.seed, resources.memory, schedule.steps
     )
+    parameters = list(network.parameters())
     optimizer = torch.optim.AdamW(
-        network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
+        parameters, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
     )
     history = (
         load_checkpoint(path, network, optimizer) if (path := schedule.checkpoint) else History()
@@ -90,15 +91,15 @@ def fit_network(
         if validation.has_stalled(history):
             log.info("  %s: stopped early, after step %d", schedule.name, step)
             break
-        torch.manual_seed(np.random.SeedSequence([schedule.seed, step]).generate_state(1).item())
+        _reseed(network.device, schedule.seed, step)
         network.begin_step(step / schedule.steps)
         optimizer.param_groups[0]["lr"] = learning_rate(recipe, step, schedule.steps)
         optimizer.zero_grad()
         loss = sum(
-            _backward(network, batches.draw(step * options.accumulate + part), objective, options)
-            for part in range(options.accumulate)
+            _backward(network, *batch, objective, options, 1 / batches.per_step)
+            for batch in batches.draw(step)
         )
-        norm = torch.nn.utils.clip_grad_norm_(network.parameters(), recipe.clip, foreach=True)
+        norm = torch.nn.utils.clip_grad_norm_(parameters, recipe.clip, foreach=True)
         if not math.isfinite(loss + float(norm)):
             raise InputError(
                 f"{schedule.name}: the loss or its gradient is not finite at step {step + 1}, "
@@ -147,17 +148,28 @@ def learning_rate(recipe: Recipe, step: int, steps: int) -> float:
     return recipe.learning_rate * (decay if recipe.cosine else 1)
 
 
+def _reseed(device: torch.device, seed: int, step: int) -> None:
+    """Not by `torch.manual_seed`, which records a traceback for each kind of device it lacks."""
+    number = np.random.SeedSequence([seed, step]).generate_state(1).item()
+    torch.default_generator.manual_seed(number)
+    if device.type == "cuda":
+        torch.cuda.manual_seed_all(number)
+
+
 def _backward(
-    network: Network[Any], batches: list[Any], objective: Objective, options: TrainSettings
+    network: Network[Any],
+    batch: Any,
+    lists: Lists,
+    objective: Objective,
+    options: TrainSettings,
+    share: float,
 ) -> float:
-    """Add one draw's part of the step's gradient. Every graph of the step weighs the same."""
-    losses = []
-    for batch, lists in batches:
-        with torch.autocast(network.device.type, torch.bfloat16, _halved(network.device, options)):
-            scores = network(batch)
-        losses.append(objective(scores.double()[lists.index], lists))
-    loss = torch.cat(losses).mean() / options.accumulate
-    loss.backward()
+    """Add one batch's part of the step's gradient. Each of its graphs has that `share` of it."""
+    with torch.autocast(network.device.type, torch.bfloat16, _halved(network.device, options)):
+        scores = network(batch).double()
+    listed = scores.index_select(0, lists.index.flatten()).view_as(lists.index)
+    loss = objective(listed, lists).sum() * share
+    loss.backward()  # type: ignore[no-untyped-call]
     return loss.item()
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pipeline.arrays import Floats, Ints
+from pipeline.data.prepared import PreparedGraph
 from pipeline.features.example import Example
 from pipeline.features.moments import Moments
 
@@ -18,6 +19,10 @@ class Supervised:
     def take(self, rows: Ints) -> "Supervised":
         teacher = None if self.teacher is None else self.teacher[rows]
         return Supervised(self.example.take(rows), teacher)
+
+
+def supervised(graph: PreparedGraph) -> Supervised:
+    return Supervised(graph.load().example)
 
 
 @dataclass(frozen=True)

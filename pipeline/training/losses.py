@@ -1,29 +1,19 @@
 """Ranking losses. Each takes padded lists of configs and gives one loss per list."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import relu, smooth_l1_loss, softplus
 
+from pipeline.training.lists import Lists
 from pipeline.training.options import Recipe
 
 _ALL_PAIRS_UP_TO = 128
-_SAMPLED_PARTNERS = 32
+_SAMPLED_PARTNERS, _GAP_PARTNERS = 32, 8
 _OUTSIDE_TOP_WEIGHT = 0.1
 _SIZE_WEIGHT = 0.5
-
-
-@dataclass(frozen=True)
-class Lists:
-    """Each field is (lists, longest list)."""
-
-    index: Tensor  # where each config is among a batch's scores
-    rank: Tensor  # how many distinct runtimes of its list are faster; NaN for no label or padding
-    teacher: Tensor  # a teacher's score, for distillation; NaN for none or padding
-    log_runtime: Tensor  # over the list's fastest; NaN for no label or padding
-    resolution: Tensor  # (lists, 1, 1) the gap in log runtime below which gaps count for little
 
 
 Objective = Callable[[Tensor, Lists], Tensor]
@@ -35,18 +25,18 @@ def ranking_objective(recipe: Recipe) -> Objective:
             return list_mle(scores, lists.rank, recipe.top)
         if recipe.loss == "gaps":
             return gaps(scores, lists, recipe.top)
-        return pairwise(scores, lists.rank, recipe)
+        return pairwise(scores, lists, recipe)
 
     return objective
 
 
-def pairwise(scores: Tensor, rank: Tensor, recipe: Recipe) -> Tensor:
+def pairwise(scores: Tensor, lists: Lists, recipe: Recipe) -> Tensor:
     """The mean over pairs of max(0, margin - d), or of log(1 + exp(-d)).
 
     d is the slower config's score less the faster one's. With `top`, pairs whose faster config is
     not among that many best count for little.
     """
-    partner = partners(scores)
+    partner, rank = partners(lists), lists.rank
     gap, lead = differences(scores, partner), differences(rank, partner)
     weight = (lead.abs() > 0) * _near_the_top(rank, lead, recipe.top)  # 0 for ties and for NaN
     gap = gap * lead.nan_to_num().sign()
@@ -60,19 +50,37 @@ def gaps(scores: Tensor, lists: Lists, top: int) -> Tensor:
 
     The sign's loss is log(1 + exp(-2 g)) and the size's is Huber's, both on `scaled_gaps` g.
     """
-    partner = partners(scores, _SAMPLED_PARTNERS // 2)
+    partner = partners(lists, _GAP_PARTNERS)
     said = scaled_gaps(scores, partner, lists)
     true = scaled_gaps(lists.log_runtime, partner, lists)
-    weight = ~true.isnan() * _near_the_top(lists.rank, differences(lists.rank, partner), top)
-    true = true.nan_to_num()
-    sign = softplus(-2 * said * true.sign()) * true.sign().abs()
+    weight = (~true.isnan()).float()
+    if top:
+        weight *= _near_the_top(lists.rank, differences(lists.rank, partner), top)
+    direction = true.nan_to_num_().sign()
+    sign = softplus(said * (-2 * direction)) * direction.abs()
     size = smooth_l1_loss(said, true, reduction="none")
-    return weighted_mean(sign + _SIZE_WEIGHT * size, weight)
+    return weighted_mean(sign.add(size, alpha=_SIZE_WEIGHT), weight)
 
 
-def scaled_gaps(values: Tensor, partner: Tensor, lists: Lists) -> Tensor:
+def scaled_gaps(values: Tensor, partner: Tensor | None, lists: Lists) -> Tensor:
     """asinh(gap / resolution): gaps run from 0.01 % to 400 %, and small ones decide the order."""
-    return (differences(values, partner) / lists.resolution).float().asinh()
+    scaled: Tensor = _Asinh.apply(differences(values / lists.resolution[..., 0], partner).float())  # type: ignore[no-untyped-call]
+    return scaled
+
+
+class _Asinh(torch.autograd.Function):
+    """torch's own is not vectorised, and took a tenth of a step."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        root = x.square().add_(1).sqrt_()
+        ctx.save_for_backward(root)
+        return x.abs().add_(root).log_().copysign_(x)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
+        root: Tensor = ctx.saved_tensors[0]
+        return gradients[0] / root
 
 
 def _near_the_top(rank: Tensor, lead: Tensor, top: int) -> Tensor:
@@ -93,18 +101,22 @@ def list_mle(scores: Tensor, rank: Tensor, top: int) -> Tensor:
     return weighted_mean(logits.logcumsumexp(dim=1) - logits, counted.to(scores.dtype))
 
 
-def partners(scores: Tensor, sampled: int = _SAMPLED_PARTNERS) -> Tensor:
-    """(longest list, k) whom each config is compared with: everyone, or a random few."""
-    length = scores.shape[1]
-    if length <= _ALL_PAIRS_UP_TO:
-        return torch.arange(length, device=scores.device).expand(length, length)
-    return torch.randint(length, (length, sampled)).to(scores.device)
+def partners(lists: Lists, sampled: int = _SAMPLED_PARTNERS) -> Tensor | None:
+    """(lists, longest list, k) the few of its own list that each config is compared with.
+
+    None if it is compared with all.
+    """
+    if lists.index.shape[1] <= _ALL_PAIRS_UP_TO:
+        return None
+    drawn = torch.rand(lists.index.shape[1], sampled).to(lists.sizes.device)
+    return (drawn * lists.sizes).long().minimum(lists.sizes - 1)
 
 
-def differences(values: Tensor, partner: Tensor) -> Tensor:
+def differences(values: Tensor, partner: Tensor | None) -> Tensor:
     """(lists, longest list, k) each value less each of its partners'."""
-    others = values.index_select(1, partner.flatten()).view(len(values), *partner.shape)
-    return values[:, :, None] - others
+    if partner is None:
+        return values[:, :, None] - values[:, None, :]
+    return values[:, :, None] - values.gather(1, partner.flatten(1)).view_as(partner)
 
 
 def weighted_mean(losses: Tensor, weight: Tensor) -> Tensor:

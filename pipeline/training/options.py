@@ -84,7 +84,13 @@ class TrainSettings:
         configs = (collection.search == "random" and self.random_configs) or recipe.configs
         return replace(self, layout=replace(recipe, epochs=epochs, configs=configs))
 
+    def graphs_per_step(self, kind: Kind, graphs: int) -> int:
+        """Learning goes by steps too, so the default recipe does not put a few graphs into one."""
+        wanted = self.recipe(kind).graphs * self.accumulate
+        few = kind == "layout" and self.layout.reuse
+        return max(min(wanted, graphs // 2), 1) if few else wanted
+
     def steps_for(self, kind: Kind, graphs: int) -> int:
         recipe = self.recipe(kind)
-        scaled = math.ceil(recipe.epochs * graphs / (recipe.graphs * self.accumulate))
+        scaled = math.ceil(recipe.epochs * graphs / self.graphs_per_step(kind, graphs))
         return self.steps or max(recipe.min_steps, scaled)

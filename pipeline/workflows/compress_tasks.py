@@ -36,6 +36,7 @@ def scoring_tasks(
             partial(_score, networks, reranker, shard, resources),
             partial(ConfigScores, shard),
             modules=modules[name],
+            at_once=resources.at_once,
         )
 
     return [task(shard) for shard in by_shard(graphs)]
@@ -48,6 +49,7 @@ def step_task(step: CompressionStep, resources: Resources) -> Task[bytes]:
         partial(_apply, step, resources),
         lambda entry: (entry / WEIGHTS).read_bytes(),
         modules=[registry.module_name({"name": "shared"}), *_modules(step.network)],
+        at_once=resources.at_once,
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pipeline.models.device import gpus_for
 from pipeline.progress import log
 from pipeline.training.member import Member
 from pipeline.training.trial import Trial
@@ -10,7 +11,9 @@ from pipeline.workflows.config import RunConfig
 
 def members_of(trials: Sequence[Trial], config: RunConfig) -> list[Member]:
     members = [member for trial in trials for member in trial.members]
-    log.info("train: %d members (member=0 to %d)", len(members), len(members) - 1)
+    gpus = gpus_for(config.device)
+    where = {0: "the CPU", 1: "a GPU"}.get(gpus, f"{gpus} GPUs")
+    log.info("train: %d members (member=0 to %d), on %s", len(members), len(members) - 1, where)
     if config.member is not None:
         if config.member >= len(members):
             log.info("train: there is no member %d, so there is nothing to do", config.member)

@@ -18,6 +18,7 @@ from pipeline.stages import evaluate, featurize, ingest, predict, prune, rerank,
 from pipeline.training.ensemble import plan_trial
 from pipeline.training.trial import Trial
 from pipeline.workflows.config import RunConfig
+from pipeline.workflows.forecast import forecast
 from pipeline.workflows.graphs import featurized, joined, readable, training_set, warn_if_simulated
 from pipeline.workflows.members import members_of
 
@@ -27,8 +28,10 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
     warn_if_simulated(dataset)
     # What the last stages read is read first, so that a mistake in it costs no training.
     sample_ids, indices = dataset.sample_ids(), read_eval_indices(config.evaluate.eval_indices)
+    selected = dataset.select(config.collections, SPLITS)
+    forecast(runner, config, selected)
 
-    shards = runner.run(ingest.tasks(dataset.select(config.collections, SPLITS)))
+    shards = runner.run(ingest.tasks(selected))
     pruned = runner.run(prune.tasks(readable(shards, config.ingest), config.prune))
     graphs = joined(runner.run(featurize.tasks(pruned, config.featurize)))
     if not config.reaches("train"):

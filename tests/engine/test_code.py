@@ -40,7 +40,7 @@ EXPECTED = {
     "features.amounts": FROM["train"],
     "features.rules": FROM["rerank"],
     "graph.effects graph.concordance data.labels": FROM["featurize"],
-    "features.* graph.states data.prepared": FROM["featurize"],
+    "features.* graph.states graph.budget graph.neighbours data.prepared": FROM["featurize"],
     "formats.parquet": "featurize train rerank",
     "models.gst models.tgraph models.baseline": "",
     "models.inference": "train predict",

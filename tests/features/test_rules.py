@@ -72,7 +72,8 @@ def test_a_split_product_reads_its_operands_again(sample):
     example = example_of(read_npz(sample / "npz/tile/xla/train/op_tuning_fusion.205.npz"), CONFIG)
     bounds = np.zeros((2, 24), np.float32)
     bounds[:, [0, 1, 8, 9]] = [[125, 32, 4, 8], [16, 2, 1, 1]]
-    costs = tile_costs(replace(example, configs=replace(example.configs, bounds=bounds)))
+    tiled = replace(example, configs=replace(example.configs, bounds=bounds))
+    costs = tile_costs(tiled, *covers(tiled))
     out, lhs, rhs = example.sites.tensors.nbytes[-1]
     assert costs.steps.tolist() == [1, 4 * 8 * 16]
     np.testing.assert_allclose(

@@ -37,7 +37,7 @@ def test_merging_keeps_the_count_of_duplicates():
 def test_partition_is_exact_where_a_64_bit_key_would_overflow():
     choices = np.zeros((200, 3), np.uint8)
     choices[0, 1] = choices[199, 2] = 1
-    assert len(partition(choices, np.full(200, 16)).example) == 3
+    assert len(partition(choices, np.full(200, 16), 3).example) == 3
 
 
 def test_a_real_file_expands_to_its_array(sample):

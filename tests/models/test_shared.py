@@ -1,11 +1,14 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
 from benchmarks.plain import plain_scores
+from benchmarks.tangles import dense, hub
 from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays, read_npz
-from pipeline.graph.states import Budget
+from pipeline.graph.budget import Budget
 from pipeline.models.inference import score
 from tests.builders import layout_arrays, with_configs
 from tests.networks import configured, example_of, network_for
@@ -56,6 +59,46 @@ def test_shared_states_equal_the_plain_computation(tied, family, overrides):
 def test_shared_states_equal_the_plain_computation_on_a_real_graph(sample):
     graph = read_npz(sample / "npz/layout/xla/default/train/resnet50.8x8.fp16.npz")
     assert_equal_to_plain(*prepared(graph.sampled(60)))
+
+
+def test_graphs_in_one_batch_score_as_they_do_alone():
+    kinds = [(programs.cnn, 40), (programs.transformer, 7), (programs.cnn, 25)]
+    graphs = [
+        graph_from_arrays(layout_arrays(seed, family=family, configs=configs))
+        for seed, (family, configs) in enumerate(kinds)
+    ]
+    network, _ = prepared(graphs[0], "model.padding_prior=1")  # it is cautious on the others
+    examples = [example_of(graph, configured()) for graph in graphs]
+    together = network(network.collator().collate(examples, np.inf))
+    alone = torch.cat([plain_scores(network, example) for example in examples])
+    torch.testing.assert_close(together, alone, rtol=0, atol=1e-6)
+
+
+def test_attention_that_reaches_its_limit_has_the_plain_gradient():
+    network, example = prepared(graph_from_arrays(layout_arrays()))
+    for block in network.blocks:
+        torch.nn.init.constant_(block.log_temperature, -5)
+    assert_equal_to_plain(network, example)
+
+
+@pytest.mark.parametrize(("graph", "small"), [(hub, 60), (partial(dense, nodes=500), 2000)])
+def test_the_work_grows_with_the_graph_and_not_with_its_square(graph, small):
+    def work(size):
+        network, example = prepared(graph(size))
+        blocks = list(network.collator().blocks(example, 2**25))
+        rounds = [step for block in blocks for plan in block.views.values() for step in plan.rounds]
+        links = sum(len(block.links.part) for block in blocks if block.links)
+        return links + sum(int(step.heard.sum()) for step in rounds)
+
+    assert work(10 * small) < 15 * work(small)
+
+
+def test_messages_that_are_made_a_few_at_a_time_give_the_same_scores():
+    network, example = prepared(dense(30_000, nodes=300))
+    ((_, piece),) = network.collator().pieces(example, 2**25)
+    assert len(piece.rounds[0].messages.blocks) > 1
+    roomy, tight = (score([network], [example], memory)[0] for memory in (np.inf, 2**25))
+    np.testing.assert_allclose(tight, roomy, atol=1e-6, rtol=0)
 
 
 def test_repeated_layers_add_no_states():

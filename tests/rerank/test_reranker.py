@@ -14,6 +14,7 @@ from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph import opcodes
 from pipeline.graph.effects import fit_effects
 from pipeline.metrics import kendall_tau, ranking_of
+from pipeline.rerank.blend import PARTS
 from pipeline.rerank.fitting import Fitter, HeldOut
 from pipeline.rerank.tables import candidates
 from tests.builders import layout_arrays, tile_arrays
@@ -25,7 +26,9 @@ CONFIG = configured("rerank.trees=30", "rerank.pairs=500")
 def fitted(make, graphs, network, effects_weight=1):
     """Rerankers on `graphs` graphs, and the table of one more."""
     examples = [example_of(graph_from_arrays(make(seed)), CONFIG) for seed in range(graphs + 1)]
-    *tables, unseen = (candidates(e, network(e), CONFIG.featurize, 32, np.inf) for e in examples)
+    *tables, unseen = (
+        candidates(e, network(e), CONFIG.featurize, 32, np.inf, PARTS) for e in examples
+    )
     names, kind = list(sample_columns(examples[0], CONFIG.featurize).names), examples[0].kind
     held = [
         HeldOut(
@@ -84,7 +87,7 @@ def test_the_table_is_the_mean_over_sites(memory):
     products = np.flatnonzero(opcodes.IS_PRODUCT[example.sites.opcode])
     rows = [Choices(example, np.full(len(configs), site), configs) for site in products]
     mean = np.mean([layout_columns(each, CONFIG.featurize).values for each in rows], axis=0)
-    table = candidates(example, example.runtime, CONFIG.featurize, 32, memory).features
+    table = candidates(example, example.runtime, CONFIG.featurize, 32, memory, PARTS).features
     centred = mean - np.average(mean, axis=0, weights=example.configs.counts)
     np.testing.assert_allclose(table[:, : mean.shape[1]], centred, atol=1e-4)
 

@@ -15,7 +15,15 @@ from pipeline.training.fitting import Schedule, fit_network
 from pipeline.training.graphs import Supervised, TrainingGraph
 from pipeline.training.losses import ranking_objective
 from tests.builders import layout_arrays, tile_arrays
-from tests.networks import configured, example_of, network_for, storable, train, training_graphs
+from tests.networks import (
+    configured,
+    example_of,
+    network_for,
+    storable,
+    train,
+    trained_on,
+    training_graphs,
+)
 
 MODELS = ["shared", "tgraph", "baseline", "gst"]
 KINDS = {"layout": layout_arrays, "tile": tile_arrays}
@@ -28,7 +36,7 @@ def prepared(model, kind, *overrides, graphs=2):
 
 
 def gradient(model, kind, *overrides):
-    network, examples, config = prepared(model, kind, *overrides)
+    network, examples, config = prepared(model, kind, *overrides, graphs=4)
     train(network, examples, config, 1)
     return torch.cat([p.grad.flatten() for p in network.parameters() if p.grad is not None])
 
@@ -116,7 +124,7 @@ def test_a_small_budget_means_fewer_configs_per_step():
             training_graphs([example]),
             network.collator(),
             "layout",
-            config.train.layout,
+            config.train,
             0,
             memory,
             1,
@@ -128,23 +136,50 @@ def test_a_small_budget_means_fewer_configs_per_step():
 
 def test_with_many_graphs_each_plan_still_serves_several_steps():
     network, (example,), config = prepared("shared", "layout", graphs=1)
-    visited = []
-    loads = [partial(lambda i: visited.append(i) or Supervised(example), i) for i in range(40)]
+    visited, recipe = [], config.train.layout
+    loads = [partial(lambda i: visited.append(i) or Supervised(example), i) for i in range(80)]
     collator = mock.Mock(wraps=network.collator(), device=network.device)
+    draws = 80 // recipe.graphs * recipe.reuse
     batches = Batches(
-        list(map(TrainingGraph, loads)), collator, "layout", config.train.layout, 0, 3e7, 240
+        list(map(TrainingGraph, loads)), collator, "layout", config.train, 0, 6e7, draws
     )
-    for number in range(240):
+    for number in range(draws):
         batches.draw(number)
-    assert collator.collate.call_count == 40 and sorted(visited) == list(range(40))
+    assert collator.collate.call_count == 80 // recipe.graphs
+    assert sorted(visited) == list(range(80))
 
 
 def test_graphs_are_visited_as_often_as_they_are_due():
-    network, (example,), config = prepared("shared", "layout", "train.layout.reuse=1", graphs=1)
-    graphs = [TrainingGraph(partial(Supervised, example), visits=due) for due in (1, 1, 6)]
-    batches = Batches(graphs, network.collator(), "layout", config.train.layout, 0, 3e7, 600)
-    shares = np.bincount([batches._visit(number)[0] for number in range(600)]) / 600
-    np.testing.assert_allclose(shares, [1 / 8, 1 / 8, 6 / 8], atol=0.03)
+    network, (example,), config = prepared("shared", "layout", "train.layout.reuse=2", graphs=1)
+    visited = []
+    graphs = [
+        TrainingGraph(partial(lambda i: visited.append(i) or Supervised(example), i), visits=due)
+        for i, due in enumerate((1, 1, 6))
+    ]
+    collator = mock.Mock(device=network.device, **{"collate.return_value": None})
+    batches = Batches(graphs, collator, "layout", config.train, 0, 3e7, 1200)
+    for number in range(1200):
+        batches.draw(number)
+    np.testing.assert_allclose(np.bincount(visited) / 600, [1 / 8, 1 / 8, 6 / 8], atol=0.03)
+
+
+def test_graphs_that_do_not_fit_together_go_in_turn_and_teach_the_same():
+    def trained(memory_mb):
+        config = configured("model.width=16", f"memory_mb={memory_mb}")
+        arrays = [layout_arrays(seed, configs=20 + 9 * seed) for seed in range(8)]
+        examples = [example_of(graph_from_arrays(each), config) for each in arrays]
+        network = trained_on(examples, config, 3)
+        graphs = training_graphs(examples)
+        batches = Batches(graphs, network.collator(), "layout", config.train, 0, config.memory, 3)
+        return (
+            len(list(batches.draw(0))),
+            batches.were_cut,
+            score([network], examples[:1], np.inf)[0],
+        )
+
+    (one, _, together), (several, were_cut, apart) = trained(384), trained(7)
+    assert one == 1 < several and not were_cut
+    np.testing.assert_allclose(together, apart, atol=1e-4)
 
 
 @pytest.mark.parametrize(

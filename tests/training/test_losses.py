@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,22 +13,23 @@ from tests.networks import configured
 
 RECIPE = configured().train.layout
 SCORES, RANK = torch.tensor([[0.0, 2.0, 1.5, 99.0]]), torch.tensor([[0, 1, 2, math.nan]])
+LISTS = SimpleNamespace(index=torch.arange(4)[None], rank=RANK)
 GAPS = (2, 1.5, -0.5)  # the slower config's score less the faster one's
 
 
 def test_hinge():
     expected = sum(max(0, 1 - gap) for gap in GAPS) / 3
-    assert pairwise(SCORES, RANK, replace(RECIPE, loss="hinge")).item() == pytest.approx(expected)
+    assert pairwise(SCORES, LISTS, replace(RECIPE, loss="hinge")).item() == pytest.approx(expected)
 
 
 def test_logistic():
     expected = sum(math.log1p(math.exp(-gap)) for gap in GAPS) / 3
-    assert pairwise(SCORES, RANK, RECIPE).item() == pytest.approx(expected)
+    assert pairwise(SCORES, LISTS, RECIPE).item() == pytest.approx(expected)
 
 
 def test_mistakes_below_the_top_count_for_little():
     top = replace(RECIPE, loss="hinge", top=1)
-    assert pairwise(SCORES, RANK, top).item() == pytest.approx(0.1 * 1.5 / 2.1)
+    assert pairwise(SCORES, LISTS, top).item() == pytest.approx(0.1 * 1.5 / 2.1)
 
 
 def test_list_mle():
@@ -54,7 +56,7 @@ def test_the_winners_schedule_depends_on_the_collection():
 def test_the_default_length_grows_with_the_data():
     train = configured().train
     assert train.steps_for("layout", 2) == train.layout.min_steps
-    assert train.steps_for("layout", 500) == 500 * train.layout.epochs
+    assert train.steps_for("layout", 500) == 500 * train.layout.epochs / train.layout.graphs
 
 
 def test_the_network_grows_with_the_data_unless_it_is_given_a_size():
@@ -62,5 +64,5 @@ def test_the_network_grows_with_the_data_unless_it_is_given_a_size():
         found = [grown(configured(*overrides).model, "layout", graphs) for graphs in (4, 48, 535)]
         return [(model["width"], model["operand_messages"]) for model in found]
 
-    assert sizes() == [(48, False), (64, False), (96, True)]
+    assert sizes() == [(48, False), (64, False), (96, False)]
     assert sizes("model.width=8", "model.operand_messages=false") == [(8, False)] * 3

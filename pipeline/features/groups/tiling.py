@@ -8,7 +8,8 @@ from pipeline.features.views import Columns
 
 
 def tile_columns(example: Example) -> Columns:
-    (output, kernel), costs = map(_columns, covers(example)), tile_costs(example)
+    covered = covers(example)
+    (output, kernel), costs = map(_columns, covered), tile_costs(example, *covered)
     return (
         {f"output_{name}": values for name, values in output.items()}
         | {f"kernel_{name}": values for name, values in kernel.items()}
