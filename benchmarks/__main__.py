@@ -13,12 +13,15 @@ from pipeline.data.dataset import default_root, open_dataset
 from pipeline.demo.generate import generate
 from pipeline.errors import InputError
 
-_NAMES = ("speed", "learning", "overheads", "memory", "scale", "accuracy", "compression")
+_DEFAULT = ("learning", "steps", "speed")
+_NAMES = (*_DEFAULT, "growth", "overheads", "memory", "scale", "accuracy", "compression")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench ARGS=")
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(_NAMES)}; default: speed")
+    parser.add_argument(
+        "names", nargs="*", help=f"any of {', '.join(_NAMES)}; default: the first three"
+    )
     parser.add_argument("--data", type=Path, default=default_root(), help="default: data/raw")
     parser.add_argument("--scales", type=float, nargs="+", default=[0.02, 0.2], help="for scale")
     options = parser.parse_args()
@@ -31,7 +34,7 @@ def main() -> None:
             generate(data, None, seed=0)
         bench = Bench(open_dataset(data), Path(scratch), options.scales)
         print(f"Data: {data}" + " (SIMULATED)" * bench.dataset.simulated)
-        for name in options.names or ["speed"]:
+        for name in options.names or _DEFAULT:
             import_module(f"benchmarks.{name}").main(bench)
 
 

@@ -1,24 +1,14 @@
 """Compression, cross-validated: each graph in turn is kept from teacher and student alike."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-import numpy as np
-import torch
-from torch import nn
-
-from benchmarks.harness import Bench, configured, cpu_seconds, example_of, table, tpurank
+from benchmarks.harness import Bench, table, tpurank
 from pipeline.data.graph_file import GraphFile
 from pipeline.files import read_json
-from pipeline.formats.npz import read_npz
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.metrics import kendall_tau, ranking_of
-from pipeline.models.inference import score
-from pipeline.models.weights import from_bytes
-from pipeline.scoring.stored import read_bundle
 
 _COLLECTION = "layout:xla:default"
 _METHODS = "default,connections,channels,layers,int8,qat,kmeans"
@@ -37,8 +27,6 @@ def main(bench: Bench) -> None:
         ["model", *_AVERAGED, "tau against the teacher's", "sd of that", "x smaller", "x faster"],
         _rows(folds),
     )
-    header = ["graph", "activations", "distinct scores", "tau", "network ms"]
-    table("The default student, with int8 activations.", header, _activations(roots, files))
 
 
 def _fold(root: Path, held: GraphFile, files: Sequence[GraphFile], cache: Path) -> dict[str, Any]:
@@ -80,32 +68,4 @@ def _rows(folds: Sequence[dict[str, Any]]) -> Iterator[list[object]]:
                 fmean(teacher[key] / own[key] for own, teacher in pairs)
                 for key in ("bytes", "whole_ms")
             ),
-        ]
-
-
-def _activations(roots: Sequence[Path], files: Sequence[GraphFile]) -> Iterator[list[object]]:
-    for root, file in zip(roots, files, strict=True):
-        yield from _with_and_without(root, file)
-
-
-def _with_and_without(root: Path, file: GraphFile) -> Iterator[list[object]]:
-    config = configured("featurize.groups.frequency=false")
-    example = example_of(read_npz(file.path).sampled(1000), config)
-    for activations in ("float32", "int8"):
-        content = read_bundle(root / "small/0").networks["layout"][0]
-        network = from_bytes(content, torch.device("cpu")).network
-        if activations == "int8":
-            # Deprecated, but the one route to int8 CPU kernels that needs no C++ compiler.
-            network = torch.ao.quantization.quantize_dynamic(network, {nn.Linear})
-        scores = score([network], [example], config.memory)[0][0]
-        batch, counts = network.collator().collate([example], np.inf), example.configs.counts
-        with torch.inference_mode():
-            seconds = cpu_seconds(partial(network, batch), 5)
-        tau = kendall_tau(ranking_of(scores.repeat(counts), 0), example.runtime.repeat(counts))
-        yield [
-            file.path.stem,
-            activations,
-            f"{len(np.unique(scores))} of {len(scores)}",
-            tau,
-            1e3 * seconds,
         ]

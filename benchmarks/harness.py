@@ -3,11 +3,13 @@
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+import timeit
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from threading import Event, Thread
 
 import psutil
 
@@ -63,6 +65,28 @@ def cpu_seconds(work: Callable[[], object], repeats: int = 1) -> float:
         work()
         times.append(time.process_time() - began)
     return min(times)
+
+
+@contextmanager
+def added_memory() -> Iterator[Callable[[], int]]:
+    """Gives a function that says how far this process's resident bytes rose in the block."""
+    process, done = psutil.Process(), Event()
+    resident = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(0.002):
+            resident.append(process.memory_info().rss)
+
+    Thread(target=watch).start()
+    try:
+        yield lambda: max(resident) - resident[0]
+    finally:
+        done.set()
+
+
+def wall_seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    """The least of `repeats` calls. For work that another process takes part in."""
+    return min(timeit.repeat(work, number=1, repeat=repeats))
 
 
 def tpurank(*arguments: object) -> tuple[float, float]:

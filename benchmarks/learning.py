@@ -1,51 +1,76 @@
-"""The CPU time that each model needs to reach the same tau on the graph it trains on."""
+"""The CPU time that model=shared needs to reach the tau that model=tgraph reaches in a minute."""
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
+from statistics import geometric_mean
+
+import numpy as np
 
 from benchmarks.harness import (
     LIKE_TGRAPH,
     Bench,
     configured,
+    cpu_seconds,
     example_of,
     fitted,
     label,
     table,
 )
+from pipeline.features.featurizer import distinct_example
 from pipeline.formats.npz import read_npz
 from pipeline.graph.graph import Graph
 from pipeline.metrics import kendall_tau, ranking_of
 from pipeline.models.inference import score
 from pipeline.workflows.config import RunConfig
 
-_TAU = 0.5
-_GIVE_UP_SECONDS = 40
+_PEER_SECONDS = 60
+_TRAINED_ON, _JUDGED_ON = 1000, 128
+# No rules to start from and no option frequency, which tgraph does not have either.
+_LIKE_FOR_LIKE = (LIKE_TGRAPH, "model.readout=total", "featurize.groups.frequency=false")
 
 
 def main(bench: Bench) -> None:
-    header = ["file", "shared: seconds", "steps", "tau", "tgraph: seconds", "steps", "tau"]
-    table(f"Time to a training tau of {_TAU}, on 1,000 configs of one graph.", header, _rows(bench))
+    header = ["file", "tgraph: s", "steps", "tau", "shared: s", "steps", "tau", "x less time"]
+    table(
+        f"One network on {_TRAINED_ON:,} configs of one graph, judged on {_JUDGED_ON} others.",
+        [*header, "the default, untrained: tau"],
+        _rows(bench),
+    )
 
 
 def _rows(bench: Bench) -> Iterator[list[object]]:
-    models = configured(LIKE_TGRAPH), configured("model=tgraph", "model.shuffles=1")
+    peer, ours = configured("model=tgraph", "model.shuffles=1"), configured(*_LIKE_FOR_LIKE)
+    ratios = []
     for file in bench.layout_files("train", most=5):
-        graph = read_npz(file.path).sampled(1000)
-        if len(example_of(graph, models[0]).configs) > 1:
-            yield [label(file), *(cell for config in models for cell in _reach(graph, config))]
+        graph = read_npz(file.path).sampled(_TRAINED_ON + _JUDGED_ON)
+        if len(example_of(graph, ours).configs) <= _JUDGED_ON:
+            continue
+        _, _, untrained = _trained(graph, configured(), 0)  # this also pays for the late imports
+        theirs = _trained(graph, peer, max(round(_PEER_SECONDS / _step_seconds(graph, peer)), 1))
+        found = _trained(graph, ours, 1)
+        while found[2] < theirs[2] and found[0] < _PEER_SECONDS:
+            found = _trained(graph, ours, 2 * found[1])  # whole schedules of doubling length
+        ratios.append(theirs[0] / found[0] if found[2] >= theirs[2] else np.nan)
+        yield [label(file), *theirs, *found, ratios[-1], untrained]
+    yield ["geometric mean", *[""] * 6, geometric_mean(ratios), ""]
 
 
-def _reach(graph: Graph, config: RunConfig) -> list[object]:
-    """Whole schedules of doubling length; the time is that of the first that gets there."""
-    example, steps = example_of(graph, config), 2
-    judged = example_of(graph.sampled(256), config)
-    fitted([judged.take(judged.runtime.argsort()[:2])], config, 1)
-    while True:
-        began = time.process_time()
-        network = fitted([example], config, steps).network
-        seconds = time.process_time() - began
-        scores = score([network], [judged], config.memory)[0][0]
-        tau = kendall_tau(ranking_of(scores, 0), judged.runtime)
-        if tau >= _TAU or seconds > _GIVE_UP_SECONDS / 2:
-            return [seconds if tau >= _TAU else f"not in {seconds:.0f}", steps, tau]
-        steps *= 2
+def _step_seconds(graph: Graph, config: RunConfig) -> float:
+    example = example_of(graph, config)
+    start = fitted([example], config, 0)
+    return cpu_seconds(lambda: fitted([example], config, 1, start))
+
+
+def _trained(graph: Graph, config: RunConfig, steps: int) -> tuple[float, int, float]:
+    """The seconds from the loaded graph to the trained network, the steps, and its tau."""
+    judged, training = (
+        replace(graph, configs=graph.configs.take(rows), runtime=graph.runtime[rows])
+        for rows in np.split(np.arange(len(graph.runtime)), [_JUDGED_ON])
+    )
+    began = time.process_time()
+    network = fitted([example_of(training, config)], config, steps).network
+    seconds = time.process_time() - began
+    example, number = distinct_example(judged, config.prune, config.featurize)
+    scores = score([network], [example], config.memory)[0][0][number]
+    return seconds, steps, kendall_tau(ranking_of(scores, 0), judged.runtime)

@@ -6,14 +6,13 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
-from threading import Event, Thread
 
 import numpy as np
-import psutil
 import torch
 
 from benchmarks.harness import (
     Bench,
+    added_memory,
     configured,
     example_of,
     fitted,
@@ -26,6 +25,7 @@ from pipeline.formats.hlo import Module
 from pipeline.formats.npz import read_npz, write_npz
 
 _FEW = "train.layout.configs=4"  # the whole graph would not fit with the published 32
+_IN_TURN = ("train.layout.graphs=1", "train.accumulate=2")
 _TRAINING = [
     ["model=gst", _FEW, "model.others=gradient"],
     ["model=gst", _FEW, "model.others=forward"],
@@ -35,9 +35,9 @@ _TRAINING = [
         for model in (["model=tgraph", "train.layout.configs=8"], ["model=shared"])
         for switch in (
             ["train.layout.graphs=2"],
-            ["train.accumulate=2"],
-            ["train.accumulate=2", "train.checkpointing=true"],
-            ["train.accumulate=2", "train.precision=bfloat16"],
+            [*_IN_TURN],
+            [*_IN_TURN, "train.checkpointing=true"],
+            [*_IN_TURN, "train.precision=bfloat16"],
         )
     ),
 ]
@@ -62,18 +62,10 @@ def _steps(path: Path, overrides: Sequence[str]) -> tuple[float, float]:
     config = configured(*overrides, *["model.head_finetune=0"] * ("model=gst" in overrides))
     example = example_of(read_npz(path), config)
     untrained = fitted([example], config, 0)  # the first optimizer imports 100 MB of torch
-    process, done = psutil.Process(), Event()
-    resident = [process.memory_info().rss]
-
-    def watch() -> None:
-        while not done.wait(0.002):
-            resident.append(process.memory_info().rss)
-
-    Thread(target=watch).start()
     steps, began = 8 if "model=shared" in overrides else 2, time.perf_counter()
-    fitted([example], config, steps, untrained)
-    done.set()
-    return (max(resident) - resident[0]) / 1e6, (time.perf_counter() - began) / steps
+    with added_memory() as added:
+        fitted([example] * 4, config, steps, untrained)
+    return added() / 1e6, (time.perf_counter() - began) / steps
 
 
 def _worst_cases(scratch: Path) -> Iterator[list[object]]:

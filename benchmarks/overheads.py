@@ -2,9 +2,9 @@
 
 import subprocess
 import sys
-import time
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,21 +14,16 @@ from benchmarks.harness import (
     Bench,
     configured,
     cpu_seconds,
-    example_of,
-    fitted,
     label,
     table,
     tpurank,
+    wall_seconds,
 )
-from pipeline.features.example import Example
+from pipeline.arrays import fixed_sample
 from pipeline.formats.npz import read_npz, read_runtime
-from pipeline.graph.graph import Graph
 from pipeline.metrics import kendall_tau, ranking_of
-from pipeline.models.inference import score
-from pipeline.rerank.reranker import Reranker
-from pipeline.rerank.tables import candidates
+from pipeline.scoring.bundle import Bundle
 from pipeline.scoring.stored import read_bundle
-from pipeline.workflows.config import RunConfig
 
 
 def main(bench: Bench) -> None:
@@ -39,10 +34,18 @@ def main(bench: Bench) -> None:
         f"out={out}",
         f"cache={out}/cache",
         "train.steps=20",
+        "submit.report=false",
     )
     table(
         "Scoring a long list.",
-        ["file", "configs", "network ms", "reranker ms"],
+        [
+            "file",
+            "configs",
+            "one network: ms",
+            "all networks",
+            "the whole bundle",
+            "x all networks",
+        ],
         _long_list(bench, out),
     )
     table(
@@ -54,42 +57,28 @@ def main(bench: Bench) -> None:
 
 
 def _long_list(bench: Bench, run: Path) -> Iterator[list[object]]:
-    config = configured()
+    """The option reranker and both rules are made to count, whatever weights the run gave them."""
+    config, stored = configured(), read_bundle(run)
     file = max(bench.layout_files("train"), key=lambda f: len(read_runtime(f.path, "layout")))
-    whole = read_npz(file.path)
-    example = example_of(whole, config)
-    network = fitted([example], config, 100).network
-    reranker = read_bundle(run).rerankers.get("layout")
-
-    def scores(graph: Graph) -> np.ndarray:
-        return score([network], [example_of(graph, config)], config.memory)[0][0]
-
+    whole, reranker = read_npz(file.path), stored.rerankers["layout"]
+    used = dict.fromkeys(["network", "counting", "padding", *reranker.learnt], 0.25)
+    reranker = replace(reranker, weights=dict.fromkeys(reranker.weights or (), used))
+    networks = replace(stored, rerankers={})
+    one = replace(networks, networks={"layout": stored.networks["layout"][:1]})
+    bundles = [
+        Bundle(each, "cpu", config.memory_mb)
+        for each in (one, networks, replace(stored, rerankers={"layout": reranker}))
+    ]
     for graph in (whole.sampled(1000), whole):
-        rerank = partial(_rerank, reranker, example_of(graph, config), scores(graph), config)
-        seconds = (
-            cpu_seconds(partial(scores, graph), 5),
-            min(_wall_seconds(rerank) for _ in range(2)),
-        )
-        yield [label(file), len(graph.configs), *(1e3 * each for each in seconds)]
+        # In turns, so that a drift in the machine's speed meets all three.
+        times = [[wall_seconds(partial(b.score, graph)) for b in bundles] for _ in range(20)]
+        least = 1e3 * np.min(times, axis=0)
+        yield [label(file), len(graph.configs), *least.tolist(), float(least[2] / least[1])]
 
-    rows = np.unique(
-        np.random.default_rng(0).choice(
-            len(example.configs), 1000, p=example.configs.counts / len(whole.configs)
-        )
-    )
-    among_all = score([network], [example], config.memory)[0][0][rows]
-    alone = score([network], [example.take(rows)], config.memory)[0][0]
+    rows = fixed_sample(len(whole.configs), 1000)
+    alone, among_all = bundles[1].score(whole.sampled(1000)), bundles[1].score(whole)[rows]
     tau = kendall_tau(ranking_of(alone, 0), among_all)
     print(f"\nTau between {len(rows)} configs scored alone and among all: {tau:.3f}")
-
-
-def _rerank(
-    reranker: Reranker | None, example: Example, scores: np.ndarray, config: RunConfig
-) -> None:
-    """Both rerankers and the rules, whatever their weights."""
-    if reranker:
-        table = candidates(example, scores, config.featurize, reranker.shortlist, config.memory)
-        reranker.scores([table], None)
 
 
 def _ingest(bench: Bench) -> Iterator[list[object]]:
@@ -135,10 +124,4 @@ def _start_up(bench: Bench, run: Path) -> Iterator[list[object]]:
             if word == "--help" or word is command[0]
             if isinstance(word, str)
         )
-        yield [name, min(_wall_seconds(call) for _ in range(3))]
-
-
-def _wall_seconds(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
+        yield [name, wall_seconds(call, 3)]

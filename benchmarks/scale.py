@@ -9,7 +9,7 @@ from pipeline.data.dataset import open_dataset
 from pipeline.engine.cache import usage
 from pipeline.files import read_json
 
-_STAGES = ("ingest", "featurize", "train", "predict", "rerank")
+_STAGES = ("ingest", "featurize", "train", "predict", "rerank", "submit")
 
 
 def main(bench: Bench) -> None:

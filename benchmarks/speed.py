@@ -78,11 +78,12 @@ def _rows(bench: Bench) -> Iterator[list[object]]:
 
 
 def _trained_per_second(example: Example, config: RunConfig) -> float:
-    """Four sets of configs, each planned once and then reused as in any training."""
-    start, steps = fitted([example], config, 0), 4 * config.train.layout.reuse
+    """Two batches of four sets of configs, each planned once and reused as in any training."""
+    start, steps = fitted([example], config, 0), 2 * config.train.layout.reuse
     seen: list[int] = []
+    examples = [example] * 2 * config.train.layout.graphs
     start.network.register_forward_hook(lambda _module, _batch, scores: seen.append(len(scores)))
-    seconds = cpu_seconds(lambda: fitted([example], config, steps, start))
+    seconds = cpu_seconds(lambda: fitted(examples, config, steps, start))
     return sum(seen) / seconds
 
 
@@ -108,7 +109,7 @@ def _scoring_seconds(graph: Graph, config: RunConfig) -> float:
     def work() -> None:
         score([network], [example_of(graph, config)], config.memory)
 
-    return cpu_seconds(work, repeats=3)
+    return cpu_seconds(work, repeats=5)
 
 
 def _peer_scoring_seconds(graph: Graph, config: RunConfig) -> float:

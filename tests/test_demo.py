@@ -20,7 +20,7 @@ def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("checkout")
     succeed("demo", "--to", folder / "data/simulated")
     overrides = quick(folder / "data/simulated", folder / "outputs/simulated", folder / "cache")
-    said = succeed("run", *overrides, "train.steps=480", "model.width=32", "rerank=none").err
+    said = succeed("run", *overrides, "train.steps=160", "model.width=32", "rerank=none").err
     assert (
         "THIS DATA IS SIMULATED" in said
         and "Kaggle will not accept this submission alone" not in said
@@ -89,3 +89,14 @@ def test_make_passes_odd_paths_and_never_falls_back_from_a_wrong_one(data, tmp_p
     assert wrong.returncode and f"{odd} does not exist" in wrong.stderr
     odd.symlink_to(data)
     assert make(odd).returncode == 0
+
+
+@pytest.mark.skipif(not (ROOT / ".venv/.installed").exists(), reason="needs `make install`")
+def test_make_finds_downloaded_data(data, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/raw").symlink_to(data)
+    for name in (".venv", "Makefile", "pyproject.toml", "constraints.txt"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    command = ["make", "--old-file=.venv/.installed", "submission", "ARGS=until=ingest workers=1"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert (tmp_path / "outputs/run").exists() and not (tmp_path / "data/simulated").exists()

@@ -169,7 +169,7 @@ def _backward(
         scores = network(batch).double()
     listed = scores.index_select(0, lists.index.flatten()).view_as(lists.index)
     loss = objective(listed, lists).sum() * share
-    loss.backward()  # type: ignore[no-untyped-call]
+    loss.backward()
     return loss.item()
 
 

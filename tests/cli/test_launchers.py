@@ -2,11 +2,17 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
+import pipeline.conf
 import pytest
+import torch
+from omegaconf import OmegaConf
 
+import pipeline.cli.hydra_commands
 from tests.conftest import quick, succeed
 
+VISIBLE = "CUDA_VISIBLE_DEVICES"
 # Keeps Ray's cluster on loopback, and keeps it from reporting usage.
 RAY_AT_HOME = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
@@ -34,6 +40,53 @@ def test_members_fan_out_and_a_last_run_finds_them(launcher, data, tmp_path):
     assert "train: reused from the cache" in succeed("run", *overrides).err
 
 
+def launcher_config(launcher, *overrides):
+    """Our file alone, resolved, so that it needs no launcher to be installed."""
+    own = OmegaConf.load(Path(pipeline.conf.__file__).parent / f"launcher/{launcher}.yaml")
+    merged = OmegaConf.merge(own, OmegaConf.from_dotlist(["train.threads=1", *overrides]))
+    return OmegaConf.to_container(merged.hydra.launcher, resolve=True)
+
+
+@pytest.mark.parametrize(
+    ("device", "gpus", "asked"),
+    [("cuda", 0, 1), ("auto", 2, 1), ("auto", 0, None), ("cpu", 2, None)],
+)
+def test_cluster_jobs_ask_for_a_gpu_if_they_will_use_one(device, gpus, asked, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    assert launcher_config("slurm", f"device={device}")["gpus_per_node"] == asked
+    assert launcher_config("ray", f"device={device}")["ray"]["remote"]["num_gpus"] == asked
+
+
+def test_ray_is_given_nothing_that_it_refuses_when_joining_a_cluster():
+    assert launcher_config("ray", "device=cpu")["ray"]["init"]["object_store_memory"] is None
+
+
 def test_the_slurm_config_composes():
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
-    assert "SlurmLauncher" in succeed("run", "launcher=slurm", "--cfg", "hydra").out
+    said = succeed(
+        "run",
+        "launcher=slurm",
+        "device=cuda",
+        "--cfg",
+        "hydra",
+        "-p",
+        "hydra.launcher",
+        "--resolve",
+    ).out
+    assert "SlurmLauncher" in said and "gpus_per_node: 1" in said
+
+
+@pytest.mark.parametrize("visible", ["2,3", None])
+def test_a_local_submitit_job_sees_the_gpus_that_the_user_does(visible, data, tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
+    environment = {key: value for key, value in os.environ.items() if key != VISIBLE}
+    # The value is in the job's message about it.
+    overrides = [*quick(data, tmp_path, tmp_path / "cache"), f"until=${{oc.env:{VISIBLE},all}}"]
+    result = subprocess.run(
+        [sys.executable, "-m", "pipeline", "run", "-m", "launcher=submitit_local", *overrides],
+        env=environment | ({VISIBLE: visible} if visible else {}),
+        capture_output=True,
+        text=True,
+    )
+    assert f"'{visible or 'all'}'" in result.stderr

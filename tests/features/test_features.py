@@ -127,3 +127,9 @@ def test_tile_counts_follow_the_physical_shape():
     row = dict(zip(table.names, table.values[0], strict=True))
     assert np.exp(row["output_tiles"]) == pytest.approx(3 * 4)
     assert row["output_remainder_3"] == pytest.approx(0.5)
+
+
+def test_equal_sizes_do_not_multiply_the_readings_of_a_dot():
+    solutions = dot_solutions((4,) * 6, (4,) * 6, (4,) * 6)
+    assert solutions[0] == Dot(False, (5,), (4,), (0, 1, 2, 3), (0, 1, 2, 3))
+    assert 1 < len(solutions) < 40_000  # with every order of the batch axes, over a million

@@ -14,21 +14,23 @@ from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph import opcodes
 from pipeline.graph.effects import fit_effects
 from pipeline.metrics import kendall_tau, ranking_of
+from pipeline.rerank import option_rows
 from pipeline.rerank.blend import PARTS
 from pipeline.rerank.fitting import Fitter, HeldOut
 from pipeline.rerank.tables import candidates
 from tests.builders import layout_arrays, tile_arrays
 from tests.networks import configured, example_of
 
-CONFIG = configured("rerank.trees=30", "rerank.pairs=500")
+CONFIG = configured("rerank.trees=30")
 
 
-def fitted(make, graphs, network, effects_weight=1):
+def fitted(make, graphs, network, effects_weight=1, pairs=500):
     """Rerankers on `graphs` graphs, and the table of one more."""
     examples = [example_of(graph_from_arrays(make(seed)), CONFIG) for seed in range(graphs + 1)]
     *tables, unseen = (
         candidates(e, network(e), CONFIG.featurize, 32, np.inf, PARTS) for e in examples
     )
+    options = replace(CONFIG.rerank, pairs=pairs)
     names, kind = list(sample_columns(examples[0], CONFIG.featurize).names), examples[0].kind
     held = [
         HeldOut(
@@ -40,7 +42,7 @@ def fitted(make, graphs, network, effects_weight=1):
         )
         for i, table in enumerate(tables)
     ]
-    return Fitter(kind, names, CONFIG.featurize, CONFIG.rerank, 1, 0).fit(held), unseen
+    return Fitter(kind, names, CONFIG.featurize, options, 1, 0).fit(held), unseen
 
 
 def noise(example):
@@ -72,6 +74,31 @@ def test_no_part_is_allowed_to_spoil_a_perfect_network():
 def test_without_additive_graphs_there_is_no_option_model():
     result, unseen = fitted(layout_arrays, 3, noise, effects_weight=0)
     assert "options" not in result.reranker.scores([unseen], None)[0]
+
+
+def test_without_pairs_the_option_model_is_the_reranker():
+    make = partial(layout_arrays, configs=400, family=programs.cnn)
+    result, unseen = fitted(make, 9, noise, pairs=0)
+    (scores,) = result.reranker.scores([unseen], None)
+    assert result.reranker.model is None and set(scores) == {"network", "reranker", "blend"}
+    assert kendall_tau(ranking_of(scores["reranker"], 0), unseen.runtime) > 0.3
+
+
+def test_without_any_trees_the_networks_and_the_rule_are_blended():
+    result, unseen = fitted(layout_arrays, 3, noise, effects_weight=0, pairs=0)
+    assert set(result.reranker.scores([unseen], None)[0]) == {"network", "blend"}
+    assert set(result.reranker.weights["layout:xla:random"]) == {"network", "padding"}
+
+
+def test_a_long_list_gives_the_option_rows_of_all_its_configs(monkeypatch):
+    example = example_of(graph_from_arrays(layout_arrays(configs=6000, search="default")), CONFIG)
+    effects = np.random.default_rng(0).random(len(example.layouts.options)) ** 4
+    network = np.log1p(example.layouts.summed(effects))
+    sampled = option_rows.option_rows(example, network, CONFIG.featurize)
+    monkeypatch.setattr(option_rows, "_FITTED_CONFIGS", 10**6)
+    whole = option_rows.option_rows(example, network, CONFIG.featurize)
+    assert len(example.configs) > 4000
+    np.testing.assert_allclose(sampled, whole, atol=0.02)
 
 
 def test_lists_beyond_lightgbms_query_limit():
