@@ -14,7 +14,16 @@ from pipeline.demo.generate import generate
 from pipeline.errors import InputError
 
 _DEFAULT = ("learning", "steps", "speed")
-_NAMES = (*_DEFAULT, "growth", "overheads", "memory", "scale", "accuracy", "compression")
+_NAMES = (
+    *_DEFAULT,
+    "growth",
+    "overheads",
+    "memory",
+    "scale",
+    "accuracy",
+    "compression",
+    "autotuning",
+)
 
 
 def main() -> None:
@@ -24,15 +33,18 @@ def main() -> None:
     )
     parser.add_argument("--data", type=Path, default=default_root(), help="default: data/raw")
     parser.add_argument("--scales", type=float, nargs="+", default=[0.02, 0.2], help="for scale")
+    parser.add_argument("--presets", nargs="+", default=["default", "ranking"], help="to compress")
+    parser.add_argument("--scratch", type=Path, help="keep and reuse trained bundles here")
     options = parser.parse_args()
     if unknown := set(options.names) - set(_NAMES):
         parser.error(f"no benchmark is called {unknown.pop()}")
     torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as scratch:
-        data = options.data or Path(scratch) / "simulated"
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = (options.scratch or Path(temporary)).absolute()
+        data = options.data or scratch / "simulated"
         if not options.data:
             generate(data, None, seed=0)
-        bench = Bench(open_dataset(data), Path(scratch), options.scales)
+        bench = Bench(open_dataset(data), scratch, options.scales, options.presets)
         print(f"Data: {data}" + " (SIMULATED)" * bench.dataset.simulated)
         for name in options.names or _DEFAULT:
             import_module(f"benchmarks.{name}").main(bench)

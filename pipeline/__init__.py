@@ -7,12 +7,13 @@ what it needs when called, so that `import pipeline` loads neither torch nor pan
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pipeline.defaults import DEFAULT_MEMORY_MB
 from pipeline.errors import InputError
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from os import PathLike
 
     import networkx as nx
@@ -42,11 +43,11 @@ def load(
     return Bundle(read_bundle(_path(bundle)), device, memory_mb)
 
 
-def read_graph(path: str | PathLike[str]) -> Graph:
-    """The graph in an .npz or protobuf file, to score or to export."""
+def read_graph(path: str | PathLike[str] | Mapping[str, Any]) -> Graph:
+    """The graph in an .npz or protobuf file, or in a mapping of an .npz file's arrays."""
     from pipeline.data import inputs
 
-    return inputs.read_graph(_path(path))
+    return inputs.read_graph(path)
 
 
 def to_networkx(graph: Graph, *, hops: int | None = None, link: bool = False) -> nx.DiGraph:

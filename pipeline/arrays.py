@@ -4,7 +4,9 @@ from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from pipeline.errors import InputError
 
 Ints = NDArray[Any]
 Floats = NDArray[Any]
@@ -66,3 +68,14 @@ def weighted_rank(values: Floats, weights: Floats | None = None) -> Floats:
 def fixed_sample(total: int, wanted: int) -> Ints:
     """At most `wanted` of the numbers below `total`, in a random order that is always the same."""
     return np.random.default_rng(0).permutation(total)[:wanted]
+
+
+def numbers(values: ArrayLike, name: str) -> NDArray[Any]:
+    """What a user gave, as an array."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        array = None
+    if array is None or array.dtype.kind not in "iuf":
+        raise InputError(f"{name} must be a rectangular array of numbers")
+    return array

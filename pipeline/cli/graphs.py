@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.arrays import Ints
-from pipeline.data.inputs import files_under, read_graphs
+from pipeline.data.inputs import files_under, read_graphs, require_candidates
 from pipeline.data.tree import collection_of
 from pipeline.errors import InputError, bulleted
 from pipeline.formats.npz import write_npz
@@ -36,8 +36,7 @@ def rank(
         try:
             for name, graph in read_graphs(path).items():
                 row = f"{collection or ('tile:xla' if graph.kind == 'tile' else 'layout')}:{name}"
-                if not len(graph.configs):
-                    raise InputError(f"{name} has no configs to rank")
+                require_candidates(graph)
                 if row in rankings:
                     raise InputError(f"another input has the ID {row} too; rename one")
                 rankings[row] = submitted(

@@ -78,6 +78,27 @@ def _parser() -> argparse.ArgumentParser:
     )
     rank.add_argument("--seed", type=int, default=0, help="orders configs of equal score")
 
+    def uses_cost_model(name: str, summary: str) -> argparse.ArgumentParser:
+        added = command(name, "costs", summary)
+        added.add_argument("bundle", type=_path)
+        added.add_argument("graph", type=_path, help="an .npz or protobuf file with configs")
+        added.add_argument("--history", action="store_true", help="its configs are from a search")
+        return added
+
+    explain = uses_cost_model("explain", "which operations make one config slower than another")
+    explain.add_argument("--config", type=int, required=True, metavar="ROW")
+    explain.add_argument("--against", type=int, metavar="ROW", help="default: the predicted best")
+    explain.add_argument("--json", action="store_true", dest="as_json")
+
+    search = uses_cost_model("search", "find a fast config with few measurements")
+    machine = search.add_mutually_exclusive_group(required=True)
+    machine.add_argument("--measure", metavar="COMMAND", help="gets a file; prints its runtime")
+    machine.add_argument("--replay", action="store_true", help="use the file's own runtimes")
+    search.add_argument("--budget", type=int, required=True, metavar="N", help="measurements")
+    search.add_argument("-o", "--output", type=_path, required=True, metavar="DIR")
+    search.add_argument("--timeout", type=float, default=3600, help="seconds per measurement")
+    search.add_argument("--seed", type=int, default=0)
+
     convert = command("convert", "graphs", "turn protobufs into the published .npz schema")
     convert.add_argument("inputs", type=_path, nargs="+", metavar="FILE.pb")
     convert.add_argument("-o", "--output", type=_path, required=True, metavar="DIR")

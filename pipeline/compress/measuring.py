@@ -4,6 +4,7 @@ import os
 import time
 import tracemalloc
 from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
 
 import torch
@@ -19,8 +20,10 @@ from pipeline.scoring.stored import StoredBundle
 _REPEATS = 5
 
 
-def costs(stored: StoredBundle, graph: Graph, memory_mb: int) -> dict[str, float]:
-    """On the CPU. `network` is the forward passes alone; `whole` is all of `Bundle.score`."""
+def costs(stored: StoredBundle, graph: Graph, memory_mb: int, *, alone: bool) -> dict[str, float]:
+    """On the CPU. `network` is the forward passes alone; `whole` is all of `Bundle.score`,
+    or with `alone`, preparing the cost model.
+    """
     kind, reranker = graph.kind, stored.rerankers.get(graph.kind)
     names = [kind, *(name for name, each in COLLECTIONS.items() if each.kind == kind)]
     files = {content for name in names for content in stored.networks.get(name, ())}
@@ -43,7 +46,7 @@ def costs(stored: StoredBundle, graph: Graph, memory_mb: int) -> dict[str, float
     }
     parts: dict[str, Callable[[], object]] = {
         "network": forward,
-        "whole": lambda: bundle.score(graph),
+        "whole": partial(bundle.cost_model if alone else bundle.score, graph),
     }
     for name, work in parts.items():
         found[f"{name}_ms"] = 1000 * min(_seconds(work) for _ in range(_REPEATS))

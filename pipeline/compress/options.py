@@ -60,3 +60,8 @@ class CompressSettings:
     student: StudentSettings
     teaching: TeachingSettings
     weight_pruning: WeightPruningSettings
+
+    @property
+    def gives_independent_scores(self) -> bool:
+        """Such a result learns from the teacher's cost model, and is judged against that."""
+        return self.chain[0] == "distill" and self.student.independent

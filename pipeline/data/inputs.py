@@ -1,13 +1,17 @@
 """Reading a graph from whichever kind of file a user names."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from pipeline.data.tree import collection_of, is_clutter, protobuf_beside
 from pipeline.errors import InputError
-from pipeline.formats.npz import read_npz
+from pipeline.formats.npz import read_mapping, read_npz
 from pipeline.formats.protobuf import read_protobuf, with_exact_dimensions
 from pipeline.graph.graph import Graph
+
+Source = str | os.PathLike[str] | Mapping[str, Any] | Graph
 
 _ZIP = b"PK\x03\x04"
 
@@ -22,12 +26,32 @@ def read_graphs(path: Path) -> dict[str, Graph]:
     return {path.stem: with_exact_dimensions(graph, protobuf) if protobuf else graph}
 
 
-def read_graph(path: str | Path) -> Graph:
-    """The one graph in an .npz or protobuf file."""
-    graph, *others = read_graphs(Path(path).expanduser()).values()
+def read_graph(source: Source) -> Graph:
+    """The one graph in an .npz or protobuf file, or in the arrays of one."""
+    if isinstance(source, Graph):
+        return source
+    if isinstance(source, Mapping):
+        return read_mapping(source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"a {type(source).__name__} is no graph; give a path, or a mapping of an .npz's arrays"
+        )
+    graph, *others = read_graphs(Path(source).expanduser()).values()
     if others:
-        raise InputError(f"{path} holds {len(others) + 1} graphs; split it with `tpurank convert`")
+        raise InputError(
+            f"{source} holds {len(others) + 1} graphs; split it with `tpurank convert`"
+        )
     return graph
+
+
+def require_candidates(graph: Graph) -> None:
+    if not len(graph.configs):
+        raise InputError(
+            "the graph has no configs. A bare HLO module never has any: it does not say which "
+            "layouts or tiles the compiler would try. Give a ModuleTuningData with its runs, or "
+            "add node_config_ids and node_config_feat (or config_feat) to the arrays that "
+            "`tpurank convert` writes."
+        )
 
 
 def files_under(paths: Sequence[Path]) -> list[Path]:

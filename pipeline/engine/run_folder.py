@@ -36,7 +36,7 @@ def writing_to(
     copy_folder: Callable[[Path, Path], None],
 ) -> Iterator[Draft]:
     """`copy_folder` publishes a result that is one."""
-    with _locked(out):
+    with locked(out):
         earlier = _last_success(out)
         draft, began = Draft(out / ".draft", {"format": FORMAT, **job}), monotonic()
         kept = {"results_from": earlier} if earlier else {}
@@ -57,14 +57,14 @@ def writing_to(
 
 
 @contextmanager
-def _locked(out: Path) -> Iterator[None]:
+def locked(out: Path) -> Iterator[None]:
     out.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(out / ".lock", timeout=0))
         except Timeout:
             raise InputError(
-                f"another run is writing to {out}; wait for it to end, or choose another out="
+                f"another run is writing to {out}; wait for it to end, or choose another folder"
             ) from None
         yield
 

@@ -74,7 +74,8 @@ class Module:
         for row, node in enumerate(self._nodes):
             for place, listed in enumerate(_axis_lists(node)):
                 axes[row, place] = np.clip(_fitted(listed, columns.MAX_RANK, -1), -1, 127)
-        return ExactDimensions(np.array([_fitted(rows, 2, -1) for rows in self._operands]), axes)
+        operands = np.array([_fitted(rows, 2, -1) for rows in self._operands])
+        return ExactDimensions(operands, axes, [node.name for node in self._nodes])
 
 
 def node_features(node: Any, *, is_root: bool) -> list[float]:

@@ -1,7 +1,7 @@
 """The published .npz schema: reading it into a Graph, with every value checked."""
 
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.arrays import Floats, Ints
+from pipeline.arrays import Floats, Ints, numbers
 from pipeline.errors import InputError
 from pipeline.files import replacing
 from pipeline.formats.npz_archive import CHUNK_BYTES, Archive, Member, open_archive
@@ -45,16 +45,34 @@ _SHAPES: dict[Kind, _Shapes] = {
 def read_npz(path: Path, expected: Kind | None = None) -> Graph:
     with open_archive(path) as archive:
         members = _members(archive, expected)
-        streamed = members.pop("node_config_feat", None)
-        arrays = {key: member.read() for key, member in members.items()}
+        unmeasured, streamed = _unmeasured(members), members.pop("node_config_feat", None)
+        arrays = unmeasured | {key: each.read() for key, each in members.items()}
         return graph_from_arrays(arrays, _by_config(streamed) if streamed else None)
+
+
+def read_mapping(given: Mapping[str, Any]) -> Graph:
+    """From arrays in memory, with the keys of a file and checked like one."""
+    keys, arrays = set(given), {}
+    kind = _kind(keys, None)
+    for key in _wanted(kind, keys):
+        if key not in keys:
+            raise InputError(f"the array '{key}' is missing; docs/data.md lists the keys")
+        arrays[key] = numbers(given[key], f"'{key}'")
+    _check_shapes(kind, {key: values.shape for key, values in arrays.items()})
+    if kind == "tile":  # the graph keeps this array, and the caller may reuse it
+        arrays["config_feat"] = arrays["config_feat"].copy()
+    rows = arrays.get("node_config_feat", np.zeros(0))
+    step = CHUNK_BYTES // max(rows[:1].nbytes, 1) + 1
+    chunks = (rows[first : first + step] for first in range(0, len(rows), step))
+    return graph_from_arrays(_unmeasured(arrays) | arrays, chunks)
 
 
 def read_runtime(path: Path, expected: Kind) -> Floats:
     """The file's labels alone, which is far quicker than reading its configs."""
     with open_archive(path) as archive:
         members = _members(archive, expected)
-        return _runtime({key: m.read() for key, m in members.items() if "runtime" in key})
+        labels = {key: member.read() for key, member in members.items() if "runtime" in key}
+        return _runtime(_unmeasured(members) | labels)
 
 
 def write_npz(
@@ -109,16 +127,30 @@ def _members(archive: Archive, expected: Kind | None) -> dict[str, Member]:
     """The file's arrays, with shapes and limits checked from their headers alone."""
     if any(key.endswith(".npz") for key in archive.keys):
         raise InputError("this is an archive of .npz files that is not yet unpacked; unpack it")
-    layout = {"node_config_feat", "node_config_ids"} & archive.keys
-    tile = {"config_feat", "config_runtime_normalizers"} & archive.keys
+    kind = _kind(archive.keys, expected)
+    members = {key: archive.member(key) for key in _wanted(kind, archive.keys)}
+    _check_shapes(kind, {key: member.shape for key, member in members.items()})
+    return members
+
+
+def _kind(keys: Set[str], expected: Kind | None) -> Kind:
+    layout = {"node_config_feat", "node_config_ids"} & keys
+    tile = {"config_feat", "config_runtime_normalizers"} & keys
     kind: Kind = "layout" if layout else "tile" if tile else expected or "layout"
     if expected not in (None, kind):
         raise InputError(f"this is a {kind} file in a {expected} folder; move it")
+    return kind
 
-    members = {key: archive.member(key) for key in _SHAPES[kind]}
+
+def _wanted(kind: Kind, keys: Set[str]) -> list[str]:
+    """Candidates that were not measured need no runtimes."""
+    return [key for key in _SHAPES[kind] if "runtime" not in key or "config_runtime" in keys]
+
+
+def _check_shapes(kind: Kind, shapes: Mapping[str, tuple[int, ...]]) -> None:
     sizes: dict[str, int] = {}
-    for key, pattern in _SHAPES[kind].items():
-        shape = members[key].shape
+    for key, shape in shapes.items():
+        pattern = _SHAPES[kind][key]
         if key == "edge_index" and shape == (0,):
             continue
         wanted = tuple(
@@ -133,7 +165,11 @@ def _members(archive: Archive, expected: Kind | None) -> dict[str, Member]:
         raise InputError("the graph has no nodes")
     if sizes.get("configurable nodes", 0) > sizes["nodes"]:
         raise InputError("node_config_ids lists more nodes than the graph has")
-    return members
+
+
+def _unmeasured(arrays: Mapping[str, Member | NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    configs = arrays["config_feat" if "config_feat" in arrays else "node_config_feat"]
+    return {"config_runtime": np.zeros(configs.shape[0])}
 
 
 def _by_config(member: Member) -> Iterator[NDArray[Any]]:

@@ -1,5 +1,6 @@
 """An XLA computation graph with its candidate configs and, where measured, their runtimes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -21,6 +22,7 @@ class ExactDimensions:
 
     operands: Ints  # (nodes, 2) rows of the first two operands
     axes: Ints  # (nodes, 4, 6)
+    names: Sequence[str] = ()  # of the instructions
 
 
 @dataclass(frozen=True)

@@ -36,16 +36,17 @@ def find_ties(nodes: Ints, chunks: Iterable[NDArray[Any]]) -> LayoutConfigs:
     for chunk in chunks:
         led = chunk.take(leaders, axis=1)
         if len(leaders) < len(nodes) and not np.array_equal(led.take(group, axis=1), chunk):
-            leaders, group = distinct_rows(np.column_stack([group, _encode(chunk).T]))
+            leaders, group = distinct_rows(np.column_stack([group, encode_options(chunk).T]))
             led = chunk.take(leaders, axis=1)
-        keys = _encode(led).T
+        keys = encode_options(led).T
         seen = np.unique(keys)
         number = np.searchsorted(seen, keys).astype(np.min_scalar_type(len(seen)))
         history.append((group, seen, number))
     return _assemble(nodes, group, leaders, history)
 
 
-def _encode(chunk: NDArray[Any]) -> Ints:
+def encode_options(chunk: NDArray[Any]) -> Ints:
+    """(configs, sites) one number for each option of (configs, sites, 18)."""
     digits = layout_values(chunk).reshape(-1, LAYOUT_WIDTH).astype(np.float64)
     keys = (digits @ _PLACE.astype(np.float64)).astype(np.int64) + _PLACE.sum()
     return keys.reshape(chunk.shape[:2])

@@ -1,6 +1,6 @@
 """What compression cost: `compress.json`, a table on the terminal, and `report.html`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from pipeline.progress import log, print_table
 from pipeline.report import plots
 from pipeline.report.page import Section, write_page
 
-TEACHER = "teacher"
+TEACHER, COST_MODEL = "teacher", "its cost model"
 _COLUMNS = {  # key: heading, format
     "model": ("model", ""),
     "kind": ("kind", ""),
@@ -24,17 +24,26 @@ _COLUMNS = {  # key: heading, format
 }
 
 
+def reference_among(models: Collection[str]) -> str:
+    """What the others are judged against."""
+    return COST_MODEL if COST_MODEL in models else TEACHER
+
+
 def report_compression(
     out: Path, rows: Sequence[dict[str, Any]], final: str, tolerance: float, *, simulated: bool
 ) -> None:
-    teachers, results = ([row for row in rows if row["model"] == name] for name in (TEACHER, final))
+    reference = reference_among([row["model"] for row in rows])
+    against = {TEACHER: "its teacher", COST_MODEL: "its teacher's cost model"}[reference]
+    teachers, results = (
+        [row for row in rows if row["model"] == name] for name in (reference, final)
+    )
     lost = {
         new["kind"]: old["score"] - new["score"] for old, new in zip(teachers, results, strict=True)
     }
     graphs = {name: graph for row in results for name, graph in row["graphs"].items()}
     write_json(
         out / "compress.json",
-        {"result": final, "lost": lost, "rows": rows, "graphs": graphs},
+        {"result": final, "reference": reference, "lost": lost, "rows": rows, "graphs": graphs},
     )
 
     header = [heading for heading, _ in _COLUMNS.values()]
@@ -43,14 +52,15 @@ def report_compression(
         f"{row['timed_configs']:,} configs of {row['timed_on']}" for row in results
     )
     text = (
-        f"Time and peak memory are for scoring {timed}. Agreement is Kendall tau with the teacher."
+        f"Time and peak memory are for scoring {timed}. Agreement is Kendall tau with "
+        f"{against.replace('its', 'the')}."
     )
     print(text)
     print_table(header, cells)
     for kind, loss in lost.items():
         if loss > tolerance:
             warning = (
-                f"The {kind} model scores {loss:.3f} below its teacher, which is more than "
+                f"The {kind} model scores {loss:.3f} below {against}, which is more than "
                 f"compress.tolerance={tolerance}."
             )
             log.warning("%s", warning)

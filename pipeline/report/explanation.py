@@ -5,73 +5,70 @@ from typing import Any
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 
-from pipeline.arrays import Ints
+from pipeline.costs.model import CostModel
+from pipeline.errors import InputError
 from pipeline.features.example import Example
-from pipeline.graph import opcodes
-from pipeline.graph.configs import SLOTS
 from pipeline.models.network import Network
 from pipeline.models.shared import SharedLayout
-from pipeline.models.shared_charges import node_sizes
 from pipeline.report import plots
 from pipeline.report.page import Section
+from pipeline.scoring.costing import Costing
 
-_NAMED, _DRAWN = 8, 150
+_NAMED, _DRAWN = 8, 60
+_NEGLIGIBLE = 0.005  # per cent
+
+
+def explained_rows(table: pd.DataFrame, most: int) -> tuple[list[str], list[list[str]]]:
+    """The header and the cells of an explanation's largest rows, with one for all the others."""
+    largest = table["percent"].abs().nlargest(most)
+    shown = table[table.index.isin(largest.index[largest >= _NEGLIGIBLE])].dropna(axis=1, how="all")
+    if not len(shown):
+        shown = table[:0]
+    rows = [
+        [f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row]
+        for row in shown.itertuples(index=False)
+    ]
+    if others := len(table) - len(shown):
+        rest = table["percent"].sum() - shown["percent"].sum()
+        rows.append([f"{others} others", *[""] * (shown.shape[1] - 2), f"{rest:.2f}"])
+    return [name.replace("_", " ") for name in shown], rows
 
 
 def explain(
     name: str, example: Example, networks: Sequence[Network[Any]], memory: float
 ) -> Section:
-    configs = example.layouts
-    ends = np.array([np.nanargmin(example.runtime), np.nanargmax(example.runtime)])
-    options = configs.option_of(np.arange(len(configs.nodes)), ends[:, None])  # (2, sites)
-    shared = [network for network in networks if isinstance(network, SharedLayout)]
-    priced = [network.node_costs(example, ends, memory) for network in shared]
-    in_time = bool(shared) and shared[0].excess
-    extra = np.zeros(len(example.opcode))
-    if in_time:
-        extra += np.mean([(slow - fast) / (1 + fast.sum()) for fast, slow in priced], axis=0)
-        basis = "by the time that the networks say they add, as a share of the fastest config's"
-    elif priced:
-        extra += np.mean([(slow - fast) / slow.sum() for fast, slow in priced], axis=0)
-        basis = "by how much more the networks charge for them than under the fastest config"
-    else:
-        extra[configs.nodes] = node_sizes(example)[configs.nodes] * (options[0] != options[1])
-        basis = "by size among those whose layout differs, as this model prices no single node"
-    blamed = [node for node in np.argsort(-extra)[:_NAMED].tolist() if extra[node] > 0]
+    """The published models are too slow to probe, so with them the measurements speak alone."""
+    configs, title = example.layouts, "What makes the slowest config slow"
+    costing = Costing([each for each in networks if isinstance(each, SharedLayout)], memory)
+    fastest, slowest = int(np.nanargmin(example.runtime)), int(np.nanargmax(example.runtime))
+    measured = ~np.isnan(example.runtime)
+    try:
+        model = CostModel(costing.space(example, configs, history=True))
+        model.update(configs.choices.T[measured], example.runtime[measured])
+        table = model.explain(slowest, fastest)
+    except InputError as error:
+        return Section(title, f"{name} cannot be explained: {error}")
+    blamed = np.searchsorted(
+        example.rows, table["node"][table["percent"] >= _NEGLIGIBLE][:_NAMED]
+    ).tolist()
 
-    site_of = {node: site for site, node in enumerate(configs.nodes.tolist())}
-    rows = []
-    for place, node in enumerate(blamed, start=1):
-        about = ["-"] * 3
-        if (site := site_of.get(node)) is not None:
-            tensor = example.sites.tensors[site, 0]
-            shape = tensor.shape[tensor.layout >= 0].astype(int).tolist()
-            about = [str(shape), *(_layouts(configs.options[row]) for row in options[:, site])]
-        operation = f"{place}. {opcodes.NAMES[example.opcode[node]]} (row {example.rows[node]})"
-        rows.append(
-            [operation, *about, f"{extra[node] / (in_time or extra.clip(min=0).sum()):.1%}"]
-        )
-
-    graph = nx.DiGraph()
-    graph.add_nodes_from((node, {"configurable": node in site_of}) for node in range(len(extra)))
-    graph.add_edges_from(example.edges[:, ::-1].tolist())
-    distance = nx.multi_source_dijkstra_path_length(graph.to_undirected(), blamed or [0])
-    islands = (node for part in nx.weakly_connected_components(graph) for node in part)
-    drawn = graph.subgraph(list(dict.fromkeys([*distance, *islands]))[:_DRAWN])
-    fastest, slowest = example.runtime[ends]
-    return Section(
-        "What makes the slowest config slow",
-        f"In {name} the slowest config takes {slowest / fastest:.2f} times as long as the fastest. "
-        f"Operations are listed {basis}. Layouts are output / first operand / second operand, "
-        f"minor axis first. The drawing has {len(drawn)} of the pruned graph's {len(graph)} nodes: "
-        "those listed in orange, other configurable ones in blue.",
-        ["operation", "shape", "layout when fastest", "layout when slowest", "share"],
-        rows,
-        plots.pruned_graph(drawn, {node: str(i) for i, node in enumerate(blamed, start=1)}),
+    graph, sites = nx.DiGraph(), set(configs.nodes.tolist())
+    graph.add_nodes_from(
+        (node, {"configurable": node in sites}) for node in range(len(example.rows))
     )
-
-
-def _layouts(option: Ints) -> str:
-    slots = option.reshape(SLOTS, -1)
-    return " / ".join(",".join(map(str, slot[slot >= 0])) or "free" for slot in slots)
+    graph.add_edges_from(example.edges[:, ::-1].tolist())
+    distance = nx.multi_source_dijkstra_path_length(graph.to_undirected(), blamed or [0], cutoff=2)
+    drawn = graph.subgraph(list(distance)[:_DRAWN])
+    return Section(
+        title,
+        f"In {name} the slowest config takes "
+        f"{example.runtime[slowest] / example.runtime[fastest]:.2f} times as long as the fastest. "
+        "These are the operations that the cost model blames, after it has seen this graph's "
+        "measurements, in per cent of the fastest runtime. Layouts are output / first operand / "
+        "second operand, minor axis first. The drawing has those nodes in orange, with their "
+        "surroundings; other configurable ones are blue.",
+        *explained_rows(table, _NAMED),
+        plots.pruned_graph(drawn, {node: str(example.rows[node]) for node in blamed}),
+    )

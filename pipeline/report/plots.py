@@ -101,10 +101,29 @@ def pruned_graph(graph: nx.DiGraph, labels: Mapping[int, str]) -> Figure:
         _RED if node in labels else _BLUE if about["configurable"] else _GREY
         for node, about in graph.nodes(data=True)
     ]
-    sizes = [170 if node in labels else 25 for node in graph]
+    sizes = [520 if node in labels else 25 for node in graph]
     nx.draw_networkx_edges(graph, position, ax=axes, edge_color=_GREY, node_size=sizes, arrowsize=6)
     nx.draw_networkx_nodes(graph, position, ax=axes, node_color=colours, node_size=sizes)
-    nx.draw_networkx_labels(graph, position, labels, ax=axes, font_size=8, font_color="white")
+    nx.draw_networkx_labels(graph, position, labels, ax=axes, font_size=7, font_color="white")
+    return figure
+
+
+@_png
+def best_so_far(runtimes: Floats) -> Figure:
+    """By trial; NaN for one that failed."""
+    figure = Figure((8, 4), layout="constrained")
+    axes, trials = figure.subplots(), np.arange(1, len(runtimes) + 1)
+    over = 100 * (runtimes / np.nanmin(runtimes) - 1)
+    axes.plot(trials, over, ".", color=_GREY, label="measured")
+    axes.step(trials, np.fmin.accumulate(over), where="post", color=_BLUE, label="best so far")
+    if (failed := np.isnan(runtimes)).any():
+        axes.plot(
+            trials[failed], np.full(failed.sum(), np.nanmax(over)), "x", color=_RED, label="failed"
+        )
+    axes.set_yscale("symlog", linthresh=0.1)
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.set(xlabel="trial", ylabel="% slower than the best that was found", ylim=(-0.01, None))
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure
 
 

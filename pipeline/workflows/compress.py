@@ -22,7 +22,7 @@ from pipeline.graph.graph import Graph
 from pipeline.metrics import competition_score, graph_score, kendall_tau, ranking_of
 from pipeline.models.weights import from_bytes
 from pipeline.progress import log
-from pipeline.report.compression import TEACHER, report_compression
+from pipeline.report.compression import COST_MODEL, TEACHER, reference_among, report_compression
 from pipeline.scoring.scored import ConfigScores
 from pipeline.scoring.stored import StoredBundle, read_bundle, write_bundle
 from pipeline.workflows.compress_tasks import scoring_tasks, step_task
@@ -54,8 +54,10 @@ def compress(runner: Runner, config: CompressConfig, out: Path) -> None:
 
     teaching = config.compress.teaching
     unlabelled = [graph for graph in graphs if graph.file.split == "test" and teaching.unlabelled]
-    sampled = _sampled([*train, *unlabelled], teaching.configs)
-    taught = runner.run(scoring_tasks(teacher, sampled, config.resources))
+    alone = config.compress.gives_independent_scores
+    drawn = [replace(graph, uniform=True) for graph in train if graph.file.kind == "layout"]
+    sampled = _sampled([*train, *drawn, *unlabelled], teaching.configs)
+    taught = runner.run(scoring_tasks(teacher, sampled, config.resources, alone=alone))
     read_by = _reader(runner, config, teacher, [graph.file for graph in [*graphs, *train]])
     models = _models(
         runner,
@@ -117,7 +119,9 @@ def _reader(
             distinct = list(dict.fromkeys(files))
             found = featurized(runner, config.ingest, model.prune, model.features, distinct)
             own.update({graph.file: graph for graph in found})
-        return [replace(own[graph.file], sample=graph.sample) for graph in graphs]
+        return [
+            replace(own[graph.file], sample=graph.sample, uniform=graph.uniform) for graph in graphs
+        ]
 
     return read_by
 
@@ -138,7 +142,9 @@ def _models(
     """The rows of the table. The last is the result."""
     options = config.compress
     current = replace(teacher, networks={k: teacher.networks[k][:1] for k in taught}, rerankers={})
-    models = {TEACHER: teacher, "one of its networks": current}
+    models = {TEACHER: teacher, COST_MODEL: teacher, "one of its networks": current}
+    if not options.gives_independent_scores:
+        del models[COST_MODEL]
     for done, method in enumerate(options.chain, start=1):
         start, variants = current.networks, {" + ".join(options.chain[:done]): options}
         if method == "distill":
@@ -181,7 +187,11 @@ def _rows(
     scores = {
         name: [
             each
-            for shard in runner.run(scoring_tasks(model, read_by(model, graphs), config.resources))
+            for shard in runner.run(
+                scoring_tasks(
+                    model, read_by(model, graphs), config.resources, alone=name == COST_MODEL
+                )
+            )
             for each in shard.scores()
         ]
         for name, model in models.items()
@@ -189,7 +199,9 @@ def _rows(
     measures: dict[str, dict[str, Any]] = {name: {} for name in models}
     for place, graph in enumerate(graphs):
         loaded = graph.load()
-        taught = ranking_of(scores[TEACHER][place][loaded.number], config.seed).argsort()
+        taught = ranking_of(
+            scores[reference_among(models)][place][loaded.number], config.seed
+        ).argsort()
         for name, listed in scores.items():
             ranking = ranking_of(listed[place][loaded.number], config.seed)
             measures[name][graph.file.id] = {
@@ -201,7 +213,7 @@ def _rows(
     timed_on, timed = _graph_to_time(held)
     return [
         {"model": name, "kind": kind, "timed_on": timed_on, "timed_configs": len(timed.configs)}
-        | costs(model, timed, config.memory_mb)
+        | costs(model, timed, config.memory_mb, alone=name == COST_MODEL)
         | {
             "score": competition_score(
                 (g["collection"], g["score"]) for g in measures[name].values()

@@ -15,6 +15,7 @@ from pipeline.models.device import choose_device
 from pipeline.models.resources import Resources
 from pipeline.models.weights import from_bytes
 from pipeline.rerank.reranker import Reranker
+from pipeline.scoring.costing import Costing
 from pipeline.scoring.ranker import Ranker
 from pipeline.scoring.scored import ConfigScores, write_config_scores
 from pipeline.scoring.stored import StoredBundle
@@ -22,8 +23,9 @@ from pipeline.training.member import WEIGHTS
 
 
 def scoring_tasks(
-    bundle: StoredBundle, graphs: Sequence[PreparedGraph], resources: Resources
+    bundle: StoredBundle, graphs: Sequence[PreparedGraph], resources: Resources, *, alone: bool
 ) -> list[Task[ConfigScores]]:
+    """With `alone`, by the bundle's cost model, for which no config depends on the others."""
     modules = {name: _modules(networks[0]) for name, networks in bundle.networks.items()}
 
     def task(shard: Sequence[PreparedGraph]) -> Task[ConfigScores]:
@@ -32,8 +34,10 @@ def scoring_tasks(
         networks, reranker = bundle.networks[name], bundle.rerankers.get(file.kind)
         return Task(
             "compress (scores)",
-            [networks, reranker, [graph.key for graph in shard]],
-            partial(_score, networks, reranker, shard, resources),
+            [networks, alone or reranker, [graph.key for graph in shard]],
+            partial(_score_alone, networks, shard, resources)
+            if alone
+            else partial(_score, networks, reranker, shard, resources),
             partial(ConfigScores, shard),
             modules=modules[name],
             at_once=resources.at_once,
@@ -75,6 +79,14 @@ def _score(
             for each in ranker.scores(examples, graphs[0].file.collection, resources.memory)
         ],
     )
+
+
+def _score_alone(
+    networks: Sequence[bytes], graphs: Sequence[PreparedGraph], resources: Resources, folder: Path
+) -> None:
+    loaded = [from_bytes(each, resources.claim()).network for each in networks]
+    costing = Costing(loaded, resources.memory)
+    write_config_scores(folder, [costing.alone(graph.load().example)[None] for graph in graphs])
 
 
 def _apply(step: CompressionStep, resources: Resources, folder: Path) -> None:

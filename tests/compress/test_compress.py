@@ -157,13 +157,16 @@ def test_the_default_student(run, data, cache, tmp_path):
     rows = json.loads((tmp_path / "compress.json").read_text())["rows"]
     names = [
         "teacher",
+        "its cost model",
         "one of its networks",
         "student on labels alone",
         "distill",
         "distill + int8",
     ]
     assert [row["model"] for row in rows] == names * 2 and all(name in said for name in names)
-    assert rows[0]["agreement"] == pytest.approx(1) and rows[4]["bytes"] < rows[3]["bytes"] / 2
+    assert rows[1]["agreement"] == pytest.approx(1) and rows[5]["bytes"] < rows[4]["bytes"] / 2
+    lost = json.loads((tmp_path / "compress.json").read_text())["lost"]["layout"]
+    assert lost == rows[1]["score"] - rows[5]["score"]
     assert "data:image/png" in (tmp_path / "report.html").read_text()
 
     bundle = pipeline.load(tmp_path / "bundle")

@@ -60,6 +60,9 @@ def test_config_groups(group):
     [
         "graphs rank B X Y -o F --device cpu --memory-mb 9 --seed 1",
         "graphs rank B X --output F",
+        "costs explain B X --config 1 --against 2 --json --history",
+        "costs search B X --measure C --budget 9 -o D --timeout 5 --history --seed 1",
+        "costs search B X --replay --budget 9 --output D",
         "graphs convert X Y -o D",
         "graphs convert X --output D",
         "submissions score F --data D --split train --collections tile:xla --json",

@@ -1,0 +1,1 @@
+"""A cost model of one graph, for autotuners: predict, update, propose, explain."""

@@ -1,0 +1,103 @@
+"""From rows of `node_config_feat` to option numbers, refusing what the model cannot judge."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.arrays import Bools, Ints
+from pipeline.costs.layout_words import spelt
+from pipeline.errors import InputError
+from pipeline.features.example import Sites
+from pipeline.graph.columns import MAX_RANK
+from pipeline.graph.configs import LAYOUT_WIDTH, SLOTS, LayoutConfigs
+from pipeline.graph.ties import encode_options
+
+_BYTES_AT_ONCE = 2**18  # small enough to stay in the processor's cache
+
+
+def impossible(layouts: NDArray[Any], rank: Ints) -> Bools:
+    """(...) from (..., 18) and (..., 3): it names an axis twice, or one that its tensor lacks."""
+    axes = np.sort(layouts.reshape(*layouts.shape[:-1], SLOTS, MAX_RANK), axis=-1)
+    twice = (axes[..., 1:] == axes[..., :-1]) & (axes[..., 1:] >= 0)
+    return np.asarray(twice.any(axis=(-2, -1)) | (axes[..., -1] >= rank).any(axis=-1))
+
+
+class KeyReader:
+    def __init__(self, configs: LayoutConfigs, sites: Sites) -> None:
+        self._configs = configs
+        self._leader = np.unique(configs.group, return_index=True)[1]
+        self._rank = (sites.tensors.layout >= 0).sum(axis=-1)  # (sites, 3)
+        self._rank[:, 1:] = self._rank[:, 1:].max(axis=1, keepdims=True)  # their order is a guess
+        least = np.full((len(self._leader), SLOTS), MAX_RANK)
+        np.minimum.at(least, configs.group, self._rank)
+        self.possible = ~impossible(configs.options, least[configs.option_group])  # (options,)
+        self._codes = np.split(encode_options(configs.options[None])[0], configs.option_start[1:-1])
+
+    def read(self, given: NDArray[Any]) -> Ints:
+        configs = self._configs
+        sites, groups = len(configs.group), len(self._leader)
+        if given.shape[1:] == (sites, LAYOUT_WIDTH):
+            keys = self._decode(given)
+        elif given.shape[1:] == (groups,):
+            keys = (
+                given.astype(np.int64) if np.isfinite(given).all() else -np.ones(given.shape, int)
+            )
+            if (wrong := (keys != given) | (keys < 0) | (keys >= configs.option_counts)).any():
+                number, group = np.argwhere(wrong)[0]
+                raise InputError(
+                    f"config {number}: group {group} has the options 0 to "
+                    f"{configs.option_counts[group] - 1}, and no {given[number, group]}"
+                )
+        else:
+            raise InputError(
+                f"the configs have shape {given.shape}. Give (n, {sites}, {LAYOUT_WIDTH}) rows of "
+                f"node_config_feat, or (n, {groups}) option numbers."
+            )
+        if not self.possible.all():
+            for number in np.flatnonzero(~self.possible[keys + configs.option_start[:-1]].all(1)):
+                self._refuse(
+                    number,
+                    configs.options[(keys[number] + configs.option_start[:-1])[configs.group]],
+                )
+        return keys
+
+    def _decode(self, rows: NDArray[Any]) -> Ints:
+        led, group = rows[:, self._leader], self._configs.group
+        step = _BYTES_AT_ONCE // rows[:1].nbytes + 1 if len(rows) else 1
+        for first in range(0, len(rows), step):
+            if not np.array_equal(
+                led[first : first + step].take(group, 1), rows[first : first + step]
+            ):
+                number = (
+                    first + (led[first:][:step, group] != rows[first:][:step]).any((1, 2)).argmax()
+                )
+                self._refuse(number, rows[number])
+        keys, codes = np.empty(led.shape[:2], np.int64), encode_options(led)
+        for each, known in enumerate(self._codes):  # a group's options ascend by their codes
+            keys[:, each] = known.searchsorted(codes[:, each]).clip(max=len(known) - 1)
+            for number in np.flatnonzero(known[keys[:, each]] != codes[:, each]):
+                self._refuse(number, rows[number])
+        return keys
+
+    def _refuse(self, number: int | np.integer[Any], row: NDArray[Any]) -> None:
+        """Names the first fault of a config (sites, 18) that has one."""
+        configs, codes = self._configs, encode_options(row[None])[0]
+        leader = self._leader[configs.group]
+        pairs = zip(codes, configs.group, strict=True)
+        for faulty, cause in [
+            (impossible(row, self._rank), "names an axis twice, or one that its tensor lacks"),
+            (
+                np.array([code not in self._codes[group] for code, group in pairs]),
+                "it never has in the graph's file. The model knows only those in `options`",
+            ),
+            (
+                codes != codes[leader],
+                "differs from that of its tied group. In the graph's file they always choose alike",
+            ),
+        ]:
+            for site in np.flatnonzero(faulty):
+                node, layout = configs.nodes[site], spelt(row[site].astype(int))
+                raise InputError(
+                    f"config {number}: node {node} has the layout {layout}, which {cause}."
+                )

@@ -1,0 +1,71 @@
+"""From networks and a featurized graph to its cost model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pipeline.arrays import Floats
+from pipeline.costs.layout_space import LayoutSpace
+from pipeline.costs.layout_terms import probe, with_configs
+from pipeline.costs.layout_words import Operations
+from pipeline.costs.space import Keys, Space
+from pipeline.costs.tile_space import TileSpace
+from pipeline.features.example import Example
+from pipeline.graph.configs import Configs, LayoutConfigs, TileConfigs
+from pipeline.models.network import Network
+from pipeline.models.shared import SharedLayout
+from pipeline.models.shared_charges import node_sizes
+from pipeline.scoring.networks import member_scores
+
+_BY_SIZE = 1e-6  # of the runtime; it settles who is blamed where the networks blame no one
+
+
+@dataclass(frozen=True)
+class Costing:
+    """The rerankers take no part: a blend of ranks has no meaning for one config alone."""
+
+    networks: Sequence[Network[Any]]  # with none, all configs seem equal until some are measured
+    memory: float
+
+    def space(
+        self,
+        example: Example,
+        configs: Configs,
+        *,
+        history: bool,
+        names: Sequence[str] | None = None,
+    ) -> Space:
+        """`configs` are the file's, and `example` has the distinct ones."""
+        if isinstance(configs, TileConfigs):
+            return TileSpace(example, configs.bounds, self._scores)
+        terms = probe(example, configs, self._scores, history=history)
+        blame = partial(self._blame, example, configs)
+        return LayoutSpace(configs, terms, Operations(example, names), blame)
+
+    def alone(self, example: Example) -> Floats:
+        """(configs,) in the order of a cost model without history or measurements."""
+        if example.kind == "tile" or not len(example.layouts.nodes):
+            return self._scores(example)
+        configs = example.layouts
+        return probe(example, configs, self._scores, history=False).total(configs)
+
+    def _scores(self, example: Example) -> Floats:
+        if not self.networks:
+            return np.zeros(len(example.configs))
+        return np.asarray(member_scores(self.networks, [example], self.memory)[0].mean(axis=0))
+
+    def _blame(self, example: Example, configs: LayoutConfigs, pair: Keys) -> Floats:
+        """(sites,) how differently the networks charge each under the two configs."""
+        choices = pair.T.astype(configs.choices.dtype)
+        both, number = with_configs(
+            example, replace(configs, choices=choices, counts=np.ones(2, int))
+        )
+        blame = _BY_SIZE * node_sizes(example)
+        for network in self.networks:
+            if isinstance(network, SharedLayout):
+                first, second = network.node_costs(both, number, self.memory)
+                blame += np.abs(first - second) / (network.excess + second.sum())
+        return np.asarray(blame[example.layouts.nodes])
