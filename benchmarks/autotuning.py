@@ -24,7 +24,7 @@ from pipeline.metrics import kendall_tau, ranking_of
 
 _MEASUREMENTS = (0, 20, 50, 200)
 _REPEATS, _JUDGED_ON = 10, 1000
-_WITHIN, _GIVE_UP, _NOISE = 1.01, 150, 0.002
+_WITHIN, _GIVE_UP, _NOISE = 1.01, 100, 0.002
 _PEERS: tuple[Searcher, ...] = (searchers.random_search, searchers.hill_climbing, searchers.tpe)
 _LONG_TILE_LIST = 20
 

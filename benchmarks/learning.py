@@ -1,4 +1,4 @@
-"""The CPU time that model=shared needs to reach the tau that model=tgraph reaches in a minute."""
+"""The CPU time that model=shared needs to reach the tau that model=tgraph reaches in 30 s."""
 
 import time
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ from pipeline.metrics import kendall_tau, ranking_of
 from pipeline.models.inference import score
 from pipeline.workflows.config import RunConfig
 
-_PEER_SECONDS = 60
+_PEER_SECONDS = 30
 _TRAINED_ON, _JUDGED_ON = 1000, 128
 # No rules to start from and no option frequency, which tgraph does not have either.
 _LIKE_FOR_LIKE = (LIKE_TGRAPH, "model.readout=total", "featurize.groups.frequency=false")

@@ -15,7 +15,7 @@ from scipy.linalg import cholesky, solve_triangular
 from pipeline.arrays import Floats
 
 _RENEWALS = 8
-_TAILS = 3  # degrees of freedom
+_TAILS = 1  # degrees of freedom
 _WORTH_OF_THE_PRIOR = 3  # in measurements, for the overall sizes of the weights and of the noise
 _LEAST_NOISE = 1e-9  # of a measurement's prior variance; it keeps the covariance well-conditioned
 

@@ -16,9 +16,9 @@ from pipeline.graph.configs import SLOTS, LayoutConfigs
 
 # How wrong the networks may be, as standard deviations.
 _OFFSET, _OVERALL = 1.0, 0.3  # of the runtime; of all effects together, as a factor
-_RELATIVE = 0.5  # of each effect, and of each pair's terms
+_RELATIVE = 0.75  # of each effect, and of each pair's terms
 _ANY_OPTION, _ANY_LAYOUT = 1e-3, (3e-3, 1e-3, 1e-3)  # of the runtime; the latter by slot
-_NOISE, _UNADDITIVE = 2e-3, 0.05  # of the runtime; of what a config loses to the fastest
+_NOISE, _UNADDITIVE = 2e-3, 0.015  # of the runtime; of what a config loses to the fastest
 _LEAST_VALUE = 0.1
 _SWEEPS, _RANDOM_TRIES = 4, 2000
 

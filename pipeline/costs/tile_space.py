@@ -16,7 +16,7 @@ from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import TILE_WIDTH, TileConfigs
 
 # How wrong the networks may be, as standard deviations in nats.
-_OFFSET, _OVERALL, _TREND, _BUMPS, _NOISE = 1.0, 0.3, 0.05, 0.15, 0.02
+_OFFSET, _OVERALL, _TREND, _BUMPS, _NOISE = 1.0, 0.3, 0.05, 0.2, 0.02
 _WAVES = 256  # random Fourier features: bumps as of a Gaussian process (Rahimi and Recht, 2007)
 _LISTS = ("kernel", "output", "input")  # each is six bounds, their sum and their product
 _BOUNDS = np.arange(TILE_WIDTH).reshape(len(_LISTS), -1)[:, :MAX_RANK]

@@ -128,6 +128,8 @@ def _members(archive: Archive, expected: Kind | None) -> dict[str, Member]:
     if any(key.endswith(".npz") for key in archive.keys):
         raise InputError("this is an archive of .npz files that is not yet unpacked; unpack it")
     kind = _kind(archive.keys, expected)
+    if "config_runtime" not in archive.keys:
+        archive.require_whole_listing()
     members = {key: archive.member(key) for key in _wanted(kind, archive.keys)}
     _check_shapes(kind, {key: member.shape for key, member in members.items()})
     return members

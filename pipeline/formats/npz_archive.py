@@ -1,6 +1,7 @@
 """Reading arrays out of an .npz file that may be damaged, huge, or no .npz file at all."""
 
 import math
+import os
 import tokenize
 import zipfile
 import zlib
@@ -20,6 +21,7 @@ from pipeline.errors import InputError
 MAX_INFLATED_BYTES = 32 * 2**30  # per array; the dataset's largest is 2.6 GB
 CHUNK_BYTES = 2**20  # small enough to stay in the processor's cache
 _MAX_HEADER_BYTES = 10_000
+_END_RECORD_WITHIN = 22 + 0xFFFF  # bytes from the end of a zip file: the record, and a comment
 
 # What zipfile, zlib and numpy's header parser raise on damaged bytes.
 _DAMAGE = (
@@ -62,6 +64,17 @@ class Archive:
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
         self.keys = {name.removesuffix(".npy") for name in archive.namelist()}
+
+    def require_whole_listing(self) -> None:
+        """Before an array is taken to be absent: damage can rename an entry, or hide the last."""
+        entries, file = self._archive.infolist(), self._archive.fp
+        for entry in entries:
+            self._archive.open(entry).close()  # this compares its two records of the name
+        assert file
+        file.seek(max(file.seek(0, os.SEEK_END) - _END_RECORD_WITHIN, 0))
+        end = file.read().rpartition(b"PK\x05\x06")[2]
+        if int.from_bytes(end[6:8], "little") != min(len(entries), 0xFFFF):
+            raise zipfile.BadZipFile("its list of arrays is incomplete")
 
     def member(self, key: str) -> Member:
         try:

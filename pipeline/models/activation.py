@@ -46,7 +46,9 @@ class Activation(torch.autograd.Function):
             ctx.save_for_backward(x, g, h, s, m, w1, w2)
             return m
         log_temperature, mix = attention
-        ctx.temperature = temperature = math.exp(log_temperature.item())
+        ctx.temperature = temperature = (
+            log_temperature.clamp(-LOGIT_LIMIT, LOGIT_LIMIT).exp().item()
+        )
         a = m.clamp(-LOGIT_LIMIT * temperature, LOGIT_LIMIT * temperature)
         a.mul_(math.log2(math.e) / temperature).exp2_()  # twice as fast as exp
         log = pool.mean.multiply(a).reciprocal_().index_select(0, pool.family)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import hydra
 import pipeline.conf
 import pytest
 import torch
@@ -64,17 +65,10 @@ def test_ray_is_given_nothing_that_it_refuses_when_joining_a_cluster():
 
 def test_the_slurm_config_composes():
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
-    said = succeed(
-        "run",
-        "launcher=slurm",
-        "device=cuda",
-        "--cfg",
-        "hydra",
-        "-p",
-        "hydra.launcher",
-        "--resolve",
-    ).out
-    assert "SlurmLauncher" in said and "gpus_per_node: 1" in said
+    assert "SlurmLauncher" in succeed("run", "launcher=slurm", "--cfg", "hydra").out
+    with hydra.initialize_config_module("pipeline.conf", version_base="1.3"):
+        composed = hydra.compose("run", ["launcher=slurm", "device=cuda"], return_hydra_config=True)
+    assert composed.hydra.launcher.gpus_per_node == 1
 
 
 @pytest.mark.parametrize("visible", ["2,3", None])

@@ -92,12 +92,16 @@ def test_measurements_in_any_unit_with_failures_and_an_outlier_improve_it(subjec
     truth = 1 + np.log1p(size).sum(axis=1)[:, [0, 8, 9]] @ [0.1, 0.2, 0.05]  # the networks' news
     measured = truth[:80] * np.random.default_rng(0).normal(1, 0.002, 80)
     measured[:3] = np.nan, np.nan, measured[2] * 50
-    before, unsure = tau(model.predict(configs), truth), model.uncertainty(configs)
+
+    def error():
+        return np.log(model.predict(configs[80:]) / truth[80:]).std()
+
+    before, unsure = error(), model.uncertainty(configs)
     other = model.afresh()
     model.update(configs[:80], measured)
     for rows in ([0, 1], range(2, 80)):
         other.update(configs[rows], 1e9 * measured[rows])
-    assert tau(model.predict(configs[80:]), truth[80:]) > max(before + 0.2, 0.75)
+    assert error() < before / 4
     np.testing.assert_allclose(other.predict(configs), model.predict(configs), rtol=1e-4)
     relative = [
         np.median(u / m.predict(configs))
@@ -286,6 +290,7 @@ def test_the_example_in_the_docs(run, tmp_path, monkeypatch):
     (tmp_path / "outputs/run").symlink_to(run.out)
     save(tmp_path / "graph.npz", LAYOUT)
     monkeypatch.chdir(tmp_path)
-    names = {"measure": lambda config: 2 + config[0, 0]}
+    favourite = pipeline.load(run.out).cost_model(LAYOUT).best()[0]  # it turns out to be slow
+    names = {"measure": lambda config: 2 + (config[0] == favourite).all()}
     exec(code, names)
-    assert names["best"][0, 0] == -1
+    assert names["measure"](names["best"]) == 2

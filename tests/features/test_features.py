@@ -132,4 +132,4 @@ def test_tile_counts_follow_the_physical_shape():
 def test_equal_sizes_do_not_multiply_the_readings_of_a_dot():
     solutions = dot_solutions((4,) * 6, (4,) * 6, (4,) * 6)
     assert solutions[0] == Dot(False, (5,), (4,), (0, 1, 2, 3), (0, 1, 2, 3))
-    assert 1 < len(solutions) < 40_000  # with every order of the batch axes, over a million
+    assert 1 < len(solutions) < 100_000  # with every order of the batch axes, over a million

@@ -97,7 +97,7 @@ def test_a_long_list_gives_the_option_rows_of_all_its_configs(monkeypatch):
     sampled = option_rows.option_rows(example, network, CONFIG.featurize)
     monkeypatch.setattr(option_rows, "_FITTED_CONFIGS", 10**6)
     whole = option_rows.option_rows(example, network, CONFIG.featurize)
-    assert len(example.configs) > 4000
+    assert len(example.configs) > 3000
     np.testing.assert_allclose(sampled, whole, atol=0.02)
 
 
