@@ -12,7 +12,7 @@ DATA_FLAG := $(if $(HAS_DATA),--data "$$DATA_DIR")
 FINDS_DATA := $(BIN)/python -c 'from pipeline.data.dataset import default_root; assert default_root()' 2>/dev/null
 
 # A short schedule, so that the demo ends within three minutes.
-DEMO := train.layout.epochs=18 rerank.max_rows=30000
+DEMO := train.layout.epochs=18 train.layout.min_steps=240
 ABLATIONS := reference,untrained,from_scratch,no_caution,no_uniform_draws,hops_0,hops_2,no_padding,no_dots,no_physical,no_frequency,no_operand_slots,operand_messages,no_attention
 PRESET_sample := collections=[layout:xla:default] train.steps=300 cv.seeds=1 ablation=$(ABLATIONS)
 PRESET_full := cv.seeds=2 ablation=$(ABLATIONS),reranker,linked,no_pruning

@@ -23,7 +23,7 @@ validation:  # on a member's held-out fold, or else on the valid split
 
 layout:
   epochs: 120
-  min_steps: 240
+  min_steps: 320
   graphs: 4  # per step, and at most half of the training graphs
   configs: 1000  # per graph and step
   reuse: 15  # steps on one set of configs, drawn as a test file is; 0: new distinct configs at each step

@@ -65,7 +65,7 @@ class CompressionStep:
             TrainingGraph(partial(_supervised, shard, index, listens=listens))
             for shard in self.teacher
             for index, graph in enumerate(shard.graphs)
-            if graph.learnable or listens
+            if listens or (graph.learnable and not graph.uniform)
         ]
         if self.method != "distill":
             recipe = replace(recipe, learning_rate=recipe.learning_rate * _FINETUNING_RATE)
@@ -78,6 +78,8 @@ class CompressionStep:
 
 def _supervised(shard: ConfigScores, index: int, *, listens: bool) -> Supervised:
     example = shard.graphs[index].load().example
+    if shard.graphs[index].uniform:  # its labels are only fitted, and the teacher's are wanted
+        example = replace(example, runtime=example.runtime * math.nan)
     if not listens:
         return Supervised(example)
     return Supervised(example, distillation.teacher_logits(example, shard.scores_of(index)))

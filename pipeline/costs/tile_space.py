@@ -63,7 +63,7 @@ class TileSpace(Space):
         return (design[:, 1] + np.einsum("ij,j->i", design, weights))[back]
 
     def design(self, keys: Keys) -> Floats:
-        rows = self._rows(keys)
+        rows = self._rows(keys)  # this may add to the design
         return self._design[rows]
 
     def runtimes(self, values: Floats) -> Floats:

@@ -40,9 +40,8 @@ _GAIN = 6  # prices must move by ten nats in a few hundred steps
 def auto_settings(kind: Kind, graphs: int) -> dict[str, Any]:
     """More graphs can teach a larger network. docs/design.md gives the reasons for these steps."""
     if kind == "tile":
-        return {"width": 64 if graphs < 2000 else 96, "operand_messages": False}
-    width = 48 if graphs < 32 else 64 if graphs < 200 else 96
-    return {"width": width, "operand_messages": False}
+        return {"width": 64 if graphs < 2000 else 96}
+    return {"width": 48 if graphs < 32 else 64 if graphs < 200 else 96}
 
 
 def build(options: Settings, inputs: Inputs) -> Network[Any]:

@@ -62,7 +62,6 @@ def test_the_default_length_grows_with_the_data():
 def test_the_network_grows_with_the_data_unless_it_is_given_a_size():
     def sizes(*overrides):
         found = [grown(configured(*overrides).model, "layout", graphs) for graphs in (4, 48, 535)]
-        return [(model["width"], model["operand_messages"]) for model in found]
+        return [model["width"] for model in found]
 
-    assert sizes() == [(48, False), (64, False), (96, False)]
-    assert sizes("model.width=8", "model.operand_messages=false") == [(8, False)] * 3
+    assert sizes() == [48, 64, 96] and sizes("model.width=8") == [8] * 3
