@@ -114,7 +114,7 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -
 
 def label(file: GraphFile) -> str:
     stem = file.path.stem[: 8 if file.split == "test" else None]
-    return f"{file.source}:{file.search}:{stem}"
+    return f"{file.source}:{file.search or file.kind}:{stem}"
 
 
 def _cell(value: object) -> str:

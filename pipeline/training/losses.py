@@ -11,7 +11,7 @@ from pipeline.training.lists import Lists
 from pipeline.training.options import Recipe
 
 _ALL_PAIRS_UP_TO = 128
-_SAMPLED_PARTNERS, _GAP_PARTNERS = 32, 8
+_SAMPLED_PARTNERS, _GAP_PARTNERS = 32, 16
 _OUTSIDE_TOP_WEIGHT = 0.1
 _SIZE_WEIGHT = 0.5
 
