@@ -11,7 +11,7 @@ from pipeline.defaults import DEFAULT_MEMORY_MB
 from pipeline.errors import InputError
 from pipeline.graph.graph import Graph
 from pipeline.progress import log, print_table
-from pipeline.report.explanation import explained_rows
+from pipeline.report.explanation import NEGLIGIBLE, explained_rows
 from pipeline.scoring.bundle import Bundle
 from pipeline.scoring.stored import read_bundle
 from pipeline.workflows import search as workflow
@@ -32,7 +32,7 @@ def explain(
     other = "the predicted best" if against is None else f"config {against}"
     direction = "faster" if total < 0 else "slower"
     print(f"Config {config} is predicted to be {abs(total):.2f} % {direction} than {other}.")
-    if len(table):
+    if table["percent"].abs().max() >= NEGLIGIBLE:
         print_table(*explained_rows(table, _SHOWN))
 
 

@@ -11,7 +11,6 @@ from pipeline.costs.space import Row
 from pipeline.features.example import Example
 from pipeline.features.tensors import along, compact_padding
 from pipeline.graph import opcodes
-from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import SLOTS
 
 
@@ -51,12 +50,10 @@ class Operations:
         }
 
     def padding(self, layouts: Ints) -> Floats:
-        """(sites,) each one's padded bytes over its true bytes, under `layouts` (sites, 18)."""
-        tensors, named = self.example.sites.tensors, layouts.reshape(-1, SLOTS, MAX_RANK)[..., :2]
-        sizes = along(
-            tensors.shape, np.where(named[..., :1] >= 0, named, tensors.layout[..., :2]), 1
-        )
-        nbytes = tensors.nbytes + 1e-9
-        return (compact_padding(sizes[..., 0], sizes[..., 1]) * nbytes).sum(axis=1) / nbytes.sum(
-            axis=1
-        )
+        """(sites,) each output's padded size over its true size, under `layouts` (sites, 18).
+
+        Operands are left out: they mostly keep their producer's layout, whatever is asked for.
+        """
+        output, named = self.example.sites.tensors[:, 0], layouts[:, :2]
+        sizes = along(output.shape, np.where(named[:, :1] >= 0, named, output.layout[:, :2]), 1)
+        return compact_padding(sizes[:, 0], sizes[:, 1])

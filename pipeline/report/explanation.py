@@ -17,15 +17,14 @@ from pipeline.report.page import Section
 from pipeline.scoring.costing import Costing
 
 _NAMED, _DRAWN = 8, 60
-_NEGLIGIBLE = 0.005  # per cent
+NEGLIGIBLE = 0.005  # per cent
 
 
 def explained_rows(table: pd.DataFrame, most: int) -> tuple[list[str], list[list[str]]]:
     """The header and the cells of an explanation's largest rows, with one for all the others."""
-    largest = table["percent"].abs().nlargest(most)
-    shown = table[table.index.isin(largest.index[largest >= _NEGLIGIBLE])].dropna(axis=1, how="all")
-    if not len(shown):
-        shown = table[:0]
+    largest = table["percent"].astype(float).abs().nlargest(most)
+    shown = table.dropna(axis=1, how="all") if len(table) else table
+    shown = shown[table.index.isin(largest.index[largest >= NEGLIGIBLE])]
     rows = [
         [f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row]
         for row in shown.itertuples(index=False)
@@ -51,7 +50,7 @@ def explain(
     except InputError as error:
         return Section(title, f"{name} cannot be explained: {error}")
     blamed = np.searchsorted(
-        example.rows, table["node"][table["percent"] >= _NEGLIGIBLE][:_NAMED]
+        example.rows, table["node"][table["percent"] >= NEGLIGIBLE][:_NAMED]
     ).tolist()
 
     graph, sites = nx.DiGraph(), set(configs.nodes.tolist())
