@@ -67,6 +67,11 @@ def main(bench: Bench) -> None:
         header,
         (row for g in graphs for row in _explaining(g)),
     )
+    table(
+        f"The share of configs that are within two `uncertainty`, and {2 * _NOISE:.1%} for noise.",
+        ["measurements", "mean", *names],
+        _coverage(graphs),
+    )
     kernels = [Subject(held) for held in tile_kernels(bench, _LONG_TILE_LIST)]
     for title, subjects, problem in [
         (f"Layout, on FITTED effects with {_NOISE:.1%} noise", graphs, _fitted),
@@ -140,6 +145,23 @@ def _ridge(subject: Subject, measured: Ints, judged: Ints) -> Floats:
     return np.asarray(
         rest @ np.linalg.solve(known.T @ known + np.eye(x.shape[1]), known.T @ (y - y.mean()))
     )
+
+
+def _coverage(graphs: Sequence[Subject]) -> Iterator[list[object]]:
+    for count in _MEASUREMENTS:
+        shares = [fmean(_covered(g, count, seed) for seed in range(_REPEATS)) for g in graphs]
+        yield [count, fmean(shares), *shares]
+
+
+def _covered(subject: Subject, count: int, seed: int) -> float:
+    """Predictions are relative, so runtimes get the unit that suits the faster half."""
+    model, keys, runtime = subject.model(True), subject.layouts.choices.T, subject.graph.runtime
+    order = np.random.default_rng(seed).permutation(len(runtime))
+    model.update(keys[order[:count]], runtime[order[:count]])
+    keys, runtime = keys[order[-_JUDGED_ON:]], runtime[order[-_JUDGED_ON:]]
+    said = model.predict(keys)
+    runtime = runtime * np.median((said / runtime)[said <= np.median(said)])
+    return float(np.mean(np.abs(runtime - said) <= 2 * (model.uncertainty(keys) + _NOISE * said)))
 
 
 def _speed(subject: Subject) -> list[object]:

@@ -49,6 +49,11 @@ def ranges(first: Ints, sizes: Ints) -> Ints:
     return np.arange(bounds[-1]) + (first - bounds[:-1]).repeat(sizes)
 
 
+def run_of(places: Ints, sizes: Ints) -> Ints:
+    """Which of consecutive runs each place is in: places [4, 1] and sizes [2, 3] -> [1, 0]."""
+    return np.cumsum(sizes).searchsorted(places, "right")
+
+
 def signed_log(values: Floats) -> Floats:
     return np.copysign(np.log1p(np.abs(values)), values)
 

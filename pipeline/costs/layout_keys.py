@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.arrays import Bools, Ints
+from pipeline.arrays import Bools, Floats, Ints
 from pipeline.costs.layout_words import spelt
 from pipeline.errors import InputError
 from pipeline.features.example import Sites
@@ -13,7 +13,8 @@ from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import LAYOUT_WIDTH, SLOTS, LayoutConfigs
 from pipeline.graph.ties import encode_options
 
-_BYTES_AT_ONCE = 2**18  # small enough to stay in the processor's cache
+_VALUES_AT_ONCE = 2**17  # few enough to stay in the processor's cache
+_LARGEST_WEIGHT = 2**14  # so that a checksum's partial sums stay exact in float32
 
 
 def impossible(layouts: NDArray[Any], rank: Ints) -> Bools:
@@ -21,6 +22,19 @@ def impossible(layouts: NDArray[Any], rank: Ints) -> Bools:
     axes = np.sort(layouts.reshape(*layouts.shape[:-1], SLOTS, MAX_RANK), axis=-1)
     twice = (axes[..., 1:] == axes[..., :-1]) & (axes[..., 1:] >= 0)
     return np.asarray(twice.any(axis=(-2, -1)) | (axes[..., -1] >= rank).any(axis=-1))
+
+
+def _tie_checksum(group: Ints, leader: Ints) -> Floats:
+    """(sites x 18,) weights that add up to 0 over each group, and so over a config that keeps its
+    ties. Comparing every value would take three times as long as reading it.
+    A config that breaks a tie gives 0 too about once in 30,000 times.
+    """
+    count, rng = len(group) * LAYOUT_WIDTH, np.random.default_rng(0)
+    largest = max(_LARGEST_WEIGHT, count // 2)
+    numbers = np.r_[-largest:0, 1 : largest + 1]
+    weights = rng.choice(numbers, (len(group), LAYOUT_WIDTH), replace=False)
+    np.subtract.at(weights, leader[group], weights.copy())
+    return weights.astype(np.float32).ravel()
 
 
 class KeyReader:
@@ -33,6 +47,7 @@ class KeyReader:
         np.minimum.at(least, configs.group, self._rank)
         self.possible = ~impossible(configs.options, least[configs.option_group])  # (options,)
         self._codes = np.split(encode_options(configs.options[None])[0], configs.option_start[1:-1])
+        self._checksum = _tie_checksum(configs.group, self._leader)
 
     def read(self, given: NDArray[Any]) -> Ints:
         configs = self._configs
@@ -64,15 +79,12 @@ class KeyReader:
 
     def _decode(self, rows: NDArray[Any]) -> Ints:
         led, group = rows[:, self._leader], self._configs.group
-        step = _BYTES_AT_ONCE // rows[:1].nbytes + 1 if len(rows) else 1
+        step = _VALUES_AT_ONCE // len(self._checksum) + 1
         for first in range(0, len(rows), step):
-            if not np.array_equal(
-                led[first : first + step].take(group, 1), rows[first : first + step]
-            ):
-                number = (
-                    first + (led[first:][:step, group] != rows[first:][:step]).any((1, 2)).argmax()
-                )
-                self._refuse(number, rows[number])
+            flat = rows[first : first + step].reshape(-1, len(self._checksum))
+            for number in first + np.flatnonzero(np.asarray(flat, np.float32) @ self._checksum):
+                if not np.array_equal(led[number, group], rows[number]):
+                    self._refuse(number, rows[number])
         keys, codes = np.empty(led.shape[:2], np.int64), encode_options(led)
         for each, known in enumerate(self._codes):  # a group's options ascend by their codes
             keys[:, each] = known.searchsorted(codes[:, each]).clip(max=len(known) - 1)

@@ -1,6 +1,7 @@
 """The configs of a layout graph: any combination of its groups' options."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -78,18 +79,11 @@ class LayoutSpace(Space):
         return self._layouts(keys).astype(np.float32)
 
     def values(self, keys: Keys, weights: Floats) -> Floats:
-        effect, factors = self._corrected(weights)
-        total = np.full(len(keys), 1 + weights[0])
-        # One term after another, so that no sum's order depends on the size of the batch.
-        for first, chosen in zip(self._first, keys.T, strict=True):
-            total += effect[first:].take(chosen)
-        for factor, terms in zip(factors, self._terms.of_pairs(keys), strict=True):
-            total += factor * terms
-        return total
+        return self._corrected(weights).total(keys) + weights[0]
 
     def design(self, keys: Keys) -> Floats:
         design, pairs = np.zeros((len(keys), len(self.variance))), len(self._terms.pairs)
-        design[:, 0], design[:, 1] = 1, self.values(keys, 0 * self.variance) - 1
+        design[:, 0], design[:, 1] = 1, self._terms.total(keys) - 1
         design[:, 2 : 2 + pairs] = np.reshape(
             list(self._terms.of_pairs(keys)), (pairs, len(keys))
         ).T
@@ -109,16 +103,14 @@ class LayoutSpace(Space):
 
     def promising(self, weights: Floats, risk: Floats, rng: np.random.Generator) -> Iterator[Keys]:
         """The best config, then those a change away from it, and then any."""
-        effect, factors = self._corrected(weights)
-        effect = np.where(
-            self._reader.possible, effect + 1e3 * (rng.random(len(risk)) < risk), np.inf
-        )
+        terms, avoided = self._corrected(weights), rng.random(len(risk)) < risk
+        effect = np.where(self._reader.possible, terms.effect + 1e3 * avoided, np.inf)
+        terms = replace(terms, effect=effect)
         key = np.array([effect[own].argmin() for own in self._groups])
-        for _ in range(_SWEEPS if len(factors) else 0):
-            for group in np.unique(self._terms.pairs).tolist():
-                key[group] = self._choices(group, key, effect, factors).argmin()
+        for group in np.unique(terms.pairs).tolist() * _SWEEPS:
+            key[group] = self._choices(group, key, terms).argmin()
         yield key
-        costs = [self._choices(group, key, effect, factors) for group in range(len(key))]
+        costs = [self._choices(group, key, terms) for group in range(len(key))]
         extra = np.concatenate(
             [each - each[chosen] for each, chosen in zip(costs, key, strict=True)]
         )
@@ -147,14 +139,10 @@ class LayoutSpace(Space):
 
     def contrast(self, pair: Keys, weights: Floats) -> tuple[list[str], list[Row]]:
         """A pair's term goes to those of its groups that differ, and a group's to its sites."""
-        (effect, factors), differs = self._corrected(weights), pair[0] != pair[1]
-        by_group = np.subtract(*effect[pair + self._first])
-        for ends, factor, terms in zip(
-            self._terms.pairs, factors, self._terms.of_pairs(pair), strict=True
-        ):
-            by_group[ends] += (
-                factor * (terms[0] - terms[1]) * differs[ends] / max(differs[ends].sum(), 1)
-            )
+        terms, differs = self._corrected(weights), pair[0] != pair[1]
+        by_group = np.subtract(*terms.effect[pair + self._first])
+        for ends, (first, second) in zip(terms.pairs, terms.of_pairs(pair), strict=True):
+            by_group[ends] += (first - second) * differs[ends] / max(differs[ends].sum(), 1)
         values, group = self.values(pair, weights), self._configs.group
         slower, faster = self.runtimes(values)
         scale = (slower - faster) / (values[0] - values[1]) if slower != faster else 1
@@ -182,16 +170,15 @@ class LayoutSpace(Space):
     def _layouts(self, keys: Keys) -> Ints:
         return self._configs.options[(keys + self._first)[:, self._configs.group]]
 
-    def _corrected(self, weights: Floats) -> tuple[Floats, Floats]:
-        """Each option's effect, and the factor on each pair's terms."""
-        effect = (1 + weights[1]) * self._terms.effect + weights[self._added].sum(axis=0)
-        return effect, 1 + weights[1] + weights[2 : 2 + len(self._terms.pairs)]
+    def _corrected(self, weights: Floats) -> Terms:
+        terms, overall = self._terms, 1 + weights[1]
+        effect = overall * terms.effect + weights[self._added].sum(axis=0)
+        tables = [(overall + own) * t for t, own in zip(terms.tables, weights[2:], strict=False)]
+        return replace(terms, effect=effect, tables=tables)
 
-    def _choices(self, group: int, key: Keys, effect: Floats, factors: Floats) -> Floats:
+    def _choices(self, group: int, key: Keys, terms: Terms) -> Floats:
         """What each of a group's options costs, while the other groups choose as in `key`."""
-        costs, pairs = effect[self._groups[group]].copy(), self._terms.pairs
-        for pair, end in zip(*np.nonzero(pairs == group), strict=True):
-            costs += factors[pair] * self._terms.tables[pair].take(
-                key[pairs[pair, 1 - end]], 1 - end
-            )
+        costs = terms.effect[self._groups[group]].copy()
+        for pair, end in zip(*np.nonzero(terms.pairs == group), strict=True):
+            costs += terms.tables[pair].take(key[terms.pairs[pair, 1 - end]], 1 - end)
         return costs

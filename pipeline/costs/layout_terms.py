@@ -5,17 +5,15 @@ once, as a *context*, and probes are scored beside them with a count of 0, which
 is. Each probe differs from a fast config in one group, or in two that a link joins.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline.arrays import Floats, Ints, fixed_sample, ranges, starts
-from pipeline.costs.space import Scorer, nats_per_score
+from pipeline.arrays import Floats, Ints, fixed_sample, ranges, run_of, starts
 from pipeline.features.example import Example
-from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import LayoutConfigs
-from pipeline.graph.effects import fit_effects
+from pipeline.graph.effects import as_runtimes, fit_effects, nats_per_score
 
 _DRAWN_CONTEXT, _SEARCHED_CONTEXT = 1000, 4000  # configs
 _MOST_PAIR_PROBES = 8000
@@ -25,33 +23,43 @@ _MOST_PAIR_PROBES = 8000
 class Terms:
     """A config's relative runtime is 1, plus its options' effects, plus its pairs' terms."""
 
+    first: Ints  # (groups,) each one's first option
     effect: Floats  # (options,) 0 for each group's option in the fast config
     pairs: Ints  # (pairs, 2) groups
     tables: list[Floats]  # per pair, (options of the first, options of the second)
 
-    def total(self, configs: LayoutConfigs) -> Floats:
-        """(configs,)."""
-        return np.asarray(sum(self.of_pairs(configs.choices.T), 1 + configs.summed(self.effect)))
+    def total(self, keys: Ints) -> Floats:
+        """(configs,) from option numbers (configs, groups)."""
+        total = np.ones(len(keys))
+        # One term after another, so that no sum's order depends on the size of the batch.
+        for first, chosen in zip(self.first, keys.T, strict=True):
+            total += self.effect[first:].take(chosen)
+        return np.asarray(sum(self.of_pairs(keys), total))
 
     def of_pairs(self, keys: Ints) -> Iterator[Floats]:
-        """Per pair, (configs,) from option numbers (configs, groups)."""
+        """Per pair, (configs,)."""
         for (a, b), table in zip(self.pairs.tolist(), self.tables, strict=True):
             yield table[keys[:, a], keys[:, b]]
 
 
-def probe(example: Example, configs: LayoutConfigs, scorer: Scorer, *, history: bool) -> Terms:
+def probe(
+    example: Example,
+    configs: LayoutConfigs,
+    scorer: Callable[[LayoutConfigs], Floats],
+    *,
+    history: bool,
+) -> Terms:
     """`configs` are the graph's own, with all their slots."""
-    context = _searched(configs) if history else uniform_draws(configs, _DRAWN_CONTEXT)
+    context = _searched(configs) if history else _balanced(configs, _DRAWN_CONTEXT)
 
     def scores(probes: Ints) -> Floats:
         choices = np.hstack([context.choices, probes.astype(context.choices.dtype)])
         counts = np.append(context.counts, np.zeros(probes.shape[1], np.int64))
-        probed, number = with_configs(example, replace(context, choices=choices, counts=counts))
-        return scorer(probed)[number]
+        return scorer(replace(context, choices=choices, counts=counts))
 
     first = scores(context.choices[:, :0])
     scale = nats_per_score(first)
-    effect = fit_effects(context, np.exp(scale * (first - first.min()))).effect
+    effect = fit_effects(context, as_runtimes(first)).effect
     fast = np.array([np.nanargmin(each) for each in np.split(effect, configs.option_start[1:-1])])
 
     group, counts, pairs = configs.option_group, configs.option_counts, _linked(example, configs)
@@ -67,31 +75,20 @@ def probe(example: Example, configs: LayoutConfigs, scorer: Scorer, *, history: 
     apart = excess[configs.option_start[a] + of_a] + excess[configs.option_start[b] + of_b]
     terms = np.split(excess[double] - apart, starts(sizes)[1:])
     tables = [each.reshape(counts[pair]) for each, pair in zip(terms, pairs, strict=False)]
-    return Terms(excess[single], pairs, tables)
+    return Terms(configs.option_start[:-1], excess[single], pairs, tables)
 
 
-def with_configs(example: Example, configs: LayoutConfigs) -> tuple[Example, Ints]:
-    """The example with other configs of its graph, merged; and each one's number in it."""
-    configs = replace(configs, nodes=example.layouts.nodes)
-    if (example.layouts.options[:, MAX_RANK:] < 0).all():  # its features hide the operand slots
-        configs = configs.without_operand_slots()
-    distinct, number = configs.merged()
-    return replace(example, configs=distinct, runtime=np.full(len(distinct), np.nan)), number
-
-
-def uniform_draws(configs: LayoutConfigs, count: int, seed: int = 0) -> LayoutConfigs:
+def _balanced(configs: LayoutConfigs, count: int) -> LayoutConfigs:
     """Each group has all its options equally often, in a random order of its own."""
     even = np.arange(count) % configs.option_counts[:, None]
-    choices = np.random.default_rng(seed).permuted(even, axis=1).astype(configs.choices.dtype)
+    choices = np.random.default_rng(0).permuted(even, axis=1).astype(configs.choices.dtype)
     return replace(configs, choices=choices, counts=np.ones(count, np.int64))
 
 
 def _searched(configs: LayoutConfigs) -> LayoutConfigs:
     distinct, _ = configs.merged()  # so that the order of the file's rows does not matter
     drawn = fixed_sample(int(distinct.counts.sum()), _SEARCHED_CONTEXT)
-    rows, counts = np.unique(
-        np.cumsum(distinct.counts).searchsorted(drawn, "right"), return_counts=True
-    )
+    rows, counts = np.unique(run_of(drawn, distinct.counts), return_counts=True)
     return replace(distinct.take(rows), counts=counts)
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from math import isnan
 from numbers import Integral
 from statistics import median
@@ -84,17 +83,18 @@ class CostModel:
             raise InputError(f"cannot propose {n!r} configs; give a whole number")
         listed = None if among is None else self._keys(among)
         rng, risk = np.random.default_rng([self._seed, len(self._runs)]), self._risk()
-        found: dict[bytes, Keys] = {}
+        space, found = self._space, list[bytes]()
+        promising = space.promising if listed is None else partial(space.in_order, listed)
         for number in range(n):
             boldness = _BOLDNESS * bool(number or self._runs)  # the first is the predicted best
             weights = self._belief.mean + boldness * self._belief.draw(rng)
-            offers = self._offers(weights, risk, rng, listed)
-            new = (k for k in offers if k.tobytes() not in self._runs and k.tobytes() not in found)
+            offers = (key.tobytes() for key in promising(weights, risk, rng))
+            new = (key for key in offers if key not in self._runs and key not in found)
             if (key := next(new, None)) is None:
                 break
-            found[key.tobytes()] = key
-        keys = self._stacked(list(found))
-        return keys if short else self._space.configs(keys)
+            found.append(key)
+        keys = self._stacked(found)
+        return keys if short else space.configs(keys)
 
     def best(self) -> Floats:
         """The config that is predicted to be fastest, whether it was measured or not."""
@@ -157,14 +157,6 @@ class CostModel:
         suspect = (np.bincount(traits[~failed].ravel(), minlength=count) == 0)[traits[failed]]
         blame = suspect / suspect.sum(axis=1, keepdims=True).clip(min=1)
         return 1 - 0.05 ** np.bincount(traits[failed].ravel(), blame.ravel(), count)
-
-    def _offers(
-        self, weights: Floats, risk: Floats, rng: np.random.Generator, listed: Keys | None
-    ) -> Iterator[Keys]:
-        if listed is None:
-            return self._space.promising(weights, risk, rng)
-        avoided = (rng.random(len(risk)) < risk)[self._space.traits(listed)[0]].any(axis=1)
-        return (listed[i] for i in np.lexsort((self._space.values(listed, weights), avoided)))
 
 
 def _frame(rows: list[Row], columns: list[str] | None = None) -> Any:

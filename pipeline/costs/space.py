@@ -6,20 +6,16 @@ weights on the columns of `design` correct that.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.arrays import Floats
-from pipeline.features.example import Example
 
 Keys = NDArray[Any]  # (configs, width)
 Row = dict[str, Any]  # of a table
-Scorer = Callable[[Example], Floats]  # the networks' mean score of an example's configs
-
-_WIDEST = 3  # nats; scores that are no log runtimes can span far more than any runtimes do
 
 
 class Space(ABC):
@@ -70,6 +66,9 @@ class Space(ABC):
     def contrast(self, pair: Keys, weights: Floats) -> tuple[list[str], list[Row]]:
         """Columns and rows, whose `percent` add up to how much slower the first is."""
 
-
-def nats_per_score(scores: Floats) -> float:
-    return _WIDEST / max(float(np.ptp(scores)), _WIDEST)
+    def in_order(
+        self, keys: Keys, weights: Floats, risk: Floats, rng: np.random.Generator
+    ) -> Iterator[Keys]:
+        """As `promising`, but among `keys`."""
+        avoided = (rng.random(len(risk)) < risk)[self.traits(keys)[0]].any(axis=1)
+        return (keys[i] for i in np.lexsort((self.values(keys, weights), avoided)))

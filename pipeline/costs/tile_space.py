@@ -1,6 +1,6 @@
 """The configs of a tile kernel: any tile sizes can be scored, and the file's are proposed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.arrays import Floats, Ints, distinct_rows
-from pipeline.costs.space import Keys, Row, Scorer, Space, nats_per_score
+from pipeline.costs.space import Keys, Row, Space
 from pipeline.errors import InputError
 from pipeline.features.example import Example
 from pipeline.features.tiles import covers, tile_costs
 from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import TILE_WIDTH, TileConfigs
+from pipeline.graph.effects import nats_per_score
 
 # How wrong the networks may be, as standard deviations in nats.
 _OFFSET, _OVERALL, _TREND, _BUMPS, _NOISE = 1.0, 0.3, 0.05, 0.2, 0.02
@@ -27,7 +28,9 @@ class TileSpace(Space):
     along each column that describes a tiling, and waves over those columns.
     """
 
-    def __init__(self, example: Example, bounds: Floats, scorer: Scorer) -> None:
+    def __init__(
+        self, example: Example, bounds: Floats, scorer: Callable[[Example], Floats]
+    ) -> None:
         """`example` has the distinct configs among `bounds`, which are the file's rows."""
         self._example, self._scorer, self.candidates = example, scorer, bounds
         self._distinct, scores = example.tiles.bounds, scorer(example)
@@ -75,9 +78,7 @@ class TileSpace(Space):
         return values, np.full(len(values), _NOISE**2)
 
     def promising(self, weights: Floats, risk: Floats, rng: np.random.Generator) -> Iterator[Keys]:
-        design, traits = self._design[: len(self._distinct)], self.traits(self._distinct)[0]
-        avoided = (rng.random(len(risk)) < risk)[traits].any(axis=1)
-        yield from self._distinct[np.lexsort((design[:, 1] + design @ weights, avoided))]
+        return self.in_order(self._distinct, weights, risk, rng)
 
     def traits(self, keys: Keys) -> tuple[Ints, int]:
         """The power of two of each bound, and of each list's product: large tiles do not fit."""

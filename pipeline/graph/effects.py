@@ -13,6 +13,7 @@ from pipeline.graph.configs import LayoutConfigs
 _SWEEPS, _PLAIN_SWEEPS = 40, 6
 _SMALLEST_ERROR = 1e-4  # of the runtime; errors below this count by their square
 _PRECISION = 1e-5
+_WIDEST = 3  # nats; scores that are no log runtimes can span far more than any runtimes do
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,15 @@ class Effects:
         return replace(
             configs, choices=choices.astype(configs.choices.dtype), counts=np.ones(count, np.int64)
         )
+
+
+def nats_per_score(scores: Floats) -> float:
+    return _WIDEST / max(float(np.ptp(scores)) if len(scores) else 0, _WIDEST)
+
+
+def as_runtimes(scores: Floats) -> Floats:
+    """Networks' scores as runtimes over the fastest one's, so that effects can be fitted."""
+    return np.exp(nats_per_score(scores) * (scores - scores.min(initial=np.inf)))
 
 
 def fit_effects(configs: LayoutConfigs, runtime: Floats) -> Effects:

@@ -114,7 +114,7 @@ class Fitter:
             "seed": self.seed % 2**31,
         }
         model, importance = None, {}
-        if self.kind == "tile" or options.pairs:
+        if options.compares_configs(self.kind):
             on_configs = self._on_pairs if self.kind == "layout" else self._on_shortlists
             model, importance[str(self.kind)] = on_configs(
                 graphs, params | {"feature_fraction": 0.3}

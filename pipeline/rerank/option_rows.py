@@ -10,7 +10,7 @@ from pipeline.features.selection import OUTPUT, WHOLE
 from pipeline.features.views import option_choices
 from pipeline.graph import opcodes
 from pipeline.graph.configs import LayoutConfigs
-from pipeline.graph.effects import fit_effects
+from pipeline.graph.effects import as_runtimes, fit_effects
 
 SMALL_EFFECT = (
     3e-4  # effects run from 0.01 % to 400 %, so all are on the scale log(1 + effect / this)
@@ -72,12 +72,9 @@ def option_rows(example: Example, network: Floats, features: FeatureSettings) ->
 
 def _additive_part(configs: LayoutConfigs, network: Floats) -> Floats:
     """(options,). Scores have no noise, so of a long list some configs and every option will do."""
-    # Scores of other readouts than `excess` span far more than any runtimes do.
-    spread = np.ptp(network) if len(network) else 0
-    runtime = np.exp((network - network.min(initial=np.inf)) / max(spread / 3, 1))
     some = np.arange(0, len(configs), len(configs) // _FITTED_CONFIGS + 1)
     rows = np.union1d(some, configs.option_example[configs.option_example >= 0])
-    return fit_effects(configs.take(rows), runtime[rows]).effect
+    return fit_effects(configs.take(rows), as_runtimes(network)[rows]).effect
 
 
 def _over_the_best(example: Example, cost: Floats) -> Floats:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.arrays import Floats
+from pipeline.arrays import Floats, Ints
 from pipeline.costs.layout_space import LayoutSpace
-from pipeline.costs.layout_terms import probe, with_configs
+from pipeline.costs.layout_terms import probe
 from pipeline.costs.layout_words import Operations
 from pipeline.costs.space import Keys, Space
 from pipeline.costs.tile_space import TileSpace
@@ -41,7 +41,7 @@ class Costing:
         """`configs` are the file's, and `example` has the distinct ones."""
         if isinstance(configs, TileConfigs):
             return TileSpace(example, configs.bounds, self._scores)
-        terms = probe(example, configs, self._scores, history=history)
+        terms = probe(example, configs, partial(self._scores_under, example), history=history)
         blame = partial(self._blame, example, configs)
         return LayoutSpace(configs, terms, Operations(example, names), blame)
 
@@ -49,18 +49,29 @@ class Costing:
         """(configs,) in the order of a cost model without history or measurements."""
         if example.kind == "tile" or not len(example.layouts.nodes):
             return self._scores(example)
-        configs = example.layouts
-        return probe(example, configs, self._scores, history=False).total(configs)
+        configs, scorer = example.layouts, partial(self._scores_under, example)
+        return probe(example, configs, scorer, history=False).total(configs.choices.T)
 
     def _scores(self, example: Example) -> Floats:
         if not self.networks:
             return np.zeros(len(example.configs))
         return np.asarray(member_scores(self.networks, [example], self.memory)[0].mean(axis=0))
 
+    def _scores_under(self, example: Example, configs: LayoutConfigs) -> Floats:
+        distinct, number = self._under(example, configs)
+        return self._scores(distinct)[number]
+
+    def _under(self, example: Example, configs: LayoutConfigs) -> tuple[Example, Ints]:
+        """The example with other configs of its graph, merged; and each one's number in it."""
+        configs = replace(configs, nodes=example.layouts.nodes)
+        if self.networks and not self.networks[0].inputs.features.operand_slots:
+            configs = configs.without_operand_slots()
+        return replace(example, configs=configs, runtime=np.full(len(configs), np.nan)).distinct()
+
     def _blame(self, example: Example, configs: LayoutConfigs, pair: Keys) -> Floats:
         """(sites,) how differently the networks charge each under the two configs."""
         choices = pair.T.astype(configs.choices.dtype)
-        both, number = with_configs(
+        both, number = self._under(
             example, replace(configs, choices=choices, counts=np.ones(2, int))
         )
         blame = _BY_SIZE * node_sizes(example)

@@ -52,7 +52,7 @@ class _Reranking:
 
     def _parts(self, kind: Kind) -> list[str]:
         """Those that need tables."""
-        paired = kind == "tile" or self.options.pairs
+        paired = self.options.compares_configs(kind)
         return [part for part in PARTS if paired or part != "reranker"]
 
     def _table(self, shard: ConfigScores) -> Task[Entry]:

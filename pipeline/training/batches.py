@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache
 
-from pipeline.arrays import Ints
+from pipeline.arrays import Ints, run_of
 from pipeline.graph.budget import OverBudgetError
 from pipeline.graph.graph import Kind
 from pipeline.models.collator import Collator
@@ -89,7 +89,7 @@ class Batches:
             return source.take(rng.choice(len(configs), min(wanted, len(configs)), replace=False))
         # As a test file is: a sample of the rows, in which duplicates keep their weight.
         drawn = rng.choice(int(configs.counts.sum()), wanted, replace=False)
-        rows = np.cumsum(configs.counts).searchsorted(drawn, "right")
+        rows = run_of(drawn, configs.counts)
         example, _ = source.example.drawn(rows)
         source = replace(source.take(np.unique(rows)), example=example)
         return source.take(rng.permutation(len(example.configs)))

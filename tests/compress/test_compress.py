@@ -177,6 +177,11 @@ def test_the_default_student(run, data, cache, tmp_path):
         ]
         np.testing.assert_allclose(alone, together[:4], atol=1e-5)
         assert together.std() > 1e-3
+        model = bundle.cost_model(arrays)
+        configs = arrays["node_config_feat" if "node_config_feat" in arrays else "config_feat"]
+        assert kendall_tau(ranking_of(model.predict(configs), 0), together) > 0.8
+        model.update(configs[:9], arrays["config_runtime"][:9])
+        assert model.explain(0)["percent"].sum() >= 0
 
 
 def test_a_chain_that_loses_too_much_is_warned_of(run, data, cache, tmp_path):

@@ -66,15 +66,15 @@ def test_effects_and_pairs_are_recovered_exactly():
     graph = pipeline.read_graph(layout_arrays(3, configs=300))
     example, rng = example_of(graph, configured()), np.random.default_rng(0)
     ((a, b), *_) = probe(
-        example, graph.configs, lambda e: 0 * e.layouts.counts, history=False
+        example, graph.configs, lambda configs: 0.0 * configs.counts, history=False
     ).pairs
     effect, both = rng.random(len(graph.configs.options)) / 4, rng.random((20, 20)) / 4
 
     def runtime(configs):
         return 1 + configs.summed(effect) + both[configs.choices[a], configs.choices[b]]
 
-    terms = probe(example, graph.configs, lambda e: np.log(runtime(e.layouts)), history=False)
-    assert np.ptp(terms.total(graph.configs) / runtime(graph.configs)) < 1e-12
+    terms = probe(example, graph.configs, lambda configs: np.log(runtime(configs)), history=False)
+    assert np.ptp(terms.total(graph.configs.choices.T) / runtime(graph.configs)) < 1e-12
 
 
 def test_only_history_lets_frequencies_count(bundle):
@@ -223,6 +223,16 @@ def untied():
 def test_layouts_that_it_cannot_judge_are_refused(prepared, configs, message):
     with pytest.raises(InputError, match=message):
         prepared["layout"].predict(configs)
+
+
+def test_any_one_wrong_value_is_noticed_in_any_dtype(prepared):
+    group = pipeline.read_graph(LAYOUT).configs.group
+    for site in np.flatnonzero(np.bincount(group)[group] > 1):
+        for place, dtype in zip(range(18), [np.int8, np.float32, np.float64] * 6, strict=True):
+            configs = configs_of(LAYOUT)[:2].astype(dtype)
+            configs[1, site, place] += 1
+            with pytest.raises(InputError, match="config 1: "):
+                prepared["layout"].predict(configs)
 
 
 def test_an_impossible_option_of_the_file_is_never_offered(bundle):
