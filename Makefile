@@ -9,6 +9,7 @@ export DATA_DIR := $(value DATA)
 HAS_DATA := $(filter-out undefined,$(origin DATA))
 DATA_KEY := $(if $(HAS_DATA),"data.root=$$DATA_DIR")
 DATA_FLAG := $(if $(HAS_DATA),--data "$$DATA_DIR")
+TRIALS_KEY := $(if $(TRIALS),tune.trials=$(TRIALS))
 FINDS_DATA := $(BIN)/python -c 'from pipeline.data.dataset import default_root; assert default_root()' 2>/dev/null
 
 # A short schedule, so that the demo ends within three minutes.
@@ -20,7 +21,7 @@ PRESET ?= sample
 SWEEP ?= outputs/ablate
 FILE ?= outputs/run/submission.csv
 
-.PHONY: help install data submission submit ablate bench test lint
+.PHONY: help install data submission submit tune ablate bench test lint
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-11s %s\n", $$1, $$2}' Makefile
@@ -45,6 +46,14 @@ submission: $(READY) ## run every stage [DATA=dir] [ARGS=key=value]; with no dat
 
 submit: $(READY) ## check a submission, then upload it to Kaggle [FILE=csv] [DATA=dir]
 	$(TPURANK) submit "$(FILE)" $(DATA_FLAG) $(ARGS)
+
+tune: $(READY) ## search the settings, and write an experiment file [DATA=dir] [TRIALS=n]
+	@if [ -n "$(HAS_DATA)" ] || $(FINDS_DATA); then \
+		$(TPURANK) tune $(DATA_KEY) $(TRIALS_KEY) $(ARGS); \
+	else \
+		$(TPURANK) demo --to data/simulated && \
+		$(TPURANK) tune data.root=data/simulated out=outputs/simulated-tune $(DEMO) $(TRIALS_KEY) $(ARGS); \
+	fi
 
 ablate: $(READY) ## cross-validate each ablation, and summarize [DATA=dir] [PRESET=sample|full]
 	@$(TPURANK) cv -m $(DATA_KEY) "out=$(SWEEP)" $(or $(PRESET_$(PRESET)),$(error PRESET is sample or full)) $(ARGS); \

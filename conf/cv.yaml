@@ -9,14 +9,17 @@ defaults:
   - rerank: lightgbm
   - evaluate: default
   - submit: default
+  - logger: none
   - model: shared  # after the stages, since a published model brings its own features and recipe
   - experiment: null
   - ablation: null
   - launcher: null
+  - sweeper: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
 out: outputs/cv
+init: null  # a bundle whose networks the members start from
 until: submit  # the last stage to run
 member: null  # train this ensemble member alone, and stop; for fanning out with a launcher
 
@@ -27,4 +30,5 @@ cv:
   seeds: 3  # the whole cross-validation repeats for seed, seed + 1, ...
   folds: 5
   leave_one_out_up_to: 6  # with at most this many graphs, each is a fold
+  pool_valid: true  # with too few models to fold tile by, use the valid kernels too
   configs: 1000  # scored per held-out layout graph, as in a test file

@@ -9,13 +9,16 @@ defaults:
   - rerank: lightgbm
   - evaluate: default
   - submit: default
+  - logger: none
   - model: shared  # after the stages, since a published model brings its own features and recipe
   - experiment: null
   - ablation: null
   - launcher: null
+  - sweeper: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
 out: outputs/run
+init: null  # a bundle whose networks the members start from
 until: submit  # the last stage to run
 member: null  # train this ensemble member alone, and stop; for fanning out with a launcher

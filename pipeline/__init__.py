@@ -6,41 +6,75 @@ what it needs when called, so that `import pipeline` loads neither torch nor pan
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pipeline import arguments
 from pipeline.defaults import DEFAULT_MEMORY_MB
 from pipeline.errors import InputError
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
     from os import PathLike
 
     import networkx as nx
     import pandas as pd
+    from torch.utils.data import Dataset
 
     from pipeline.graph.graph import Graph
     from pipeline.scoring.bundle import Bundle
 
 __all__ = [
     "InputError",
+    "cv",
     "list_graphs",
     "load",
     "read_graph",
     "read_run",
     "read_sweep",
+    "run",
     "to_networkx",
+    "torch_dataset",
 ]
 
 
+def run(overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """`tpurank run`. Returns what is in metrics.json, and the folder as `out`."""
+    from pipeline.cli import python
+
+    return python.call("run", arguments.strings(overrides, "overrides"))
+
+
+def cv(overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """`tpurank cv`. Returns what is in cv.json, and the folder as `out`."""
+    from pipeline.cli import python
+
+    return python.call("cv", arguments.strings(overrides, "overrides"))
+
+
+def torch_dataset(
+    overrides: Sequence[str] = (), split: str = "train", *, configs: int | None = 1000
+) -> Dataset[dict[str, Any]]:
+    """The pruned, featurized graphs of a split, as `run` with those overrides would see them."""
+    from pipeline.cli import python
+
+    if not isinstance(split, str) or split not in ("train", "valid", "test"):
+        raise arguments.wrong("split", split, "train, valid or test")
+    most = None if configs is None else arguments.whole_number(configs, "configs", 1)
+    return python.dataset(arguments.strings(overrides, "overrides"), split, most)
+
+
 def load(
-    bundle: str | PathLike[str], *, device: str = "auto", memory_mb: int = DEFAULT_MEMORY_MB
+    bundle: str | PathLike[str],
+    *,
+    device: str = "auto",
+    memory_mb: int = DEFAULT_MEMORY_MB,
+    plugins: Sequence[str] = (),
 ) -> Bundle:
     """A trained model. `load(bundle).score(path_or_graph)` gives one float per config."""
-    from pipeline.scoring.bundle import Bundle
-    from pipeline.scoring.stored import read_bundle
+    from pipeline.scoring.bundle import load_bundle
 
-    return Bundle(read_bundle(_path(bundle)), device, memory_mb)
+    folder, allowed = arguments.path_from(bundle, "bundle"), arguments.strings(plugins, "plugins")
+    return load_bundle(folder, device, memory_mb, allowed)
 
 
 def read_graph(path: str | PathLike[str] | Mapping[str, Any]) -> Graph:
@@ -64,22 +98,20 @@ def list_graphs(root: str | PathLike[str]) -> pd.DataFrame:
     """One row per file of a dataset."""
     from pipeline.report import frames
 
-    return frames.dataset_frame(_path(root))
+    return frames.dataset_frame(arguments.path_from(root, "root"))
 
 
-def read_run(folder: str | PathLike[str]) -> dict[str, pd.DataFrame]:
-    """The tables `scores`, `valid`, `graphs` and `curves` of a run."""
+def read_run(folder: str | PathLike[str], *, predictions: bool = True) -> dict[str, pd.DataFrame]:
+    """The tables `scores`, `valid`, `graphs`, `curves` and `predictions` of a run."""
     from pipeline.report import frames
 
-    return frames.run_frames(_path(folder))
+    return frames.run_frames(
+        arguments.path_from(folder, "folder"), arguments.flag(predictions, "predictions")
+    )
 
 
 def read_sweep(folder: str | PathLike[str]) -> pd.DataFrame:
     """The table of `tpurank summarize`."""
     from pipeline.report import frames
 
-    return frames.sweep_frame(_path(folder))
-
-
-def _path(path: str | PathLike[str]) -> Path:
-    return Path(path).expanduser()
+    return frames.sweep_frame(arguments.path_from(folder, "folder"))

@@ -1,4 +1,4 @@
-"""Ctrl-C, child processes that never outlive their parent, and who sits at which GPU."""
+"""Ctrl-C, child processes that never outlive their parent, CPU time, and who sits at which GPU."""
 
 import os
 import signal
@@ -9,6 +9,17 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 _seat = ContextVar("seat", default=0)
+_helped = 0.0
+
+
+def cpu_seconds() -> float:
+    """Of this process, and of the work that a helper has done for it."""
+    return time.process_time() + _helped
+
+
+def count_help(seconds: float) -> None:
+    global _helped
+    _helped += seconds
 
 
 def seat() -> int:

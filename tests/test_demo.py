@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -6,12 +7,23 @@ import nbclient
 import nbformat
 import numpy as np
 import pytest
+import yaml
 
 from pipeline.formats.npz import read_npz
 from pipeline.graph.collections import COLLECTIONS
 from tests.conftest import fail, quick, succeed
 
 ROOT = Path(__file__).parents[1]
+needs_make = pytest.mark.skipif(
+    not (ROOT / ".venv/.installed").exists(), reason="needs `make install`"
+)
+
+
+def make_in(folder, *arguments):
+    for name in (".venv", "Makefile", "pyproject.toml", "constraints.txt"):
+        if not (folder / name).exists():
+            (folder / name).symlink_to(ROOT / name)
+    subprocess.run(["make", "--old-file=.venv/.installed", *arguments], cwd=folder, check=True)
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +85,7 @@ def test_the_notebooks_run(demo, name):
     )
 
 
-@pytest.mark.skipif(not (ROOT / ".venv/.installed").exists(), reason="needs `make install`")
+@needs_make
 def test_make_passes_odd_paths_and_never_falls_back_from_a_wrong_one(data, tmp_path):
     def make(root):
         arguments = f"ARGS=until=ingest out={tmp_path}/out cache={tmp_path}/cache workers=1"
@@ -91,12 +103,40 @@ def test_make_passes_odd_paths_and_never_falls_back_from_a_wrong_one(data, tmp_p
     assert make(odd).returncode == 0
 
 
-@pytest.mark.skipif(not (ROOT / ".venv/.installed").exists(), reason="needs `make install`")
+@needs_make
 def test_make_finds_downloaded_data(data, tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/raw").symlink_to(data)
-    for name in (".venv", "Makefile", "pyproject.toml", "constraints.txt"):
-        (tmp_path / name).symlink_to(ROOT / name)
-    command = ["make", "--old-file=.venv/.installed", "submission", "ARGS=until=ingest workers=1"]
-    subprocess.run(command, cwd=tmp_path, check=True)
+    make_in(tmp_path, "submission", "ARGS=until=ingest workers=1")
     assert (tmp_path / "outputs/run").exists() and not (tmp_path / "data/simulated").exists()
+
+
+def test_the_kaggle_notebook_goes_from_the_mount_to_a_submission(demo, tmp_path):
+    mount = tmp_path / "input/predict-ai-model-runtime"
+    mount.mkdir(parents=True)
+    (mount / "npz_all").symlink_to(demo / "data/simulated")
+    notebook = nbformat.read(ROOT / "notebooks/kaggle.ipynb", as_version=4)
+    elsewhere = f"""
+import pipeline.data.dataset
+pipeline.data.dataset.DEFAULT_ROOTS = [Path({str(mount)!r})]
+SCRATCH, SETTINGS = Path({str(demo)!r}), ["experiment=quick", "rerank=none", "submit.report=false"]
+"""
+    notebook.cells.insert(2, nbformat.v4.new_code_cell(elsewhere))
+    nbclient.execute(notebook, cwd=str(tmp_path))
+    assert "valid row" in succeed("check", tmp_path / "submission.csv", "--data", mount).out
+
+
+@needs_make
+def test_make_tune_gives_make_submission_an_experiment(demo):
+    common = "cache=cache workers=1 collections=[layout:xla:default,tile:xla]"
+    make_in(demo, "tune", "DATA=data/simulated", "TRIALS=2", f"ARGS={common} train.steps=4")
+    assert (demo / "outputs/tune/summary.md").read_text().count("\n") == 4
+    tuned = "--config-dir outputs/tune experiment=tuned rerank=none submit.report=false"
+    make_in(demo, "submission", "DATA=data/simulated", f"ARGS={common} {tuned}")
+    used = yaml.safe_load((demo / "outputs/run/config.yaml").read_text())
+    best = max(
+        demo.glob("outputs/tune/*/cv.json"), key=lambda path: json.loads(path.read_text())["mean"]
+    )
+    tried = yaml.safe_load(best.with_name("config.yaml").read_text())
+    assert all(used[section] == tried[section] for section in ("model", "prune", "train"))
+    shutil.rmtree(demo / "outputs/run")

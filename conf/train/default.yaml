@@ -6,6 +6,9 @@ balance: true  # collections get equal shares of the steps, and noisy graphs few
 uniform_draws: 4000  # with fitted labels, for a layout graph that has no random file; 0: none
 per_collection: joint  # layout: joint (one model), finetune (then a copy each) or separate
 finetune: 0.3  # the length of fine-tuning, relative to training on that collection alone
+warm:  # with init=BUNDLE, relative to the usual schedule
+  learning_rate: 0.3
+  length: 0.5  # unless `steps` is set
 nlp_epochs: null  # replaces layout.epochs for a network of one nlp collection
 random_configs: null  # replaces layout.configs for a network of one random collection
 include_valid: false  # a final fit on train + valid; the validation score then means nothing

@@ -1,6 +1,7 @@
 """The commands that use a graph's cost model: `explain` and `search`."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.costs.measuring import Command, Replay
@@ -12,17 +13,22 @@ from pipeline.errors import InputError
 from pipeline.graph.graph import Graph
 from pipeline.progress import log, print_table
 from pipeline.report.explanation import NEGLIGIBLE, explained_rows
-from pipeline.scoring.bundle import Bundle
-from pipeline.scoring.stored import read_bundle
+from pipeline.scoring.bundle import load_bundle
 from pipeline.workflows import search as workflow
 
 _SHOWN = 15
 
 
 def explain(
-    bundle: Path, graph: Path, config: int, against: int | None, history: bool, as_json: bool
+    bundle: Path,
+    graph: Path,
+    config: int,
+    against: int | None,
+    history: bool,
+    as_json: bool,
+    plugins: Sequence[str],
 ) -> None:
-    model, _ = _cost_model(bundle, graph, history, 0)
+    model, _ = _cost_model(bundle, graph, history, 0, plugins)
     table = model.explain(config, against)
     total = float(table["percent"].sum())
     if as_json:
@@ -46,16 +52,19 @@ def search(
     timeout: float,
     history: bool,
     seed: int,
+    plugins: Sequence[str],
 ) -> None:
     if budget < 1 or not timeout > 0 or seed < 0:
         raise InputError("--budget and --timeout must be above 0, and --seed at least 0")
     command = None if replay else Command.parse(measure or "", timeout)
-    model, read = _cost_model(bundle, graph, history, seed)
+    model, read = _cost_model(bundle, graph, history, seed, plugins)
     workflow.search(model, read, command or Replay(read), budget, output)
 
 
-def _cost_model(bundle: Path, path: Path, history: bool, seed: int) -> tuple[CostModel, Graph]:
-    loaded, graph = Bundle(read_bundle(bundle), "auto", DEFAULT_MEMORY_MB), read_graph(path)
+def _cost_model(
+    bundle: Path, path: Path, history: bool, seed: int, plugins: Sequence[str]
+) -> tuple[CostModel, Graph]:
+    loaded, graph = load_bundle(bundle, "auto", DEFAULT_MEMORY_MB, plugins), read_graph(path)
     if loaded.simulated:
         log.warning("this bundle was trained on SIMULATED data")
     collection = found.name if (found := collection_of(path)) else None

@@ -15,6 +15,7 @@ from pipeline.errors import InputError
 _HYDRA_COMMANDS = {
     "run": "train, evaluate, and write submission.csv, report.html and bundle/",
     "cv": "cross-validate by graph over the train split",
+    "tune": "search the settings on folds of the train split, and write an experiment file",
     "compress": "turn a bundle into a small, fast one",
 }
 _INTERRUPTED = 130
@@ -49,6 +50,10 @@ def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def _names(text: str) -> list[str]:
+    return text.strip("[]").replace(",", " ").split()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tpurank", description="Rank XLA compiler configs by runtime."
@@ -68,10 +73,18 @@ def _parser() -> argparse.ArgumentParser:
         added.add_argument("--data", type=_path, metavar="DIR", help="default: data/raw")
         return added
 
-    rank = command("rank", "graphs", "rank the configs of .npz or protobuf files with a bundle")
-    rank.add_argument("bundle", type=_path)
+    def uses_bundle(name: str, module: str, summary: str) -> argparse.ArgumentParser:
+        added = command(name, module, summary)
+        added.add_argument("bundle", type=_path)
+        added.add_argument(
+            "--plugins", type=_names, default=[], metavar="A,B", help="modules that it may import"
+        )
+        return added
+
+    rank = uses_bundle("rank", "graphs", "rank the configs of .npz or protobuf files with a bundle")
     rank.add_argument("inputs", type=_path, nargs="+", help="files, or folders of them")
     rank.add_argument("-o", "--output", type=_path, required=True, metavar="FILE.csv")
+    rank.add_argument("--scores", type=_path, metavar="FILE.parquet", help="write them too")
     rank.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     rank.add_argument(
         "--memory-mb", type=int, default=DEFAULT_MEMORY_MB, help="for one block of nodes"
@@ -79,8 +92,7 @@ def _parser() -> argparse.ArgumentParser:
     rank.add_argument("--seed", type=int, default=0, help="orders configs of equal score")
 
     def uses_cost_model(name: str, summary: str) -> argparse.ArgumentParser:
-        added = command(name, "costs", summary)
-        added.add_argument("bundle", type=_path)
+        added = uses_bundle(name, "costs", summary)
         added.add_argument("graph", type=_path, help="an .npz or protobuf file with configs")
         added.add_argument("--history", action="store_true", help="its configs are from a search")
         return added
@@ -111,10 +123,12 @@ def _parser() -> argparse.ArgumentParser:
     submit = reads_submission("submit", "check a CSV, then upload it with Kaggle's client")
     submit.add_argument("-m", "--message", default="tpurank")
 
-    blend = command("blend", "submissions", "merge CSVs, averaging ranks where they overlap")
-    blend.add_argument("submissions", type=_path, nargs="+")
+    blend = command("blend", "submissions", "merge submissions, averaging where they overlap")
+    blend.add_argument("submissions", type=_path, nargs="+", help="CSVs, or run folders")
     blend.add_argument("-o", "--output", type=_path, required=True, metavar="FILE.csv")
     blend.add_argument("--weights", type=float, nargs="+", metavar="W", help="one per file")
+    blend.add_argument("--by", default="rank", choices=["rank", "score"])
+    blend.add_argument("--split", default="test", choices=["valid", "test"], help="of run folders")
 
     download = command("download", "folders", "fetch the dataset")
     download.add_argument("--to", type=_path, default="data/raw", metavar="DIR")

@@ -69,11 +69,28 @@ def submit(submission: Path, data: Path | None, message: str) -> None:
     upload(submission, message)
 
 
-def blend(submissions: Sequence[Path], output: Path, weights: Sequence[float] | None) -> None:
-    read = [read_submission(path) for path in submissions]
-    rankings = blending.blend(read, weights or [1.0] * len(read))
+def blend(
+    submissions: Sequence[Path], output: Path, weights: Sequence[float] | None, by: str, split: str
+) -> None:
+    weights = weights or [1.0] * len(submissions)
+    if by == "score":
+        from pipeline.formats.score_table import SCORES, read_blend  # polars is slow to import
+
+        paths = [_result_in(path, SCORES) for path in submissions]
+        rankings = blending.blend_scores([(p, read_blend(p, split)) for p in paths], weights)
+    else:
+        name = "submission.csv" if split == "test" else "valid.csv"
+        read = [read_submission(_result_in(path, name)) for path in submissions]
+        rankings = blending.blend(read, weights)
     write_submission(output, rankings)
     log.info("wrote %s (%d rows)", output, len(rankings))
+
+
+def _result_in(path: Path, name: str) -> Path:
+    """`path`, or that file in it if it is a run's folder."""
+    if path.is_dir() and not (path / name).is_file():
+        raise InputError(f"{path} has no {name}; name the `out` folder of a run that wrote one")
+    return path / name if path.is_dir() else path
 
 
 def _checked(path: Path, data: Path | None) -> list[str]:

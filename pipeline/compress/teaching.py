@@ -67,10 +67,8 @@ class CompressionStep:
             for index, graph in enumerate(shard.graphs)
             if listens or (graph.learnable and not graph.uniform)
         ]
-        if self.method != "distill":
-            recipe = replace(recipe, learning_rate=recipe.learning_rate * _FINETUNING_RATE)
         steps = math.ceil(fraction * self.train.steps_for(self.kind, len(graphs)))
-        options = replace(self.train, layout=recipe, tile=recipe)
+        options = self.train.paced(1 if self.method == "distill" else _FINETUNING_RATE)
         schedule = Schedule(f"{self.kind} {self.method}", options, steps, self.seed, checkpoint)
         objective = distillation.distillation_objective(recipe, teaching) if listens else None
         return fit_network(start, graphs, schedule, resources, objective).result

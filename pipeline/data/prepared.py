@@ -30,9 +30,16 @@ class MergedGraph:
     example: Example
     number: Ints  # (file rows,) each row's config in the example
     runtime: Floats  # (file rows,)
+    taken: Ints | None = None  # which of the file's rows these are, unless they are all
+
+    @property
+    def rows(self) -> Ints:
+        return np.arange(len(self.number)) if self.taken is None else self.taken
 
     def take(self, rows: Ints) -> "MergedGraph":
-        return MergedGraph(*self.example.drawn(self.number[rows]), self.runtime[rows])
+        return MergedGraph(
+            *self.example.drawn(self.number[rows]), self.runtime[rows], self.rows[rows]
+        )
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,7 @@ class PreparedGraph:
     ceiling: float | None = None  # the tau of the additive fit on configs left out of it
     weight: float = 1  # less if its measurements are noisy
     effects_weight: float = 0  # of its option effects; less if runtime is not additive
+    fingerprint: str = ""  # of its nodes and edges
     # Which configs are read. Each choice always gives the same ones.
     half: Literal["first", "second"] | None = None
     sample: int | None = None  # at most this many of the file's rows

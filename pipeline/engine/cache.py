@@ -16,9 +16,11 @@ from pipeline.engine.code import Code, CodeChangedError
 from pipeline.entry import Entry
 from pipeline.errors import InputError
 from pipeline.files import read_json, sha256_of
+from pipeline.processes import cpu_seconds
 from pipeline.progress import log
 
-_CHECKSUMS = "checksums.json"
+_CHECKSUMS, _COST = "checksums.json", "cpu_seconds.txt"
+_OURS = (_CHECKSUMS, _COST)
 _KEY = re.compile(r"[0-9a-f]{24}")
 
 
@@ -44,7 +46,9 @@ def ensure(folder: Path, build: Callable[[Path], None], code: Code) -> bool:
             _remove(leftover)
         draft.mkdir()
         try:
+            began = cpu_seconds()  # after `code` has been imported
             build(draft)
+            (draft / _COST).write_text(str(cpu_seconds() - began))
             code.require_unchanged()  # `build` may have imported more
             (draft / _CHECKSUMS).write_text(json.dumps(_checksums(draft), sort_keys=True))
             draft.rename(folder)
@@ -64,8 +68,16 @@ def entry_at(folder: Path) -> Entry:
     return Entry(folder, hashlib.sha256((folder / _CHECKSUMS).read_bytes()).hexdigest())
 
 
+def cost_of(folder: Path) -> float:
+    """The CPU seconds that building the entry took, whichever job did that."""
+    try:
+        return float((folder / _COST).read_text())
+    except (OSError, ValueError):
+        return 0
+
+
 def files_of(entry: Entry) -> list[Path]:
-    return [path for path in sorted(entry.folder.iterdir()) if path.name != _CHECKSUMS]
+    return [path for path in sorted(entry.folder.iterdir()) if path.name not in _OURS]
 
 
 def checkpoint_beside(folder: Path) -> Path:
@@ -124,7 +136,7 @@ def _owned(root: Path) -> Iterator[Path]:
 
 
 def _checksums(folder: Path) -> dict[str, str]:
-    return {path.name: sha256_of(path) for path in folder.iterdir() if path.name != _CHECKSUMS}
+    return {path.name: sha256_of(path) for path in folder.iterdir() if path.name not in _OURS}
 
 
 def _remove(path: Path) -> None:

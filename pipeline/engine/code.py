@@ -3,7 +3,7 @@
 import ast
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -11,31 +11,33 @@ from importlib.metadata import version
 from pathlib import Path
 
 from pipeline.errors import InputError
+from pipeline.plugins import Plugin, imported_names
 
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = ("lightgbm", "numpy", "scipy", "torch")
+_Documented = ast.Module | ast.ClassDef | ast.FunctionDef
 # These report, check, store and schedule, so no result depends on them.
-_INERT = ("engine", "entry", "errors", "files", "processes", "progress", "settings")
+_INERT = ("engine", "entry", "errors", "files", "plugins", "processes", "progress", "settings")
 
 
 @dataclass(frozen=True)
 class Code:
     roots: tuple[str, ...]
-    modules: Mapping[str, str]  # by name, the hash of each module that the roots import
+    modules: Mapping[str, tuple[Path, str]]  # each that the roots import, with its hash
     digest: str
 
     def require_unchanged(self) -> None:
         """A worker imports what is on disk now, which may be newer than what the key covers."""
         for name in self.roots:
             import_module(name)
-        for name, expected in self.modules.items():
+        for path, expected in self.modules.values():
             try:
-                unchanged = _parsed(_path(name).read_bytes())[0] == expected
+                unchanged = _parsed(path.read_bytes())[0] == expected
             except (OSError, SyntaxError):
                 unchanged = False
             if not unchanged:
                 raise CodeChangedError(
-                    f"{_path(name)} was edited during the run. Run the command again: all that "
+                    f"{path} was edited during the run. Run the command again: all that "
                     "does not depend on the edit is reused."
                 )
 
@@ -55,18 +57,24 @@ def sources_at_start() -> dict[str, bytes]:
 
 
 @cache
-def code_of(*roots: str) -> Code:
-    """These modules, and all of this package that they import."""
+def code_of(*roots: str, plugins: tuple[Plugin, ...] = ()) -> Code:
+    """These modules, all of this package that they import, and the sources of `plugins`."""
     sources, modules, libraries = sources_at_start(), {}, set()
     pending = list(roots)
+    for source in (source for plugin in plugins for source in plugin.sources):
+        digest, imported = _parsed(source.content)
+        modules[source.module] = source.path, digest
+        pending += imported
     while pending:
         name = pending.pop()
         if (top := name.partition(".")[0]) in _LIBRARIES:
             libraries.add(top)
         elif name in sources and name not in modules and name.split(".")[1] not in _INERT:
-            modules[name], imported = _parsed(sources[name])
+            digest, imported = _parsed(sources[name])
+            modules[name] = _path(name), digest
             pending += imported
-    described = json.dumps([modules, {name: version(name) for name in libraries}], sort_keys=True)
+    hashes = {name: digest for name, (_, digest) in modules.items()}
+    described = json.dumps([hashes, {name: version(name) for name in libraries}], sort_keys=True)
     return Code(roots, modules, hashlib.sha256(described.encode()).hexdigest())
 
 
@@ -78,18 +86,7 @@ def _path(module: str) -> Path:
 def _parsed(source: bytes) -> tuple[str, list[str]]:
     """A hash that ignores layout, comments and docstrings; and the names that are imported."""
     tree = ast.parse(source)
-    nodes = list(ast.walk(tree))
-    for node in nodes:
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
-            node
-        ):
+    for node in list(ast.walk(tree)):
+        if isinstance(node, _Documented) and ast.get_docstring(node):
             del node.body[0]
-    imported = [name for node in nodes for name in _imports(node)]
-    return hashlib.sha256(ast.dump(tree).encode()).hexdigest(), imported
-
-
-def _imports(node: ast.AST) -> Iterator[str]:
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom) and node.module:
-        yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+    return hashlib.sha256(ast.dump(tree).encode()).hexdigest(), list(imported_names(tree))

@@ -22,7 +22,7 @@ class _LastStageDoneError(Exception):
 
 class Runner:
     def __init__(self, root: Path, workers: Workers, unwanted: Collection[str]) -> None:
-        self.stages: dict[str, dict[str, float]] = {}  # by label: computed, reused, seconds
+        self.stages: dict[str, dict[str, float]] = {}  # by label: tasks, and their time
         self._root, self._workers, self._unwanted = root, workers, unwanted
         self._ready: set[Path] = set()
 
@@ -76,9 +76,10 @@ class Runner:
             log.info("%s: %d computed, %d reused, %.1f s", label, built, reused, seconds)
         else:
             log.info("%s: reused from the cache", label)
-        totals = self.stages.setdefault(label, {"computed": 0, "reused": 0, "seconds": 0})
-        for name, amount in [("computed", built), ("reused", reused), ("seconds", seconds)]:
-            totals[name] += amount
+        amounts = {"computed": built, "reused": reused, "seconds": seconds}
+        totals = self.stages.setdefault(label, {})
+        for name, amount in (amounts | {"cpu_seconds": sum(map(cache.cost_of, tasks))}).items():
+            totals[name] = totals.get(name, 0) + amount
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from pipeline.engine.code import Code, code_of
 from pipeline.entry import Entry
+from pipeline.plugins import allowed
 
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ class Task(Generic[T]):
     build: partial[None]  # (folder, *the needs' results) fills the folder, perhaps in a worker
     read: Callable[[Entry], T]
     needs: Sequence["Task[Any]"] = ()
-    modules: Sequence[str] = ()  # those that `build` finds by name
+    modules: Sequence[str] = ()  # those that `build` finds by name, or would import late
     at_once: int | None = None  # how many such tasks their device can take
 
     @property
@@ -34,7 +35,8 @@ class Task(Generic[T]):
 
     @property
     def code(self) -> Code:
-        return code_of(self.build.func.__module__, *self.modules)
+        plugins = tuple(each for each in allowed().values() if each.module in self.modules)
+        return code_of(self.build.func.__module__, *self.modules, plugins=plugins)
 
     def key(self, needed: Sequence[Entry]) -> str:
         parts = [self.label, self.code.digest, self.inputs, needed]

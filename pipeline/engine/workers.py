@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
 
+from pipeline import plugins
 from pipeline.errors import InputError
 from pipeline.processes import (
     follow_parent,
@@ -72,7 +73,7 @@ class Workers:
         self._pool = self._pool or ProcessPoolExecutor(
             self.count,
             initializer=_start_worker,
-            initargs=(os.getpid(),),
+            initargs=(os.getpid(), list(plugins.allowed().values())),
             env=_ONE_THREAD | _KEEP_FREED,
         )
         # Without a device to share, as many wait as loky hands on at once.
@@ -94,6 +95,7 @@ def _call_seated(number: int, call: Callable[[], T]) -> T:
         return call()
 
 
-def _start_worker(parent: int) -> None:
+def _start_worker(parent: int, allowed: Sequence[plugins.Plugin]) -> None:
+    plugins.adopt(allowed)
     follow_parent(parent)
     log_to_terminal()

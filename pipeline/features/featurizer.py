@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import AfterValidator
 
 from pipeline.arrays import Floats, Ints, signed_log
+from pipeline.errors import InputError
 from pipeline.features import groups, revision1
 from pipeline.features.example import Example, Sites
 from pipeline.features.padding import Padding, pad_lists
@@ -20,13 +21,15 @@ from pipeline.graph import columns
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph, Kind
 from pipeline.graph.prune import Pruned, PruneSettings, prune, trace_links
+from pipeline.plugins import allowed
 from pipeline.settings import settings
 
+BUILT_IN_GROUPS = tuple(module.name for module in pkgutil.iter_modules(groups.__path__))
 _FROZEN_GROUPS = ("frequency", "physical", "tiling")
 
 
 def _known_groups(switches: dict[str, bool]) -> dict[str, bool]:
-    known = [module.name for module in pkgutil.iter_modules(groups.__path__)]
+    known = [*BUILT_IN_GROUPS, *(name for name, each in allowed().items() if each.is_group)]
     if unknown := sorted(set(switches) - set(known)):
         raise ValueError(f"unknown feature group {unknown[0]}; the groups are {', '.join(known)}")
     return switches
@@ -44,7 +47,7 @@ class FeatureSettings:
     def modules(self, kind: Kind) -> list[str]:
         """The modules of the groups that give graphs of this kind any columns."""
         hooks = ("node_columns", f"{kind}_columns")
-        return [m.__name__ for m in _enabled(self) if any(hasattr(m, hook) for hook in hooks)]
+        return [m.__name__ for m in _enabled(self).values() if any(hasattr(m, h) for h in hooks)]
 
     def read_by(self, kind: Kind) -> list[Any]:
         """The settings that decide the columns of this kind."""
@@ -110,17 +113,33 @@ def _encode(values: Floats, options: FeatureSettings) -> Floats:
     return signed_log(values) if options.encoding == "signed_log" else values
 
 
-def _enabled(options: FeatureSettings) -> list[ModuleType]:
-    names = sorted(name for name, enabled in options.groups.items() if enabled)
+def _enabled(options: FeatureSettings) -> dict[str, ModuleType]:
     frozen = _FROZEN_GROUPS if options.revision == 1 else ()
-    packages = [revision1 if name in frozen else groups for name in names]
-    return [import_module(f"{p.__name__}.{name}") for p, name in zip(packages, names, strict=True)]
+    return {
+        name: import_module(f"{(revision1 if name in frozen else groups).__name__}.{name}")
+        if name in BUILT_IN_GROUPS
+        else allowed()[name].load()
+        for name, enabled in sorted(options.groups.items())
+        if enabled
+    }
+
+
+def _checked(plugin: str, given: Columns, rows: int) -> Columns:
+    """A plug-in's columns, under names that cannot replace any of ours."""
+    blocks = {f"{plugin}.{name}": np.asarray(block) for name, block in given.items()}
+    for name, block in blocks.items():
+        if block.shape[:1] != (rows,) or block.ndim > 2:
+            raise InputError(f"the column {name} has shape {block.shape}, and needs {rows} rows")
+        if not np.isfinite(block).all():
+            raise InputError(f"the column {name} holds NaN or infinite values")
+    return blocks
 
 
 def _table(found: Columns, hook: str, view: Any, rows: int, options: FeatureSettings) -> Table:
-    for module in _enabled(options):
+    for group, module in _enabled(options).items():
         if hasattr(module, hook):
-            found = found | getattr(module, hook)(view)
+            given = getattr(module, hook)(view)
+            found = found | (given if group in BUILT_IN_GROUPS else _checked(group, given, rows))
     names = [
         name if block.ndim == 1 else f"{name}_{i}"
         for name, block in found.items()

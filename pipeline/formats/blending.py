@@ -1,21 +1,19 @@
-"""Merging submissions, with a weighted mean of ranks where they overlap."""
+"""Merging submissions, with a weighted mean of ranks or of scores where they overlap."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
-from pipeline.arrays import Ints
+from pipeline.arrays import Floats, Ints
 from pipeline.errors import InputError, bulleted
 from pipeline.formats.checking import require_valid
-from pipeline.formats.submission import Row, Submission, submitted
-from pipeline.metrics import TILE_TOP
+from pipeline.formats.submission import Row, Submission, kind_of, submitted
+from pipeline.metrics import TILE_TOP, ranking_of
 
 
 def blend(submissions: Sequence[Submission], weights: Sequence[float]) -> dict[str, Ints]:
-    if len(weights) != len(submissions) or not all(0 <= weight < np.inf for weight in weights):
-        raise InputError(f"--weights needs {len(submissions)} numbers from 0 up, one per file")
-    if not any(weights):
-        raise InputError("--weights cannot all be 0")
+    _require_weights(weights, len(submissions))
     votes: dict[str, list[tuple[Submission, Row, float]]] = {}
     for submission, weight in zip(submissions, weights, strict=True):
         require_valid(str(submission.path), submission.rows, None)
@@ -32,6 +30,30 @@ def blend(submissions: Sequence[Submission], weights: Sequence[float]) -> dict[s
         name: submitted(rows[0][1].kind, _mean_rank([(r.ranking, w) for _, r, w in rows]))
         for name, rows in votes.items()
     }
+
+
+def blend_scores(
+    tables: Sequence[tuple[Path, Mapping[str, Floats]]], weights: Sequence[float]
+) -> dict[str, Ints]:
+    """Each graph's scores are standardised first, since every model has a scale of its own."""
+    _require_weights(weights, len(tables))
+    rankings = {}
+    for name in dict.fromkeys(name for _, table in tables for name in table):
+        votes = [(p, t[name], w) for (p, t), w in zip(tables, weights, strict=True) if name in t]
+        if len({len(scores) for _, scores, _ in votes}) > 1:
+            listed = ", ".join(f"{len(scores)} in {path}" for path, scores, _ in votes)
+            raise InputError(f"the files disagree on the number of configs of {name}: {listed}")
+        most = max(weight for *_, weight in votes)
+        mixed = np.sum([(w / most if most else 1) * s / (s.std() or 1) for _, s, w in votes], 0)
+        rankings[name] = submitted(kind_of(name), ranking_of(mixed, 0))
+    return rankings
+
+
+def _require_weights(weights: Sequence[float], files: int) -> None:
+    if len(weights) != files or not all(0 <= weight < np.inf for weight in weights):
+        raise InputError(f"--weights needs {files} numbers from 0 up, one per file")
+    if not any(weights):
+        raise InputError("--weights cannot all be 0")
 
 
 def _mean_rank(rankings: Sequence[tuple[Ints, float]]) -> Ints:

@@ -12,9 +12,9 @@ FORMAT = 1
 JOB, CONFIG = "job.json", "config.yaml"
 RESULTS = (  # all else that a command may write
     *("submission.csv", "valid.csv", "bundle", "report.html", "graphs.parquet", "curves.parquet"),
-    *("metrics.json", "cv.json", "compress.json"),
+    *("scores.parquet", "metrics.json", "cv.json", "compress.json"),
 )
-_RESULT_OF = {"run": "metrics.json", "cv": "cv.json", "compress": "compress.json"}
+RESULT_OF = {"run": "metrics.json", "cv": "cv.json", "compress": "compress.json"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,10 @@ class JobResult:
     baselines: Mapping[str, float | None] = field(default_factory=dict)  # none in older folders
     fitted: bool = False  # its labels were, and not measured
     chosen_on: bool = False  # checkpoints were, on the graphs of its scores
+    warm: bool = False  # its `init` had, or may have, trained on some of them
+    cpu_seconds: float | None = None  # of all its tasks, cached or not; none in older folders
+    ended: bool = False  # with a result or an error, and not by a kill
+    score: float | None = None
 
 
 def read_job(folder: Path) -> JobResult:
@@ -41,7 +45,7 @@ def read_job(folder: Path) -> JobResult:
         if job["status"] != "done":
             error = job.get("error", "it was killed, or is still running")
         elif not (
-            scores := _scores(result := read_json(folder / _RESULT_OF[job["command"]]), job["seed"])
+            scores := _scores(result := read_json(folder / RESULT_OF[job["command"]]), job["seed"])
         ):
             error = "it had no labelled graphs to score"
     except FileNotFoundError as missing:
@@ -58,6 +62,10 @@ def read_job(folder: Path) -> JobResult:
         {name: each["score"] for name, each in result.get("baselines", {}).items()},
         result.get("labels") == "fitted",
         bool(result.get("chosen_on_valid") or result.get("chosen_on_held_out")),
+        bool(result.get("seen_by_init")),
+        job.get("cpu_seconds"),
+        job.get("status") in ("done", "failed"),
+        result.get("score"),
     )
 
 

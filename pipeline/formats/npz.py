@@ -67,6 +67,13 @@ def read_mapping(given: Mapping[str, Any]) -> Graph:
     return graph_from_arrays(_unmeasured(arrays) | arrays, chunks)
 
 
+def read_outline(path: Path) -> tuple[Floats, Ints, Ints]:
+    """The node features, opcodes and edges alone, which is far quicker than reading the configs."""
+    with open_archive(path) as archive:
+        members = _members(archive, None)
+        return _outline({key: members[key].read() for key in _COMMON if "runtime" not in key})
+
+
 def read_runtime(path: Path, expected: Kind) -> Floats:
     """The file's labels alone, which is far quicker than reading its configs."""
     with open_archive(path) as archive:
@@ -100,21 +107,24 @@ def write_npz(
 
 def graph_from_arrays(arrays: Arrays, chunks: Iterator[NDArray[Any]] | None = None) -> Graph:
     """Check and convert well-shaped arrays. `chunks` stands in for `node_config_feat`."""
-    nodes = len(arrays["node_feat"])
-    node_feat = _finite(arrays, "node_feat")
-    opcode = _ids(arrays, "node_opcode", 256)
-    edges = _ids(arrays, "edge_index", nodes).reshape(-1, 2)
+    node_feat, opcode, edges = _outline(arrays)
     runtime = _runtime(arrays)
     configs: LayoutConfigs | TileConfigs
     if "config_feat" in arrays:
         configs = TileConfigs(_finite(arrays, "config_feat"), np.ones(len(runtime), np.int64))
     else:
-        sites = _ids(arrays, "node_config_ids", nodes)
+        sites = _ids(arrays, "node_config_ids", len(opcode))
         if len(np.unique(sites)) < len(sites):
             raise InputError("node_config_ids lists a node twice")
         configs = find_ties(sites, chunks or [arrays["node_config_feat"]])
+    return Graph(node_feat, opcode, edges, configs, runtime)
+
+
+def _outline(arrays: Arrays) -> tuple[Floats, Ints, Ints]:
+    node_feat, opcode = _finite(arrays, "node_feat"), _ids(arrays, "node_opcode", 256)
     opcode[opcode >= len(opcodes.NAMES)] = 0  # an opcode newer than the dataset is "unknown"
-    return Graph(node_feat, opcode, distinct_edges(edges, nodes), configs, runtime)
+    edges = _ids(arrays, "edge_index", len(opcode)).reshape(-1, 2)
+    return node_feat, opcode, distinct_edges(edges, len(opcode))
 
 
 def check_limits(sizes: Mapping[str, int]) -> None:

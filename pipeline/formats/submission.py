@@ -33,7 +33,7 @@ class Row:
 
     @property
     def kind(self) -> Kind:
-        return "tile" if self.id.startswith("tile:") else "layout"
+        return kind_of(self.id)
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,10 @@ class Submission:
     path: Path
     rows: Sequence[Row]
     quirks: Sequence[str]  # how the file departs from the form that Kaggle asks for
+
+
+def kind_of(graph_id: str) -> Kind:
+    return "tile" if graph_id.startswith("tile:") else "layout"
 
 
 def submitted(kind: Kind, ranking: Ints) -> Ints:

@@ -1,5 +1,6 @@
 """An XLA computation graph with its candidate configs and, where measured, their runtimes."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
@@ -41,6 +42,13 @@ class Graph:
     @property
     def labelled(self) -> bool:
         return not np.isnan(self.runtime).all()
+
+    def fingerprint(self) -> str:
+        """Of its nodes and edges, so the same for its default and random files, by any name."""
+        digest = hashlib.sha256()
+        for values in (self.node_feat, self.opcode, self.edges):
+            digest.update(np.ascontiguousarray(values).data)
+        return digest.hexdigest()[:12]
 
     def sampled(self, configs: int) -> Self:
         """The same graph with at most that many of its configs, always the same ones."""

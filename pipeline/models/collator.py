@@ -36,7 +36,11 @@ class Collator(ABC, Generic[Batch]):
 
     def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, Batch]]:
         """Batches for scoring within about `memory` bytes, each with the configs it covers."""
-        count = len(example.configs)
-        step = int(np.clip(memory / self.footprint.config_bytes(example), 1, count))
-        for rows in np.split(np.arange(count), range(step, count, step)):
+        for rows in self.chunks(example, memory):
             yield rows, self.collate([example.take(rows)], memory)
+
+    def chunks(self, example: Example, memory: float) -> list[Ints]:
+        """All its configs, in runs that each fit in `memory`."""
+        count = len(example.configs)
+        step = int(np.clip(memory / self.footprint.config_bytes(example), 1, max(count, 1)))
+        return np.split(np.arange(count), range(step, count, step))

@@ -21,11 +21,17 @@ class Experience:
 
     @classmethod
     def of(cls, graphs: Sequence[Ints], caution: float) -> "Experience":
-        """Files of one graph count once."""
-        count = len({shapes.tobytes() for shapes in graphs})
+        return cls(0).after(graphs, caution) if caution else cls()
+
+    def after(self, graphs: Sequence[Ints], caution: float) -> "Experience":
+        """Of training on these too. Files of one graph count once, and familiar graphs not."""
+        new = {each.tobytes() for each in graphs if not self._seen.issuperset(each.tolist())}
+        if self.elsewhere == 1 or not new:
+            return self
+        count = caution * (self.elsewhere / (1 - self.elsewhere)) ** (1 / 3) + len(new)
         if (elsewhere := count**3 / (count**3 + caution**3)) > _SURE:
-            return cls()
-        return cls(elsewhere, sorted({shape for shapes in graphs for shape in shapes.tolist()}))
+            return Experience()
+        return Experience(elsewhere, sorted(self._seen.union(*(each.tolist() for each in graphs))))
 
     def confidence(self, work: Mapping[int, float]) -> float:
         """`work` is a graph's, by the shapes of its sites."""

@@ -11,6 +11,7 @@ from pipeline import models
 from pipeline.errors import InputError
 from pipeline.graph.graph import Kind
 from pipeline.models.network import Inputs, Network
+from pipeline.plugins import allowed
 from pipeline.settings import parse
 
 
@@ -29,13 +30,24 @@ def model_settings(model: dict[str, Any]) -> Any:
     return parse(_module(model).Settings, values, "model")
 
 
-def _module(model: Mapping[str, Any]) -> ModuleType:
-    name = model.get("name")
+def built_in(name: object) -> ModuleType | None:
     if name in [module.name for module in pkgutil.iter_modules(models.__path__)]:
         module = import_module(f"{models.__name__}.{name}")
         if hasattr(module, "build"):
             return module
-    raise InputError(f"model.name={name!r}: no such model; choose one with model=NAME")
+    return None
+
+
+def _module(model: Mapping[str, Any]) -> ModuleType:
+    name = model.get("name")
+    if module := built_in(name):
+        return module
+    if (plugin := allowed().get(str(name))) and plugin.is_model:
+        return plugin.load()
+    raise InputError(
+        f"model.name={name!r}: no such model; choose one with model=NAME, or add your own with "
+        "model=plugin plugins=[MODULE]"
+    )
 
 
 def grown(model: dict[str, Any], kind: Kind, graphs: int) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import safetensors.numpy
 import torch
 from numpy.typing import NDArray
 
+from pipeline.errors import InputError
 from pipeline.features.featurizer import FeatureSettings
 from pipeline.models.experience import Experience
 from pipeline.models.network import Inputs, Network
@@ -44,9 +45,18 @@ def to_bytes(saved: StorableNetwork) -> bytes:
     return safetensors.numpy.save(arrays, {"network": description})
 
 
-def from_bytes(content: bytes, device: torch.device) -> StorableNetwork:
+def model_of(content: bytes) -> dict[str, Any]:
+    """Its model's name and settings, without building it."""
+    return dict(_described(content)["model"])
+
+
+def _described(content: bytes) -> Any:
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    described = json.loads(header["__metadata__"]["network"])
+    return json.loads(header["__metadata__"]["network"])
+
+
+def from_bytes(content: bytes, device: torch.device) -> StorableNetwork:
+    described = _described(content)
     features = parse(FeatureSettings, described["inputs"]["features"], "featurize")
     experience = Experience(**described["inputs"].get("experience", {}))
     blueprint = Blueprint(
@@ -56,12 +66,15 @@ def from_bytes(content: bytes, device: torch.device) -> StorableNetwork:
     with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random numbers
         network = blueprint.build()
     arrays = safetensors.numpy.load(content)
-    network.load_state_dict(
-        {
-            name: torch.tensor(_decode(arrays, name, tuple(tensor.shape)))
-            for name, tensor in network.state_dict().items()
-        }
-    )
+    try:
+        shapes = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
+        decoded = {name: _decode(arrays, name, shape) for name, shape in shapes.items()}
+    except (KeyError, ValueError):
+        raise InputError(
+            f"the stored weights do not fit the network that model {blueprint.model['name']} "
+            "builds now; use the version of that plug-in that they were trained with"
+        ) from None
+    network.load_state_dict({name: torch.tensor(values) for name, values in decoded.items()})
     return StorableNetwork(blueprint, network.to(device).eval(), described["storage"])
 
 

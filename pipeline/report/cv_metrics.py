@@ -32,6 +32,7 @@ def cv_summary(by_seed: Mapping[int, Graphs]) -> dict[str, Any]:
     pooled = {f"{seed} {name}": g for seed, graphs in by_seed.items() for name, g in graphs.items()}
     means = overall(pooled)
     return {
+        "score": means["score"],
         "mean": means["score"],
         "std": float(np.std(scores, ddof=1)) if len(scores) > 1 else None,
         "collections": means["collections"],
@@ -73,6 +74,7 @@ def tile_slowdowns(runs: Sequence[Graphs]) -> dict[str, Any]:
 def show_cv(result: Mapping[str, Any]) -> None:
     show_layout_graphs(result["layout"])
     title = _TITLES[result["protocol"]] + ", on SIMULATED data" * result["simulated"]
+    title += "; init had trained on some" * bool(result["seen_by_init"])
     show_scores(title + "; these chose the checkpoints" * result["chosen_on_held_out"], result)
     for name, top in result["tile"].items():
         log.info(

@@ -6,10 +6,10 @@ from statistics import fmean
 from typing import Any
 
 from pipeline.features.rules import RULES
+from pipeline.formats.score_table import SCORERS
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.metrics import competition_score
 from pipeline.progress import print_table
-from pipeline.scoring.scored import SCORERS
 
 BASELINES = ("random", *RULES)
 SCORE_HEADER = ("collection", *BASELINES, *SCORERS)

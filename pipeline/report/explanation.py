@@ -1,23 +1,26 @@
 """Which operations make a layout graph's slowest config slow."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 
+from pipeline.arrays import Ints
 from pipeline.costs.model import CostModel
+from pipeline.data.prepared import PreparedGraph
 from pipeline.errors import InputError
-from pipeline.features.example import Example
+from pipeline.formats.npz import read_outline
+from pipeline.graph import columns, opcodes
 from pipeline.models.network import Network
 from pipeline.models.shared import SharedLayout
 from pipeline.report import plots
 from pipeline.report.page import Section
 from pipeline.scoring.costing import Costing
 
-_NAMED, _DRAWN = 8, 60
-NEGLIGIBLE = 0.005  # per cent
+_NAMED, _DRAWN, _NEIGHBOURS = 8, 4, 3
+NEGLIGIBLE = 0.05  # per cent
 
 
 def explained_rows(table: pd.DataFrame, most: int) -> tuple[list[str], list[list[str]]]:
@@ -29,16 +32,15 @@ def explained_rows(table: pd.DataFrame, most: int) -> tuple[list[str], list[list
         [f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row]
         for row in shown.itertuples(index=False)
     ]
-    if others := len(table) - len(shown):
-        rest = table["percent"].sum() - shown["percent"].sum()
-        rows.append([f"{others} others", *[""] * (shown.shape[1] - 2), f"{rest:.2f}"])
+    if abs(rest := table["percent"].sum() - shown["percent"].sum()) >= NEGLIGIBLE:
+        others = f"{len(table) - len(shown)} others"
+        rows.append([others, *[""] * (shown.shape[1] - 2), f"{rest:.2f}"])
     return [name.replace("_", " ") for name in shown], rows
 
 
-def explain(
-    name: str, example: Example, networks: Sequence[Network[Any]], memory: float
-) -> Section:
+def explain(graph: PreparedGraph, networks: Sequence[Network[Any]], memory: float) -> Section:
     """The published models are too slow to probe, so with them the measurements speak alone."""
+    name, example = graph.file.id, graph.load().example
     configs, title = example.layouts, "What makes the slowest config slow"
     costing = Costing([each for each in networks if isinstance(each, SharedLayout)], memory)
     fastest, slowest = int(np.nanargmin(example.runtime)), int(np.nanargmax(example.runtime))
@@ -49,25 +51,41 @@ def explain(
         table = model.explain(slowest, fastest)
     except InputError as error:
         return Section(title, f"{name} cannot be explained: {error}")
-    blamed = np.searchsorted(
-        example.rows, table["node"][table["percent"] >= NEGLIGIBLE][:_NAMED]
-    ).tolist()
-
-    graph, sites = nx.DiGraph(), set(configs.nodes.tolist())
-    graph.add_nodes_from(
-        (node, {"configurable": node in sites}) for node in range(len(example.rows))
-    )
-    graph.add_edges_from(example.edges[:, ::-1].tolist())
-    distance = nx.multi_source_dijkstra_path_length(graph.to_undirected(), blamed or [0], cutoff=2)
-    drawn = graph.subgraph(list(distance)[:_DRAWN])
+    guilty = table[table["percent"] >= NEGLIGIBLE].drop_duplicates(["group", "shape"])[:_DRAWN]
     return Section(
         title,
         f"In {name} the slowest config takes "
         f"{example.runtime[slowest] / example.runtime[fastest]:.2f} times as long as the fastest. "
         "These are the operations that the cost model blames, after it has seen this graph's "
         "measurements, in per cent of the fastest runtime. Layouts are output / first operand / "
-        "second operand, minor axis first. The drawing has those nodes in orange, with their "
-        "surroundings; other configurable ones are blue.",
+        "second operand, minor axis first. The worst are drawn between their operands and their "
+        "consumers.",
         *explained_rows(table, _NAMED),
-        plots.pruned_graph(drawn, {node: str(example.rows[node]) for node in blamed}),
+        _drawing(graph.file.path, guilty) if len(guilty) else None,
+    )
+
+
+def _drawing(path: Path, guilty: pd.DataFrame) -> bytes:
+    """From the file, since pruning may have removed the neighbours."""
+    node_feat, opcode, edges = read_outline(path)
+
+    def labels(nodes: Ints) -> list[str]:
+        shapes = [np.trim_zeros(node_feat[node, columns.SHAPE], "b").astype(int) for node in nodes]
+        named = [
+            f"{opcodes.NAMES[opcode[node]]} {node}\n[{','.join(map(str, shape))}]"
+            for node, shape in zip(nodes, shapes, strict=True)
+        ]
+        others = len(named) - _NEIGHBOURS + 1
+        return named if others < 2 else [*named[: _NEIGHBOURS - 1], f"and {others}\nothers"]
+
+    return plots.surroundings(
+        [
+            plots.Surroundings(
+                f"{row.percent:.1f} % slower",
+                f"{labels(np.array([row.node]))[0]}\nslow: {row.layout}\nfast: {row.against}",
+                labels(edges[edges[:, 0] == row.node, 1]),
+                labels(edges[edges[:, 1] == row.node, 0]),
+            )
+            for row in guilty.itertuples()
+        ]
     )

@@ -11,6 +11,7 @@ from pipeline.errors import InputError
 from pipeline.files import read_json
 from pipeline.formats.job import read_job
 from pipeline.formats.npz import read_runtime
+from pipeline.formats.score_table import SCORES
 from pipeline.report.sweep import summarize
 
 
@@ -24,23 +25,37 @@ def dataset_frame(root: Path) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["id", "collection", "split", "path", "configs", "spread"])
 
 
-def run_frames(folder: Path) -> dict[str, pd.DataFrame]:
-    if not (folder / "metrics.json").is_file():
-        raise InputError(f"{folder} has no metrics.json; name the `out` folder of `tpurank run`")
+def run_frames(folder: Path, predictions: bool) -> dict[str, pd.DataFrame]:
+    """Those that the folder has: `cv` writes no `valid`, `graphs` or `curves`."""
+    results = [path for name in ("metrics.json", "cv.json") if (path := folder / name).is_file()]
+    if not results:
+        raise InputError(f"{folder} has no metrics.json; name the `out` folder of `run` or `cv`")
     read_job(folder)  # refuses a folder of a newer format
-    metrics = read_json(folder / "metrics.json")
-    scores = {
-        name: scorer["collections"]
-        for name, scorer in (metrics["scorers"] | metrics.get("baselines", {})).items()
-    }
-    return {
-        "scores": pd.DataFrame(scores),
-        "valid": pd.json_normalize([{"id": name} | row for name, row in metrics["graphs"].items()]),
-        **{
-            name: pd.DataFrame(pl.read_parquet(folder / f"{name}.parquet").to_dict(as_series=False))
-            for name in ("graphs", "curves")
-        },
-    }
+    files = {"graphs": "graphs.parquet", "curves": "curves.parquet"}
+    files |= {"predictions": SCORES} if predictions else {}
+    try:
+        metrics = read_json(results[0])
+        scorers = metrics["scorers"] | metrics.get("baselines", {})
+        found = {"scores": pd.DataFrame({k: each["collections"] for k, each in scorers.items()})}
+        if results[0].name == "metrics.json":
+            rows = [{"id": name} | row for name, row in metrics["graphs"].items()]
+            found["valid"] = pd.json_normalize(rows)
+        paths = {name: path for name, file in files.items() if (path := folder / file).is_file()}
+        return found | {name: _frame(path) for name, path in paths.items()}
+    except (ValueError, KeyError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"the files in {folder} are damaged ({error}); run it again") from None
+
+
+def _frame(path: Path) -> pd.DataFrame:
+    """A column at a time, and scores' names as categories: a full run has millions of rows."""
+    table, columns = pl.scan_parquet(path, glob=False), {}
+    for name, dtype in table.collect_schema().items():
+        if dtype == pl.String and path.name == SCORES:
+            runs = table.select(pl.col(name).rle()).unnest(name).collect()
+            columns[name] = pd.Categorical(runs["value"].to_list()).repeat(runs["len"].to_numpy())
+        else:
+            columns[name] = table.select(name).collect()[name].to_numpy(writable=True)
+    return pd.DataFrame(columns, copy=False)
 
 
 def sweep_frame(folder: Path) -> pd.DataFrame:

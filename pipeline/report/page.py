@@ -17,6 +17,8 @@ class Section:
     header: Sequence[str] = ()
     rows: Sequence[Sequence[str]] = ()
     png: bytes | None = None
+    lead: str = ""  # stands out, before the text
+    points: Sequence[tuple[str, str]] = ()  # each begins in bold; `this` is code
 
 
 def write_page(path: Path, title: str, sections: Sequence[Section], *, simulated: bool) -> None:

@@ -1,24 +1,25 @@
 """The figures, each as PNG bytes."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
 import matplotlib
-import networkx as nx
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
-from scipy.stats import rankdata
 
 from pipeline.arrays import Floats
 from pipeline.graph.graph import Kind
+from pipeline.report.words import in_words
 
 P = ParamSpec("P")
 
 _BLUE, _RED, _GREY = "#2563a8", "#c2410c", "#9ca3af"
+_POINTS = 1000  # in one panel
 _STYLE: Any = {
     "font.size": 9,
     "text.parse_math": False,  # a $ in a file's name is only a $
@@ -44,30 +45,40 @@ def _png(draw: Callable[P, Figure]) -> Callable[P, bytes]:
 @_png
 def learning_curves(curves: Mapping[Kind, Mapping[str, pl.DataFrame]]) -> Figure:
     """By kind and member: `step`, `loss` and `valid_score`."""
-    figure = Figure((9, 5), layout="constrained")
-    columns = figure.subplots(2, len(curves), squeeze=False, sharex="col").T
+    figure = Figure((9, 5.5), layout="constrained")
+    columns = figure.subplots(2, len(curves), squeeze=False, sharex="col", height_ratios=[3, 2]).T
     for (above, below), (kind, members) in zip(columns, curves.items(), strict=True):
         for name, curve in members.items():
             window, scored = len(curve) // 20 + 1, curve.drop_nulls("valid_score")
-            above.plot(curve["step"], curve["loss"].rolling_mean(window), label=name, linewidth=1)
-            below.plot(scored["step"], scored["valid_score"], ".-", linewidth=1)
-        above.set(title=kind, ylabel="training loss (moving mean)")
-        below.set(xlabel="step", ylabel="validation score")
+            above.plot(scored["step"], scored["valid_score"], ".-", linewidth=1)
+            below.plot(curve["step"], curve["loss"].rolling_mean(window), label=name, linewidth=1)
+        above.set(title=kind, ylabel="validation score")
+        below.set(xlabel="step", ylabel="training loss (moving mean)")
         if len(members) <= 8:
-            above.legend(frameon=False, fontsize=7)
+            below.legend(frameon=False, fontsize=7, ncols=2)
     return figure
 
 
 @_png
-def rank_against_rank(graphs: Mapping[str, tuple[Floats, Floats]]) -> Figure:
-    """By title: (runtime, score)."""
+def runtime_against_rank(graphs: Mapping[str, Floats]) -> Figure:
+    """By title: the measured runtimes, in the predicted order."""
     rows = -(-len(graphs) // 4)
-    figure = Figure((9, 2.5 * rows))  # with fixed margins: solving for dozens of panels is slow
-    figure.subplots_adjust(0.05, 0.2 / rows, 0.99, 1 - 0.2 / rows, wspace=0.25, hspace=0.65)
-    for place, (title, (runtime, score)) in enumerate(graphs.items(), start=1):
-        axes = figure.add_subplot(rows, 4, place, xticks=[], yticks=[])
-        axes.plot(rankdata(runtime), rankdata(score), ".", markersize=3, alpha=0.5, color=_BLUE)
-        axes.set(xlabel="true rank", ylabel="predicted rank")
+    figure = Figure((9, 2.4 * rows))  # with fixed margins: solving for many panels is slow
+    figure.subplots_adjust(0.07, 0.18 / rows, 0.98, 1 - 0.2 / rows, wspace=0.3, hspace=0.65)
+    for place, (title, runtime) in enumerate(graphs.items()):
+        axes, slower = figure.add_subplot(rows, 4, place + 1), 100 * (runtime / runtime.min() - 1)
+        rank = np.arange(1, len(runtime) + 1)
+        shown = np.unique(np.append(rank[:: len(rank) // _POINTS + 1], rank[:20])) - 1
+        axes.plot(rank[shown], np.sort(slower)[shown], color=_GREY, linewidth=1)
+        size = 6 if len(rank) < 100 else 2.5
+        axes.plot(rank[shown], slower[shown], ".", markersize=size, alpha=0.6, color=_BLUE)
+        if slower.max() > 10 * np.median(slower) > 0:  # a few slow ones would flatten the rest
+            axes.set_yscale("symlog", linthresh=10 ** np.round(np.log10(np.median(slower))))
+            axes.yaxis.set_major_formatter("{x:g}")
+        axes.set_ylim(bottom=0)
+        axes.set(xlabel="predicted rank", ylabel="" if place % 4 else "% slower than the fastest")
+        axes.locator_params("x", nbins=3, integer=True)
+        axes.tick_params(labelsize=7)
         axes.set_title(title, fontsize=8)
     return figure
 
@@ -79,32 +90,43 @@ def importance(gains: Mapping[str, Mapping[str, float]]) -> Figure:
     for axes, (kind, gain) in zip(
         figure.subplots(len(gains), squeeze=False)[:, 0], gains.items(), strict=True
     ):
-        names = sorted(gain, key=gain.__getitem__)[-12:]
-        axes.barh(names, [gain[name] / (sum(gain.values()) or 1) for name in names], color=_BLUE)
+        names = sorted(filter(gain.get, gain), key=gain.__getitem__)[-10:]
+        shares = [gain[name] / (sum(gain.values()) or 1) for name in names]
+        axes.barh(range(len(names)), shares, color=_BLUE, tick_label=list(map(in_words, names)))
         axes.set(title=kind, xlabel="share of the gain")
     return figure
 
 
+class Surroundings(NamedTuple):
+    """Labels: of an operation, of what it reads, and of what reads it."""
+
+    title: str
+    operation: str
+    operands: Sequence[str]
+    consumers: Sequence[str]
+
+
 @_png
-def pruned_graph(graph: nx.DiGraph, labels: Mapping[int, str]) -> Figure:
-    """Nodes have `configurable`; those in `labels` stand out."""
-    figure = Figure((9, 5.5), layout="constrained")
-    axes = figure.subplots()
-    axes.set_axis_off()
-    parts = sorted(nx.weakly_connected_components(graph), key=len, reverse=True)
-    columns = int(np.ceil(np.sqrt(len(parts) * 1.6)))
-    position: dict[int, Floats] = {}
-    for i, part in enumerate(parts):  # pruning leaves many islands; each gets a cell of a grid
-        cell = (2.4 * (i % columns), -2.4 * (i // columns))
-        position |= nx.kamada_kawai_layout(graph.subgraph(part).to_undirected(), center=cell)
-    colours = [
-        _RED if node in labels else _BLUE if about["configurable"] else _GREY
-        for node, about in graph.nodes(data=True)
-    ]
-    sizes = [520 if node in labels else 25 for node in graph]
-    nx.draw_networkx_edges(graph, position, ax=axes, edge_color=_GREY, node_size=sizes, arrowsize=6)
-    nx.draw_networkx_nodes(graph, position, ax=axes, node_color=colours, node_size=sizes)
-    nx.draw_networkx_labels(graph, position, labels, ax=axes, font_size=7, font_color="white")
+def surroundings(panels: Sequence[Surroundings]) -> Figure:
+    rows = -(-len(panels) // 2)
+    figure = Figure((9, 2.9 * rows), layout="constrained")
+    arrow = {"arrowstyle": "-|>", "color": "#6b7280", "shrinkA": 0, "shrinkB": 0}
+
+    def box(x: float, y: float, text: str, face: str, ink: str) -> None:
+        frame = {"boxstyle": "round,pad=0.4", "facecolor": face, "edgecolor": "none"}
+        axes.text(x, y, text, ha="center", va="center", fontsize=7.5, color=ink, bbox=frame)
+
+    for place, panel in enumerate(panels, start=1):
+        axes = figure.add_subplot(rows, 2, place, xlim=(0, 1), ylim=(0, 1), title=panel.title)
+        axes.set_axis_off()
+        box(0.5, 0.5, panel.operation, _RED, "white")
+        for side, labels in [(1, panel.operands), (-1, panel.consumers)]:
+            for number, text in enumerate(labels):
+                x = (number + 0.5) / len(labels)
+                box(x, 0.5 + 0.39 * side, text, "#e5e7eb", "black")
+                ends = [(0.5 + (x - 0.5) / 4, 0.5 + 0.14 * side), (x, 0.5 + 0.31 * side)]
+                head, tail = ends[::side]
+                axes.annotate("", head, tail, arrowprops=arrow)
     return figure
 
 
@@ -129,7 +151,9 @@ def best_so_far(runtimes: Floats) -> Figure:
 
 @_png
 def differences(names: Sequence[str], difference: Floats, margin: Floats) -> Figure:
-    figure = Figure((8, 1.2 + 0.3 * len(names)), layout="constrained")
+    names = [textwrap.fill(name, 70, max_lines=5) for name in names]
+    lines = 1 + max(name.count("\n") for name in names)
+    figure = Figure((10, 1.2 + 0.16 * (lines + 1) * len(names)), layout="constrained")
     axes = figure.subplots()
     axes.axvline(0, color=_GREY)
     axes.errorbar(

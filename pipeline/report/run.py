@@ -10,9 +10,11 @@ import polars as pl
 from pipeline.features.featurizer import FeatureSettings
 from pipeline.graph.graph import Kind
 from pipeline.graph.prune import PruneSettings
+from pipeline.plugins import allowed
 from pipeline.rerank.fitting import FittedReranker
 from pipeline.scoring.ranked import RankedTrial
 from pipeline.scoring.scored import FinalScores
+from pipeline.scoring.stored import StoredBundle
 from pipeline.training.member import Member, TrainedNetwork
 from pipeline.training.trial import Trial
 
@@ -29,6 +31,7 @@ class FinishedRun:
     networks: Mapping[Member, TrainedNetwork]
     ranked: Sequence[RankedTrial]  # per trial
     metrics: Mapping[str, Any]
+    init: StoredBundle | None  # that its networks started from
 
     @property
     def shards(self) -> list[FinalScores]:
@@ -43,6 +46,8 @@ class FinishedRun:
     def key(self) -> object:
         return [
             [self.prune, self.features, self.simulated],
+            self.init and [self.init.simulated, sorted(self.init.trained_on or ["unknown"])],
+            [plugin.digest for plugin in allowed().values()],
             [(member.name, member.model, network) for member, network in self.networks.items()],
             [self.rerankers, [shard.key for shard in self.shards]],
         ]

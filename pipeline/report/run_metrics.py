@@ -62,6 +62,8 @@ def blend_weights(metrics: Mapping[str, Any]) -> list[str]:
 def caveat(metrics: Mapping[str, Any]) -> str:
     if metrics["trained_on_valid"]:
         return ", which was trained on"
+    if metrics["seen_by_init"]:
+        return ", some of which init had trained on"
     return ", on which the checkpoints were chosen" * metrics["chosen_on_valid"]
 
 

@@ -1,21 +1,26 @@
 """A run's `report.html`."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
-import polars as pl
+import numpy as np
 
 from pipeline.data.prepared import PreparedGraph, sizes_of
 from pipeline.features.featurizer import FeatureSettings
 from pipeline.features.plan import planners
+from pipeline.features.rules import RULES
 from pipeline.graph.budget import Budget
+from pipeline.metrics import ranking_of
 from pipeline.models.resources import Resources
 from pipeline.report import plots
-from pipeline.report.evaluation import SCORE_HEADER, cell, layout_scores, score_rows
+from pipeline.report.evaluation import SCORE_HEADER, cell, score_rows
 from pipeline.report.explanation import explain
+from pipeline.report.findings import ceilings, findings
 from pipeline.report.page import Section, write_page
 from pipeline.report.run import FinishedRun
-from pipeline.report.run_metrics import blend_weights
+from pipeline.report.run_metrics import blend_weights, caveat
 from pipeline.scoring.scored import labelled_tables
 from pipeline.training.trial import Trial
 
@@ -27,25 +32,30 @@ _QUOTED = {
     "layout:nlp:random": ("0.971", "0.927"),
     "tile:xla": ("-", "0.975"),
 }
-_LISTED, _PLOTTED = 10, {"layout": 56, "tile": 8}
+_LISTED, _PLOTTED = 10, {"layout": 16, "tile": 8}
 _SAMPLE = 1000
+_WORTH_EXPLAINING = 1.1  # a spread
+_PERFECT = 0.9995
 
 
 def write_report(path: Path, run: FinishedRun, resources: Resources) -> None:
     curves = {t.kind: {m.name: run.networks[m].curve() for m in t.members} for t in run.trials}
     text = "One line per ensemble member, scored on its held-out fold or else on the valid split."
+    sizes = sizes_of([graph for trial in run.trials for graph in (*trial.training, *trial.targets)])
+    of_joint = {t.kind: [curves[t.kind][member.name] for member in t.joint] for t in run.trials}
     sections = [
         _scores(run),
-        *_beside_the_ceiling(run),
-        Section("Learning curves", text, png=plots.learning_curves(curves)),
-        *(_by_graph(run) if run.metrics["graphs"] else []),
+        Section("What to do next", "", points=findings(run.metrics, of_joint, sizes)),
+        Section("Validation and training curves", text, png=plots.learning_curves(curves)),
+        *(_runtimes(run) if run.metrics["graphs"] else []),
+        *_worst(run),
     ]
     if gains := {k: v for fitted in run.rerankers.values() for k, v in fitted.importance.items()}:
         text = f"The weights in the blend are, for {'; for '.join(blend_weights(run.metrics))}."
         sections.append(Section("What the rerankers read", text, png=plots.importance(gains)))
     for trial in run.trials:
         if trial.kind == "layout":
-            sections += _inside_layout(run, trial, resources)
+            sections += _inside_layout(run, trial, dict(sizes["id", "spread"].rows()), resources)
     write_page(path, "tpurank run", sections, simulated=run.simulated)
 
 
@@ -53,65 +63,85 @@ def _scores(run: FinishedRun) -> Section:
     metrics = run.metrics
     if not metrics["graphs"]:
         return Section("Validation scores", "There are no labelled valid files.")
-    header, rows = list(SCORE_HEADER), score_rows(metrics)
-    text = "Layout: Kendall tau. Tile: 1 - top-5 slowdown. The blend is what is submitted."
-    text += " The first three columns need no training; for tile, both rules are its one rule."
-    text += " Checkpoints were chosen on these graphs." * metrics["chosen_on_valid"]
-    text += (
-        " These graphs were trained on, so the scores are inflated." * metrics["trained_on_valid"]
+    limits = ceilings(metrics)
+    limits["mean"] = fmean(limits.values())
+    by_rule = fmean(
+        max(metrics["baselines"][rule]["collections"][name] for rule in RULES)
+        for name in metrics["collections"]
     )
+    headline = (
+        f"The score on the valid split{caveat(metrics)}{',' * bool(caveat(metrics))} is "
+        f"{metrics['score']:.3f}.",
+        f"The better untrained rule of each collection gets {by_rule:.3f}, and the ceiling is "
+        f"{limits['mean']:.3f}.",
+    )
+    text = (
+        "Layout: Kendall tau. Tile: 1 - top-5 slowdown. The blend is what is submitted. The first "
+        "three columns need no training; for tile, both rules are its one rule. A layout graph's "
+        "ceiling is the tau of an additive fit to half of its own measurements: noise lowers it, "
+        "and a model that knows pairs of choices can pass it."
+    )
+    header = [*SCORE_HEADER, "ceiling"]
+    rows = [[*row, cell(limits[row[0]])] for row in score_rows(metrics)]
     if full := set(metrics["collections"]) & set(run.published_in_full):
         header += ["1st place (quoted)", "6th place (quoted)"]
         rows = [[*row, *(_QUOTED[row[0]] if row[0] in full else ("-", "-"))] for row in rows]
     else:
         text += " This is not the full dataset, so published scores do not compare."
-    return Section("Validation scores", text, header, rows)
+    used = [i for i in range(len(header)) if any(row[i] != "-" for row in rows)]
+    header, *rows = ([row[i] for i in used] for row in [header, *rows])
+    return Section("Validation scores", text, header, rows, lead=" ".join(headline))
 
 
-def _beside_the_ceiling(run: FinishedRun) -> list[Section]:
-    if not (graphs := layout_scores([run.metrics["graphs"]])):
-        return []
-    text = (
-        "The ceiling is the tau of an additive fit to half of the graph's own configs, on the "
-        "other half. A low one means noisy measurements, or costs that depend on pairs of choices."
-    )
-    rows = [[name, *(cell(value, ".3f") for value in row.values())] for name, row in graphs.items()]
-    return [Section("Layout graphs", text, ["graph", *next(iter(graphs.values()))], rows)]
-
-
-def _by_graph(run: FinishedRun) -> list[Section]:
-    graphs = run.metrics["graphs"]
-    worst_first = sorted(graphs, key=lambda name: graphs[name]["score"])
-    panels, rows = {}, []
+def _runtimes(run: FinishedRun) -> list[Section]:
+    graphs, panels = run.metrics["graphs"], {}
     for trial, ranked in zip(run.trials, run.ranked, strict=True):
-        kind, own = trial.kind, {graph.file.id for graph in trial.targets}
-        names = [name for name in worst_first if name in own]
+        names = [g.file.id for g in trial.targets if g.learnable and g.file.id in graphs]
+        names.sort(key=lambda name: (graphs[name]["score"], -graphs[name]["configs"]))
+        most = _PLOTTED[trial.kind]
+        names = names[:most] if trial.kind == "tile" else names[:: len(names) // most + 1]
         for plotted, table in labelled_tables(ranked.shards):
-            if (file := plotted.file).id in names[: _PLOTTED[kind]]:
-                shown = table.filter(pl.col("runtime").is_not_nan()).gather_every(
-                    len(table) // _SAMPLE + 1
-                )
+            if (file := plotted.file).id in names:
                 stem = file.path.stem if len(file.path.stem) < 30 else f"...{file.path.stem[-26:]}"
-                title = f"{file.collection}, tau {graphs[file.id]['tau']:.2f}\n{stem}"
-                panels[title] = shown["runtime"].to_numpy(), shown["blend"].to_numpy()
-        for name in names[: _LISTED // len(run.trials)]:
+                title = f"{file.collection}, {graphs[file.id]['score']:.3f}\n{stem}"
+                order = ranking_of(table["blend"].to_numpy(), run.seed)
+                runtime = table["runtime"].to_numpy()[order]
+                panels[title] = runtime[~np.isnan(runtime)]
+    text = (
+        "Valid graphs, with their scores: layout graphs from the worst to the best, and the worst "
+        "kernels. A perfect ranking follows the grey line."
+    )
+    title = "Measured runtime against predicted rank"
+    return [Section(title, text, png=plots.runtime_against_rank(panels))] if panels else []
+
+
+def _worst(run: FinishedRun) -> list[Section]:
+    graphs, rows = run.metrics["graphs"], []
+    for trial in run.trials:
+        names = [g.file.id for g in trial.targets if g.learnable and g.file.id in graphs]
+        names = sorted(names, key=lambda name: graphs[name]["score"])[: _LISTED // len(run.trials)]
+        for name in (name for name in names if graphs[name]["score"] < _PERFECT):
             graph = graphs[name]
+            by_rule = max(graph["baselines"][rule]["score"] for rule in RULES)
+            scores = [cell(each, ".3f") for each in (graph["score"], by_rule, graph["ceiling"])]
             slowdowns = [f"{graph[f'slowdown_at_{k}']:.2%}" for k in (1, 5)]
-            rows.append([name, f"{graph['configs']:,}", f"{graph['score']:.3f}", *slowdowns])
-    text = "Validation graphs; for tile, the worst. A perfect ranking is the diagonal."
-    header = ["graph", "configs", "score", "slowdown at 1", "slowdown at 5"]
-    return [
-        Section("Predicted against true rank", text, png=plots.rank_against_rank(panels)),
-        Section("The worst graphs", "The lowest validation scores of each kind.", header, rows),
-    ]
+            rows.append([name, f"{graph['configs']:,}", *scores, *slowdowns])
+    header = ["graph", "configs", "score", "better rule", "ceiling", "top 1 slower", "top 5 slower"]
+    text = "The lowest validation scores of each kind, without the perfect ones."
+    return [Section("The worst graphs", text, header, rows)] if rows else []
 
 
-def _inside_layout(run: FinishedRun, trial: Trial, resources: Resources) -> list[Section]:
-    """Explains the validation graph that is ranked best, as its prices are the most credible."""
-    measures = run.metrics["graphs"]
-    scored = [graph for graph in trial.targets if graph.learnable and graph.file.id in measures]
+def _inside_layout(
+    run: FinishedRun, trial: Trial, spread: Mapping[str, float], resources: Resources
+) -> list[Section]:
+    """Explains the valid graph whose runtimes differ most, or a training graph if none's do."""
+    labelled = [g for g in (*trial.targets, *trial.training) if g.learnable and not g.uniform]
     best = max(
-        scored, key=lambda graph: measures[graph.file.id]["score"], default=trial.training[0]
+        labelled,
+        key=lambda g: (
+            g.file.split == "valid" and spread[g.file.id] >= _WORTH_EXPLAINING,
+            spread[g.file.id],
+        ),
     )
     listed = list(
         dict.fromkeys([best, *(g for g in trial.training if not g.uniform), *trial.targets])
@@ -127,7 +157,7 @@ def _inside_layout(run: FinishedRun, trial: Trial, resources: Resources) -> list
     networks = [
         run.networks[m].load(resources.claim()) for m in trial.serving(best.file.collection)
     ]
-    return [savings, explain(best.file.id, best.load().example, networks, resources.memory)]
+    return [explain(best, networks, resources.memory), savings]
 
 
 def _saved(graph: PreparedGraph, features: FeatureSettings, memory: float) -> list[str]:

@@ -65,7 +65,8 @@ def summarize(sweep: Path, reference: str | None = None) -> Summary:
         | _spread(scores[setting])
         | _paired(scores[setting], scores[base])
         | ({"margin": nan, "verdict": "reference"} if setting == base else {})
-        | {"seconds": fmean(job.seconds or 0 for job in listed)}
+        | {"seconds": fmean(job.cpu_seconds or job.seconds or 0 for job in listed)}
+        | {"wall_seconds": fmean(job.seconds or 0 for job in listed)}
         | {name: _baseline(listed, name) for name in _BASELINES}
         | {"caveat": _caveat(listed[0])}
         for setting, listed in settings.items()
@@ -85,7 +86,7 @@ def as_markdown(summary: Summary) -> str:
         "difference",
         "95 % interval",
         "verdict",
-        "seconds",
+        "CPU seconds",
         *_BASELINES,
     ]
     lines = [header, ["---"] * len(header)]
@@ -119,8 +120,11 @@ def write_summary(sweep: Path, summary: Summary) -> None:
     writer.writeheader()
     writer.writerows(summary.rows)
     write_text(sweep / "summary.csv", text.getvalue())
-    names = [
-        " ".join(f"{key}={row[key]}" for key in summary.keys) or "all jobs" for row in summary.rows
+    base = next(row for row in summary.rows if row["verdict"] == "reference")
+    names = [  # by what differs, since a search varies a dozen keys
+        " ".join(f"{key}={row[key]}" for key in summary.keys if row[key] != base[key])
+        or "the reference"
+        for row in summary.rows
     ]
     difference, margin = np.array([[row["difference"], row["margin"]] for row in summary.rows]).T
     write_bytes(sweep / "summary.png", plots.differences(names, difference, margin))
@@ -135,7 +139,12 @@ def _baseline(jobs: Sequence[JobResult], name: str) -> float:
 
 
 def _caveat(job: JobResult) -> str:
-    return "; ".join(["fitted labels"] * job.fitted + ["checkpoints chosen on it"] * job.chosen_on)
+    caveats = {
+        "fitted labels": job.fitted,
+        "checkpoints chosen on it": job.chosen_on,
+        "init trained on it": job.warm,
+    }
+    return "; ".join(text for text, applies in caveats.items() if applies)
 
 
 def _spread(scores: Scores) -> dict[str, Any]:

@@ -42,6 +42,7 @@ class FittedReranker:
     reranker: Reranker
     importance: dict[str, dict[str, float]]  # by model and column
     out_of_fold: dict[str, dict[str, float]]  # by collection: each part alone, and the blend
+    by_fold: list[Reranker]  # each trained without that fold, and with the same weights
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,11 @@ class Fitter:
 
     def fit(self, graphs: Sequence[HeldOut]) -> FittedReranker:
         reranker, importance = self._train(graphs)
-        held = self._out_of_fold(graphs)
+        by_fold = [
+            self._train([graph for graph in graphs if graph.fold != fold])[0]
+            for fold in range(max(graph.fold for graph in graphs) + 1)
+        ]
+        held = self._out_of_fold(graphs, by_fold)
         weights, scores = {}, {}
         for name in (name for name, each in COLLECTIONS.items() if each.kind == self.kind):
             weights[name] = default = self._default_weights(name, reranker)
@@ -70,9 +75,10 @@ class Fitter:
             name: each for name, each in weights.items() if COLLECTIONS[name].source in sources
         }
         share = np.mean([sum(each[part] for part in reranker.learnt) for each in weights.values()])
-        return FittedReranker(
-            replace(reranker, weight=float(share), weights=weights), importance, scores
+        final, *by_fold = (
+            replace(each, weight=float(share), weights=weights) for each in [reranker, *by_fold]
         )
+        return FittedReranker(final, importance, scores, by_fold)
 
     def _default_weights(self, collection: str, reranker: Reranker) -> Weights:
         """Each rule counts on its own ground only, and only if its features are switched on."""
@@ -87,12 +93,13 @@ class Fitter:
             weights[rule] = min(self.options.rule_weight, 1 - weight)
         return {"network": max(1 - sum(weights.values()), 0)} | weights
 
-    def _out_of_fold(self, graphs: Sequence[HeldOut]) -> dict[str, list[Ranked]]:
+    def _out_of_fold(
+        self, graphs: Sequence[HeldOut], by_fold: Sequence[Reranker]
+    ) -> dict[str, list[Ranked]]:
         found: dict[str, list[Ranked]] = {}
         step = _GRAPHS_PER_CALL[self.kind]
         weighed = [graphs[i] for i in sorted(fixed_sample(len(graphs), _MOST_TO_WEIGH[self.kind]))]
-        for fold in sorted({graph.fold for graph in weighed}):
-            reranker, _ = self._train([graph for graph in graphs if graph.fold != fold])
+        for fold, reranker in enumerate(by_fold):
             held = [graph for graph in weighed if graph.fold == fold]
             for some in (held[i : i + step] for i in range(0, len(held), step)):
                 tables = [graph.load() for graph in some]

@@ -10,15 +10,17 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from pipeline.arrays import Floats, Ints
 from pipeline.errors import InputError
-from pipeline.processes import follow_parent, interrupts_held
+from pipeline.processes import count_help, follow_parent, interrupts_held
 
 _REPRODUCIBLE = {"deterministic": True, "force_row_wise": True, "verbosity": -1}
 _one_call_at_a_time = threading.Lock()
@@ -53,7 +55,7 @@ def _call(function: str, *arguments: Any) -> Any:
         try:
             pickle.dump((function, arguments), helper.stdin, pickle.HIGHEST_PROTOCOL)
             helper.stdin.flush()
-            return pickle.load(helper.stdout)
+            result, seconds = pickle.load(helper.stdout)
         except BaseException as error:
             helper.kill()  # or the answer to this call would be taken for the next one's
             _helper.cache_clear()
@@ -63,6 +65,8 @@ def _call(function: str, *arguments: Any) -> Any:
                     "rerank=none runs without it."
                 ) from None
             raise
+    count_help(seconds)
+    return result
 
 
 @cache
@@ -108,10 +112,13 @@ def _serve() -> None:
     sys.modules.update(dict.fromkeys(["joblib", "matplotlib", "pandas", "sklearn"]))  # type: ignore[arg-type]
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # so that nothing LightGBM prints can get into the answers
+    import_module("lightgbm")  # before any call is timed
     while True:
         try:
             function, arguments = pickle.load(sys.stdin.buffer)
-            pickle.dump(globals()[function](*arguments), answers, pickle.HIGHEST_PROTOCOL)
+            began = time.process_time()
+            result = globals()[function](*arguments)
+            pickle.dump((result, time.process_time() - began), answers, pickle.HIGHEST_PROTOCOL)
             answers.flush()
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             os._exit(0)

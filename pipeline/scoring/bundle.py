@@ -1,6 +1,7 @@
 """A loaded bundle: from a graph or its file to scores."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,8 +17,9 @@ from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph
 from pipeline.models.device import choose_device, gpu_memory_explained
 from pipeline.models.weights import from_bytes
+from pipeline.plugins import allow
 from pipeline.scoring.ranker import Ranker
-from pipeline.scoring.stored import StoredBundle
+from pipeline.scoring.stored import StoredBundle, read_bundle
 
 if TYPE_CHECKING:
     from pipeline.costs.model import CostModel
@@ -55,6 +57,14 @@ class Bundle:
         with gpu_memory_explained():
             return ranker.scores([example], collection, self._memory)[0][number]
 
+    def by_scorer(self, graph: Graph, collection: str | None) -> dict[str, Floats]:
+        """For `rank --scores`."""
+        _, collection, ranker = self._open(graph, collection)
+        example, number = distinct_example(graph, self._stored.prune, self._stored.features)
+        with gpu_memory_explained():
+            scores = ranker.by_scorer(example, collection, self._memory)
+        return {name: values[number] for name, values in scores.items()}
+
     def cost_model(
         self, graph: Source, history: bool = False, *, collection: str | None = None, seed: int = 0
     ) -> "CostModel":
@@ -90,3 +100,9 @@ class Bundle:
         if ranker is None:
             raise InputError(f"the bundle has no {graph.kind} model")
         return graph, collection, ranker
+
+
+def load_bundle(folder: Path, device: str, memory_mb: int, plugins: Sequence[str]) -> Bundle:
+    for entry in plugins:
+        allow(entry)
+    return Bundle(read_bundle(folder), device, memory_mb)

@@ -6,8 +6,9 @@ from typing import Any
 
 from pipeline.arrays import Floats
 from pipeline.features.example import Example
+from pipeline.features.rules import RULES
 from pipeline.models.network import Network
-from pipeline.rerank.reranker import Reranker
+from pipeline.rerank.reranker import Reranker, Scores
 from pipeline.rerank.tables import candidates, trust_in
 from pipeline.scoring.networks import member_scores
 
@@ -34,3 +35,12 @@ class Ranker:
             for example, scores in zip(examples, network, strict=True)
         ]
         return reranker.blends(tables, collection, parts)
+
+    def by_scorer(self, example: Example, collection: str | None, memory: float) -> Scores:
+        """The final score beside its parts', also those that have no weight in it."""
+        network = member_scores(self.networks, [example], memory)[0].mean(axis=0)
+        if not (reranker := self.reranker):
+            return {"network": network, "blend": network}
+        features, parts = self.networks[0].inputs.features, [*RULES, *reranker.learnt]
+        table = candidates(example, network, features, reranker.shortlist, memory, parts)
+        return reranker.scores([table], collection)[0]

@@ -10,9 +10,9 @@ from pipeline.arrays import Floats
 from pipeline.data.prepared import PreparedGraph
 from pipeline.entry import Entry
 from pipeline.formats.records import read_record, write_records
+from pipeline.formats.score_table import SCORES
 
-SCORERS = ("network", "reranker", "options", "blend")
-SCORES, _CONFIG_SCORES = "scores.parquet", "scores.bin"
+_CONFIG_SCORES = "scores.bin"
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,13 @@ class FinalScores:
     entry: Entry
 
     def tables(self) -> Iterator[tuple[PreparedGraph, pl.DataFrame]]:
-        """The columns are runtime and the scorers; those that the run lacks are null."""
-        parts = pl.read_parquet(self.entry / SCORES).partition_by("graph", as_dict=True)
-        return ((self.graphs[number], table) for (number,), table in parts.items())
+        """The scorers that the run lacks are null."""
+        by_id = {graph.file.id: graph for graph in self.graphs}
+        parts = self.rows().collect().partition_by("id", as_dict=True)
+        return ((by_id[name], table) for (name,), table in parts.items())
+
+    def rows(self) -> pl.LazyFrame:
+        return pl.scan_parquet(self.entry / SCORES, glob=False)
 
     @property
     def key(self) -> object:

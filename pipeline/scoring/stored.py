@@ -8,10 +8,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from pipeline.data.prepared import PreparedGraph
 from pipeline.errors import InputError
 from pipeline.features.featurizer import FeatureSettings
 from pipeline.files import write_bytes, write_json
 from pipeline.graph.prune import PruneSettings
+from pipeline.models.weights import model_of
+from pipeline.plugins import allowed
+from pipeline.progress import log
 from pipeline.rerank.reranker import Reranker
 from pipeline.settings import parse
 
@@ -28,6 +32,11 @@ class StoredBundle:
     simulated: bool
     networks: Mapping[str, Sequence[bytes]]  # by kind, and by collection where that has its own
     rerankers: Mapping[str, Reranker]  # by kind
+    trained_on: frozenset[str] | None = None  # the graphs' fingerprints; format 1 has none
+
+    def also_trained_on(self, graphs: Sequence[PreparedGraph]) -> frozenset[str] | None:
+        known = self.trained_on
+        return None if known is None else known | {graph.fingerprint for graph in graphs}
 
 
 def write_bundle(folder: Path, bundle: StoredBundle) -> None:
@@ -58,6 +67,10 @@ def write_bundle(folder: Path, bundle: StoredBundle) -> None:
             for kind, reranker in bundle.rerankers.items()
         },
     }
+    if bundle.trained_on is not None:
+        manifest["trained_on"] = stored("\n".join(sorted(bundle.trained_on)).encode(), "txt")
+    if needed := _plugins_of(bundle):
+        manifest["plugins"] = needed
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         write_bytes(folder / name, content)
@@ -96,7 +109,10 @@ def read_bundle(folder: Path) -> StoredBundle:
             )
         if manifest.pop("checksum") != _checksum(manifest):
             raise ValueError(f"{MANIFEST} does not match its checksum")
+        _require_plugins(folder, manifest.get("plugins", {}))
+        listed = manifest.get("trained_on")
         return StoredBundle(
+            trained_on=frozenset(checked(listed).decode().split()) if listed else None,
             prune=parse(PruneSettings, manifest["prune"], "prune"),
             features=parse(FeatureSettings, manifest["featurize"], "featurize"),
             simulated=manifest["simulated"],
@@ -116,6 +132,27 @@ def read_bundle(folder: Path) -> StoredBundle:
         raise InputError(
             f"the bundle {folder} is damaged ({cause}); copy it again, or rerun what made it"
         ) from None
+
+
+def _plugins_of(bundle: StoredBundle) -> dict[str, dict[str, str]]:
+    names = {model_of(networks[0])["name"] for networks in bundle.networks.values()}
+    return {
+        name: {"entry": plugin.entry, "digest": plugin.digest}
+        for name, plugin in allowed().items()
+        if name in names or name in bundle.features.groups
+    }
+
+
+def _require_plugins(folder: Path, needed: Mapping[str, Mapping[str, str]]) -> None:
+    if missing := [about["entry"] for name, about in needed.items() if name not in allowed()]:
+        raise InputError(
+            f"the bundle {folder} needs the plug-ins {missing}, and never imports code by itself. "
+            "If you trust them, name them: with --plugins, or as plugins=[...] in an override or "
+            "in pipeline.load."
+        )
+    for name, about in needed.items():
+        if allowed()[name].digest != about["digest"]:
+            log.warning("the plug-in %s has been edited since %s was trained", name, folder)
 
 
 def _checksum(manifest: Mapping[str, Any]) -> str:

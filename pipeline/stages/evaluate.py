@@ -16,6 +16,7 @@ from pipeline.engine.task import Task
 from pipeline.entry import Entry
 from pipeline.features.rules import rule_scores
 from pipeline.files import read_json
+from pipeline.formats.score_table import SCORERS
 from pipeline.metrics import (
     TILE_TOP,
     graph_score,
@@ -27,7 +28,7 @@ from pipeline.metrics import (
 from pipeline.progress import log
 from pipeline.report.evaluation import Evaluation
 from pipeline.scoring.ranked import RankedTrial
-from pipeline.scoring.scored import SCORERS, FinalScores, labelled_tables
+from pipeline.scoring.scored import FinalScores, labelled_tables
 
 _TOPS = (1, 5, 10, 100)
 _MEASURES = "measures.json"
@@ -42,6 +43,7 @@ def tasks(trials: Sequence[RankedTrial], indices: Indices | None) -> list[Task[E
             [[shard.key for shard in trial.shards], trial.seed, listed],
             partial(_build, trial.shards, indices, trial.seed),
             _read,
+            modules=["scipy.stats"],
         )
         for trial in trials
     ]

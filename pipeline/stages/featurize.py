@@ -43,7 +43,7 @@ def _task(pruned: PrunedShard, options: FeatureSettings) -> Task[list[PreparedGr
         ],
         partial(_build, pruned, protobuf, options),
         partial(_read, files),
-        modules=options.modules(kind),
+        modules=[*options.modules(kind), *["scipy.stats"] * (kind == "layout")],
     )
 
 
@@ -69,7 +69,8 @@ def _build(
     write_records(folder / MERGED, records())
     write_records(folder / MOMENTS, moments)
     write_table(
-        folder / SIZES, pl.DataFrame(rows).cast(dict.fromkeys(["ceiling", "agreement"], pl.Float64))
+        folder / SIZES,
+        pl.DataFrame(rows).cast(dict.fromkeys(["spread", "ceiling", "agreement"], pl.Float64)),
     )
 
 
@@ -86,6 +87,8 @@ def _sizes(file: GraphFile, graph: Graph, example: Example) -> dict[str, Any]:
         "labelled": graph.labelled,
         "learnable": bool(len(measured) and measured.min() < measured.max()),
         "exact": graph.exact is not None,
+        "fingerprint": graph.fingerprint(),
+        "spread": float(np.divide(*np.quantile(measured, [0.99, 0.01]))) if len(measured) else None,
         "ceiling": None,
         "agreement": None,
     }
@@ -97,6 +100,7 @@ def _read(files: Sequence[GraphFile], entry: Entry) -> list[PreparedGraph]:
         zip(files, pl.read_parquet(entry / SIZES).to_dicts(), strict=True)
     ):
         graph = PreparedGraph(file, entry, index, row["labelled"], row["learnable"], row["ceiling"])
+        graph = replace(graph, fingerprint=row["fingerprint"])
         if graph.ceiling is not None:
             additive = labels.effects_weight(graph.ceiling, row["agreement"])
             graph = replace(

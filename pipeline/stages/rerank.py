@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import polars as pl
 
 from pipeline.arrays import Floats
@@ -18,6 +18,7 @@ from pipeline.features.moments import sample_columns
 from pipeline.files import read_json
 from pipeline.formats.parquet import write_table
 from pipeline.formats.records import read_record, write_records
+from pipeline.formats.score_table import SCORES, rows_of
 from pipeline.graph.graph import Kind
 from pipeline.rerank.blend import PARTS
 from pipeline.rerank.fitting import FittedReranker, Fitter, HeldOut
@@ -25,15 +26,21 @@ from pipeline.rerank.options import RerankSettings
 from pipeline.rerank.reranker import Reranker
 from pipeline.rerank.tables import Candidates, candidates
 from pipeline.scoring.ranked import RankedTrial
-from pipeline.scoring.scored import SCORERS, SCORES, ConfigScores, FinalScores, Predictions
+from pipeline.scoring.scored import ConfigScores, FinalScores, Predictions
 
 _TABLES, _FITTED = "tables.bin", "reranker.json"
 
 
 def tasks(
-    trials: Sequence[Predictions], features: FeatureSettings, options: RerankSettings, memory: float
+    trials: Sequence[Predictions],
+    features: FeatureSettings,
+    options: RerankSettings,
+    memory: float,
+    *,
+    out_of_fold: bool = False,
 ) -> list[Gathered[RankedTrial]]:
-    return [_Reranking(features, options, memory).of(trial) for trial in trials]
+    """`out_of_fold` scores the training graphs too, each by trees that did not train on it."""
+    return [_Reranking(features, options, memory).of(trial, out_of_fold) for trial in trials]
 
 
 @dataclass(frozen=True)
@@ -42,13 +49,20 @@ class _Reranking:
     options: RerankSettings
     memory: float
 
-    def of(self, trial: Predictions) -> Gathered[RankedTrial]:
+    def of(self, trial: Predictions, out_of_fold: bool) -> Gathered[RankedTrial]:
         fit = [self._fit(trial)] if trial.out_of_fold else []
-        scores = [self._scores(shard, fit) for shard in trial.targets]
-        return Gathered(
-            [*scores, *fit],
-            lambda *done: RankedTrial(trial.seed, done[: len(scores)], done[-1] if fit else None),
-        )
+        scores = [self._scores(shard, None, fit) for shard in trial.targets]
+        held = [
+            self._scores(shard, fold, fit)
+            for fold, shard in trial.out_of_fold
+            if out_of_fold and not shard.graphs[0].uniform
+        ]
+
+        def combine(*done: Any) -> RankedTrial:
+            targets, rest = done[: len(scores)], done[len(scores) :]
+            return RankedTrial(trial.seed, targets, rest[0] if fit else None, rest[1:])
+
+        return Gathered([*scores, *fit, *held], combine)
 
     def _parts(self, kind: Kind) -> list[str]:
         """Those that need tables."""
@@ -66,6 +80,7 @@ class _Reranking:
         )
 
     def _fit(self, trial: Predictions) -> Task[FittedReranker]:
+        kind = trial.out_of_fold[0][1].graphs[0].file.kind
         held = [(fold, shard.key) for fold, shard in trial.out_of_fold]
         return Task(
             "rerank (fit)",
@@ -73,17 +88,17 @@ class _Reranking:
             partial(self._build_fit, trial),
             _read_fitted,
             needs=[self._table(shard) for _, shard in trial.out_of_fold],
-            modules=self.features.modules(trial.out_of_fold[0][1].graphs[0].file.kind),
+            modules=["scipy.stats", *self.features.modules(kind)],
         )
 
     def _scores(
-        self, shard: ConfigScores, fit: Sequence[Task[FittedReranker]]
+        self, shard: ConfigScores, fold: int | None, fit: Sequence[Task[FittedReranker]]
     ) -> Task[FinalScores]:
         kind = shard.graphs[0].file.kind
         return Task(
             "rerank",
-            [shard.key, self.features.read_by(kind), bool(fit) and self._parts(kind)],
-            partial(self._build_scores, shard),
+            [shard.key, fold, self.features.read_by(kind), bool(fit) and self._parts(kind)],
+            partial(self._build_scores, shard, fold),
             partial(FinalScores, shard.graphs),
             needs=fit,
             modules=self.features.modules(kind),
@@ -124,7 +139,11 @@ class _Reranking:
         (folder / _FITTED).write_text(json.dumps(asdict(fitted)))
 
     def _build_scores(
-        self, shard: ConfigScores, folder: Path, fitted: FittedReranker | None = None
+        self,
+        shard: ConfigScores,
+        fold: int | None,
+        folder: Path,
+        fitted: FittedReranker | None = None,
     ) -> None:
         loaded = [graph.load() for graph in shard.graphs]
         scores = [{"network": each, "blend": each} for each in shard.scores()]
@@ -133,17 +152,20 @@ class _Reranking:
                 self._candidates(each.example, by["network"])
                 for each, by in zip(loaded, scores, strict=True)
             ]
-            scores = fitted.reranker.scores(graphs, shard.graphs[0].file.collection)
+            reranker = fitted.reranker if fold is None else fitted.by_fold[fold]
+            scores = reranker.scores(graphs, shard.graphs[0].file.collection)
         tables = [
-            pl.DataFrame(
-                {"graph": np.full(len(each.number), number), "runtime": each.runtime}
-                | {name: by[name][each.number] if name in by else None for name in SCORERS}
+            rows_of(
+                {"id": graph.file.id, "split": graph.file.split, "runtime": each.runtime}
+                | {"config": None if graph.uniform else each.rows}
+                | {name: values[each.number] for name, values in by.items()}
             )
-            for number, (each, by) in enumerate(zip(loaded, scores, strict=True))
+            for graph, each, by in zip(shard.graphs, loaded, scores, strict=True)
         ]
         write_table(folder / SCORES, pl.concat(tables))
 
 
 def _read_fitted(entry: Entry) -> FittedReranker:
     fields = read_json(entry / _FITTED)
+    fields["by_fold"] = [Reranker(**each) for each in fields["by_fold"]]
     return FittedReranker(**fields | {"reranker": Reranker(**fields["reranker"])})

@@ -1,6 +1,7 @@
 """Stage 8: `submission.csv`, checked before it is written, with `bundle/` and `report.html`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +28,7 @@ Files = dict[str, Path]  # by the name that each gets in the run's folder
 class SubmitSettings:
     valid_csv: bool
     report: bool
+    scores: bool
 
 
 def tasks(run: FinishedRun, options: SubmitSettings, resources: Resources) -> list[Task[Files]]:
@@ -92,7 +94,12 @@ def _bundle(run: FinishedRun, folder: Path) -> None:
         for name, members in [(trial.kind, trial.joint), *trial.own.items()]
     }
     rerankers = {str(kind): fitted.reranker for kind, fitted in run.rerankers.items()}
-    write_bundle(folder, StoredBundle(run.prune, run.features, run.simulated, networks, rerankers))
+    bundle = StoredBundle(run.prune, run.features, run.simulated, networks, rerankers, frozenset())
+    if run.init:
+        simulated = run.simulated or run.init.simulated
+        bundle = replace(bundle, simulated=simulated, trained_on=run.init.trained_on)
+    trained_on = bundle.also_trained_on([g for trial in run.trials for g in trial.training])
+    write_bundle(folder, replace(bundle, trained_on=trained_on))
 
 
 def _report(run: FinishedRun, resources: Resources, folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -18,12 +19,16 @@ from pipeline.graph.collections import COLLECTIONS
 from pipeline.models import registry
 from pipeline.models.device import choose_device
 from pipeline.models.resources import Resources
-from pipeline.models.weights import from_bytes, to_bytes
+from pipeline.models.weights import StorableNetwork, from_bytes, to_bytes
 from pipeline.progress import log
 from pipeline.training.fitting import NewNetwork, Schedule, fit_network
 from pipeline.training.graphs import TrainingGraph, supervised
 from pipeline.training.member import CURVE, WEIGHTS, Member, TrainedNetwork
 from pipeline.training.options import TrainSettings
+from pipeline.training.tracking import tracking
+from pipeline.training.validation import History
+
+_IMPORTED_LATE = ("torch._dynamo", "scipy.stats")  # or the first member is charged seconds for them
 
 
 def tasks(
@@ -31,12 +36,19 @@ def tasks(
     features: FeatureSettings,
     options: TrainSettings,
     resources: Resources,
+    logs: Path | None = None,
 ) -> list[Task[TrainedNetwork]]:
-    """The memory budget is in no key, so that a run that ran out of memory resumes with less."""
+    """The memory budget is in no key, so that a run that ran out of memory resumes with less.
+
+    `logs` gets a folder for TensorBoard per member.
+    """
 
     @cache
     def task(member: Member) -> Task[TrainedNetwork]:
         kind, train = member.kind, options.for_collection(COLLECTIONS.get(member.collection or ""))
+        train = train.paced(member.pace)
+        number = members.index(member) if member in members else "base"
+        events = logs and logs / f"{number} {member.name}".replace(":", "-")
         modules = (registry.module_name(member.model), *features.modules(kind))
         return Task(
             "train",
@@ -46,7 +58,7 @@ def tasks(
                     [graph.key for graph in member.watched],
                     bool(member.watched) and train.validation,
                 ],
-                [member.seed, member.steps, member.collection],
+                [member.seed, member.steps, member.collection, member.start],
                 [registry.settings_read_by(kind, member.model), features.read_by(kind)],
                 [train.recipe(kind), train.accumulate, train.precision, train.threads],
                 choose_device(resources.device).type,
@@ -57,10 +69,11 @@ def tasks(
                 NewNetwork(member.model, features, member.collection),
                 train,
                 resources,
+                events,
             ),
-            partial(_read, member, modules, resources),
+            partial(_read, member, modules, resources, events),
             needs=[task(member.base)] if member.base else [],
-            modules=modules,
+            modules=[*modules, *_IMPORTED_LATE],
             at_once=resources.at_once,
         )
 
@@ -72,23 +85,26 @@ def _build(
     new: NewNetwork,
     options: TrainSettings,
     resources: Resources,
+    events: Path | None,
     folder: Path,
     base: TrainedNetwork | None = None,
 ) -> None:
     began, watched = time.process_time(), [partial(_example, graph) for graph in member.watched]
-    fitted = fit_network(
-        from_bytes(base.content(), resources.claim()) if base else new,
-        [
-            TrainingGraph(
-                partial(supervised, graph), None if graph.uniform else graph.moments, visits
-            )
-            for graph, visits in zip(member.graphs, member.visits, strict=True)
-        ],
-        Schedule(
-            member.name, options, member.steps, member.seed, checkpoint_beside(folder), watched
-        ),
-        resources,
-    )
+    start: NewNetwork | StorableNetwork = new
+    if base:
+        start = from_bytes(base.content(), resources.claim())
+    elif member.start:
+        start = _resumed(member, member.start, resources)
+    graphs = [
+        TrainingGraph(partial(supervised, graph), None if graph.uniform else graph.moments, visits)
+        for graph, visits in zip(member.graphs, member.visits, strict=True)
+    ]
+    with tracking(events) as watcher:
+        checkpoint = checkpoint_beside(folder)
+        schedule = Schedule(
+            member.name, options, member.steps, member.seed, checkpoint, watched, watcher
+        )
+        fitted = fit_network(start, graphs, schedule, resources)
     (folder / WEIGHTS).write_bytes(to_bytes(fitted.result))
     history = fitted.history
     steps = range(1, len(history.losses) + 1)
@@ -100,12 +116,21 @@ def _build(
     )
 
 
+def _resumed(member: Member, content: bytes, resources: Resources) -> StorableNetwork:
+    """A bundle's network, which is about to see the member's graphs too."""
+    stored = from_bytes(content, resources.claim())
+    shapes = [graph.moments().shapes for graph in member.graphs]
+    experience = stored.blueprint.inputs.experience.after(shapes, member.model.get("caution", 0))
+    stored.network.inputs = inputs = replace(stored.blueprint.inputs, experience=experience)
+    return StorableNetwork(replace(stored.blueprint, inputs=inputs), stored.network)
+
+
 def _example(graph: PreparedGraph) -> Example:
     return graph.load().example
 
 
 def _read(
-    member: Member, modules: Sequence[str], resources: Resources, entry: Entry
+    member: Member, modules: Sequence[str], resources: Resources, events: Path | None, entry: Entry
 ) -> TrainedNetwork:
     network = TrainedNetwork(entry, modules)
     if (cut_to := network.curve()["cut_to"][0]) < resources.memory:
@@ -115,4 +140,9 @@ def _read(
             member.name,
             cut_to / 2**20,
         )
+    if events and not events.exists():  # it was reused
+        losses, scores = network.curve().select("loss", "valid_score")
+        scored = {step: each for step, each in enumerate(scores, start=1) if each is not None}
+        with tracking(events) as watcher:
+            watcher(History(losses.to_list(), scored))
     return network

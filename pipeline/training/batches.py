@@ -137,4 +137,6 @@ def _nbytes(value: Any) -> int:
         return int(value.nbytes)
     if is_dataclass(value):
         return sum(_nbytes(getattr(value, field.name)) for field in fields(value))
+    if isinstance(value, dict):
+        return _nbytes(list(value.values()))
     return sum(map(_nbytes, value)) if isinstance(value, list | tuple) else 0

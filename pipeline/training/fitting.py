@@ -46,6 +46,7 @@ class Schedule:
     seed: int
     checkpoint: Path | None = None
     watched: Sequence[Callable[[], Example]] = ()  # graphs to follow the score on
+    watcher: Callable[[History], None] = lambda _: None  # called after each step
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,7 @@ def fit_network(
         history.short_of_memory |= batches.were_cut
         if validation.is_due(step + 1, schedule.steps):
             validation.record(network, history, resources.memory)
+        schedule.watcher(history)
         if path and time.monotonic() - saved >= resources.checkpoint_seconds:
             save_checkpoint(path, network, optimizer, history)
             saved = time.monotonic()

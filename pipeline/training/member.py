@@ -28,6 +28,8 @@ class Member:
     fold: int | None  # the fold that it does not train on
     collection: str | None = None
     base: "Member | None" = None  # the member that it fine-tunes
+    start: bytes | None = None  # or the stored network that it goes on from
+    pace: float = 1  # of the learning rate
 
     @property
     def kind(self) -> Kind:

@@ -52,6 +52,12 @@ class ValidationSettings:
 
 
 @settings
+class WarmSettings:
+    learning_rate: Positive
+    length: Positive
+
+
+@settings
 class TrainSettings:
     steps: PositiveCount | None
     seeds: PositiveCount
@@ -62,6 +68,7 @@ class TrainSettings:
     validation: ValidationSettings
     per_collection: Literal["joint", "finetune", "separate"]
     finetune: Positive
+    warm: WarmSettings
     nlp_epochs: PositiveCount | None
     random_configs: Annotated[int, Field(ge=2)] | None
     include_valid: bool
@@ -83,6 +90,14 @@ class TrainSettings:
         epochs = (collection.source == "nlp" and self.nlp_epochs) or recipe.epochs
         configs = (collection.search == "random" and self.random_configs) or recipe.configs
         return replace(self, layout=replace(recipe, epochs=epochs, configs=configs))
+
+    def paced(self, factor: float) -> Self:
+        """With the learning rates times `factor`."""
+        layout, tile = (
+            replace(recipe, learning_rate=factor * recipe.learning_rate)
+            for recipe in (self.layout, self.tile)
+        )
+        return replace(self, layout=layout, tile=tile)
 
     def graphs_per_step(self, kind: Kind, graphs: int) -> int:
         """Learning goes by steps too, so the default recipe does not put a few graphs into one."""

@@ -1,1 +1,1 @@
-"""The commands that chain stages: `run`, `cv` and `compress`, and their typed config."""
+"""The commands that chain stages or drive a search, and their typed config."""

@@ -7,8 +7,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import torch
-
 from pipeline.compress.distillation import student_features
 from pipeline.compress.measuring import costs
 from pipeline.compress.teaching import CompressionStep
@@ -20,7 +18,7 @@ from pipeline.engine.runner import Runner
 from pipeline.errors import InputError
 from pipeline.graph.graph import Graph
 from pipeline.metrics import competition_score, graph_score, kendall_tau, ranking_of
-from pipeline.models.weights import from_bytes
+from pipeline.models.weights import model_of
 from pipeline.progress import log
 from pipeline.report.compression import COST_MODEL, TEACHER, reference_among, report_compression
 from pipeline.scoring.scored import ConfigScores
@@ -67,7 +65,8 @@ def compress(runner: Runner, config: CompressConfig, out: Path) -> None:
         read_by,
     )
     final = list(models.values())[-1]
-    write_bundle(out / "bundle", replace(final, simulated=teacher.simulated or dataset.simulated))
+    simulated, seen = teacher.simulated or dataset.simulated, teacher.also_trained_on(train)
+    write_bundle(out / "bundle", replace(final, simulated=simulated, trained_on=seen))
 
     rows = []
     for kind in kinds:
@@ -89,7 +88,7 @@ def compress(runner: Runner, config: CompressConfig, out: Path) -> None:
 def _check_chain(config: CompressConfig, teacher: StoredBundle) -> None:
     options = config.compress
     for networks in teacher.networks.values():
-        model = from_bytes(networks[0], torch.device("cpu")).blueprint.model
+        model = model_of(networks[0])
         if options.chain[0] == "distill":
             model = {"name": "shared", "rounds": options.student.rounds}
         if model["name"] != "shared" and {"channels", "layers"} & set(options.chain):

@@ -1,5 +1,6 @@
 """The whole configuration, typed and range-checked. The files in `conf/` explain each key."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -12,7 +13,7 @@ from pipeline.graph.collections import CollectionName
 from pipeline.graph.prune import PruneSettings
 from pipeline.models.resources import Resources
 from pipeline.rerank.options import RerankSettings
-from pipeline.settings import Count, NonNegative, PositiveCount, settings
+from pipeline.settings import Count, NonNegative, Positive, PositiveCount, settings
 from pipeline.stages.predict import PredictSettings
 from pipeline.stages.submit import SubmitSettings
 from pipeline.training.options import TrainSettings
@@ -26,6 +27,12 @@ Collections = Annotated[
     Field(min_length=1),
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
 ]
+
+
+def _installed(wanted: bool) -> bool:
+    if wanted and not find_spec("tensorboard"):
+        raise ValueError("it is not installed: run `pip install '.[tensorboard]'` in the checkout")
+    return wanted
 
 
 @settings
@@ -45,11 +52,17 @@ class EvaluateSettings:
 
 
 @settings
+class LoggerSettings:
+    tensorboard: Annotated[bool, AfterValidator(_installed)]
+
+
+@settings
 class CommonConfig:
     data: DataSettings
     out: Folder
     cache: Folder
     collections: Collections | None
+    plugins: list[str]
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)]
     device: str
     workers: PositiveCount | None
@@ -74,9 +87,14 @@ class CommonConfig:
     def unwanted_stages(self) -> tuple[str, ...]:
         return ()
 
+    def require_apart_from(self, bundle: Path, name: str) -> None:
+        if bundle.resolve() in (self.out.resolve(), (self.out / "bundle").resolve()):
+            raise InputError(f"out={self.out} would overwrite {name}; choose another folder")
+
 
 @settings
 class RunConfig(CommonConfig):
+    init: Folder | None
     until: Stage
     member: Count | None
     prune: PruneSettings
@@ -86,6 +104,11 @@ class RunConfig(CommonConfig):
     rerank: RerankSettings
     evaluate: EvaluateSettings
     submit: SubmitSettings
+    logger: LoggerSettings
+
+    def __post_init__(self) -> None:
+        if self.init:
+            self.require_apart_from(self.init, "init")
 
     @property
     def unwanted_stages(self) -> tuple[str, ...]:
@@ -101,6 +124,7 @@ class CvSettings:
     seeds: PositiveCount
     folds: Annotated[int, Field(ge=2)]
     leave_one_out_up_to: Count
+    pool_valid: bool = False
     configs: Annotated[int, Field(ge=2)]
 
 
@@ -110,10 +134,22 @@ class CvConfig(RunConfig):
 
 
 @settings
+class TuneSettings:
+    trials: PositiveCount
+    hours: Positive | None
+    in_trials: dict[str, Any]
+    space: dict[str, Any]
+
+
+@settings
+class TuneConfig(CvConfig):
+    tune: TuneSettings
+
+
+@settings
 class CompressConfig(CommonConfig):
     bundle: Folder
     compress: CompressSettings
 
     def __post_init__(self) -> None:
-        if self.bundle.resolve() in (self.out.resolve(), (self.out / "bundle").resolve()):
-            raise InputError(f"out={self.out} would overwrite the teacher; choose another folder")
+        self.require_apart_from(self.bundle, "the teacher")

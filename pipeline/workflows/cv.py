@@ -12,27 +12,34 @@ from pipeline.data.prepared import PreparedGraph
 from pipeline.engine.runner import Runner
 from pipeline.errors import InputError
 from pipeline.files import write_json
+from pipeline.formats.score_table import SCORES
 from pipeline.progress import log
 from pipeline.report.cv_metrics import cv_summary, show_cv, tile_slowdowns
+from pipeline.scoring.ranked import write_trials
 from pipeline.stages import evaluate, predict, rerank, train
 from pipeline.training.ensemble import plan_trial
 from pipeline.training.trial import Trial
 from pipeline.workflows.config import CvConfig
 from pipeline.workflows.graphs import Featurizer, featurized, usable, warn_if_simulated
-from pipeline.workflows.members import members_of
+from pipeline.workflows.members import logs_of, members_of
+from pipeline.workflows.warm_start import read_init, seen_by_init, warmed
 
 
 def cross_validate(runner: Runner, config: CvConfig, out: Path) -> None:
     dataset, resources = open_dataset(config.data.root), config.resources
     warn_if_simulated(dataset)
     prepare = partial(featurized, runner, config.ingest, config.prune, config.featurize)
-    graphs = prepare(dataset.select(config.collections, config.training_splits))
+    selected = dataset.select(config.collections, config.training_splits)
+    init = read_init(config, [file.kind for file in selected])
+    graphs = prepare(selected)
     if not config.reaches("train"):
         return
 
     trials, folding = _trials(config, dataset, graphs, prepare)
+    trials = [warmed(trial, init, config) for trial in trials]
     members = members_of(trials, config)
-    trained = runner.run(train.tasks(members, config.featurize, config.train, resources))
+    seen, logs = seen_by_init(trials, init), logs_of(config)
+    trained = runner.run(train.tasks(members, config.featurize, config.train, resources, logs))
     if config.member is not None:
         return
     networks = dict(zip(members, trained, strict=True))
@@ -49,12 +56,15 @@ def cross_validate(runner: Runner, config: CvConfig, out: Path) -> None:
         "protocol": config.cv.protocol,
         "labels": "fitted" if config.cv.protocol == "uniform" else "measured",
         "chosen_on_held_out": config.train.validation.chooses,
+        "seen_by_init": seen,
         "folds": folding,
         "simulated": dataset.simulated,
         "training_cpu_seconds": sum(each.curve()["cpu_seconds"][0] for each in set(trained)),
         "tile": tile_slowdowns(list(by_seed.values())),
     }
     write_json(out / "cv.json", result)
+    if config.submit.scores:
+        write_trials(out / SCORES, ranked)
     show_cv(result)
 
 
@@ -74,7 +84,8 @@ def _trials(
         if kind == "tile" and config.cv.protocol == "uniform":
             log.warning("cv.protocol=uniform is for layout graphs, so tile is left out")
             continue
-        if units_of(pool, config.cv.folds)[1] == "kernel" and not config.train.include_valid:
+        may_pool = config.cv.pool_valid and not config.train.include_valid
+        if may_pool and units_of(pool, config.cv.folds)[1] == "kernel":
             log.warning("too few models to fold tile by: train and valid kernels are pooled")
             pool += more([file for file in dataset.select(None, ["valid"]) if file.kind == kind])
         folds, folding[str(kind)] = _folds(config, pool)
@@ -82,7 +93,7 @@ def _trials(
     if not splits:
         raise InputError("cv.protocol=uniform needs labelled layout graphs; add some collections")
     options = config.train
-    if not options.validation.chooses:  # cv writes no curves
+    if not (options.validation.chooses or config.logger.tensorboard):  # cv writes no curves
         options = replace(options, validation=replace(options.validation, times=0))
     return [
         plan_trial(training, held, held, config.model, options, seed, folded=config.rerank.enabled)

@@ -1,6 +1,8 @@
-"""Which members a command trains: all of its trials', or the one that `member=N` names."""
+"""Which members a command trains: all or the one that `member=N` names; and their logs."""
 
 from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
 
 from pipeline.models.device import gpus_for
 from pipeline.progress import log
@@ -24,3 +26,12 @@ def members_of(trials: Sequence[Trial], config: RunConfig) -> list[Member]:
                 "rerank: fewer than three %s training graphs, so the network is used alone", kind
             )
     return members
+
+
+def logs_of(config: RunConfig) -> Path | None:
+    """Where TensorBoard's files go: into `out` at once, and not with the results at the end."""
+    if not config.logger.tensorboard:
+        return None
+    folder = config.out / "tensorboard"
+    log.info("train: follow it with `tensorboard --logdir %s`", folder)
+    return folder / datetime.now().strftime("%Y-%m-%d_%H-%M-%S.%f")[:-3]

@@ -10,17 +10,20 @@ from pipeline.data.prepared import PreparedGraph, sizes_of
 from pipeline.engine.runner import Runner
 from pipeline.files import write_bytes, write_json
 from pipeline.formats.parquet import write_table
+from pipeline.formats.score_table import SCORES
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.progress import log, some
 from pipeline.report.run import FinishedRun
 from pipeline.report.run_metrics import run_metrics, show_metrics
+from pipeline.scoring.ranked import write_trials
 from pipeline.stages import evaluate, featurize, ingest, predict, prune, rerank, submit, train
 from pipeline.training.ensemble import plan_trial
 from pipeline.training.trial import Trial
 from pipeline.workflows.config import RunConfig
 from pipeline.workflows.forecast import forecast
 from pipeline.workflows.graphs import featurized, joined, readable, training_set, warn_if_simulated
-from pipeline.workflows.members import members_of
+from pipeline.workflows.members import logs_of, members_of
+from pipeline.workflows.warm_start import read_init, seen_by_init, warmed
 
 
 def run(runner: Runner, config: RunConfig, out: Path) -> None:
@@ -29,6 +32,7 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
     # What the last stages read is read first, so that a mistake in it costs no training.
     sample_ids, indices = dataset.sample_ids(), read_eval_indices(config.evaluate.eval_indices)
     selected = dataset.select(config.collections, SPLITS)
+    init = read_init(config, [file.kind for file in selected])
     forecast(runner, config, selected)
 
     shards = runner.run(ingest.tasks(selected))
@@ -37,15 +41,22 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
     if not config.reaches("train"):
         return
 
-    trials = _trials(runner, config, dataset, graphs)
+    trials = [warmed(trial, init, config) for trial in _trials(runner, config, dataset, graphs)]
     members = members_of(trials, config)
-    trained = runner.run(train.tasks(members, config.featurize, config.train, resources))
+    seen, logs = seen_by_init(trials, init), logs_of(config)
+    trained = runner.run(train.tasks(members, config.featurize, config.train, resources, logs))
     if config.member is not None:
         return
     networks = dict(zip(members, trained, strict=True))
     predictions = runner.run(predict.tasks(trials, networks, config.predict, resources))
     ranked = runner.run(
-        rerank.tasks(predictions, config.featurize, config.rerank, resources.memory)
+        rerank.tasks(
+            predictions,
+            config.featurize,
+            config.rerank,
+            resources.memory,
+            out_of_fold=config.submit.scores,
+        )
     )
     evaluations = runner.run(evaluate.tasks(ranked, indices))
 
@@ -66,11 +77,15 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
             trained_on_valid=config.train.include_valid,
             chosen_on_valid=config.train.validation.chooses,
             paper_protocol=indices is not None,
-        ),
+        )
+        | {"seen_by_init": seen},
+        init=init,
     )
     write_json(out / "metrics.json", finished.metrics)
     write_table(out / "graphs.parquet", sizes_of(graphs))
     write_table(out / "curves.parquet", finished.curves())
+    if config.submit.scores:
+        write_trials(out / SCORES, ranked)
     show_metrics(finished.metrics)
     if not config.reaches("submit"):
         return

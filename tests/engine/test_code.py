@@ -28,9 +28,7 @@ EXPECTED = {
     "graph.opcodes": FROM["ingest"],
     "graph.columns": "ingest " + FROM["featurize"],
     "graph.prune": FROM["prune"],
-    "graph.ties": "ingest featurize submit",
-    "formats.npz": "ingest featurize",
-    "formats.npz_archive": "ingest featurize submit",
+    "graph.ties formats.npz formats.npz_archive": "ingest featurize submit",
     "data.shards": "ingest prune featurize",
     "data.pruned": "prune featurize",
     "data.tree formats.hlo* formats.protobuf": "featurize",
@@ -42,8 +40,8 @@ EXPECTED = {
     "features.rules": FROM["rerank"],
     "graph.effects graph.concordance data.labels": FROM["featurize"],
     "features.* graph.states graph.budget graph.neighbours data.prepared": FROM["featurize"],
-    "formats.parquet": "featurize train rerank",
-    "models.gst models.tgraph models.baseline": "",
+    "formats.parquet": FROM["featurize"],
+    "models.gst models.tgraph models.baseline models.plain": "",
     "models.* training.member": "train predict submit",
     "training.trial": "predict submit",
     "training.ensemble": "",
@@ -51,11 +49,12 @@ EXPECTED = {
     "scoring.networks": "predict submit",
     "costs.measuring": "",
     "costs.* scoring.costing": "submit",
-    "scoring.scored": FROM["predict"],
+    "scoring.scored formats.score_table": FROM["predict"],
     "scoring.ranked rerank.* metrics": FROM["rerank"],
     "data.eval_indices": "evaluate",
     "report.evaluation": "evaluate submit",
     "report.explanation report.page report.plots report.run*": "submit",
+    "report.findings report.words": "submit",
     "scoring.stored formats.checking formats.submission": "submit",
     "*": "",
 }
@@ -118,7 +117,7 @@ def test_a_comment_changes_no_key(watched):
 
 def test_all_code_that_runs_in_a_task_is_in_its_key(watched):
     assert set(watched[1]) == set(STAGES)
-    inert = {"engine", "entry", "files", "processes", "progress", "settings"}
+    inert = {"engine", "entry", "files", "plugins", "processes", "progress", "settings"}
     for stage, names in watched[1].items():
         assert not [name for name in names if name.split(".")[1] not in inert], stage
 

@@ -59,7 +59,9 @@ def test_config_groups(group):
     "line",
     [
         "graphs rank B X Y -o F --device cpu --memory-mb 9 --seed 1",
-        "graphs rank B X --output F",
+        "graphs rank B X --output F --scores G --plugins a,b",
+        "submissions blend D E -o H --by score --split valid",
+        "costs explain B X --config 1 --plugins a",
         "costs explain B X --config 1 --against 2 --json --history",
         "costs search B X --measure C --budget 9 -o D --timeout 5 --history --seed 1",
         "costs search B X --replay --budget 9 --output D",
@@ -104,6 +106,7 @@ def test_hydra_flags(data, cache, tmp_path):
         ("submit", ["ARGS=marker1", "FILE=marker2", "DATA=x"]),
         ("ablate", ["ARGS=marker1", "SWEEP=marker2", "DATA=x", "PRESET=sample"]),
         ("ablate", ["PRESET=full"]),
+        ("tune", ["ARGS=marker1", "TRIALS=marker2", "DATA=x"]),
         ("install", ["--always-make", "PYTHON=marker1"]),
     ],
 )

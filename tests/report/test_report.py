@@ -9,16 +9,19 @@ def test_the_report_is_whole_and_self_contained(run):
     page = (run.out / "report.html").read_text()
     assert re.findall("<h2>(.*)</h2>", page) == [
         "Validation scores",
-        "Layout graphs",
-        "Learning curves",
-        "Predicted against true rank",
+        "What to do next",
+        "Validation and training curves",
+        "Measured runtime against predicted rank",
         "The worst graphs",
         "What the rerankers read",
-        "What pruning and sharing saved",
         "What makes the slowest config slow",
+        "What pruning and sharing saved",
     ]
     assert re.findall('(?:src|href)="(.{5})', page) == ["data:"] * 4
     assert "(quoted)" not in page
+    worst, _, explained = page.split("<section>")[5:8]
+    assert not re.search(r"<td>\d+</td><td>1\.000</td>", worst)
+    assert "<td>0.00</td></tr>" not in explained and "<code>tpurank cv</code>" in page
 
 
 def test_names_stay_text_and_full_data_gets_quoted_scores(data, cache, tmp_path, monkeypatch):

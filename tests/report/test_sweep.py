@@ -48,5 +48,12 @@ def test_a_real_sweep_with_a_failed_job(data, cache, tmp_path):
     assert (tmp_path / "summary.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_time_is_that_of_the_work_whoever_did_it(data, tmp_path):
+    overrides = [*quick(data, tmp_path, tmp_path / "cache"), "collections=[tile:xla]"]
+    succeed("run", "-m", *overrides, "rerank=none", "memory_mb=100,200")  # in no key
+    first, cached = pipeline.read_sweep(tmp_path)["seconds"]
+    assert first == cached > 0
+
+
 def test_a_folder_without_jobs(tmp_path):
     assert "holds no jobs" in fail("summarize", tmp_path)

@@ -1,0 +1,1 @@
+tensorboard: true  # event files under `out`; needs the extra of that name

@@ -1,0 +1,7 @@
+# @package _global_
+# A model of your own; see docs/python.md. Give its settings as +model.KEY=VALUE.
+model:
+  name: null  # of a plug-in; null: the one model among `plugins`
+train:
+  layout: {graphs: 1, configs: 256, reuse: 3, loss: logistic, learning_rate: 0.002}
+  tile: {loss: logistic}

@@ -1,0 +1,66 @@
+"""One job of `run`, `cv` or `compress`: from plain values to a finished folder.
+
+The imports take seconds, and `--help` needs none of them.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from pipeline.errors import InputError
+from pipeline.files import read_json, write_text
+from pipeline.formats.job import CONFIG, RESULT_OF
+from pipeline.progress import log
+
+
+def checked(command: str, values: dict[str, Any]) -> Any:
+    """The command's typed config."""
+    from pipeline.models.device import choose_device
+    from pipeline.models.registry import model_settings
+    from pipeline.settings import parse
+    from pipeline.workflows import config
+    from pipeline.workflows.plugging import with_plugins
+
+    schemas: dict[str, Any] = {
+        "run": config.RunConfig,
+        "cv": config.CvConfig,
+        "tune": config.TuneConfig,
+        "compress": config.CompressConfig,
+    }
+    if "experiment" in values:
+        raise InputError("an experiment file's first line must be `# @package _global_`; add it")
+    parsed = parse(schemas[command], with_plugins(values))
+    choose_device(parsed.device)
+    if isinstance(parsed, config.RunConfig):
+        model_settings(parsed.model)
+    return parsed
+
+
+def execute(
+    command: str, values: dict[str, Any], out: Path, overrides: dict[str, str]
+) -> dict[str, Any]:
+    """Returns its results' JSON file, with `score` in it; nothing if it stopped before that."""
+    from pipeline.engine.run_folder import writing_to
+    from pipeline.engine.runner import running
+    from pipeline.models.device import gpu_memory_explained
+    from pipeline.scoring.stored import copy_bundle
+    from pipeline.workflows import compress, cv, run
+
+    workflows: dict[str, Callable[..., None]] = {
+        "run": run.run,
+        "cv": cv.cross_validate,
+        "compress": compress.compress,
+    }
+    job = {"command": command, "overrides": overrides, "seed": values["seed"]}
+    with writing_to(out, job, copy_bundle) as draft, gpu_memory_explained():
+        config = checked(command, values)
+        with running(config.cache, config.workers, config.unwanted_stages) as runner:
+            workflows[command](runner, config, draft.folder)
+        write_text(draft.folder / CONFIG, OmegaConf.to_yaml(values))
+        draft.job["stages"] = runner.stages
+        draft.job["cpu_seconds"] = sum(stage["cpu_seconds"] for stage in runner.stages.values())
+    log.info("wrote %s in %s", ", ".join(draft.job["files"]), out)
+    name = RESULT_OF[command]
+    return dict(read_json(out / name)) if name in draft.job["files"] else {}

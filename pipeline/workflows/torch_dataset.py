@@ -1,0 +1,50 @@
+"""The first three stages alone, for people who bring their own training loop."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from pipeline.data.dataset import open_dataset
+from pipeline.data.prepared import PreparedGraph
+from pipeline.engine.runner import running
+from pipeline.errors import InputError
+from pipeline.features.featurizer import FeatureSettings
+from pipeline.models.plain import graph_tensors
+from pipeline.workflows.config import RunConfig
+from pipeline.workflows.graphs import featurized, usable
+
+
+@dataclass(frozen=True)
+class GraphDataset(Dataset[dict[str, Any]]):
+    """An item is read from the cache when it is asked for."""
+
+    graphs: Sequence[PreparedGraph]
+    features: FeatureSettings
+    configs: int | None
+
+    def __len__(self) -> int:
+        return len(self.graphs)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        file, graph = self.graphs[index].file, self.graphs[index].load()
+        rows = np.arange(len(graph.number))
+        if self.configs and file.split != "test" and len(rows) > self.configs:
+            rows = torch.randperm(len(rows))[: self.configs].sort().values.numpy()
+        cpu = torch.device("cpu")
+        (tensors,) = graph_tensors(graph.example, self.features, cpu, [graph.number[rows]])
+        labels = {"config": torch.tensor(rows), "runtime": torch.tensor(graph.runtime[rows])}
+        return {"id": file.id, "kind": file.kind} | tensors | labels
+
+
+def open_split(config: RunConfig, split: str, configs: int | None) -> GraphDataset:
+    dataset = open_dataset(config.data.root)
+    if not (files := dataset.select(config.collections, [split])):
+        raise InputError(f"{dataset.root} has no {split} files in the chosen collections")
+    with running(config.cache, config.workers) as runner:
+        graphs = featurized(runner, config.ingest, config.prune, config.featurize, files)
+    chosen = usable(graphs, config.ingest) if split == "train" else graphs
+    return GraphDataset(chosen, config.featurize, configs)

@@ -1,0 +1,64 @@
+"""`tpurank tune`: which settings to try next, from the scores of those that were tried.
+
+The trials' folders are its only state, so a search that is resumed goes as an unbroken one.
+"""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pipeline.errors import InputError
+
+Setting = dict[str, Any]  # by dotted key
+_AT_RANDOM = 6  # trials, before there are enough scores to learn from
+_TRIES = 50
+
+
+@dataclass(frozen=True)
+class Tried:
+    setting: Setting
+    score: float | None  # None if it failed
+
+
+def next_setting(
+    space: Mapping[str, Sequence[Any]], tried: Sequence[Tried], seed: int
+) -> Setting | None:
+    """By Optuna's TPE; None if it finds nothing new. A failure counts as the worst score."""
+    try:
+        import optuna
+    except ImportError:
+        raise InputError("tune needs Optuna: run `pip install '.[tune]'` in the checkout") from None
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    scores = [each.score for each in tried if each.score is not None]
+    seed = int(np.random.SeedSequence([seed, len(tried)]).generate_state(1)[0])
+    with warnings.catch_warnings(action="ignore"):  # older versions call `enqueue_trial` new
+        sampler = optuna.samplers.TPESampler(n_startup_trials=_AT_RANDOM, seed=seed)
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+        for each in tried:
+            study.enqueue_trial({key: space[key].index(each.setting[key]) for key in space})
+            _suggest(trial := study.ask(), space)
+            study.tell(trial, min(scores, default=0) if each.score is None else each.score)
+        known = [each.setting for each in tried]
+        # Near a peak TPE proposes only what was tried, and then chance takes over.
+        for proposer in (sampler, optuna.samplers.RandomSampler(seed)):
+            study.sampler = proposer
+            for _ in range(_TRIES):
+                if (setting := _suggest(study.ask(), space)) not in known:
+                    return setting
+    return None
+
+
+def _suggest(trial: Any, space: Mapping[str, Sequence[Any]]) -> Setting:
+    """Numbers go by their places in order, so that a good value speaks for its neighbours."""
+    return {
+        key: values[
+            trial.suggest_int(key, 0, len(values) - 1)
+            if all(type(each) in (int, float) for each in values)
+            else trial.suggest_categorical(key, list(range(len(values))))
+        ]
+        for key, values in space.items()
+    }

@@ -1,0 +1,112 @@
+"""`init=BUNDLE`: starting a trial's networks from a bundle's."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import cache
+from typing import Any
+
+from pipeline.errors import InputError, bulleted
+from pipeline.graph.graph import Kind
+from pipeline.models.registry import model_settings, settings_read_by
+from pipeline.models.weights import model_of
+from pipeline.progress import log, some
+from pipeline.scoring.stored import StoredBundle, read_bundle
+from pipeline.training.member import Member
+from pipeline.training.trial import Trial
+from pipeline.workflows.config import RunConfig
+
+
+def read_init(config: RunConfig, kinds: Sequence[Kind]) -> StoredBundle | None:
+    """The bundle, if there is one and it fits this run's graphs of those kinds."""
+    if config.init is None:
+        return None
+    bundle = read_bundle(config.init)
+    if not (shared := sorted(set(kinds) & set(bundle.networks))):
+        raise InputError(
+            f"init={config.init} is for {' and '.join(bundle.networks)}, and this run has no such "
+            "graphs"
+        )
+    found = dict.fromkeys(each for kind in shared for each in _differences(config, bundle, kind))
+    if found:
+        raise InputError(
+            bulleted(f"init={config.init} does not fit this run. Give its values:", list(found))
+        )
+    for kind in sorted(set(kinds) - set(shared)):
+        log.warning("init has no %s model, so that one starts from nothing", kind)
+    return bundle
+
+
+def warmed(trial: Trial, bundle: StoredBundle | None, config: RunConfig) -> Trial:
+    """The bundle's networks are dealt out among the members."""
+    if bundle is None or trial.kind not in bundle.networks:
+        return trial
+    gentler, length = config.train.warm, 1 if config.train.steps else config.train.warm.length
+
+    @cache
+    def warm(member: Member) -> Member:
+        networks = bundle.networks.get(member.collection or "") or bundle.networks[trial.kind]
+        start = networks[trial.serving(member.collection or "").index(member) % len(networks)]
+        stored = model_of(start)
+        return replace(
+            member,
+            model=member.model | {k: stored[k] for k, v in config.model.items() if v == "auto"},
+            steps=math.ceil(length * member.steps),
+            base=member.base and warm(member.base),
+            start=None if member.base else start,
+            pace=gentler.learning_rate,
+        )
+
+    own = {name: list(map(warm, members)) for name, members in trial.own.items()}
+    return replace(trial, joint=list(map(warm, trial.joint)), own=own)
+
+
+def seen_by_init(trials: Sequence[Trial], bundle: StoredBundle | None) -> list[str]:
+    """The evaluated graphs that the bundle has, or may have, trained on. It warns of them."""
+    if bundle is None:
+        return []
+    warm, known = [t for t in trials if t.kind in bundle.networks], bundle.trained_on
+    evaluated, held = (
+        sorted(
+            {g.file.id for g in graphs if known is None or g.fingerprint in known},
+        )
+        for graphs in (
+            [g for trial in warm for g in trial.targets if g.file.split != "test"],
+            [g for trial in warm if trial.folds for g in trial.training if not g.uniform],
+        )
+    )
+    trained = "trained" if known else "does not say what it saw, and may have trained"
+    if evaluated:
+        log.warning("init %s on %s, whose scores are then inflated", trained, some(evaluated))
+    if held:
+        log.warning(
+            "init %s on %s, which folds now hold out. Their out-of-fold scores are then inflated, "
+            "and the blend trusts the networks too much.",
+            trained,
+            some(held),
+        )
+    return evaluated
+
+
+def _differences(config: RunConfig, bundle: StoredBundle, kind: Kind) -> Iterator[str]:
+    stored = model_of(bundle.networks[kind][0])
+    if stored["name"] != config.model["name"]:
+        yield f"model={stored['name']}, where this run has {config.model['name']}"
+        return
+    stored |= asdict(model_settings(stored))  # with the defaults that an older format leaves out
+    wanted = {k: v for k, v in settings_read_by(kind, config.model).items() if v != "auto"}
+    yield from _unlike("model", {key: stored[key] for key in wanted}, wanted)
+    if bundle.features.read_by(kind) != config.featurize.read_by(kind):
+        yield from _unlike("featurize", asdict(bundle.features), asdict(config.featurize))
+    if kind == "layout":
+        yield from _unlike("prune", asdict(bundle.prune), asdict(config.prune))
+
+
+def _unlike(section: str, theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator[str]:
+    for key in {**theirs, **ours}:
+        old, new = theirs.get(key, False), ours.get(key, False)
+        if isinstance(old, dict):
+            yield from _unlike(f"{section}.{key}", old, new)
+        elif old != new:
+            old, new = ("null" if each is None else str(each).lower() for each in (old, new))
+            yield f"{section}.{key}={old}, where this run has {new}"

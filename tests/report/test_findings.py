@@ -1,0 +1,51 @@
+import polars as pl
+import pytest
+
+from pipeline.report.findings import findings
+from pipeline.report.words import in_words
+from pipeline.rerank.option_rows import COLUMNS
+
+NAME = "layout:xla:default"
+
+
+def found(curves=([0.5] * 8,), score=0.6, rule=0.3, ceiling=0.65, agreement=0.8, graphs=9):
+    metrics = {
+        "collections": {NAME: score},
+        "baselines": {
+            name: {"collections": {NAME: each}}
+            for name, each in [("counting", 0), ("padding", rule)]
+        },
+        "graphs": {i: {"collection": NAME, "ceiling": ceiling} for i in range(graphs)},
+    }
+    members = [pl.DataFrame({"valid_score": each}, strict=False) for each in curves]
+    sizes = pl.DataFrame({"id": "a", "split": "valid", "agreement": agreement})
+    (finding,) = findings(metrics, {"layout": members}, sizes)
+    return finding.observation
+
+
+RISING, PEAKING = [0.1, 0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.52], [0.3, 0.5, 0.6, 0.55] + [0.5] * 4
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({}, "Nothing stands out"),
+        ({"curves": [RISING] * 3}, "still improving"),
+        ({"curves": [PEAKING] * 3}, "peaks near step 3 of 8, and then falls by 0.100"),
+        ({"curves": [RISING, [0.5] * 8, PEAKING]}, "Nothing stands out"),  # the members disagree
+        ({"curves": [[0.1, 0.5]]}, "Nothing stands out"),
+        ({"agreement": 0.3}, "mostly noise for a (0.30)"),
+        ({"rule": 0.7}, f"padding rule ranks {NAME} better"),
+        ({"ceiling": 0.9}, "0.300 below its ceiling"),
+        ({"graphs": 1}, "few graphs"),
+    ],
+)
+def test_each_finding_and_no_other(change, message):
+    assert message in found(**change)
+
+
+def test_columns_in_words():
+    assert all("_" not in in_words(name) and in_words(name) != name for name in COLUMNS)
+    assert in_words("bounds_9.relative") == "output bound 2, against the other configs"
+    assert in_words("kernel_count_0") == "second operand: number of tiles on axis 1 from the minor"
+    assert in_words("operand_padding_1.products") == "second operand: padding, over products"

@@ -1,0 +1,113 @@
+"""The examples of docs/python.md, used from a folder outside the checkout."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import pipeline
+from pipeline import InputError, plugins
+from tests.conftest import fail, quick, succeed
+from tests.workflows.test_run import LAYOUT, computed, rows
+
+DOCS = (Path(__file__).parents[1] / "docs/python.md").read_text()
+EXAMPLES = dict(re.findall(r"This is `(\w+\.py)`:\s+```python\n(.*?)```", DOCS, re.S))
+BOTH = ["plugins=[site_sum,odd_sizes]", "model=plugin"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    for name, code in EXAMPLES.items():
+        (tmp_path / name).write_text(code)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [path for path in sys.path if path])
+    monkeypatch.setattr(plugins, "_allowed", {})
+    yield tmp_path
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
+            del sys.modules[name]
+
+
+def test_a_model_and_a_group_train_in_workers_and_rank_only_when_allowed(data, cache):
+    tpurank = Path(sys.executable).with_name("tpurank")
+    overrides = [*quick(data, "out", cache), *BOTH, "workers=2", "train.steps=60"]
+    subprocess.run([tpurank, "run", *overrides, "submit.report=true"], check=True)
+    scorers = json.loads(Path("out/metrics.json").read_text())["scorers"]
+    assert scorers["network"]["collections"]["layout:xla:default"] > 0.1
+    command = ["rank", "out", *data.glob("npz/**/test"), "-o", "a.csv"]
+    assert "needs the plug-ins ['site_sum', 'odd_sizes']" in fail(*command)
+    assert not {"site_sum", "odd_sizes"} & set(sys.modules)
+    succeed(*command, "--plugins", "site_sum,odd_sizes")
+    assert rows(Path("a.csv")) == rows(Path("out/submission.csv"))
+    (network, *_) = pipeline.load("out")._rankers["layout"].networks
+    assert "odd_sizes.odd_minor_axis_2" in network.inputs.config_columns
+
+    Path("site_sum.py").write_text(EXAMPLES["site_sum.py"].replace("self.head", "self.last"))
+    with pytest.raises(InputError, match="weights do not fit"):
+        pipeline.load("out", plugins=["site_sum"])
+
+
+def test_its_code_and_what_it_imports_are_in_the_key(data, cache, folder):
+    (package := folder / "mine").mkdir()
+    (package / "__init__.py").touch()
+    (package / "sizes.py").write_text(
+        "from . import helper\n"
+        "def node_columns(nodes):\n"
+        "    return {'size': nodes.tensors.nbytes % helper.DIVISOR}\n"
+    )
+
+    def rerun(helper):
+        (package / "helper.py").write_text(helper)
+        overrides = [*quick(data, "out", cache), LAYOUT, "rerank=none", "train.steps=1"]
+        pipeline.run([*overrides, "plugins=[mine.sizes]"])
+        return computed(folder / "out")
+
+    assert "train" in rerun("DIVISOR = 3")
+    assert not rerun("DIVISOR = 3  # a comment")
+    assert {"featurize", "train"} <= rerun("DIVISOR = 1000")
+    (package / "helper.py").write_text("DIVISOR = 77")
+    command = ["explain", "out", next(data.glob("npz/layout/*/*/valid/*")), "--config", 0]
+    assert "has been edited since" in succeed(*command, "--plugins", "mine.sizes").err
+
+
+def test_an_entry_point_serves_a_config_but_never_a_bundle(data, cache, folder, monkeypatch):
+    (info := folder / "theirs-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: theirs\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[tpurank.plugins]\nodd = odd_sizes\n")
+    monkeypatch.syspath_prepend(folder)
+    overrides = [*quick(data, "out", cache), LAYOUT, "rerank=none", "train.steps=1"]
+    succeed("run", *overrides, "+featurize.groups.odd=false", "out=off")
+    assert "odd_sizes" not in sys.modules
+    succeed("run", *overrides, "+featurize.groups.odd=true")
+    plugins.allowed().clear()
+    pipeline.load("off")
+    with pytest.raises(InputError, match=r"needs the plug-ins \['odd'\]"):
+        pipeline.load("out")
+    assert not pipeline.load("out", plugins=["odd"]).simulated
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "message"),
+    [
+        ("absent", None, "was not found"),
+        ("odd_sizes.py", None, "no module name"),
+        ("physical", "", "name of a part of tpurank"),
+        ("empty", "", "is no plug-in"),
+        ("broken", "\n1 / 0", "broken.py:2"),
+        ("typo", "def", "SyntaxError"),
+        ("short", "def node_columns(nodes): return {'a': [1.0]}", "short.a has shape (1,)"),
+        ("nan", "def node_columns(n): return {'a': n.rows * float('nan')}", "nan.a holds NaN"),
+    ],
+)
+def test_faulty_plug_ins(data, cache, folder, name, code, message):
+    if code is not None:
+        (folder / f"{name}.py").write_text(code)
+    assert message in fail("run", *quick(data, "out", cache), f"plugins=[{name}]")
+
+
+def test_model_plugin_needs_a_model(data, cache):
+    assert "there are 0" in fail("run", *quick(data, "out", cache), "model=plugin")
+    assert "model.depth: unknown key" in fail("run", *BOTH, "+model.depth=2")

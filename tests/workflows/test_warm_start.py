@@ -1,0 +1,73 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pipeline
+from pipeline.models.experience import Experience
+from pipeline.models.weights import model_of
+from pipeline.scoring.stored import read_bundle
+from tests.builders import copy_of
+from tests.conftest import fail, quick, succeed
+
+STORED = Path(__file__).parents[1] / "stored/format1/run"
+LAYOUT = "collections=[layout:xla:default]"
+
+
+def network_scores(out, split):
+    table = pipeline.read_run(out)["predictions"]
+    return table[table["split"] == split]["network"].to_numpy()
+
+
+def test_it_starts_from_the_bundles_networks(run, data, cache, tmp_path):
+    still = ["train.warm.learning_rate=1e-9", "train.steps=1", "model.width=auto"]
+    said = succeed("run", *quick(data, tmp_path, cache), f"init={run.out}", *still)
+    tile = [network_scores(out, "valid")[-100:] for out in (tmp_path, run.out)]
+    np.testing.assert_allclose(*tile, atol=1e-5)
+    assert model_of(read_bundle(tmp_path).networks["layout"][0])["width"] == 16
+    assert "which folds now hold out" in said.err and "init had trained" not in said.out
+
+
+def test_the_schedule_is_shorter(run, data, cache, tmp_path):
+    short = ["train.steps=null", "train.layout.epochs=1", "train.layout.min_steps=8", "rerank=none"]
+    tuned = ["train.per_collection=finetune", "train.finetune=0.5"]
+    succeed("run", *quick(data, tmp_path, cache), LAYOUT, f"init={run.out}", *short, *tuned)
+    steps = pipeline.read_run(tmp_path)["curves"].groupby("member")["step"].max()
+    assert steps["layout seed 0"] == 4 and steps["layout:xla:default seed 0"] == 2
+
+
+def test_a_graph_that_it_trained_on_is_found_under_any_name(run, data, cache, tmp_path):
+    root = copy_of(data, tmp_path)
+    folder, name = root / "npz/layout/xla/default", "layout:xla:default:renamed"
+    (folder / "train/graph2.npz").rename(folder / "valid/renamed.npz")
+    for command, init in [("run", run.out), ("run", tmp_path / "sweep/0")]:  # and it is passed on
+        out = tmp_path / ("sweep/0" if init == run.out else "again")
+        overrides = [*quick(root, out, cache), LAYOUT, "rerank=none", "train.steps=1"]
+        said = succeed(command, *overrides, f"init={init}")
+        assert f"init trained on {name}," in said.err and "init had trained on" in said.out
+        assert json.loads((out / "metrics.json").read_text())["seen_by_init"] == [name]
+    assert "init trained on it" in succeed("summarize", tmp_path / "sweep").out
+    assert len(pipeline.cv([*overrides, f"init={run.out}", "cv.seeds=1"])["seen_by_init"]) == 3
+
+
+def test_a_bundle_that_does_not_fit_is_refused_with_the_difference(run, data, cache, tmp_path):
+    command = ["run", *quick(data, tmp_path, cache), f"init={run.out}"]
+    said = fail(*command, "model.width=8", "prune.hops=null", "featurize.groups.dots=false")
+    for line in ["model.width=16, where this run has 8", "prune.hops=1, ", "groups.dots=true, "]:
+        assert line in said
+    assert "model=shared, where this run has tgraph" in fail(*command, "model=tgraph")
+    assert "would overwrite init" in fail(*command, f"out={run.out}")
+
+
+def test_the_refusal_of_a_bundle_of_format_1_says_what_makes_it_fit(data, cache, tmp_path):
+    command = ["run", *quick(data, tmp_path, cache), LAYOUT, f"init={STORED}", "train.steps=1"]
+    fixes = [line[4:].partition(",")[0] for line in fail(*command).splitlines() if "  - " in line]
+    assert "may have trained on layout:xla:default:held.out" in succeed(*command, *fixes).err
+    assert pipeline.load(tmp_path).simulated and read_bundle(tmp_path).trained_on is None
+
+
+def test_experience_adds_up():
+    graphs = [np.array([i, 100]) for i in range(7)]
+    at_once, in_turn = Experience.of(graphs, 5), Experience.of(graphs[:3], 5).after(graphs, 5)
+    assert in_turn.elsewhere == pytest.approx(at_once.elsewhere) and in_turn.seen == at_once.seen
