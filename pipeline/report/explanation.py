@@ -25,6 +25,7 @@ NEGLIGIBLE = 0.05  # per cent
 
 def explained_rows(table: pd.DataFrame, most: int) -> tuple[list[str], list[list[str]]]:
     """The header and the cells of an explanation's largest rows, with one for all the others."""
+    table = _merged(table)
     largest = table["percent"].astype(float).abs().nlargest(most)
     shown = table.dropna(axis=1, how="all") if len(table) else table
     shown = shown[table.index.isin(largest.index[largest >= NEGLIGIBLE])]
@@ -36,6 +37,16 @@ def explained_rows(table: pd.DataFrame, most: int) -> tuple[list[str], list[list
         others = f"{len(table) - len(shown)} others"
         rows.append([others, *[""] * (shown.shape[1] - 2), f"{rest:.2f}"])
     return [name.replace("_", " ") for name in shown], rows
+
+
+def _merged(table: pd.DataFrame) -> pd.DataFrame:
+    """A model repeats its layers, so like operations of one group become one row, with `count`."""
+    if "group" not in table or not len(table):
+        return table
+    alike = table.groupby(["group", "operation", "shape"], sort=False)["percent"]
+    merged = table.assign(percent=alike.transform("sum"))
+    merged.insert(1, "count", alike.transform("size"))
+    return merged[alike.cumcount() == 0].sort_values("percent", ascending=False, kind="stable")
 
 
 def explain(graph: PreparedGraph, networks: Sequence[Network[Any]], memory: float) -> Section:
@@ -51,15 +62,15 @@ def explain(graph: PreparedGraph, networks: Sequence[Network[Any]], memory: floa
         table = model.explain(slowest, fastest)
     except InputError as error:
         return Section(title, f"{name} cannot be explained: {error}")
-    guilty = table[table["percent"] >= NEGLIGIBLE].drop_duplicates(["group", "shape"])[:_DRAWN]
+    guilty = _merged(table).query(f"percent >= {NEGLIGIBLE}")[:_DRAWN]
     return Section(
         title,
         f"In {name} the slowest config takes "
         f"{example.runtime[slowest] / example.runtime[fastest]:.2f} times as long as the fastest. "
         "These are the operations that the cost model blames, after it has seen this graph's "
-        "measurements, in per cent of the fastest runtime. Layouts are output / first operand / "
-        "second operand, minor axis first. The worst are drawn between their operands and their "
-        "consumers.",
+        "measurements, in per cent of the fastest runtime. A row stands for its count of like "
+        "operations. Layouts are output / first operand / second operand, minor axis first. The "
+        "worst are drawn between their operands and their consumers.",
         *explained_rows(table, _NAMED),
         _drawing(graph.file.path, guilty) if len(guilty) else None,
     )
@@ -81,7 +92,7 @@ def _drawing(path: Path, guilty: pd.DataFrame) -> bytes:
     return plots.surroundings(
         [
             plots.Surroundings(
-                f"{row.percent:.1f} % slower",
+                f"{row.percent:.1f} % slower" + f", with {row.count - 1} like it" * (row.count > 1),
                 f"{labels(np.array([row.node]))[0]}\nslow: {row.layout}\nfast: {row.against}",
                 labels(edges[edges[:, 0] == row.node, 1]),
                 labels(edges[edges[:, 1] == row.node, 0]),

@@ -7,6 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
+from pipeline.arrays import Floats
 from pipeline.data.prepared import PreparedGraph, sizes_of
 from pipeline.features.featurizer import FeatureSettings
 from pipeline.features.plan import planners
@@ -94,19 +95,21 @@ def _scores(run: FinishedRun) -> Section:
 
 
 def _runtimes(run: FinishedRun) -> list[Section]:
-    graphs, panels = run.metrics["graphs"], {}
+    graphs, panels = run.metrics["graphs"], dict[str, Floats]()
     for trial, ranked in zip(run.trials, run.ranked, strict=True):
         names = [g.file.id for g in trial.targets if g.learnable and g.file.id in graphs]
         names.sort(key=lambda name: (graphs[name]["score"], -graphs[name]["configs"]))
         most = _PLOTTED[trial.kind]
         names = names[:most] if trial.kind == "tile" else names[:: len(names) // most + 1]
+        found = {}
         for plotted, table in labelled_tables(ranked.shards):
             if (file := plotted.file).id in names:
                 stem = file.path.stem if len(file.path.stem) < 30 else f"...{file.path.stem[-26:]}"
                 title = f"{file.collection}, {graphs[file.id]['score']:.3f}\n{stem}"
                 order = ranking_of(table["blend"].to_numpy(), run.seed)
                 runtime = table["runtime"].to_numpy()[order]
-                panels[title] = runtime[~np.isnan(runtime)]
+                found[file.id] = title, runtime[~np.isnan(runtime)]
+        panels |= dict(map(found.__getitem__, names))
     text = (
         "Valid graphs, with their scores: layout graphs from the worst to the best, and the worst "
         "kernels. A perfect ranking follows the grey line."
