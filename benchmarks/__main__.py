@@ -23,6 +23,7 @@ _NAMES = (
     "accuracy",
     "compression",
     "autotuning",
+    "published",
 )
 
 

@@ -6,11 +6,12 @@ import time
 import timeit
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from threading import Event, Thread
 
+import numpy as np
 import psutil
 
 from pipeline.cli.hydra_commands import compose
@@ -19,12 +20,15 @@ from pipeline.data.graph_file import GraphFile
 from pipeline.features.example import Example
 from pipeline.features.featurizer import distinct_example
 from pipeline.graph.graph import Graph
+from pipeline.metrics import kendall_tau, ranking_of
+from pipeline.models.inference import score
 from pipeline.models.weights import StorableNetwork
 from pipeline.training.fitting import NewNetwork, Schedule, fit_network
 from pipeline.training.graphs import Supervised, TrainingGraph
 from pipeline.workflows.config import RunConfig
 
 LIKE_TGRAPH = "model.width=136"  # gives model=shared about tgraph's 215,013 parameters
+UNBOUNDED = "memory_mb=100000"  # so that a published model spends no time on saving memory
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,20 @@ def fitted(
     schedule = Schedule("benchmark", config.train, steps, config.seed)
     new = NewNetwork(config.model, config.featurize)
     return fit_network(start or new, graphs, schedule, config.resources).result
+
+
+def halves(graph: Graph, first: int) -> list[Graph]:
+    """With its first that many configs, and with the rest."""
+    return [
+        replace(graph, configs=graph.configs.take(rows), runtime=graph.runtime[rows])
+        for rows in np.split(np.arange(len(graph.runtime)), [first])
+    ]
+
+
+def tau_of(stored: StorableNetwork, graph: Graph, config: RunConfig) -> float:
+    example, number = distinct_example(graph, config.prune, config.featurize)
+    scores = score([stored.network], [example], config.memory)[0][0][number]
+    return kendall_tau(ranking_of(scores, 0), graph.runtime)
 
 
 def cpu_seconds(work: Callable[[], object], repeats: int = 1) -> float:

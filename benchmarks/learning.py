@@ -2,26 +2,25 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from statistics import geometric_mean
 
 import numpy as np
 
 from benchmarks.harness import (
     LIKE_TGRAPH,
+    UNBOUNDED,
     Bench,
     configured,
     cpu_seconds,
     example_of,
     fitted,
+    halves,
     label,
     table,
+    tau_of,
 )
-from pipeline.features.featurizer import distinct_example
 from pipeline.formats.npz import read_npz
 from pipeline.graph.graph import Graph
-from pipeline.metrics import kendall_tau, ranking_of
-from pipeline.models.inference import score
 from pipeline.workflows.config import RunConfig
 
 _PEER_SECONDS = 30
@@ -40,7 +39,8 @@ def main(bench: Bench) -> None:
 
 
 def _rows(bench: Bench) -> Iterator[list[object]]:
-    peer, ours = configured("model=tgraph", "model.shuffles=1"), configured(*_LIKE_FOR_LIKE)
+    peer = configured("model=tgraph", "model.shuffles=1", UNBOUNDED)
+    ours = configured(*_LIKE_FOR_LIKE)
     ratios = []
     for file in bench.layout_files("train", most=5):
         graph = read_npz(file.path).sampled(_TRAINED_ON + _JUDGED_ON)
@@ -64,13 +64,7 @@ def _step_seconds(graph: Graph, config: RunConfig) -> float:
 
 def _trained(graph: Graph, config: RunConfig, steps: int) -> tuple[float, int, float]:
     """The seconds from the loaded graph to the trained network, the steps, and its tau."""
-    judged, training = (
-        replace(graph, configs=graph.configs.take(rows), runtime=graph.runtime[rows])
-        for rows in np.split(np.arange(len(graph.runtime)), [_JUDGED_ON])
-    )
+    judged, training = halves(graph, _JUDGED_ON)
     began = time.process_time()
-    network = fitted([example_of(training, config)], config, steps).network
-    seconds = time.process_time() - began
-    example, number = distinct_example(judged, config.prune, config.featurize)
-    scores = score([network], [example], config.memory)[0][0][number]
-    return seconds, steps, kendall_tau(ranking_of(scores, 0), judged.runtime)
+    network = fitted([example_of(training, config)], config, steps)
+    return time.process_time() - began, steps, tau_of(network, judged, config)

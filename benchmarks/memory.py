@@ -1,4 +1,4 @@
-"""Peak memory: of segment training, accumulation and checkpointing, and of the worst files."""
+"""Peak memory: of each model's training with and without the budget, and of the worst files."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from benchmarks.harness import (
+    UNBOUNDED,
     Bench,
     added_memory,
     configured,
@@ -25,21 +26,25 @@ from pipeline.formats.hlo import Module
 from pipeline.formats.npz import read_npz, write_npz
 
 _FEW = "train.layout.configs=4"  # the whole graph would not fit with the published 32
-_IN_TURN = ("train.layout.graphs=1", "train.accumulate=2")
 _TRAINING = [
-    ["model=gst", _FEW, "model.others=gradient"],
-    ["model=gst", _FEW, "model.others=forward"],
-    ["model=gst", _FEW, "model.others=table"],
     *(
-        [*model, *switch]
-        for model in (["model=tgraph", "train.layout.configs=8"], ["model=shared"])
-        for switch in (
-            ["train.layout.graphs=2"],
-            [*_IN_TURN],
-            [*_IN_TURN, "train.checkpointing=true"],
-            [*_IN_TURN, "train.precision=bfloat16"],
-        )
+        ["model=gst", _FEW, UNBOUNDED, f"model.others={others}"]
+        for others in ("gradient", "forward", "table")
     ),
+    *(
+        [*model, *budget]
+        for model in (
+            ["model=gst"],
+            ["model=baseline"],
+            ["model=tgraph", "model.attention=false"],
+            ["model=tgraph"],
+        )
+        for budget in ([UNBOUNDED], [])
+    ),
+    ["model=tgraph", "train.precision=bfloat16"],
+    ["model=shared"],
+    ["model=shared", "train.checkpointing=true"],
+    ["model=shared", "train.precision=bfloat16"],
 ]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from benchmarks.harness import (
     LIKE_TGRAPH,
+    UNBOUNDED,
     Bench,
     configured,
     cpu_seconds,
@@ -46,7 +47,9 @@ def main(bench: Bench) -> None:
 
 def _rows(bench: Bench) -> Iterator[list[object]]:
     ours = configured(LIKE_TGRAPH)
-    peer = configured("model=tgraph", "model.shuffles=1", f"model.score_batch={_PEER_BATCH}")
+    peer = configured(
+        "model=tgraph", "model.shuffles=1", f"model.score_batch={_PEER_BATCH}", UNBOUNDED
+    )
     ratios: list[list[float]] = []
     for file in bench.layout_files("train", "valid", "test"):
         graph = read_npz(file.path)

@@ -3,7 +3,10 @@
 defaults:
   - override /model: gst
 
+model:
+  head_finetune: 0.0  # the authors' code for TpuGraphs has none
 train:
   seeds: 1
   per_collection: separate
-  layout: {epochs: 200}
+  validation: {times: 100, graphs: 48, keep_best: true}
+  layout: {epochs: 1000, graphs: 32}

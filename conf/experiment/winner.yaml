@@ -8,6 +8,8 @@ model:
 train:
   seeds: 5
   per_collection: separate
+  validation: {times: 20, graphs: 48, configs: 128, keep_best: true}
   layout: {epochs: 750}
+  tile: {epochs: 18, graphs: 1}  # about 100,000 steps
   nlp_epochs: 1000
   random_configs: 128

@@ -1,5 +1,5 @@
 # @package _global_
-# The dataset paper's network, on the whole graph.
+# The dataset paper's networks and optimiser. experiment=paper_baseline adds its schedule.
 defaults:
   - override /prune: none
   - override /featurize: published
@@ -7,15 +7,22 @@ defaults:
 
 model:
   name: baseline
-  width: 64
-  rounds: 3
-  convolution: sage  # sage or gcn
+  revision: 2  # 1 is the network that bundles of format 1 have
+  width: auto  # as published: 32 for layout, 64 for tile
+  rounds: auto  # 2 and 3
+  convolution: auto  # gcn, with residuals; and sage
   join: early  # config features join the nodes (early), or come after the graph layers (late)
+  segment_size: 5000  # layout: the nodes that get gradients in a step
 
 train:
   seeds: 2
   balance: false
   uniform_draws: 0
   validation: {configs: 64}
-  layout: {epochs: 48, min_steps: 300, graphs: 1, configs: 16, reuse: 0, loss: listmle, learning_rate: 0.001}
-  tile: {reuse: 0, graphs: 10, configs: 16, loss: listmle, top: 0, learning_rate: 0.001}
+  # The authors sum ListMLE over a list and we take its mean, so clip and l2 are theirs over `configs`.
+  layout:
+    {epochs: 48, min_steps: 300, graphs: 1, configs: 16, reuse: 0, loss: listmle, learning_rate: 0.001,
+     weight_decay: 0.0, warmup: 0.0, cosine: false, clip: 6.25e-4, clip_each: true, l2: 6.25e-6}
+  tile:
+    {graphs: 10, configs: 10, reuse: 0, loss: listmle, top: 0, learning_rate: 0.001,
+     weight_decay: 0.0, warmup: 0.0, cosine: false, clip: 1.0e-4, clip_each: true, l2: 1.0e-5}

@@ -1,5 +1,6 @@
 # @package _global_
 # Graph Segment Training, on the whole graph. Tile kernels get the baseline's network.
+# experiment=paper_gst adds the published schedule.
 defaults:
   - override /prune: none
   - override /featurize: published
@@ -7,8 +8,10 @@ defaults:
 
 model:
   name: gst
+  revision: 2  # 1 is the network that bundles of format 1 have
   width: 256
   rounds: 3
+  dropout: 0.1
   segment_size: 1000
   partitioner: contiguous  # or metis, which needs the extra of that name
   sampled: 1  # segments that get gradients in a step
@@ -23,5 +26,5 @@ train:
   validation: {configs: 64}
   layout:
     {epochs: 48, min_steps: 300, graphs: 1, configs: 32, reuse: 0, loss: hinge, margin: 0.1, learning_rate: 1.0e-4,
-     weight_decay: 0.0, warmup: 0.0, cosine: false}
+     weight_decay: 0.0, warmup: 0.0, cosine: false, clip: 1.0e+9}
   tile: {reuse: 0, loss: logistic}

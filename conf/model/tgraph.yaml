@@ -6,6 +6,7 @@ defaults:
 
 model:
   name: tgraph
+  revision: 2  # 1 is the network that bundles of format 1 have
   width: 256
   attention: true  # true, false, or default: off for a network of one random collection
   dropout: 0.2

@@ -38,6 +38,8 @@ layout:
   warmup: 0.05  # as a fraction of the steps
   cosine: true  # decay to 0 after the warm-up
   clip: 1.0  # the gradient's largest norm
+  clip_each: false  # that of each tensor's gradient, and not of all together
+  l2: 0.0  # this times the matrices' squared weights joins the loss
 
 tile:
   epochs: 30
@@ -53,3 +55,5 @@ tile:
   warmup: 0.05
   cosine: true
   clip: 1.0
+  clip_each: false
+  l2: 0.0

@@ -1,4 +1,4 @@
-"""Column means and variances, kept per graph so that any training set can pool its own."""
+"""Column means, variances and ranges, kept per graph so that any training set can pool its own."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _SAMPLED_CHOICES = 100_000  # sites x configs, which is the number of rows if no
 
 @dataclass(frozen=True)
 class Moments:
-    node: Floats  # (2, columns) the mean, and the mean square
+    node: Floats  # (4, columns) the mean, the mean square, the least and the greatest
     config: Floats  # likewise
     shapes: Ints  # the distinct `site_shapes`
 
@@ -35,8 +35,8 @@ def sample_columns(example: Example, options: FeatureSettings) -> Table:
 
 def moments_of(example: Example, options: FeatureSettings) -> Moments:
     def of(values: Floats) -> Floats:
-        wide = values.astype(np.float64)
-        return np.stack([wide.sum(axis=0), np.square(wide).sum(axis=0)]) / max(len(wide), 1)
+        wide = values.astype(np.float64) if len(values) else np.zeros((1, values.shape[1]))
+        return np.stack([wide.mean(0), np.square(wide).mean(0), wide.min(0), wide.max(0)])
 
     return Moments(
         of(example.node_columns),
@@ -48,8 +48,13 @@ def moments_of(example: Example, options: FeatureSettings) -> Moments:
 def pooled(graphs: Iterable[Moments]) -> Moments:
     """Every graph counts the same, as it does in the metric."""
     listed = list(graphs)
+
+    def of(tables: list[Floats]) -> Floats:
+        each = np.array(tables)
+        return np.stack([*each[:, :2].mean(0), each[:, 2].min(0), each[:, 3].max(0)])
+
     return Moments(
-        np.mean([moments.node for moments in listed], axis=0),
-        np.mean([moments.config for moments in listed], axis=0),
+        of([moments.node for moments in listed]),
+        of([moments.config for moments in listed]),
         np.unique(np.concatenate([moments.shapes for moments in listed])),
     )

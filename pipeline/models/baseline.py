@@ -1,24 +1,42 @@
-"""`model=baseline`: the dataset paper's network (arXiv 2308.13490).
+"""`model=baseline`: the dataset paper's networks (arXiv 2308.13490), as its authors ran them.
 
 Tensors are (nodes, configs, channels). Config features join the nodes before the graph layers
-(early), or the pooled vector after them (late).
+(early), or after them (late).
 """
 
+from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import leaky_relu, normalize
 
+from pipeline.arrays import Bools
+from pipeline.features.example import Example
+from pipeline.features.moments import Moments
 from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import LAYOUT_WIDTH
-from pipeline.models.footprint import Footprint
-from pipeline.models.layers import mlp, opcode_embedding
+from pipeline.graph.graph import Kind
+from pipeline.models import revision1
+from pipeline.models.collator import Collator
+from pipeline.models.device import floats
+from pipeline.models.footprint import Footprint, Load
+from pipeline.models.layers import mlp, of_joined, opcode_embedding
 from pipeline.models.network import Inputs, Network
-from pipeline.models.whole import Graphs, KernelCollator, Kernels, LayoutCollator, Layouts
+from pipeline.models.parts import in_parts, part_bytes
+from pipeline.models.whole import Graphs, KernelCollator, Kernels, Layouts, collate_layouts
 from pipeline.settings import PositiveCount, settings
 
-_OPCODE_SIZE = 32
+LAYOUT_ONLY = ("segment_size",)
+
+_OPCODE_SIZE = {"layout": 32, "tile": 64}
+_LAYOUT_EMPHASIS = 100  # or the few configurable nodes would vanish in the pooled sums
+_SLOPE = 0.2  # TensorFlow's
+_leaky = partial(leaky_relu, negative_slope=_SLOPE)
+_mlp = partial(mlp, between=partial(nn.LeakyReLU, _SLOPE))
 
 
 @settings
@@ -27,101 +45,170 @@ class Settings:
     rounds: PositiveCount
     convolution: Literal["sage", "gcn"]
     join: Literal["early", "late"]
+    segment_size: PositiveCount = 5000
+    revision: Literal[1, 2] = 1  # a bundle that does not say is of the first
+
+
+def auto_settings(kind: Kind, graphs: int) -> dict[str, Any]:
+    if kind == "layout":
+        return {"width": 32, "rounds": 2, "convolution": "gcn"}
+    return {"width": 64, "rounds": 3, "convolution": "sage"}
 
 
 def build(options: Settings, inputs: Inputs) -> Network[Any]:
-    return (BaselineLayout if inputs.kind == "layout" else BaselineTile)(options, inputs)
+    layout = inputs.kind == "layout"
+    if options.revision == 1:
+        first = revision1.BaselineLayout if layout else revision1.BaselineTile
+        return first(inputs, options.width, options.rounds, options.convolution, options.join)
+    network = (BaselineLayout if layout else BaselineTile)(options, inputs)
+    network.apply(_initialise_as_keras_does)
+    return network
 
 
-class GraphLayer(nn.Module):
-    """SAGE: relu(W [x, operands' mean, consumers' mean]). GCN: relu(W (the mean of those))."""
+def least_bytes(options: Settings, load: Load) -> int:
+    return part_bytes(load.nodes, max(load.trained, load.scored), _values(options))
 
-    def __init__(self, fan_in: int, width: int, convolution: str) -> None:
+
+def _values(options: Settings) -> int:
+    """That training keeps for each node and config."""
+    return 8 * options.width * options.rounds + (800 if options.convolution == "sage" else 100)
+
+
+def _initialise_as_keras_does(module: nn.Module) -> None:
+    if isinstance(module, nn.Embedding):
+        nn.init.uniform_(module.weight, -0.05, 0.05)
+    if isinstance(module, nn.Linear):
+        nn.init.xavier_uniform_(module.weight)
+        if module.bias is not None:
+            nn.init.zeros_(module.bias)
+
+
+class ResidualGcn(nn.Module):
+    """An MLP; then each round adds an MLP of the smoothed vectors and config features."""
+
+    def __init__(self, per_node: int, per_config: int, width: int, rounds: int) -> None:
         super().__init__()
-        self.separate = convolution == "sage"
-        self.linear = nn.Linear(fan_in, 3 * width if self.separate else width)
+        self.first, self.second = nn.Linear(per_node + per_config, width), nn.Linear(width, width)
+        self.rounds = nn.ModuleList(_mlp(per_config + width, width, width) for _ in range(rounds))
 
-    def forward(self, x: Tensor, graphs: Graphs) -> Tensor:
-        x = self.linear(x)
-        own, sent_on, sent_back = x.chunk(3, dim=-1) if self.separate else [x / 3] * 3
-        return torch.relu(own + graphs.from_operands @ sent_on + graphs.from_consumers @ sent_back)
+    def forward(self, nodes: Tensor, config: Tensor, graphs: Graphs) -> Tensor:
+        x = _leaky(self.second(_leaky(of_joined(self.first, nodes, config))))
+        for layer in self.rounds:
+            x = x + _leaky(layer(graphs.smoothing @ torch.cat([config, x], dim=-1)))
+        return x
 
 
-class Trunk(Network[Any]):
-    """An opcode embedding beside the features, and a stack of graph layers."""
+class Sage(nn.Module):
+    """Each round is a layer on a node's vector and its neighbours' sum, scaled to length 1."""
 
+    def __init__(self, per_node: int, per_config: int, width: int, rounds: int) -> None:
+        super().__init__()
+        widths = pairwise([per_node + per_config, *[width] * rounds])
+        self.rounds = nn.ModuleList(nn.Linear(2 * fan_in, fan_out) for fan_in, fan_out in widths)
+
+    def forward(self, nodes: Tensor, config: Tensor, graphs: Graphs) -> Tensor:
+        x = torch.cat([nodes[:, None].expand(-1, config.shape[1], -1), config], dim=-1)
+        for layer in self.rounds:
+            x = normalize(_leaky(layer(torch.cat([graphs.from_neighbours @ x, x], -1))), dim=-1)
+        return x
+
+
+class _Baseline(Network[Any]):
     def __init__(self, options: Settings, inputs: Inputs) -> None:
         super().__init__(inputs)
-        self.options = options
+        self.options, self.early = options, options.join == "early"
         self.config_width = len(inputs.config_columns) + LAYOUT_WIDTH * (inputs.kind == "layout")
-        self.early = options.join == "early"
-        self.footprint = Footprint(0, 8 * options.width + inputs.node_width, padded=True)
-        self.opcode = opcode_embedding(_OPCODE_SIZE)
-        fan_in = inputs.node_width + _OPCODE_SIZE + MAX_RANK + self.config_width * self.early
-        widths = [fan_in, *[options.width] * options.rounds]
-        self.layers = nn.ModuleList(
-            GraphLayer(*pair, options.convolution) for pair in pairwise(widths)
-        )
+        self.opcode = opcode_embedding(_OPCODE_SIZE[inputs.kind])
+        per_node = inputs.node_width + MAX_RANK + self.opcode.embedding_dim
+        body = ResidualGcn if options.convolution == "gcn" else Sage
+        self.body = body(per_node, self.config_width * self.early, options.width, options.rounds)
+
+    def fit_scalers(self, moments: Moments) -> None:
+        self.node_scaler.fit_range(moments.node)
+        self.config_scaler.fit_range(moments.config)
 
     def encode(self, graphs: Graphs, config: Tensor) -> Tensor:
         """(nodes, configs, width), from (nodes, configs, k) config features. Late, configs is 1."""
-        columns = self.node_scaler(graphs.node_columns)
-        x = torch.cat([columns, self.opcode(graphs.opcode), graphs.node_layout], dim=-1)[:, None]
-        if self.early:
-            x = torch.cat([x.expand(-1, config.shape[1], -1), config], dim=-1)
-        for layer in self.layers:
-            x = self.run(layer, x, graphs)
+        columns = self.node_scaler(graphs.node_columns), graphs.node_layout / (MAX_RANK - 1)
+        nodes = torch.cat([*columns, self.opcode(graphs.opcode)], dim=-1)
+        x: Tensor = self.run(self.body, nodes, config if self.early else config[:, :1, :0], graphs)
         return x
 
-    def site_features(self, batch: Layouts) -> Tensor:
-        """(sites, configs, k), all 0 where a layout is left to the compiler."""
-        return torch.cat([batch.site_slots + 1, self.config_scaler(batch.site_columns)], dim=-1)
 
+class BaselineLayout(_Baseline):
+    """In training, gradients flow through one run of `segment_size` nodes, cut off from the rest.
 
-class BaselineLayout(Trunk):
-    """Joined late, a config meets the vectors of the configurable nodes, just before pooling."""
+    Joined late, a config meets the vectors of the configurable nodes, just before pooling.
+    """
 
     def __init__(self, options: Settings, inputs: Inputs) -> None:
         super().__init__(options, inputs)
         width = options.width
         self.late = None if self.early else nn.Linear(width + self.config_width, width)
-        self.head = mlp(2 * width, width, 1)
+        self.head = _mlp(3 * width, width, 1, bias=False)
 
-    def forward(self, batch: Layouts) -> Tensor:
-        config = self.site_features(batch)
-        x = self.encode(batch.graphs, batch.on_nodes(config, 0))
-        if self.late:
-            x = x.expand(-1, config.shape[1], -1)
-            joined = torch.relu(self.late(torch.cat([x[batch.sites], config], dim=-1)))
-            x = x.index_copy(0, batch.sites, joined.to(x.dtype))
-        scores: Tensor = self.head(torch.cat([x.sum(dim=0), x.mean(dim=0)], dim=-1)).squeeze(-1)
+    def forward(self, example: Example) -> Tensor:
+        nodes, size = len(example.opcode), self.options.segment_size
+        everywhere = np.ones(nodes, bool)
+        if self.training and nodes > size:
+            offset = np.arange(nodes) - int(torch.randint(nodes - size, ()))
+            inside = (offset >= 0) & (offset < size)
+            with torch.no_grad():
+                sums = self._sums(example, everywhere, ~inside)
+            sums = sums + self._sums(example, inside, inside)
+        else:
+            sums = self._sums(example, everywhere, everywhere)
+        pooled = torch.cat([sums[:, 0] / nodes, normalize(sums, dim=-1).flatten(1)], dim=-1)
+        scores: Tensor = self.head(pooled).squeeze(-1)
         return scores
 
-    def collator(self) -> LayoutCollator:
-        return LayoutCollator(self.inputs.features, self.device, self.footprint)
+    def _sums(self, example: Example, computed: Bools, counted: Bools) -> Tensor:
+        """(configs, 2, width) over the counted nodes, and over the configurable ones of those."""
+        batch = collate_layouts(self.collator(), example, computed - 1)
+        is_site = np.isin(np.arange(len(counted)), example.layouts.nodes)
+        pools = floats(np.stack([counted, counted & is_site])[:, computed], self.device)
+
+        def pooled(part: Layouts) -> Tensor:
+            return torch.einsum("pn,ncw->cpw", pools, self._node_vectors(part))
+
+        return in_parts(pooled, batch, _values(self.options), self.memory)
+
+    def _node_vectors(self, batch: Layouts) -> Tensor:
+        config = [(batch.site_slots + 1) / MAX_RANK, self.config_scaler(batch.site_columns)]
+        at_sites = _LAYOUT_EMPHASIS * torch.cat(config, dim=-1)
+        x = self.encode(batch.graphs, batch.on_nodes(at_sites, 0))
+        if self.late:
+            joined = _leaky(of_joined(self.late, x[batch.sites, 0], at_sites))
+            x = x.expand(-1, joined.shape[1], -1).index_copy(0, batch.sites, joined.to(x.dtype))
+        return x
+
+    def collator(self) -> "_AsItIs":
+        return _AsItIs(self.inputs.features, self.device, Footprint(0, LAYOUT_WIDTH))
 
 
-class BaselineTile(Trunk):
+class _AsItIs(Collator[Example]):
+    """Each step draws its own segment, so the network collates for itself."""
+
+    def collate(self, examples: Sequence[Example], memory: float) -> Example:
+        (example,) = examples
+        return example
+
+
+class BaselineTile(_Baseline):
     def __init__(self, options: Settings, inputs: Inputs) -> None:
         super().__init__(options, inputs)
-        late = 0 if self.early else self.config_width
-        self.head = mlp(2 * options.width + late, options.width, 1)
+        width = options.width
+        self.head = _mlp(width + self.config_width * (not self.early), width, width, 1)
 
     def forward(self, batch: Kernels) -> Tensor:
-        graphs, config = batch.graphs, self.config_scaler(batch.config_columns)
-        counts = torch.bincount(batch.kernel)
-        first = counts.cumsum(dim=0) - counts
-        place = torch.arange(len(config), device=self.device) - first[batch.kernel]
-        if self.early:  # kernels with fewer configs than the longest are padded
-            padded = config.new_zeros(len(counts), int(counts.max()), config.shape[1])
-            x = self.encode(graphs, padded.index_put((batch.kernel, place), config)[graphs.graph])
-        else:
-            x = self.encode(graphs, config)
-        pooled = torch.cat([graphs.sum(x), graphs.mean(x)], dim=-1)[
-            batch.kernel, place * self.early
-        ]
+        config = self.config_scaler(batch.config_columns)
+        x = self.encode(batch.graphs, batch.on_nodes(config))
+        # The residual layers' vectors have no bound, and their sum would swamp the head.
+        pool = batch.graphs.sum if self.options.convolution == "sage" else batch.graphs.mean
+        pooled = pool(x)[batch.kernel, batch.place * self.early]
         scores: Tensor = self.head(pooled if self.early else torch.cat([pooled, config], dim=-1))
         return scores.squeeze(-1)
 
     def collator(self) -> KernelCollator:
-        return KernelCollator(self.inputs.features, self.device, self.footprint)
+        footprint = Footprint(0, _values(self.options), padded=True)
+        return KernelCollator(self.inputs.features, self.device, footprint)

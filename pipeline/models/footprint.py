@@ -21,3 +21,13 @@ class Footprint:
         if self.padded:
             return max(len(each.configs) for each in kernels) * sum(map(self.config_bytes, kernels))
         return sum(self.config_bytes(k) * (len(k.configs) + len(k.opcode)) for k in kernels)
+
+
+@dataclass(frozen=True)
+class Load:
+    """What a network meets on one layout graph."""
+
+    nodes: int
+    trained: int  # configs in a step
+    scored: int  # configs in all
+    collection: str | None  # set if the network is for that one only

@@ -1,152 +1,101 @@
-"""`model=gst`: Graph Segment Training (arXiv 2305.12322).
+"""`model=gst`: the network that Graph Segment Training's authors ran on TpuGraphs.
 
-The graph is cut into J segments, and its score is the sum of theirs. A training step computes
-gradients for S of them only, so memory is bounded by the segment and not by the graph.
+`segmented.py` has the method. Tensors are (nodes, configs, channels).
 """
 
-import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import fields
 from typing import Any, Literal
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from pipeline.arrays import Ints
-from pipeline.features.example import Example
-from pipeline.graph.segments import Partitioner, segment
-from pipeline.models import baseline
-from pipeline.models.collator import Collator
-from pipeline.models.layers import mlp
+from pipeline.graph.columns import MAX_RANK
+from pipeline.graph.configs import LAYOUT_WIDTH
+from pipeline.models import baseline, revision1
+from pipeline.models.footprint import Footprint, Load
+from pipeline.models.layers import mlp, of_joined, opcode_embedding
 from pipeline.models.network import Inputs, Network
-from pipeline.models.whole import collate_layouts
-from pipeline.settings import Fraction, PositiveCount, ProperFraction, settings
+from pipeline.models.parts import part_bytes
+from pipeline.models.segmented import Method, SegmentTraining
+from pipeline.models.whole import Graphs, Layouts
+from pipeline.settings import PositiveCount, ProperFraction, settings
 
-LAYOUT_ONLY = ("segment_size", "partitioner", "sampled", "others", "keep_stale", "head_finetune")
+LAYOUT_ONLY = (*(field.name for field in fields(Method)), "dropout")
+
+_OPCODE_SIZE = _MAPPED_SIZE = 128
+_FIRST_EMPHASIS = 100.0
 
 
 @settings
-class Settings:
+class Settings(Method):
     width: PositiveCount
     rounds: PositiveCount
-    segment_size: PositiveCount
-    partitioner: Partitioner
-    sampled: PositiveCount
-    others: Literal["table", "forward", "gradient"]
-    keep_stale: Fraction
-    head_finetune: ProperFraction
+    dropout: ProperFraction = 0
+    revision: Literal[1, 2] = 1  # a bundle that does not say is of the first
 
 
 def build(options: Settings, inputs: Inputs) -> Network[Any]:
-    trunk = baseline.Settings(
-        width=options.width, rounds=options.rounds, convolution="sage", join="early"
-    )
+    width, rounds = options.width, options.rounds
     if inputs.kind == "tile":  # a kernel is smaller than a segment
-        return baseline.build(trunk, inputs)
-    return SegmentedLayout(options, trunk, inputs)
+        sage = baseline.Settings(
+            width=width, rounds=rounds, convolution="sage", join="early", revision=options.revision
+        )
+        return baseline.build(sage, inputs)
+    if options.revision == 1:
+        return revision1.SegmentedLayout(options, inputs, width, rounds)
+    return GstLayout(options, inputs)
 
 
-@dataclass(frozen=True)
-class Segmented:
-    example: Example
-    segment: Ints  # (nodes,)
-    wanted: Ints  # the segments whose scores are summed
+def least_bytes(options: Settings, load: Load) -> int:
+    nodes = min(load.nodes, options.segment_size)
+    return part_bytes(nodes, max(load.trained, load.scored), _values(options))
 
 
-class SegmentedLayout(baseline.Trunk):
-    def __init__(self, options: Settings, trunk: baseline.Settings, inputs: Inputs) -> None:
-        super().__init__(trunk, inputs)
-        self.method = options
-        self.head = mlp(options.width, options.width, 1)
-        self.tuning_head = False
-        # By graph and config, for the configs trained on so far: (J,) scores. While the head is
-        # tuned: (J, width) embeddings, each computed by the frozen trunk when first needed.
-        self.table: dict[str, Tensor] = {}
-
-    def forward(self, batch: Segmented) -> Tensor:
-        if not self.training or self.method.others == "gradient":
-            return self._score(self._embed(batch, batch.wanted)).sum(dim=0)
-        if self.tuning_head:
-            return self._score(self._frozen_embeddings(batch)).sum(dim=0)
-        count = len(batch.wanted)
-        order = torch.randperm(count).numpy()
-        sampled, others = np.sort(order[: self.method.sampled]), order[self.method.sampled :]
-        fresh = self._score(self._embed(batch, sampled))  # (S, configs)
-        if self.method.others == "forward":
-            with torch.no_grad():
-                rest = sum(self._score(self._embed(batch, one))[0] for one in others[:, None])
-            return fresh.sum(dim=0) + rest
-
-        keys = _keys(batch.example)
-        stale = torch.stack([self.table.get(key, fresh.new_zeros(count)) for key in keys], dim=1)
-        stale[sampled] = fresh.detach()
-        self.table |= {key: column.clone() for key, column in zip(keys, stale.T, strict=True)}
-        # Stale embedding dropout. The fresh scores make up for those dropped.
-        keep = self.method.keep_stale
-        kept = (torch.rand(len(others), 1) < keep).to(self.device)
-        weight = keep + (1 - keep) * count / len(sampled)
-        return weight * fresh.sum(dim=0) + (stale[others] * kept).sum(dim=0)
-
-    def _embed(self, batch: Segmented, segments: Ints) -> Tensor:
-        """(segments, configs, width)."""
-        number = np.full(batch.segment.max() + 1, -1)
-        number[segments] = np.arange(len(segments))
-        part = collate_layouts(self.collator(), batch.example, number[batch.segment])
-        x = self.encode(part.graphs, part.on_nodes(self.site_features(part), 0))
-        return normalize(part.graphs.max(x) + part.graphs.mean(x), dim=-1)
-
-    def _score(self, embeddings: Tensor) -> Tensor:
-        scores: Tensor = self.head(embeddings).squeeze(-1).float()
-        return scores
-
-    @torch.no_grad()
-    def _frozen_embeddings(self, batch: Segmented) -> Tensor:
-        keys = _keys(batch.example)
-        if any(key not in self.table for key in keys):
-            fresh = torch.cat([self._embed(batch, one) for one in batch.wanted[:, None]])
-            self.table |= {key: fresh[:, i].clone() for i, key in enumerate(keys)}
-        return torch.stack([self.table[key] for key in keys], dim=1)
-
-    def begin_step(self, progress: float) -> None:
-        if progress >= 1 - self.method.head_finetune and not self.tuning_head:
-            self.tuning_head, self.table = True, {}
-
-    def training_state(self) -> dict[str, Any]:
-        return {"tuning_head": self.tuning_head, "table": self.table}
-
-    def load_training_state(self, state: dict[str, Any]) -> None:
-        self.tuning_head, self.table = state["tuning_head"], state["table"]
-
-    def collator(self) -> "SegmentCollator":
-        return SegmentCollator(self.inputs.features, self.device, self.footprint, self.method)
+def _values(options: Settings) -> int:
+    """That training keeps for each node and config."""
+    return _MAPPED_SIZE + (7 + 2 * options.rounds) * options.width
 
 
-@dataclass(frozen=True)
-class SegmentCollator(Collator[Segmented]):
-    method: Settings
+class MeanSage(nn.Module):
+    """A node hears its consumers only. As in the authors' code, no activation follows."""
 
-    def collate(self, examples: Sequence[Example], memory: float) -> Segmented:
-        (example,) = examples
-        method = self.method
-        part = segment(len(example.opcode), example.edges, method.segment_size, method.partitioner)
-        return Segmented(example, part, np.arange(part.max() + 1))
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.own, self.heard = nn.Linear(width, width, bias=False), nn.Linear(width, width)
 
-    def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, Segmented]]:
-        whole = self.collate([example], memory)
-        per_config = self.footprint.config_bytes(example) / len(whole.wanted)
-        step = int(np.clip(memory / per_config, 1, 2**31))
-        count = len(example.configs)
-        for rows in np.split(np.arange(count), range(step, count, step)):
-            for one in whole.wanted[:, None]:
-                yield rows, Segmented(example.take(rows), whole.segment, one)
+    def forward(self, x: Tensor, graphs: Graphs) -> Tensor:
+        summed: Tensor = self.own(x) + self.heard(graphs.from_consumers @ x)
+        return summed
 
 
-def _keys(example: Example) -> list[str]:
-    """A name for each config of this graph, by content: a batch has no row numbers."""
-    configs = example.layouts
-    graph = hashlib.sha256()
-    for values in (example.edges, example.work, configs.group, configs.options):
-        graph.update(values.tobytes())
-    return [graph.hexdigest()[:16] + choices.tobytes().hex() for choices in configs.choices.T]
+class _UnitRelu(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return normalize(torch.relu(x), dim=-1)
+
+
+class GstLayout(SegmentTraining):
+    def __init__(self, options: Settings, inputs: Inputs) -> None:
+        super().__init__(inputs)
+        width, per_config = options.width, len(inputs.config_columns) + LAYOUT_WIDTH
+        self.method, self.footprint = options, Footprint(0, _values(options))
+        self.opcode = opcode_embedding(_OPCODE_SIZE)
+        self.opcode_emphasis = nn.Parameter(torch.tensor([_FIRST_EMPHASIS]))
+        self.config_emphasis = nn.Parameter(torch.full([per_config], _FIRST_EMPHASIS))
+        self.map = nn.Linear(inputs.node_width + MAX_RANK + _OPCODE_SIZE + per_config, _MAPPED_SIZE)
+        self.stem = nn.Sequential(
+            nn.Linear(_MAPPED_SIZE, width), nn.Dropout(options.dropout), nn.PReLU()
+        )
+        self.rounds = nn.ModuleList(MeanSage(width) for _ in range(options.rounds))
+        self.head = mlp(width, width, 1, between=_UnitRelu)
+
+    def node_vectors(self, segment: Layouts) -> Tensor:
+        graphs = segment.graphs
+        opcode = self.opcode.weight.renorm(2, 0, 1)[graphs.opcode] * self.opcode_emphasis
+        nodes = torch.cat([self.node_scaler(graphs.node_columns), graphs.node_layout, opcode], -1)
+        config = torch.cat([segment.site_slots, self.config_scaler(segment.site_columns)], dim=-1)
+        x = of_joined(self.map, nodes, segment.on_nodes(config * self.config_emphasis, 0))
+        x = normalize(self.stem(x), dim=-1)
+        for layer in self.rounds:
+            x = self.run(layer, x, graphs)
+        return x

@@ -1,9 +1,11 @@
 """Layers that several networks use."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from pipeline.graph import opcodes
 
@@ -42,9 +44,17 @@ def opcode_embedding(size: int) -> nn.Embedding:
     return nn.Embedding(len(opcodes.NAMES), size)
 
 
-def mlp(*widths: int) -> nn.Sequential:
-    """Linear layers with GELU between them."""
+def mlp(
+    *widths: int, between: Callable[[], nn.Module] = nn.GELU, bias: bool = True
+) -> nn.Sequential:
+    """Linear layers, with an activation between them."""
     layers: list[nn.Module] = []
     for fan_in, fan_out in pairwise(widths):
-        layers += [nn.Linear(fan_in, fan_out), nn.GELU()]
+        layers += [nn.Linear(fan_in, fan_out, bias), between()]
     return nn.Sequential(*layers[:-1])
+
+
+def of_joined(layer: nn.Linear, per_node: Tensor, per_config: Tensor) -> Tensor:
+    """`layer` of (nodes, a) beside (nodes, configs, b), without repeating the first."""
+    first, second = layer.weight.split([per_node.shape[-1], per_config.shape[-1]], dim=1)
+    return linear(per_node, first, layer.bias)[:, None] + linear(per_config, second)

@@ -47,11 +47,17 @@ class Scaler(nn.Module):
         self.register_buffer("scale", torch.ones(width))
 
     def fit(self, moments: Floats) -> None:
-        mean, square = moments
+        mean, square = moments[:2]
         deviation = np.sqrt((square - mean**2).clip(min=0))
         varies = deviation > 1e-5 * (1 + np.abs(mean))
         self.mean.copy_(torch.from_numpy(mean))
         self.scale.copy_(torch.from_numpy(varies / np.where(varies, deviation, 1)))
+
+    def fit_range(self, moments: Floats) -> None:
+        """To 0 at the least value and 1 at the greatest, instead."""
+        least, span = moments[2], moments[3] - moments[2]
+        self.mean.copy_(torch.from_numpy(least))
+        self.scale.copy_(torch.from_numpy((span > 0) / np.where(span > 0, span, 1)))
 
     def forward(self, x: Tensor) -> Tensor:
         x = (x - self.mean) * self.scale
@@ -67,6 +73,7 @@ class Network(nn.Module, Generic[Batch]):
         super().__init__()
         self.inputs = inputs
         self.checkpointing = False
+        self.memory = float("inf")  # bytes for the activations of a training batch
         self.node_scaler = Scaler(inputs.node_width, self.input_limit)
         self.config_scaler = Scaler(len(inputs.config_columns), self.input_limit)
 
@@ -101,9 +108,9 @@ class Network(nn.Module, Generic[Batch]):
     def load_training_state(self, state: dict[str, Any]) -> None:
         """The reverse of `training_state`."""
 
-    def run(self, block: Callable[..., T], *args: Any) -> T:
+    def run(self, block: Callable[..., T], *args: Any, recompute: bool = False) -> T:
         """Call a block; with checkpointing, its activations are recomputed and not kept."""
-        if self.checkpointing and torch.is_grad_enabled():
+        if (self.checkpointing or recompute) and torch.is_grad_enabled():
             result: T = checkpoint(block, *args, use_reentrant=False)
             return result
         return block(*args)

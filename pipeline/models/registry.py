@@ -10,9 +10,12 @@ from typing import Any
 from pipeline import models
 from pipeline.errors import InputError
 from pipeline.graph.graph import Kind
+from pipeline.models.footprint import Load
 from pipeline.models.network import Inputs, Network
 from pipeline.plugins import allowed
 from pipeline.settings import parse
+
+_MODULES = [module.name for module in pkgutil.iter_modules(models.__path__)]
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ def model_settings(model: dict[str, Any]) -> Any:
 
 
 def built_in(name: object) -> ModuleType | None:
-    if name in [module.name for module in pkgutil.iter_modules(models.__path__)]:
+    if name in _MODULES:
         module = import_module(f"{models.__name__}.{name}")
         if hasattr(module, "build"):
             return module
@@ -54,6 +57,12 @@ def grown(model: dict[str, Any], kind: Kind, graphs: int) -> dict[str, Any]:
     """With the settings that are `auto` chosen for that many training graphs."""
     sizes: dict[str, Any] = getattr(_module(model), "auto_settings", lambda *_: {})(kind, graphs)
     return model | {key: value for key, value in sizes.items() if model.get(key) == "auto"}
+
+
+def least_bytes(model: dict[str, Any], load: Load) -> int:
+    """What it needs whatever the budget. 0 for a model that shrinks its batches to fit."""
+    needs = getattr(_module(model), "least_bytes", None)
+    return needs(model_settings(model), load) if needs else 0
 
 
 def module_name(model: Mapping[str, Any]) -> str:

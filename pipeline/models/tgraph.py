@@ -17,7 +17,7 @@ from pipeline.features.example import Example
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import LAYOUT_WIDTH
-from pipeline.models.footprint import Footprint
+from pipeline.models.footprint import Footprint, Load
 from pipeline.models.layers import (
     NOT_CONFIGURABLE,
     ChannelGate,
@@ -25,13 +25,17 @@ from pipeline.models.layers import (
     mlp,
 )
 from pipeline.models.network import Inputs, Network
+from pipeline.models.parts import in_parts, part_bytes
 from pipeline.models.whole import Graphs, KernelCollator, Kernels, LayoutCollator, Layouts
 from pipeline.settings import PositiveCount, ProperFraction, settings
 
-LAYOUT_ONLY = ("attention", "shuffles", "score_batch")
+LAYOUT_ONLY = ("shuffles", "score_batch")
 
 _OPCODE_SIZE, _AXIS_SIZE, _GATE_REDUCTION, _EPSILON = 16, 4, 8, 1e-5
 _OPCODES = 120  # one row short, as the published parameter count implies: `tan` reads as unknown
+_STEM_BIAS = 0.01
+# The tensors of the full width that are alive at once.
+_WHEN_SCORING, _WHEN_RECOMPUTING, _WHEN_TRAINING = 6, 14, 30
 
 
 @settings
@@ -41,10 +45,28 @@ class Settings:
     dropout: ProperFraction
     shuffles: PositiveCount
     score_batch: PositiveCount
+    # 1, as in bundles that do not say: torch's own initialisation, and a tile network without
+    # attention, and without dropout after pooling.
+    revision: Literal[1, 2] = 1
+
+    def attends(self, collection: str | None) -> bool:
+        search = collection and COLLECTIONS[collection].search
+        return self.attention is True or (self.attention == "default" and search != "random")
 
 
 def build(options: Settings, inputs: Inputs) -> Network[Any]:
     return (TGraphLayout if inputs.kind == "layout" else TGraphTile)(options, inputs)
+
+
+def least_bytes(options: Settings, load: Load) -> int:
+    """Attention joins a batch's configs and the norm joins its nodes, so it cannot be cut."""
+    if not options.attends(load.collection):
+        return part_bytes(
+            load.nodes, max(load.trained, load.scored), _WHEN_TRAINING * options.width
+        )
+    scored = min(load.scored, options.score_batch)
+    tensors = max(_WHEN_RECOMPUTING * load.trained, _WHEN_SCORING * scored)
+    return 4 * tensors * load.nodes * options.width
 
 
 def instance_norm(x: Tensor, graphs: Graphs) -> Tensor:
@@ -105,43 +127,47 @@ class _TGraph(Network[Any]):
         self.opcode = nn.Embedding(_OPCODES, _OPCODE_SIZE)
         self.axes = LayoutEmbedding(_AXIS_SIZE)
         fan_in = inputs.node_width + _OPCODE_SIZE + MAX_RANK * _AXIS_SIZE + joined
-        self.blocks = nn.ModuleList(
-            [
-                *(StemBlock(size, emitted, across=across) for size in (fan_in, width)),
-                *(GraphBlock(width, emitted, options.dropout, across=across) for _ in range(2)),
-            ]
-        )
+        stem = [StemBlock(size, emitted, across=across) for size in (fan_in, width)]
+        rounds = [GraphBlock(width, emitted, options.dropout, across=across) for _ in range(2)]
+        self.blocks = nn.ModuleList([*stem, *rounds])
+        for block in stem if options.revision > 1 else ():
+            nn.init.xavier_normal_(block.linear.weight)
+            nn.init.constant_(block.linear.bias, _STEM_BIAS)
 
     def nodes(self, graphs: Graphs) -> Tensor:
         embedded = self.opcode(graphs.opcode % _OPCODES), self.axes(graphs.node_layout)
         return torch.cat([self.node_scaler(graphs.node_columns), *embedded], dim=-1)
 
-    def trunk(self, x: Tensor, graphs: Graphs) -> Tensor:
-        for block in self.blocks:
-            x = self.run(block, x, graphs)
-        return x
-
 
 class TGraphLayout(_TGraph):
     def __init__(self, options: Settings, inputs: Inputs) -> None:
-        search = inputs.collection and COLLECTIONS[inputs.collection].search
-        across = options.attention is True or (
-            options.attention == "default" and search != "random"
-        )
         joined = LAYOUT_WIDTH * _AXIS_SIZE + len(inputs.config_columns)
-        super().__init__(options, inputs, joined, across=across)
+        super().__init__(options, inputs, joined, across=options.attends(inputs.collection))
         self.head = nn.Linear(self.width, 1)
 
     def forward(self, batch: Layouts) -> Tensor:
-        slots = self.axes(batch.on_nodes(batch.site_slots, NOT_CONFIGURABLE))
-        columns = batch.on_nodes(self.config_scaler(batch.site_columns), 0)
-        nodes = self.nodes(batch.graphs)[:, None].expand(-1, slots.shape[1], -1)
-        x = self.trunk(torch.cat([nodes, slots, columns], dim=-1), batch.graphs)
+        values = _WHEN_TRAINING * self.width
+        if not self.across:
+            return in_parts(self._scores, batch, values, self.memory)
+        needed = 4 * values * len(batch.graphs.opcode) * batch.site_slots.shape[1]
+        return self._scores(batch, recompute=needed > self.memory)
+
+    def _scores(self, batch: Layouts, *, recompute: bool = False) -> Tensor:
+        x = self.run(self._first_block, batch, recompute=recompute)
+        for block in self.blocks[1:]:
+            x = self.run(block, x, batch.graphs, recompute=recompute)
         scores: Tensor = self.head(x.mean(dim=0)).squeeze(-1)
         return scores
 
+    def _first_block(self, batch: Layouts) -> Tensor:
+        slots = self.axes(batch.on_nodes(batch.site_slots, NOT_CONFIGURABLE))
+        columns = batch.on_nodes(self.config_scaler(batch.site_columns), 0)
+        nodes = self.nodes(batch.graphs)[:, None].expand(-1, slots.shape[1], -1)
+        x: Tensor = self.blocks[0](torch.cat([nodes, slots, columns], dim=-1), batch.graphs)
+        return x
+
     def collator(self) -> LayoutCollator:
-        common = self.inputs.features, self.device, Footprint(per_node_and_config=6 * self.width)
+        common = self.inputs.features, self.device, Footprint(0, _WHEN_SCORING * self.width)
         return ShufflingCollator(*common, self.options) if self.across else LayoutCollator(*common)
 
 
@@ -163,18 +189,28 @@ class ShufflingCollator(LayoutCollator):
 
 
 class TGraphTile(_TGraph):
-    """The trunk runs once per kernel, and each config joins its pooled vector."""
+    """The trunk runs once per kernel, and each config joins its pooled vector.
+
+    So the blocks' attention is over a batch of one, and no config's score depends on another's.
+    """
 
     def __init__(self, options: Settings, inputs: Inputs) -> None:
-        super().__init__(options, inputs, 0, across=False)
-        width = self.width
-        self.config = mlp(len(inputs.config_columns), width, width)
-        self.head = mlp(3 * width, width, width, 1)
+        published = options.revision > 1
+        super().__init__(options, inputs, 0, across=published and options.attends(None))
+
+        def activation() -> nn.Module:
+            return nn.Sequential(nn.GELU(), nn.Dropout(options.dropout * published))
+
+        width, self.activation = self.width, activation()
+        self.config = mlp(len(inputs.config_columns), width, width, between=activation)
+        self.head = mlp(3 * width, width, width, 1, between=activation)
 
     def forward(self, batch: Kernels) -> Tensor:
-        x = self.trunk(self.nodes(batch.graphs), batch.graphs)
-        pooled = torch.cat([batch.graphs.mean(x), batch.graphs.max(x)], dim=-1)
-        config = gelu(self.config(self.config_scaler(batch.config_columns)))
+        x = self.nodes(batch.graphs)[:, None]
+        for block in self.blocks:
+            x = self.run(block, x, batch.graphs)
+        pooled = torch.cat([batch.graphs.mean(x), batch.graphs.max(x)], dim=-1)[:, 0]
+        config = self.activation(self.config(self.config_scaler(batch.config_columns)))
         scores: Tensor = self.head(torch.cat([pooled[batch.kernel], config], dim=-1)).squeeze(-1)
         return scores
 

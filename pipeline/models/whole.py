@@ -1,13 +1,15 @@
 """Plain inputs for the networks that do not share states: every node, under every config."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from pipeline.arrays import Ints, starts
+from pipeline.arrays import Floats, Ints, starts
 from pipeline.features.example import Example
 from pipeline.features.featurizer import layout_columns, tile_columns
 from pipeline.features.views import Choices
@@ -28,6 +30,23 @@ class Graphs:
     from_consumers: SparseMatrix  # (nodes, nodes) means
     pool: SparseMatrix  # (graphs, nodes) means
     sizes: Tensor  # (graphs,)
+    edges: Ints  # (edges, 2)
+
+    @cached_property
+    def from_neighbours(self) -> SparseMatrix:
+        """(nodes, nodes) sums, in both directions: A + A'."""
+        nodes, (row, column) = len(self.opcode), np.hstack([self.edges.T, self.edges.T[::-1]])
+        ones = np.ones(len(row))
+        return SparseMatrix.from_entries(row, column, ones, (nodes, nodes), self.opcode.device)
+
+    @cached_property
+    def smoothing(self) -> SparseMatrix:
+        """(nodes, nodes) A + A' + I, over the square roots of its row and column sums."""
+        nodes = len(self.opcode)
+        row, column = np.hstack([self.edges.T, self.edges.T[::-1], [np.arange(nodes)] * 2])
+        degree = np.bincount(row)
+        weight = (degree[row] * degree[column]) ** -0.5
+        return SparseMatrix.from_entries(row, column, weight, (nodes, nodes), self.opcode.device)
 
     def mean(self, x: Tensor) -> Tensor:
         """(graphs, ...) from (nodes, ...)."""
@@ -50,6 +69,19 @@ class Kernels:
     config_columns: Tensor  # (configs, columns)
     kernel: Tensor  # (configs,)
 
+    @cached_property
+    def place(self) -> Tensor:
+        """(configs,) among its kernel's."""
+        first = torch.searchsorted(self.kernel, self.kernel)
+        return torch.arange(len(first), device=first.device) - first
+
+    def on_nodes(self, values: Tensor) -> Tensor:
+        """(nodes, most configs, k) from (configs, k). Kernels with fewer configs are padded."""
+        padded = values.new_zeros(
+            len(self.graphs.sizes), int(self.place.max()) + 1, values.shape[1]
+        )
+        return padded.index_put((self.kernel, self.place), values)[self.graphs.graph]
+
 
 @dataclass(frozen=True)
 class Layouts:
@@ -64,6 +96,10 @@ class Layouts:
         """(nodes, configs, k) from (sites, configs, k)."""
         filled = values.new_full((len(self.graphs.opcode), *values.shape[1:]), elsewhere)
         return filled.index_copy(0, self.sites, values)
+
+    def take(self, configs: slice) -> Self:
+        columns, slots = self.site_columns[:, configs], self.site_slots[:, configs]
+        return replace(self, site_columns=columns, site_slots=slots)
 
 
 def joined_edges(examples: Sequence[Example]) -> Ints:
@@ -84,19 +120,21 @@ def collate_graphs(
     consumer, operand = (np.cumsum(kept) - 1)[edges].T
     graph = part[kept]
     nodes, sizes = len(graph), np.bincount(graph)
+
+    def of_kept(field: str) -> Floats:
+        arrays = [getattr(each, field) for each in examples]
+        return (np.concatenate(arrays) if len(arrays) > 1 else arrays[0])[kept]
+
     return Graphs(
-        opcode=indices(np.concatenate([each.opcode for each in examples])[kept], to.device),
-        node_columns=floats(
-            np.concatenate([each.node_columns for each in examples])[kept], to.device
-        ),
-        node_layout=indices(
-            np.concatenate([each.node_layout for each in examples])[kept], to.device
-        ),
+        opcode=indices(of_kept("opcode"), to.device),
+        node_columns=floats(of_kept("node_columns"), to.device),
+        node_layout=indices(of_kept("node_layout"), to.device),
         graph=indices(graph, to.device),
         from_operands=SparseMatrix.mean(consumer, operand, (nodes, nodes), to.device),
         from_consumers=SparseMatrix.mean(operand, consumer, (nodes, nodes), to.device),
         pool=SparseMatrix.mean(graph, np.arange(nodes), (len(sizes), nodes), to.device),
         sizes=floats(sizes, to.device),
+        edges=np.column_stack([consumer, operand]),
     )
 
 

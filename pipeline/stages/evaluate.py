@@ -17,6 +17,7 @@ from pipeline.entry import Entry
 from pipeline.features.rules import rule_scores
 from pipeline.files import read_json
 from pipeline.formats.score_table import SCORERS
+from pipeline.graph.concordance import tau_between
 from pipeline.metrics import (
     TILE_TOP,
     graph_score,
@@ -99,7 +100,8 @@ def _paper_protocol(
 ) -> tuple[dict[str, Any], list[str]]:
     """The measures by collection, and the graphs that were skipped.
 
-    Layout: over the listed configs. Tile: over all, and averaged per model family.
+    Layout: over the listed configs. Tile: over all, and averaged per model family. Tau is of the
+    scores themselves, so equal ones stay tied.
     """
     rows, skipped = [], []
     for graph, whole in labelled_tables(shards):
@@ -109,7 +111,11 @@ def _paper_protocol(
             skipped.append(file.id)
             continue
         table = whole[listed]
-        measures = _measure(file.kind, table["blend"].to_numpy(), table["runtime"].to_numpy(), seed)
+        scores, runtime = table["blend"].to_numpy(), table["runtime"].to_numpy()
+        measures = _measure(file.kind, scores, runtime, seed)
+        measures["tau"] = tau_between(scores, runtime)
+        if file.kind == "layout":
+            measures["score"] = measures["tau"]
         rows.append({"collection": file.collection, "family": file.family} | measures)
     if not rows:
         return {}, skipped

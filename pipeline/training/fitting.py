@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.utils import clip_grad_norm_
 
 from pipeline.errors import InputError
 from pipeline.features.example import Example
@@ -68,7 +69,7 @@ def fit_network(
     network, options, kind = start.network, schedule.options, start.network.inputs.kind
     recipe = options.recipe(kind)
     objective = objective or ranking_objective(recipe)
-    network.checkpointing = options.checkpointing
+    network.checkpointing, network.memory = options.checkpointing, resources.memory
     batches = Batches(
         graphs, network.collator(), kind, options, schedule.seed, resources.memory, schedule.steps
     )
@@ -100,8 +101,7 @@ def fit_network(
             _backward(network, *batch, objective, options, 1 / batches.per_step)
             for batch in batches.draw(step)
         )
-        norm = torch.nn.utils.clip_grad_norm_(parameters, recipe.clip, foreach=True)
-        if not math.isfinite(loss + float(norm)):
+        if not math.isfinite(loss + _finish_gradients(parameters, recipe)):
             raise InputError(
                 f"{schedule.name}: the loss or its gradient is not finite at step {step + 1}, "
                 f"so this network is not used. Lower train.{kind}.learning_rate."
@@ -173,6 +173,15 @@ def _backward(
     loss = objective(listed, lists).sum() * share
     loss.backward()
     return loss.item()
+
+
+def _finish_gradients(parameters: Sequence[torch.Tensor], recipe: Recipe) -> float:
+    """Add the L2 penalty's, and clip them. The result is finite if they all are."""
+    if recipe.l2:
+        for matrix in (each for each in parameters if each.ndim == 2 and each.grad is not None):
+            (recipe.l2 * matrix.square().sum()).backward()
+    groups = [[each] for each in parameters] if recipe.clip_each else [parameters]
+    return float(sum(clip_grad_norm_(group, recipe.clip, foreach=True) for group in groups))
 
 
 def _halved(device: torch.device, options: TrainSettings) -> bool:

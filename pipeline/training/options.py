@@ -35,6 +35,8 @@ class Recipe:
     warmup: ProperFraction
     cosine: bool
     clip: Positive
+    clip_each: bool = False
+    l2: NonNegative = 0
 
 
 @settings

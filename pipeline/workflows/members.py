@@ -1,10 +1,15 @@
-"""Which members a command trains: all or the one that `member=N` names; and their logs."""
+"""Which members a command trains: all or the one that `member=N` names, and what they need."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
+from pipeline.data.prepared import sizes_of
+from pipeline.graph.collections import COLLECTIONS
 from pipeline.models.device import gpus_for
+from pipeline.models.footprint import Load
+from pipeline.models.overspending import warn_of_overspending
 from pipeline.progress import log
 from pipeline.training.member import Member
 from pipeline.training.trial import Trial
@@ -16,6 +21,7 @@ def members_of(trials: Sequence[Trial], config: RunConfig) -> list[Member]:
     gpus = gpus_for(config.device)
     where = {0: "the CPU", 1: "a GPU"}.get(gpus, f"{gpus} GPUs")
     log.info("train: %d members (member=0 to %d), on %s", len(members), len(members) - 1, where)
+    warn_of_overspending(_loads(trials, config), config.memory)
     if config.member is not None:
         if config.member >= len(members):
             log.info("train: there is no member %d, so there is nothing to do", config.member)
@@ -35,3 +41,22 @@ def logs_of(config: RunConfig) -> Path | None:
     folder = config.out / "tensorboard"
     log.info("train: follow it with `tensorboard --logdir %s`", folder)
     return folder / datetime.now().strftime("%Y-%m-%d_%H-%M-%S.%f")[:-3]
+
+
+def _loads(
+    trials: Sequence[Trial], config: RunConfig
+) -> Iterator[tuple[str, dict[str, Any], Load]]:
+    layouts = [trial for trial in trials if trial.kind == "layout"]
+    graphs = [graph for trial in layouts for graph in (*trial.training, *trial.targets)]
+    if not graphs:
+        return
+    sizes = {row["id"]: row for row in sizes_of(graphs).to_dicts()}
+    for trial in layouts:
+        for graph in (g for g in (*trial.training, *trial.targets) if g.file.id in sizes):
+            member, size = trial.serving(graph.file.collection)[0], sizes[graph.file.id]
+            recipe = config.train.for_collection(COLLECTIONS.get(member.collection or "")).layout
+            configs = size["distinct_configs"]
+            scored = graph in trial.targets
+            trained = 0 if scored else min(configs, recipe.configs)
+            load = Load(size["kept_nodes"], trained, configs * scored, member.collection)
+            yield graph.file.id, member.model, load

@@ -1,13 +1,19 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import leaky_relu, normalize
 
 from pipeline.formats.npz import graph_from_arrays
+from pipeline.models import parts
 from pipeline.models.inference import score
 from tests.builders import layout_arrays, tile_arrays
+from tests.conftest import quick, succeed
 from tests.networks import configured, example_of, network_for, train
 
 GRAPH = graph_from_arrays(layout_arrays(configs=8))
+KERNEL = graph_from_arrays(tile_arrays())
 
 
 def prepared(*overrides, graph=GRAPH, collection=None):
@@ -18,7 +24,7 @@ def prepared(*overrides, graph=GRAPH, collection=None):
 
 def gst(*overrides):
     network, example, config = prepared(
-        "model=gst", "model.width=8", "model.segment_size=30", *overrides
+        "model=gst", "model.width=8", "model.segment_size=30", "model.dropout=0", *overrides
     )
     return network, network.collator().collate([example], np.inf), config
 
@@ -27,6 +33,125 @@ def test_tgraph_has_the_published_parameter_counts():
     assert prepared("model=tgraph")[0].size == 215_013
     assert prepared("experiment=winner", collection="layout:nlp:default")[0].size == 215_013
     assert prepared("experiment=winner", collection="layout:nlp:random")[0].size == 460_577
+
+
+def test_the_winners_stem_starts_as_xaviers_and_its_tile_network_drops_out():
+    first = prepared("model=tgraph")[0].blocks[0].linear
+    assert first.weight.std().item() == pytest.approx((2 / (246 + 128)) ** 0.5, rel=0.02)
+    assert (first.bias == 0.01).all()
+    network, example, _ = prepared("experiment=winner", graph=KERNEL)
+    assert all(block.attention.temperature == 0.5 for block in network.blocks)
+    network.blocks.eval()
+    batch = network.collator().collate([example], np.inf)
+    assert not network(batch).equal(network(batch))
+
+
+def dense(layers, x):
+    for i, layer in enumerate(each for each in layers if isinstance(each, torch.nn.Linear)):
+        x = layer(leaky_relu(x, 0.2) if i else x)
+    return x
+
+
+def baseline_inputs(network, example):
+    """The nodes' features from 0 to 1, and A + A'."""
+    columns = torch.tensor(example.node_columns)
+    low, span = columns.amin(0), columns.amax(0) - columns.amin(0)
+    layout, opcode = torch.tensor(example.node_layout) / 5, torch.tensor(example.opcode)
+    nodes = torch.cat([((columns - low) / span).nan_to_num(), layout, network.opcode(opcode)], 1)
+    adjacency = torch.zeros(len(nodes), len(nodes))
+    adjacency[tuple(example.edges.T)] = 1
+    return nodes, adjacency + adjacency.T
+
+
+def test_the_layout_baseline_equals_its_formula():
+    network, example, _ = prepared("experiment=paper_baseline")
+    (nodes, adjacency), body = baseline_inputs(network, example), network.body
+    adjacency += torch.eye(len(nodes))
+    adjacency /= adjacency.sum(0).sqrt() * adjacency.sum(1, keepdim=True).sqrt()
+    sites = example.layouts.nodes
+    assert [each[0].weight.shape for each in body.rounds] == [(32, 18 + 32)] * 2
+    for layouts, found in zip(example.layouts.expand(), network(example), strict=True):
+        config = torch.zeros(len(nodes), 18)
+        config[sites] = 100 * (torch.tensor(layouts) + 1.0) / 6
+        x = leaky_relu(dense([body.first, body.second], torch.cat([nodes, config], 1)), 0.2)
+        for layer in body.rounds:
+            x = x + leaky_relu(dense(layer, adjacency @ torch.cat([config, x], 1)), 0.2)
+        pooled = [x.mean(0), normalize(x.sum(0), dim=0), normalize(x[sites].sum(0), dim=0)]
+        torch.testing.assert_close(found, dense(network.head, torch.cat(pooled))[0])
+
+
+def test_the_tile_baseline_equals_its_formula():
+    network, example, _ = prepared("experiment=paper_baseline", graph=KERNEL)
+    nodes, adjacency = baseline_inputs(network, example)
+    configs = network.config_scaler(torch.tensor(example.tiles.bounds))
+    assert configs.min() == 0 and configs.max() == pytest.approx(1)
+    assert [layer.out_features for layer in network.body.rounds] == [64] * 3
+    scores = network(network.collator().collate([example], np.inf))
+    for config, found in zip(configs, scores, strict=True):
+        x = torch.cat([nodes, config.expand(len(nodes), -1)], 1)
+        for layer in network.body.rounds:
+            x = normalize(leaky_relu(layer(torch.cat([adjacency @ x, x], 1)), 0.2))
+        torch.testing.assert_close(found, dense(network.head, x.sum(0))[0])
+
+
+def test_only_a_segment_of_the_baseline_gets_gradients():
+    network, example, _ = prepared("model=baseline", "model.segment_size=9")
+    example = replace(example, opcode=np.arange(len(example.opcode)) % 121)
+    network(example).sum().backward()
+    assert network.opcode.weight.grad.any(dim=1).sum() == 9
+
+
+def test_the_published_optimisers():
+    baseline, gst = (configured(f"experiment=paper_{name}").train for name in ("baseline", "gst"))
+    assert [each.graphs_per_step("layout", 61) for each in (baseline, gst)] == [8, 32]
+    network, example, config = prepared("model=baseline")
+    train(network, [example], config, 1)
+    norms = [each.grad.norm().item() for each in network.parameters()]
+    assert max(norms) == pytest.approx(0.01 / 16, rel=0.01) and sum(norms) > 3 * max(norms)
+    assert network.opcode.weight.grad[120].all()  # no node has it, so this is the L2 penalty
+
+
+def test_gst_emphasises_opcodes_and_layouts_a_hundredfold():
+    network, batch, _ = gst()
+    network(batch).sum().backward()
+    assert network.opcode.embedding_dim == 128 and network.map.in_features == 286
+    for weights in (network.opcode_emphasis, network.config_emphasis):
+        assert (weights == 100).all() and weights.grad is not None
+    assert network.opcode_emphasis.grad.any()
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["model=baseline"],
+        ["model=gst", "model.segment_size=60", "model.others=gradient"],
+        ["model=tgraph"],
+        ["model=tgraph", "model.attention=false"],
+    ],
+)
+def test_a_small_budget_keeps_fewer_activations_and_changes_no_result(overrides, monkeypatch):
+    def trained(memory):
+        network, example, config = prepared(*overrides, "model.width=16")
+        monkeypatch.setattr(type(config), "memory", memory)
+        train(network, [example], config, 2)
+        kept = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.nbytes), id):
+            network.train()(network.collator().collate([example], np.inf))
+        return network.state_dict(), sum(kept)
+
+    monkeypatch.setattr(parts, "PART_BYTES", 2**18)
+    (expected, plenty), (found, little) = trained(np.inf), trained(1000)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    assert little < plenty / 4
+
+
+def test_a_model_that_cannot_keep_to_the_budget_says_so_beforehand(data, cache, tmp_path):
+    overrides = [*quick(data, tmp_path, cache), "collections=[layout:xla:default]", "train.steps=1"]
+    said = succeed("run", *overrides, "model=tgraph", "model.width=48", "memory_mb=1").err
+    assert said.index("model=tgraph cannot keep to memory_mb=1") < said.index("train: 1 computed")
+    command = ["rank", tmp_path, data / "npz/layout", "-o", tmp_path / "a.csv"]
+    assert succeed(*command, "--memory-mb", 1).err.count("cannot keep") == 1
+    assert "cannot keep" not in succeed(*command).err
 
 
 def test_tgraph_scores_depend_on_the_batch():

@@ -52,7 +52,7 @@ def test_checkpointing_leaves_gradients_unchanged(model, kind):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("model", MODELS)
 def test_accumulating_two_graphs_equals_one_step_over_both(model, kind):
-    same = ["model.dropout=0"] * (model in ("shared", "tgraph"))
+    same = ["model.dropout=0"] * (model != "baseline")
     together = gradient(model, kind, *same, f"train.{kind}.graphs=2")
     apart = gradient(model, kind, *same, f"train.{kind}.graphs=1", "train.accumulate=2")
     torch.testing.assert_close(apart, together, atol=2e-5, rtol=1e-3)
@@ -68,14 +68,21 @@ def test_accumulating_two_graphs_equals_one_step_over_both(model, kind):
         ("shared", ["train.precision=bfloat16"]),
         ("tgraph", []),
         ("baseline", []),
-        ("baseline", ["model.join=late", "model.convolution=gcn"]),
+        ("baseline", ["model.join=late"]),
+        ("baseline", ["model.convolution=gcn"]),
+        ("baseline", ["model.convolution=sage", "model.segment_size=100"]),
         ("gst", ["model.segment_size=60"]),
     ],
 )
 def test_every_model_learns_a_graph(model, overrides, kind):
     settings = [
         each.format(kind)
-        for each in [*overrides, "train.{}.learning_rate=0.01", "train.{}.graphs=1"]
+        for each in [
+            *overrides,
+            "train.{}.learning_rate=0.01",
+            "train.{}.graphs=1",
+            "train.{}.configs=32",
+        ]
     ]
     network, examples, config = prepared(model, kind, *settings, graphs=1)
     train(network, examples, config, 200)

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 from omegaconf import OmegaConf
+from scipy.stats import kendalltau
 
 import pipeline
 from pipeline.features.rules import padding
@@ -259,14 +260,14 @@ def test_the_papers_protocol_reads_only_the_listed_configs(run, data, cache, tmp
         data / "npz/layout/xla/default/valid/held.out.npz",
         read(tmp_path / "metrics.json"),
     )
-    ranking = ranking_of(pipeline.load(run.out).score(path)[listed], 0)
+    scores, runtime = pipeline.load(run.out).score(path)[listed], pipeline.read_graph(path).runtime
     paper = metrics["paper_protocol"]
-    assert paper["layout:xla:default"]["tau"] == kendall_tau(
-        ranking, pipeline.read_graph(path).runtime[listed]
-    )
+    tau = paper["layout:xla:default"]["tau"]
+    assert tau == pytest.approx(kendalltau(scores, runtime[listed]).statistic)
+    assert tau != pytest.approx(kendall_tau(ranking_of(scores, 0), runtime[listed]))  # 9 is tied
     one, *two = (
-        metrics["graphs"][f"tile:xla:{name}"]["tau"]
-        for name in ("model4_9", "model5_10", "model5_11")
+        kendalltau(pipeline.load(run.out).score(path), pipeline.read_graph(path).runtime).statistic
+        for path in sorted(data.glob("npz/tile/xla/valid/*"))
     )
     assert paper["tile:xla"]["tau"] == pytest.approx((one + np.mean(two)) / 2)
 
@@ -292,6 +293,7 @@ def test_every_experiment_runs(data, cache, tmp_path, name):
     path = data / "npz/layout/nlp/random/test/hidden.npz"
     ranking = ranking_of(pipeline.load(tmp_path).score(path), 0).tolist()
     assert ranking == rows(tmp_path / "submission.csv")["layout:nlp:random:hidden"]
+    assert read(tmp_path / "metrics.json")["chosen_on_valid"] == (name != "leaderboard")
 
 
 def test_the_real_sample_gives_eight_valid_rows(sample, tmp_path):
