@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipeline import arguments
 from pipeline.defaults import DEFAULT_MEMORY_MB
-from pipeline.errors import InputError
+from pipeline.errors import InputError, failures_explained
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -37,6 +37,7 @@ __all__ = [
 ]
 
 
+@failures_explained()
 def run(overrides: Sequence[str] = ()) -> dict[str, Any]:
     """`tpurank run`. Returns what is in metrics.json, and the folder as `out`."""
     from pipeline.cli import python
@@ -44,6 +45,7 @@ def run(overrides: Sequence[str] = ()) -> dict[str, Any]:
     return python.call("run", arguments.strings(overrides, "overrides"))
 
 
+@failures_explained()
 def cv(overrides: Sequence[str] = ()) -> dict[str, Any]:
     """`tpurank cv`. Returns what is in cv.json, and the folder as `out`."""
     from pipeline.cli import python
@@ -51,6 +53,7 @@ def cv(overrides: Sequence[str] = ()) -> dict[str, Any]:
     return python.call("cv", arguments.strings(overrides, "overrides"))
 
 
+@failures_explained()
 def torch_dataset(
     overrides: Sequence[str] = (), split: str = "train", *, configs: int | None = 1000
 ) -> Dataset[dict[str, Any]]:
@@ -63,6 +66,7 @@ def torch_dataset(
     return python.dataset(arguments.strings(overrides, "overrides"), split, most)
 
 
+@failures_explained()
 def load(
     bundle: str | PathLike[str],
     *,
@@ -74,26 +78,28 @@ def load(
     from pipeline.scoring.bundle import load_bundle
 
     folder, allowed = arguments.path_from(bundle, "bundle"), arguments.strings(plugins, "plugins")
-    return load_bundle(folder, device, memory_mb, allowed)
+    return load_bundle(folder, device, arguments.positive(memory_mb, "memory_mb"), allowed)
 
 
-def read_graph(path: str | PathLike[str] | Mapping[str, Any]) -> Graph:
+@failures_explained()
+def read_graph(path: str | PathLike[str] | Mapping[str, Any] | Graph) -> Graph:
     """The graph in an .npz or protobuf file, or in a mapping of an .npz file's arrays."""
     from pipeline.data import inputs
 
     return inputs.read_graph(path)
 
 
+@failures_explained()
 def to_networkx(graph: Graph, *, hops: int | None = None, link: bool = False) -> nx.DiGraph:
     """The whole graph, or the part within `hops` of its configurable nodes."""
     from pipeline.graph import export, prune
-    from pipeline.settings import parse
 
-    return export.to_networkx(
-        graph, parse(prune.PruneSettings, {"hops": hops, "link": link, "link_depth": 8})
-    )
+    within = None if hops is None else arguments.whole_number(hops, "hops")
+    options = prune.PruneSettings(hops=within, link=arguments.flag(link, "link"), link_depth=8)
+    return export.to_networkx(read_graph(graph), options)
 
 
+@failures_explained()
 def list_graphs(root: str | PathLike[str]) -> pd.DataFrame:
     """One row per file of a dataset."""
     from pipeline.report import frames
@@ -101,6 +107,7 @@ def list_graphs(root: str | PathLike[str]) -> pd.DataFrame:
     return frames.dataset_frame(arguments.path_from(root, "root"))
 
 
+@failures_explained()
 def read_run(folder: str | PathLike[str], *, predictions: bool = True) -> dict[str, pd.DataFrame]:
     """The tables `scores`, `valid`, `graphs`, `curves` and `predictions` of a run."""
     from pipeline.report import frames
@@ -110,6 +117,7 @@ def read_run(folder: str | PathLike[str], *, predictions: bool = True) -> dict[s
     )
 
 
+@failures_explained()
 def read_sweep(folder: str | PathLike[str]) -> pd.DataFrame:
     """The table of `tpurank summarize`."""
     from pipeline.report import frames

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable
-from numbers import Integral
+from contextlib import suppress
+from numbers import Integral, Real
 from pathlib import Path
 
 from pipeline.errors import InputError
@@ -25,13 +26,23 @@ def whole_number(value: object, name: str, least: int = 0) -> int:
 
 
 def flag(value: object, name: str) -> bool:
-    if type(value).__name__ != "bool" and not (isinstance(value, Integral) and value in (0, 1)):
+    numpys = type(value).__name__ == "bool"  # which is no Integral
+    if not numpys and not (isinstance(value, Integral) and value in (0, 1)):
         raise wrong(name, value, "True or False")
     return bool(value)
 
 
 def strings(values: object, name: str) -> list[str]:
-    listed = list(values) if isinstance(values, Iterable) else [None]
-    if isinstance(values, str | dict) or not all(isinstance(v, str | Path) for v in listed):
+    listed: list[object] = [None]
+    if isinstance(values, Iterable) and not isinstance(values, str | bytes | dict):
+        with suppress(TypeError):  # an array without axes
+            listed = list(values)
+    if not all(isinstance(each, str | Path) for each in listed):
         raise wrong(name, values, "a list of strings")
     return list(map(str, listed))
+
+
+def positive(value: object, name: str) -> float:
+    if not isinstance(value, Real) or isinstance(value, bool) or not float(value) > 0:
+        raise wrong(name, value, "a number above 0")
+    return float(value)

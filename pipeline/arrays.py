@@ -79,7 +79,7 @@ def numbers(values: ArrayLike, name: str) -> NDArray[Any]:
     """What a user gave, as an array."""
     try:
         array = np.asarray(values)
-    except ValueError:
+    except (ValueError, TypeError, RuntimeError):  # ragged, or a tensor that numpy cannot read
         array = None
     if array is None or array.dtype.kind not in "iuf":
         raise InputError(f"{name} must be a rectangular array of numbers")

@@ -1,6 +1,21 @@
-"""The one exception that means "the input is wrong", as opposed to "the program is wrong"."""
+"""The one exception that means "the input is wrong", and the system's failures in its words."""
 
-from collections.abc import Sequence
+import errno
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+LESS_MEMORY = (
+    "Lower workers or memory_mb and run the command again: it keeps every finished member and "
+    "checkpoint."
+)
+# How torch, LightGBM, protobuf, threads and the loader of libraries say it.
+_NO_MEMORY = re.compile(
+    "(can't|cannot) allocate memory|bad_alloc|arena alloc failed|can't start new thread|"
+    "failed to map segment",
+    re.IGNORECASE,
+)
+_OUR_OWN_FILES = re.compile(r"/(|\.cache|[0-9a-f]{24})\.(lock|draft)(/.*)?$")
 
 
 class InputError(Exception):
@@ -9,3 +24,42 @@ class InputError(Exception):
 
 def bulleted(heading: str, problems: Sequence[str]) -> str:
     return "\n".join([heading, *(f"  - {problem}" for problem in problems)])
+
+
+def lacks_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
+
+
+@contextmanager
+def memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        if type(error).__name__ == "OutOfMemoryError":  # torch's, which is slow to import
+            raise InputError(
+                "the GPU ran out of memory. Lower memory_mb, workers or train.layout.configs, or "
+                "use device=cpu. A run keeps every finished member and checkpoint."
+            ) from None
+        if lacks_memory(error):
+            raise InputError(f"there is not enough memory. {LESS_MEMORY}") from None
+        raise
+
+
+@contextmanager
+def failures_explained() -> Iterator[None]:
+    """Of memory and of files. For a draft or a lock, it names the user's own folder."""
+    try:
+        with memory_explained():
+            yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+        remedy = "check the path"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            remedy = "free some disk space; the same command resumes"
+        elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            remedy = "check its permissions, or choose another place"
+        name = _OUR_OWN_FILES.sub("", str(error.filename or "output"))
+        raise InputError(f"{name}: {error.strerror}; {remedy}") from None

@@ -3,29 +3,69 @@
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft to write. It takes the place of `path` only if the block completes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    """Yield a draft to write. It takes the place of `path` only if the block completes.
+
+    A symlink stays, and its target is replaced. A pipe or a device is written to.
+    """
+    try:
+        with (_streaming if _is_stream(path) else _renaming)(path) as draft:
+            yield draft
+    except OSError as error:
+        if str(error.filename or ".draft").endswith(".draft"):
+            error.filename = str(path)
+        raise
+
+
+def move(source: Path, target: Path) -> None:
+    """Within one folder's tree. What `target` leads to is replaced, as by `replacing`."""
+    if target.is_symlink() or _is_stream(target):
+        with replacing(target) as draft:
+            shutil.copyfile(source, draft)
+    else:
+        source.replace(target)
+
+
+def _is_stream(path: Path) -> bool:
+    """/dev/stdout is one even where it leads to a file, which the shell has open."""
+    is_descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
+    return is_descriptor or (path.exists() and not path.is_file() and not path.is_dir())
+
+
+@contextmanager
+def _streaming(path: Path) -> Iterator[Path]:
+    with TemporaryDirectory() as folder:
+        yield (draft := Path(folder, ".draft"))
+        with draft.open("rb") as source, path.open("ab") as stream:
+            shutil.copyfileobj(source, stream)
+
+
+@contextmanager
+def _renaming(path: Path) -> Iterator[Path]:
+    target = Path(os.path.realpath(path)) if path.is_symlink() else path
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.parent / f".{uuid.uuid4().hex}.draft"
     try:
         yield draft
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        if error.filename in (None, str(draft)):
-            error.filename = str(path)
-        raise
+        if target.is_file():
+            with suppress(PermissionError):  # some file systems have no modes
+                shutil.copymode(target, draft)
+        draft.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -34,7 +74,7 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode())
+    write_bytes(path, text.encode(errors="backslashreplace"))  # a path need not be UTF-8
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -43,6 +83,11 @@ def write_json(path: Path, value: Any) -> None:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
+
+
+def is_utf8(name: str) -> bool:
+    """Python holds a name's other bytes as lone surrogates."""
+    return not any("\ud800" <= letter <= "\udfff" for letter in name)
 
 
 def sha256_of(path: Path) -> str:

@@ -14,6 +14,8 @@ from tests.builders import layout_arrays, save, tile_arrays, with_configs
 
 torch.set_num_threads(1)
 
+CASES = Path(__file__).parent / "cases"  # small, made-up files that fail as real ones did
+
 
 def call(*arguments):
     """Run `tpurank` in this process, which saves each test the imports."""

@@ -1,3 +1,5 @@
+import contextlib
+import itertools
 import subprocess
 import sys
 
@@ -8,6 +10,7 @@ import torch
 
 import pipeline
 from pipeline import InputError
+from tests.builders import layout_arrays, save
 from tests.conftest import quick, succeed
 
 LAYOUT = "collections=[layout:xla:default]"
@@ -82,3 +85,65 @@ def test_tensorboard_gets_the_curves_of_new_and_of_cached_members(data, tmp_path
         for name in ("loss", "valid_score"):
             logged = [(each.step, each.value) for each in read.Scalars(name)]
             np.testing.assert_allclose(logged, curve[["step", name]].dropna(), rtol=1e-6)
+
+
+def test_a_forked_child_scores_after_its_parent_has(run, tmp_path):
+    path = save(tmp_path / "graph.npz", layout_arrays(configs=300, tied=False, sites=110))
+    script = f"""
+import multiprocessing, numpy, pipeline, torch
+torch.set_num_threads(2)
+bundle = pipeline.load({str(run.out)!r})
+score = lambda: bundle.score({str(path)!r})
+def in_child(_):
+    return score()
+expected = score()
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    for found in pool.map_async(in_child, range(2)).get(60):
+        assert numpy.corrcoef(found, expected)[0, 1] > 0.999
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+JUNK = [None, -1, 1.5, float("nan"), "a\0", "x" * 999, b"x", [[1], 2], {1: 2}, np.zeros((2, 2))]
+JUNK += [np.array(1), object(), torch.ones(2, requires_grad=True)]
+
+
+def test_any_wrong_argument_raises_an_input_error(run, data):
+    path = data / "npz/layout/xla/default/valid/held.out.npz"
+    bundle, graph = pipeline.load(run.out), pipeline.read_graph(path)
+    model, arrays = bundle.cost_model(graph), dict(np.load(path))
+    config = arrays["node_config_feat"][:1]
+    calls = [
+        (pipeline.load, {"bundle": run.out, "device": "cpu", "memory_mb": 9, "plugins": []}),
+        (pipeline.read_graph, {"path": path}),
+        (pipeline.to_networkx, {"graph": graph, "hops": 1, "link": False}),
+        (pipeline.list_graphs, {"root": data}),
+        (pipeline.read_run, {"folder": run.out, "predictions": False}),
+        (pipeline.read_sweep, {"folder": None}),
+        (pipeline.run, {"overrides": None}),
+        (pipeline.cv, {"overrides": None}),
+        (pipeline.torch_dataset, {"overrides": ["seed=-1"], "split": "test", "configs": 9}),
+        (bundle.score, {"graph": graph, "collection": None}),
+        (
+            lambda **given: bundle.score(given),
+            {k: v for k, v in arrays.items() if "split" not in k},
+        ),
+        (bundle.cost_model, {"graph": graph, "history": False, "collection": None, "seed": 0}),
+        (model.predict, {"configs": config}),
+        (model.uncertainty, {"configs": config}),
+        (model.update, {"configs": config, "runtimes": [1]}),
+        (model.propose, {"n": 1, "among": None, "short": False}),
+        (model.explain, {"config": 0, "against": None}),
+        (model.describe, {"config": 0}),
+        (model.afresh, {"seed": 0}),
+    ]
+    accepted = set()
+    for function, good in calls:
+        for name, junk in itertools.product(good, JUNK):
+            with contextlib.suppress(InputError):
+                function(**good | {name: junk})
+                accepted.add(f"{name}={junk}")
+    assert accepted == {
+        *(f"{name}=None" for name in ("hops", "collection", "among", "against")),
+        *("memory_mb=1.5", "edge_index=[[0. 0.]\n [0. 0.]]", "config=1", "against=1"),
+    }

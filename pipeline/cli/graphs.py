@@ -5,9 +5,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pipeline.arrays import Ints
-from pipeline.data.inputs import files_under, read_graphs, require_candidates
+from pipeline.data.graph_file import require_plain_name
+from pipeline.data.inputs import files_under, protobufs_under, read_graphs, require_candidates
 from pipeline.data.tree import collection_of
 from pipeline.errors import InputError, bulleted
+from pipeline.features.doubts import doubts_about, warn_of_doubts
 from pipeline.formats.npz import write_npz
 from pipeline.formats.protobuf import read_protobuf
 from pipeline.formats.submission import submitted, write_submission
@@ -43,7 +45,7 @@ def rank(
     if model.simulated:
         log.warning("this bundle was trained on SIMULATED data")
     rankings: dict[str, Ints] = {}
-    problems = []
+    problems, doubts = [], {}
     with TemporaryDirectory() as folder:
         spool = ScoreSpool(Path(folder))
         for path in track(files, "rank", len(files)):
@@ -51,17 +53,19 @@ def rank(
             try:
                 for name, graph in read_graphs(path).items():
                     row = f"{collection or _USUAL_PREFIX[graph.kind]}:{name}"
+                    require_plain_name(name)
                     require_candidates(graph)
                     if row in rankings:
                         raise InputError(f"another input has the ID {row} too; rename one")
+                    doubts[row] = doubts_about(graph)
+                    said = model.by_scorer(graph, collection, parts=bool(scores))
+                    rankings[row] = submitted(graph.kind, ranking_of(said["blend"], seed))
                     if scores:
-                        said = model.by_scorer(graph, collection)
                         split = path.absolute().parent.name if collection else None
                         spool.add({"id": row, "split": split, "runtime": graph.runtime} | said)
-                    final = said["blend"] if scores else model.score(graph, collection)
-                    rankings[row] = submitted(graph.kind, ranking_of(final, seed))
             except InputError as error:
                 problems.append(f"{path}: {str(error).removeprefix(f'{path}: ')}")
+        warn_of_doubts(doubts)
         if problems:
             heading = "Nothing was written, since these cannot be ranked:"
             raise InputError(bulleted(heading, problems))
@@ -72,27 +76,37 @@ def rank(
 
 
 def convert(inputs: Sequence[Path], output: Path) -> None:
-    written: dict[str, Path] = {}
-    problems = []
-    for path in dict.fromkeys(inputs):
+    written: dict[Path, Path] = {}
+    problems, doubts = [], {}
+    for path, folder in _destinations(inputs, output).items():
         try:
             modules = read_protobuf(path)
         except InputError as error:
             problems.append(str(error))
             continue
         for module in modules:
-            if written.setdefault(module.name, path) != path:
-                problems.append(
-                    f"{path}: {written[module.name]} also gives {module.name}.npz; rename one"
-                )
+            graph, target = module.graph, folder / f"{module.name}.npz"
+            if written.setdefault(target, path) != path:
+                problems.append(f"{path}: {written[target]} also gives {target.name}; rename one")
                 continue
-            configs, target = module.graph.configs, output / f"{module.name}.npz"
-            arrays = {
-                key: array for key, array in module.arrays.items() if key != "node_config_feat"
-            }
+            doubts[str(target)] = doubts_about(graph)
+            arrays = {key: each for key, each in module.arrays.items() if key != "node_config_feat"}
+            configs = graph.configs
             write_npz(target, arrays, configs if isinstance(configs, LayoutConfigs) else None)
-            log.info(
-                "wrote %s (%d nodes, %d configs)", target, len(module.graph.opcode), len(configs)
-            )
+            log.info("wrote %s (%d nodes, %d configs)", target, len(graph.opcode), len(configs))
+    warn_of_doubts(doubts)
     if problems:
         raise InputError(bulleted("These were not converted:", problems))
+
+
+def _destinations(inputs: Sequence[Path], output: Path) -> dict[Path, Path]:
+    """Each protobuf's folder. Subfolders are kept, since the dataset's names repeat among them."""
+    found = {}
+    for given in inputs:
+        if not given.is_dir():
+            found[given] = output
+        elif inside := protobufs_under(given):
+            found |= {path: output / path.parent.relative_to(given) for path in inside}
+        else:
+            raise InputError(f"{given} holds no .pb files")
+    return found

@@ -33,6 +33,10 @@ _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 _NO_RUN_DIR = "./."  # as in conf/common.yaml; a user who asks for "." gets it
 
 
+class _PastHydra(BaseException):
+    """Carries a single job's error, which Hydra would preface with all its overrides."""
+
+
 def _gpus_to_ask_for(device: str) -> int | None:
     """Per job, of a cluster. With `auto`, the submitting machine stands for its nodes."""
     if device == "auto":
@@ -55,7 +59,10 @@ def launch(command: str, arguments: Sequence[str]) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, and prints no traceback itself
     job = partial(_job, command, os.environ.get(_VISIBLE_GPUS))
     with _mistakes_explained():
-        hydra.main("pkg://pipeline.conf", command, version_base="1.3")(job)()
+        try:
+            hydra.main("pkg://pipeline.conf", command, version_base="1.3")(job)()
+        except _PastHydra as carrier:
+            raise carrier.args[0] from None
 
 
 def compose(command: str, overrides: Sequence[str]) -> Any:
@@ -129,14 +136,21 @@ def _job(command: str, visible_gpus: str | None, composed: DictConfig) -> float 
     with contextlib.chdir(about.runtime.cwd):
         if about.mode == RunMode.MULTIRUN:
             return _swept(command, values, overrides, about)
-        values["out"] = _single_out(values["out"], about.run.dir, overrides)
-        config = checked(command, values)  # so that a typo leaves `out` untouched
-        if command == "tune":
-            from pipeline.cli.tuning import tune
+        try:
+            return _single(command, values, overrides, about)
+        except (InputError, OSError) as error:
+            raise _PastHydra(error) from None
 
-            model = about.runtime.choices["model"]
-            return tune(config, values, overrides, model, lambda *given: values_of("run", given)[0])
-        return execute(command, values, config.out, overrides).get("score")
+
+def _single(command: str, values: Any, overrides: dict[str, str], about: Any) -> float | None:
+    values["out"] = _single_out(values["out"], about.run.dir, overrides)
+    config = checked(command, values)  # so that a typo leaves `out` untouched
+    if command == "tune":
+        from pipeline.cli.tuning import tune
+
+        model = about.runtime.choices["model"]
+        return tune(config, values, overrides, model, lambda *given: values_of("run", given)[0])
+    return execute(command, values, config.out, overrides).get("score")
 
 
 def _swept(command: str, values: Any, overrides: dict[str, str], about: Any) -> float | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from pipeline.errors import InputError
+from pipeline.errors import InputError, memory_explained
 from pipeline.files import read_json, write_text
 from pipeline.formats.job import CONFIG, RESULT_OF
 from pipeline.progress import log
@@ -44,7 +44,6 @@ def execute(
     """Returns its results' JSON file, with `score` in it; nothing if it stopped before that."""
     from pipeline.engine.run_folder import writing_to
     from pipeline.engine.runner import running
-    from pipeline.models.device import gpu_memory_explained
     from pipeline.scoring.stored import copy_bundle
     from pipeline.workflows import compress, cv, run
 
@@ -54,7 +53,7 @@ def execute(
         "compress": compress.compress,
     }
     job = {"command": command, "overrides": overrides, "seed": values["seed"]}
-    with writing_to(out, job, copy_bundle) as draft, gpu_memory_explained():
+    with writing_to(out, job, copy_bundle) as draft, memory_explained():
         config = checked(command, values)
         with running(config.cache, config.workers, config.unwanted_stages) as runner:
             workflows[command](runner, config, draft.folder)

@@ -4,13 +4,12 @@ Nothing heavy is imported until a command needs it.
 """
 
 import argparse
-import errno
 import sys
 from importlib import import_module
 from pathlib import Path
 
 from pipeline.defaults import DEFAULT_MEMORY_MB
-from pipeline.errors import InputError
+from pipeline.errors import InputError, failures_explained
 
 _HYDRA_COMMANDS = {
     "run": "train, evaluate, and write submission.csv, report.html and bundle/",
@@ -22,28 +21,26 @@ _INTERRUPTED = 130
 
 
 def main() -> None:
-    arguments = sys.argv[1:]
     try:
-        if arguments and arguments[0] in _HYDRA_COMMANDS:
-            from pipeline.cli.hydra_commands import launch
-
-            launch(arguments[0], arguments[1:])
-        else:
-            options = vars(_parser().parse_args(arguments))
-            module, function = options.pop("handler").split(":")
-            import_module("pipeline.progress").log_to_terminal()
-            getattr(import_module(f"pipeline.cli.{module}"), function)(**options)
+        _dispatch(sys.argv[1:])
     except InputError as error:
         sys.exit(f"error: {error}")
-    except OSError as error:
-        if error.errno is None:
-            raise
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "free some disk space; the same command resumes" if full else "check the path"
-        sys.exit(f"error: {error.filename or 'output'}: {error.strerror}; {remedy}")
     except KeyboardInterrupt:
         print("interrupted; the same command resumes", file=sys.stderr)
         sys.exit(_INTERRUPTED)
+
+
+@failures_explained()
+def _dispatch(arguments: list[str]) -> None:
+    if arguments and arguments[0] in _HYDRA_COMMANDS:
+        from pipeline.cli.hydra_commands import launch
+
+        launch(arguments[0], arguments[1:])
+    else:
+        options = vars(_parser().parse_args(arguments))
+        module, function = options.pop("handler").split(":")
+        import_module("pipeline.progress").log_to_terminal()
+        getattr(import_module(f"pipeline.cli.{module}"), function)(**options)
 
 
 def _path(text: str) -> Path:
@@ -112,7 +109,7 @@ def _parser() -> argparse.ArgumentParser:
     search.add_argument("--seed", type=int, default=0)
 
     convert = command("convert", "graphs", "turn protobufs into the published .npz schema")
-    convert.add_argument("inputs", type=_path, nargs="+", metavar="FILE.pb")
+    convert.add_argument("inputs", type=_path, nargs="+", help="files, or folders of them")
     convert.add_argument("-o", "--output", type=_path, required=True, metavar="DIR")
 
     score = reads_submission("score", "the competition's metric for a CSV, on a labelled split")

@@ -1,19 +1,20 @@
 """The commands that read submission files: `score`, `check`, `submit` and `blend`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from pipeline.arrays import Floats
+from pipeline.arrays import Floats, Ints
 from pipeline.data.dataset import collections_named, open_dataset
-from pipeline.data.graph_file import GraphFile
+from pipeline.data.graph_file import GraphFile, require_plain_name
 from pipeline.errors import InputError, bulleted
+from pipeline.features.doubts import doubts_about_runtimes, warn_of_doubts
 from pipeline.formats import blending
-from pipeline.formats.checking import require_valid
+from pipeline.formats.checking import checked
 from pipeline.formats.npz import read_runtime
-from pipeline.formats.submission import read_submission, write_submission
+from pipeline.formats.submission import Row, read_submission, write_submission
 from pipeline.graph.collections import collection_in
 from pipeline.metrics import competition_score, graph_score
 from pipeline.progress import log, print_table, some
@@ -37,11 +38,11 @@ def score(
         )
     rows = [row for row in rows if not chosen or collection_in(row.id) in (*chosen, None)]
     try:
-        require_valid(str(submission), rows, {name: len(each) for name, each in runtimes.items()})
+        ranking = _rankings(submission, rows, runtimes)
     except InputError as error:
         hint = f"\nThis is against the {split} split; --split and --collections choose other files."
         raise InputError(f"{error}{hint}") from None
-    ranking = {row.id: row.ranking for row in rows}
+    warn_of_doubts({str(file.path): doubts_about_runtimes(runtimes[file.id]) for file in files})
     graphs = {
         file.id: graph_score(file.kind, ranking[file.id], runtimes[file.id]) for file in files
     }
@@ -98,7 +99,7 @@ def _checked(path: Path, data: Path | None) -> list[str]:
     dataset, submission = open_dataset(data), read_submission(path)
     files = dataset.select(None, ["test"])
     runtimes = _runtimes(files, f"{dataset.root} has no test files to check against")
-    require_valid(str(path), submission.rows, {name: len(each) for name, each in runtimes.items()})
+    _rankings(path, submission.rows, runtimes)
     caveats = [
         f"Kaggle may not read it, as {quirk}; `tpurank blend FILE -o CLEAN.csv` rewrites it"
         for quirk in submission.quirks
@@ -110,15 +111,23 @@ def _checked(path: Path, data: Path | None) -> list[str]:
     return caveats
 
 
+def _rankings(path: Path, rows: Sequence[Row], runtimes: Mapping[str, Floats]) -> dict[str, Ints]:
+    valid = checked(str(path), rows, {name: len(each) for name, each in runtimes.items()})
+    for note in valid.notes:
+        log.info("note: %s", note)
+    return valid.rankings
+
+
 def _runtimes(files: Sequence[GraphFile], if_none: str) -> dict[str, Floats]:
     if not files:
         raise InputError(if_none)
     runtimes, problems = {}, []
     for file in files:
         try:
+            require_plain_name(file.path.stem)
             runtimes[file.id] = read_runtime(file.path, file.kind)
         except InputError as error:
-            problems.append(str(error))
+            problems.append(f"{file.path}: {str(error).removeprefix(f'{file.path}: ')}")
     if problems:
         raise InputError(bulleted("Bad files in the data:", problems))
     return runtimes

@@ -5,23 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.arrays import Bools, Floats, Ints
+from pipeline.arrays import Floats, Ints
 from pipeline.costs.layout_words import spelt
 from pipeline.errors import InputError
 from pipeline.features.example import Sites
 from pipeline.graph.columns import MAX_RANK
-from pipeline.graph.configs import LAYOUT_WIDTH, SLOTS, LayoutConfigs
+from pipeline.graph.configs import LAYOUT_WIDTH, SLOTS, LayoutConfigs, impossible
 from pipeline.graph.ties import encode_options
 
 _VALUES_AT_ONCE = 2**17  # few enough to stay in the processor's cache
 _LARGEST_WEIGHT = 2**14  # so that a checksum's partial sums stay exact in float32
-
-
-def impossible(layouts: NDArray[Any], rank: Ints) -> Bools:
-    """(...) from (..., 18) and (..., 3): it names an axis twice, or one that its tensor lacks."""
-    axes = np.sort(layouts.reshape(*layouts.shape[:-1], SLOTS, MAX_RANK), axis=-1)
-    twice = (axes[..., 1:] == axes[..., :-1]) & (axes[..., 1:] >= 0)
-    return np.asarray(twice.any(axis=(-2, -1)) | (axes[..., -1] >= rank).any(axis=-1))
 
 
 def _tie_checksum(group: Ints, leader: Ints) -> Floats:

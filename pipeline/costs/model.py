@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from functools import cached_property, partial
 from math import isnan
-from numbers import Integral
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pipeline.arguments import flag, whole_number
 from pipeline.arrays import Floats, numbers
 from pipeline.costs.belief import Belief
 from pipeline.costs.space import Keys, Row, Space
@@ -28,7 +28,7 @@ class CostModel:
     """Relative runtimes of one graph's configs, from a bundle and from any measurements."""
 
     def __init__(self, space: Space, seed: int = 0) -> None:
-        self._space, self._seed = space, seed
+        self._space, self._seed = space, whole_number(seed, "seed")
         self._belief = Belief.beforehand(np.append(0, space.variance[1:]))
         self._runs: dict[bytes, list[float]] = {}  # by key; NaN for a failed run
 
@@ -79,8 +79,7 @@ class CostModel:
         Each is the best under one plausible correction of the model (Thompson sampling). With
         `short`, layout configs are rows of option numbers.
         """
-        if not isinstance(n, Integral) or n < 0:
-            raise InputError(f"cannot propose {n!r} configs; give a whole number")
+        n, short = whole_number(n, "n"), flag(short, "short")
         listed = None if among is None else self._keys(among)
         rng, risk = np.random.default_rng([self._seed, len(self._runs)]), self._risk()
         space, found = self._space, list[bytes]()

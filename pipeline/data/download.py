@@ -1,10 +1,13 @@
 """Fetching and unpacking the official archives."""
 
+import os
+import re
 import shutil
 import tarfile
 import time
 import zipfile
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -15,6 +18,7 @@ from pipeline.data.dataset import SPLITS
 from pipeline.data.tree import is_clutter
 from pipeline.errors import InputError
 from pipeline.files import replacing
+from pipeline.formats.npz_archive import describe_impostor
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.progress import log
 
@@ -65,27 +69,60 @@ def fetch(url: str, path: Path) -> None:
             return
 
 
-def _fetch_rest(url: str, path: Path) -> None:
+def _fetch_rest(url: str, path: Path, *, confirming: bool = False) -> None:
+    """It returns only when the file is whole, as far as the server lets that be known."""
     have = _size(path)
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
     with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
-        status, covered = response.status_code, response.headers.get("Content-Range", "")
-        if status == 416 and covered == f"bytes */{have}":
+        status, (start, total) = response.status_code, _extent(response)
+        if (status == 416 and total in (None, have)) or (status == 200 and confirming):
             return
-        if status == 416 or (status == 206 and not covered.startswith(f"bytes {have}-")):
+        if status == 416:
             path.unlink(missing_ok=True)
-            raise requests.RequestException("the part on disk does not match the server's file")
+            raise requests.RequestException("the part on disk is longer than the server's file")
         if status in _TRY_AGAIN:
             response.raise_for_status()
         if not response.ok:
             raise InputError(f"{url}: the server says {status} {response.reason}; check --url")
-        have *= status == 206  # a server that ignores Range starts again
-        coming = int(response.headers.get("Content-Length", 0))
-        _require_space(path.parent, 2 * coming + have, url)  # the archive, and its contents
-        meter = tqdm(desc=path.name, initial=have, total=have + coming, unit="B", unit_scale=True)
-        with meter, path.open("ab" if have else "wb") as file:
-            for chunk in response.iter_content(2**16):
-                meter.update(file.write(chunk))
+        if start > have:
+            raise requests.RequestException("the server sent another part than was asked for")
+        _require_space(path.parent, 2 * (total or 0) - have, url)  # the archive, and its contents
+        end = _receive(response, path, start, total)
+    if total and end < total:  # urllib3 1.26 takes a dropped connection for the end
+        raise requests.ConnectionError(f"it ended after {end:,} of {total:,} bytes")
+    if not total:  # whether that was all shows when it is asked for more
+        if end <= start:
+            raise requests.ConnectionError("the server sent nothing")
+        _fetch_rest(url, path, confirming=True)
+    elif _size(path) > total:
+        os.truncate(path, total)
+
+
+def _extent(response: requests.Response) -> tuple[int, int | None]:
+    """Where the body starts in the file, and the file's size if the server says it."""
+    covered = re.fullmatch(r"bytes (\d*)[^/]*/(\d*).*", response.headers.get("Content-Range", ""))
+    if covered and response.status_code in (206, 416):
+        return int(covered[1] or 0), int(covered[2]) if covered[2] else None
+    length = response.headers.get("Content-Length", "")
+    return 0, int(length) if length.isdigit() and response.status_code == 200 else None
+
+
+def _receive(response: requests.Response, path: Path, start: int, total: int | None) -> int:
+    """Returns where it ended. If the server starts again, what is on disk stays until passed."""
+    chunks = response.iter_content(2**16)
+    first = next(chunks, b"")
+    if first.lstrip()[:1] == b"<" and not start and _size(path):
+        raise InputError(f"{response.url}: {describe_impostor(first) or 'this is no archive'}")
+    path.touch()
+    meter = tqdm(desc=path.name, initial=start, total=total, unit="B", unit_scale=True)
+    with meter, path.open("r+b") as file:
+        file.seek(start)
+        if not first.startswith(file.read(len(first))):  # the server has another file now
+            file.truncate(start)
+        file.seek(start)
+        for chunk in chain([first], chunks):
+            meter.update(file.write(chunk))
+        return file.tell()
 
 
 def unpack(archive: Path, to: Path) -> None:
@@ -106,6 +143,9 @@ def unpack(archive: Path, to: Path) -> None:
                 for member in members:
                     _place(tar.extractfile(member), member.name, to)
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, ValueError) as error:
+        with archive.open("rb") as file:
+            if file.read(2) == b"PK" and not zipfile.is_zipfile(file):
+                raise InputError(f"{archive} is incomplete; the same command resumes it") from None
         archive.unlink()
         cause = str(error).splitlines()[0].rstrip(":")
         raise InputError(

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline.data.tree import collection_of, is_clutter, protobuf_beside
+from pipeline.arguments import path_from
+from pipeline.data.tree import PROTOBUF_ENDINGS, collection_of, is_clutter, protobuf_beside
 from pipeline.errors import InputError
 from pipeline.formats.npz import read_mapping, read_npz
 from pipeline.formats.protobuf import read_protobuf, with_exact_dimensions
+from pipeline.formats.unpacking import unpacked_stem
 from pipeline.graph.graph import Graph
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Graph
@@ -36,7 +38,7 @@ def read_graph(source: Source) -> Graph:
         raise InputError(
             f"a {type(source).__name__} is no graph; give a path, or a mapping of an .npz's arrays"
         )
-    graph, *others = read_graphs(Path(source).expanduser()).values()
+    graph, *others = read_graphs(path_from(source, "graph")).values()
     if others:
         raise InputError(
             f"{source} holds {len(others) + 1} graphs; split it with `tpurank convert`"
@@ -55,18 +57,24 @@ def require_candidates(graph: Graph) -> None:
 
 
 def files_under(paths: Sequence[Path]) -> list[Path]:
-    """`paths`, with each folder replaced by the .npz files under it, or else by its .pb files."""
+    """`paths`, with each folder replaced by the .npz files under it, or else by its protobufs."""
     files = []
     for path in paths:
-        found = (_search(path, "*.npz") or _search(path, "*.pb")) if path.is_dir() else [path]
+        found = (_search(path, (".npz",)) or protobufs_under(path)) if path.is_dir() else [path]
         if not found:
             raise InputError(f"{path} holds no .npz or .pb files")
         files += found
     return list(dict.fromkeys(files))
 
 
-def _search(folder: Path, pattern: str) -> list[Path]:
-    found = sorted(folder.rglob(pattern))
+def protobufs_under(folder: Path) -> list[Path]:
+    """Of one that is there both plain and compressed, the plain one."""
+    found = _search(folder, PROTOBUF_ENDINGS)
+    return sorted({path.parent / unpacked_stem(path): path for path in reversed(found)}.values())
+
+
+def _search(folder: Path, endings: tuple[str, ...]) -> list[Path]:
+    found = sorted(path for path in folder.rglob("*") if path.name.lower().endswith(endings))
     return [path for path in found if not any(map(is_clutter, path.relative_to(folder).parts))]
 
 

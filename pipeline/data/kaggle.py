@@ -1,6 +1,7 @@
 """Kaggle's own command-line client, with its failures put in plain words."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,11 +13,13 @@ from pipeline.errors import InputError
 
 _PAGE = f"https://www.kaggle.com/competitions/{COMPETITION}"
 _LOG_IN = "Kaggle has no valid credentials: run `kaggle auth login`, or set KAGGLE_API_TOKEN."
+_STATUS = r"(?:\b{0} (?:client error|(?:- )?{1})|\({0}\)|\"code\": ?{0}\b)"  # not 401M of a meter
 _ADVICE = {
-    "401": _LOG_IN,
-    "403": f"Kaggle refused: accept the competition's rules at {_PAGE}/rules, and try again.",
-    "authenticat": _LOG_IN,
-    "kaggle.json": _LOG_IN,
+    _STATUS.format(401, "unauthori[sz]ed"): _LOG_IN,
+    _STATUS.format(403, "forbidden"): (
+        f"Kaggle refused: accept the competition's rules at {_PAGE}/rules, and try again."
+    ),
+    r"authentication required|must authenticate|unauthenticated|not find kaggle\.json": _LOG_IN,
 }
 
 
@@ -44,12 +47,10 @@ def _kaggle(action: str, *arguments: str, otherwise: str) -> None:
     said = b""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         assert process.stdout
-        while chunk := os.read(
-            process.stdout.fileno(), 4096
-        ):  # not by line: progress bars have none
+        while chunk := os.read(process.stdout.fileno(), 4096):  # a progress bar has no lines
             sys.stderr.write(chunk.decode(errors="replace"))
             said = (said + chunk)[-2000:]
     text = said.decode(errors="replace").lower()
     if process.returncode or "client error" in text or "could not submit" in text:
-        advice = next((advice for sign, advice in _ADVICE.items() if sign in text), "")
+        advice = next((advice for sign, advice in _ADVICE.items() if re.search(sign, text)), "")
         raise InputError(" ".join(filter(None, [f"kaggle {action} failed.", advice, otherwise])))

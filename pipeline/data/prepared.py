@@ -17,6 +17,7 @@ from pipeline.data.labels import GraphEffects, first_half
 from pipeline.entry import Entry
 from pipeline.features.example import Example
 from pipeline.features.moments import Moments
+from pipeline.formats.parquet import scan_table
 from pipeline.formats.records import read_record
 from pipeline.graph.effects import Effects
 
@@ -53,6 +54,7 @@ class PreparedGraph:
     weight: float = 1  # less if its measurements are noisy
     effects_weight: float = 0  # of its option effects; less if runtime is not additive
     fingerprint: str = ""  # of its nodes and edges
+    doubts: tuple[tuple[str, str], ...] = ()  # see features/doubts.py
     # Which configs are read. Each choice always gives the same ones.
     half: Literal["first", "second"] | None = None
     sample: int | None = None  # at most this many of the file's rows
@@ -61,6 +63,11 @@ class PreparedGraph:
     @property
     def key(self) -> tuple[object, ...]:
         return self.entry.digest, self.index, self.half, self.sample, self.uniform
+
+    @property
+    def may_choose(self) -> bool:
+        """Checkpoints and weights. One absurd runtime would outvote all other graphs."""
+        return "runtime" not in dict(self.doubts)
 
     def load(self) -> MergedGraph:
         graph = read_record(MergedGraph, self.entry / MERGED, self.index)
@@ -95,4 +102,4 @@ def by_shard(graphs: Sequence[PreparedGraph]) -> Iterator[list[PreparedGraph]]:
 def sizes_of(graphs: Sequence[PreparedGraph]) -> pl.DataFrame:
     """One row for each graph of their shards."""
     entries = dict.fromkeys(graph.entry for graph in graphs)
-    return pl.concat(pl.read_parquet(entry / SIZES) for entry in entries)
+    return pl.concat(scan_table(entry / SIZES).collect() for entry in entries)

@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
+from pipeline.formats.unpacking import SUFFIXES
 from pipeline.graph.collections import COLLECTIONS, Collection
+
+PROTOBUF_ENDINGS = tuple(f".pb{suffix}" for suffix in ("", *SUFFIXES))
 
 
 def collection_of(path: Path) -> Collection | None:
@@ -16,9 +19,10 @@ def protobuf_beside(path: Path) -> Path | None:
     if (collection := collection_of(path)) is None or collection.kind == "tile":
         return None
     root = path.absolute().parents[4]
-    relative = path.absolute().relative_to(root).with_suffix(".pb")
+    relative = path.absolute().relative_to(root)
     trees = (folder / tree for folder in enclosing(root) for tree in ("pb/pb", "pb"))
-    return next((tree / relative for tree in trees if (tree / relative).is_file()), None)
+    places = (tree / relative.with_suffix(ending) for tree in trees for ending in PROTOBUF_ENDINGS)
+    return next(filter(Path.is_file, places), None)
 
 
 def is_clutter(name: str) -> bool:

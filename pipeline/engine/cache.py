@@ -96,9 +96,12 @@ def stamp(path: Path) -> list[Any]:
 
 @contextmanager
 def in_use(root: Path, mode: int = fcntl.LOCK_SH) -> Iterator[None]:
-    """Any number of runs share the cache, while clearing needs it alone."""
+    """Any number of runs share the cache, while clearing needs it alone.
+
+    The lock is not named like a run folder's, since the two folders may be one.
+    """
     root.mkdir(parents=True, exist_ok=True)
-    with (root / ".lock").open("a+b") as file:
+    with (root / ".cache.lock").open("a+b") as file:
         fcntl.flock(file, mode)
         yield
 

@@ -15,7 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from pipeline.errors import InputError
-from pipeline.files import read_json, write_json
+from pipeline.files import move, read_json, write_json
 from pipeline.formats.job import CONFIG, FORMAT, JOB, RESULTS
 from pipeline.processes import interrupts_held
 from pipeline.progress import log
@@ -97,7 +97,7 @@ def _publish(
         written = [name for name in RESULTS if name in earlier.get("files", RESULTS)]
         _set_aside(out, [name for name in written if name not in names and (out / name).exists()])
     for path in filter(Path.is_file, new):
-        path.replace(out / path.name)
+        move(path, out / path.name)
     return names
 
 

@@ -12,7 +12,7 @@ from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
 
 from pipeline import plugins
-from pipeline.errors import InputError
+from pipeline.errors import LESS_MEMORY, InputError
 from pipeline.processes import (
     follow_parent,
     interrupts_held,
@@ -28,10 +28,6 @@ _MOST_BY_DEFAULT = 8  # each holds its own torch and its own memory budget
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"], "1")
 # Or glibc hands each step's tensors back to the system, and the next step faults them in again.
 _KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
-_OUT_OF_MEMORY = (
-    "Lower workers or memory_mb and run the command again: it keeps every finished member and "
-    "checkpoint."
-)
 
 
 class Workers:
@@ -55,10 +51,8 @@ class Workers:
                 yield from self._in_pool(iter(calls), at_once)
         except BrokenProcessPool:
             raise InputError(
-                f"a worker process was killed, most likely for lack of memory. {_OUT_OF_MEMORY}"
+                f"a worker process was killed, most likely for lack of memory. {LESS_MEMORY}"
             ) from None
-        except MemoryError:
-            raise InputError(f"there is not enough memory. {_OUT_OF_MEMORY}") from None
 
     def close(self, *, kill: bool) -> None:
         # loky prints a traceback if it is killed with calls that it has not yet handed on.

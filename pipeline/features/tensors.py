@@ -7,6 +7,7 @@ import numpy as np
 
 from pipeline.arrays import Floats, Ints
 from pipeline.graph import columns
+from pipeline.graph.graph import Graph
 
 LANES, SUBLANES = 128, 8
 LARGEST_AXIS = 2.0**40  # keeps products of absurd sizes finite
@@ -29,12 +30,15 @@ class Tensors:
         return np.where(np.eye(columns.MAX_RANK, dtype=bool), np.inf, pairs).min(axis=(-2, -1))
 
 
-def tensors_of(node_feat: Floats, rank: Ints, rows: Ints) -> Tensors:
+def tensors_of(graph: Graph, rank: Ints, rows: Ints) -> Tensors:
     """The outputs of the nodes in `rows`, an array of any shape. Row -1 gives an empty scalar."""
+    node_feat = graph.node_feat
     used = np.arange(columns.MAX_RANK) < np.where(rows >= 0, rank[rows], 0)[..., None]
     shape = node_feat[rows, columns.SHAPE].astype(np.float64).clip(1, LARGEST_AXIS)
     layout = node_feat[rows, columns.LAYOUT].clip(0, columns.MAX_RANK - 1)
-    element = node_feat[rows, columns.ELEMENT_TYPE].clip(0, 1) @ np.array(columns.ELEMENT_BYTES)
+    types = node_feat[rows, columns.ELEMENT_TYPE].clip(0, 1)
+    unlisted = graph.exact.unlisted_bytes[rows] if graph.exact else 1  # f8 is the commonest
+    element = np.where(types.any(axis=-1), types @ np.array(columns.ELEMENT_BYTES), unlisted)
     shape = np.where(used, shape, 1)
     nbytes = shape.prod(axis=-1) * element * (rows >= 0)
     return Tensors(shape, np.where(used, layout, -1).astype(np.int8), nbytes)

@@ -50,7 +50,7 @@ class Nodes:
     def tensors(self) -> Tensors:
         """(kept, 3) output, first operand, second operand."""
         slots = np.column_stack([self.rows, self.operands.rows[self.rows]])
-        return tensors_of(self.graph.node_feat, self.rank, slots)
+        return tensors_of(self.graph, self.rank, slots)
 
     @cached_property
     def multiply_adds(self) -> Floats:

@@ -7,29 +7,42 @@ import numpy as np
 
 from pipeline.arrays import Floats, Ints
 from pipeline.errors import InputError, bulleted
-from pipeline.formats.checking import require_valid
-from pipeline.formats.submission import Row, Submission, kind_of, submitted
+from pipeline.formats.checking import checked
+from pipeline.formats.submission import Submission, kind_of, submitted
+from pipeline.graph.graph import Kind
 from pipeline.metrics import TILE_TOP, ranking_of
+from pipeline.progress import log, some
 
 
 def blend(submissions: Sequence[Submission], weights: Sequence[float]) -> dict[str, Ints]:
     _require_weights(weights, len(submissions))
-    votes: dict[str, list[tuple[Submission, Row, float]]] = {}
+    votes: dict[str, list[tuple[Path, Ints, float]]] = {}
     for submission, weight in zip(submissions, weights, strict=True):
-        require_valid(str(submission.path), submission.rows, None)
-        for row in submission.rows:
-            votes.setdefault(row.id, []).append((submission, row, weight))
-    problems = [
-        f"{name}: " + ", ".join(f"{len(r.ranking)} in {s.path} line {r.line}" for s, r, _ in rows)
-        for name, rows in votes.items()
-        if rows[0][1].kind == "layout" and len({len(row.ranking) for _, row, _ in rows}) > 1
-    ]
+        valid = checked(str(submission.path), submission.rows, None)
+        for note in valid.notes:
+            log.info("note: %s", note)
+        for name, ranking in valid.rankings.items():
+            votes.setdefault(name, []).append((submission.path, ranking, weight))
+    _compare_lengths({name: each for name, each in votes.items() if kind_of(name) == "layout"})
+    return {
+        name: submitted(kind_of(name), _mean_rank(kind_of(name), [(r, w) for _, r, w in each]))
+        for name, each in votes.items()
+    }
+
+
+def _compare_lengths(votes: Mapping[str, Sequence[tuple[Path, Ints, float]]]) -> None:
+    """Kaggle's own sample lists 1,000 of 1,001 configs, so a row may lack the last."""
+    short, problems = list[str](), list[str]()
+    for name, rows in votes.items():
+        listed = f"{name} ({', '.join(f'{len(row)} in {path}' for path, row, _ in rows)})"
+        if gap := np.ptp([len(row) for _, row, _ in rows]):
+            (short if gap == 1 else problems).append(listed)
     if problems:
         raise InputError(bulleted("The files disagree on the number of configs:", problems))
-    return {
-        name: submitted(rows[0][1].kind, _mean_rank([(r.ranking, w) for _, r, w in rows]))
-        for name, rows in votes.items()
-    }
+    if short:
+        log.warning(
+            "a row leaves out the last config, which counts as its slowest: %s", some(short)
+        )
 
 
 def blend_scores(
@@ -56,10 +69,12 @@ def _require_weights(weights: Sequence[float], files: int) -> None:
         raise InputError("--weights cannot all be 0")
 
 
-def _mean_rank(rankings: Sequence[tuple[Ints, float]]) -> Ints:
-    """A tile config that a file leaves out ranks just after its top 5. Earlier files break ties."""
+def _mean_rank(kind: Kind, rankings: Sequence[tuple[Ints, float]]) -> Ints:
+    """What a file leaves out ranks last, or just after its top 5. Earlier files break ties."""
     configs = np.unique(np.concatenate([ranking for ranking, _ in rankings]))
-    places = np.full((len(rankings), len(configs)), TILE_TOP)
+    places = np.full(
+        (len(rankings), len(configs)), TILE_TOP if kind == "tile" else len(configs) - 1
+    )
     for place, (ranking, _) in zip(places, rankings, strict=True):
         place[np.searchsorted(configs, ranking)] = np.arange(len(ranking))
     weights = np.array([weight for _, weight in rankings])

@@ -14,6 +14,8 @@ from pipeline.graph.graph import ExactDimensions, distinct_edges
 
 # XLA's PrimitiveType values, in the order of the one-hot columns.
 _ELEMENT_TYPES = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 16, 15, 18, 13, 14, 17)
+# The bits of newer types: s1 and u1, s2 and u2, s4, u4 and f4. All the kinds of f8 have eight.
+_NARROW_BITS = {30: 1, 31: 1, 26: 2, 27: 2, 21: 4, 22: 4, 32: 4}
 _WINDOW_FIELDS = "size stride padding_low padding_high window_dilation base_dilation".split()
 _ENDS_SEGMENT = ("cluster", "while", "cond")
 
@@ -75,7 +77,8 @@ class Module:
             for place, listed in enumerate(_axis_lists(node)):
                 axes[row, place] = np.clip(_fitted(listed, columns.MAX_RANK, -1), -1, 127)
         operands = np.array([_fitted(rows, 2, -1) for rows in self._operands])
-        return ExactDimensions(operands, axes, [node.name for node in self._nodes])
+        bits = np.array([_NARROW_BITS.get(node.shape.element_type, 8) for node in self._nodes])
+        return ExactDimensions(operands, axes, [node.name for node in self._nodes], bits / 8)
 
 
 def node_features(node: Any, *, is_root: bool) -> list[float]:

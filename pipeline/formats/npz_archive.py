@@ -16,7 +16,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.errors import InputError
+from pipeline.errors import InputError, lacks_memory
+from pipeline.formats.unpacking import packing_of
 
 MAX_INFLATED_BYTES = 32 * 2**30  # per array; the dataset's largest is 2.6 GB
 CHUNK_BYTES = 2**20  # small enough to stay in the processor's cache
@@ -124,6 +125,8 @@ def open_archive(path: Path) -> Iterator[Archive]:
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     except _DAMAGE as error:
+        if lacks_memory(error):
+            raise
         raise InputError(f"{path}: truncated or damaged ({error}); download it again") from None
 
 
@@ -136,6 +139,6 @@ def describe_impostor(head: bytes) -> str | None:
         return "this is an HTML or XML page, not data; the download probably needed a login"
     if text.startswith(b"version https://git-lfs"):
         return "this is a Git LFS pointer, not the data; run `git lfs pull`"
-    if head[257:262] == b"ustar" or head.startswith(b"\x1f\x8b"):
-        return "this is a tar or gzip archive that is not yet unpacked; unpack it first"
+    if packing := "tar" if head[257:262] == b"ustar" else packing_of(head):
+        return f"this {packing} archive is not yet unpacked; unpack it first"
     return None

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from pipeline.files import write_bytes
+from pipeline.files import is_utf8, write_bytes
 
 
 def write_table(path: Path, table: pl.DataFrame) -> None:
@@ -13,3 +13,8 @@ def write_table(path: Path, table: pl.DataFrame) -> None:
     buffer = io.BytesIO()
     table.write_parquet(buffer)
     write_bytes(path, buffer.getvalue())
+
+
+def scan_table(path: Path) -> pl.LazyFrame:
+    """polars would read brackets in a path as a pattern, and takes none that is not UTF-8."""
+    return pl.scan_parquet(path if is_utf8(str(path)) else path.read_bytes(), glob=False)

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from pipeline.errors import InputError
+from pipeline.errors import InputError, lacks_memory
 from pipeline.formats.hlo import Module, summarised
 from pipeline.formats.hlo_schema import message_class
 from pipeline.formats.npz import Arrays, check_limits, graph_from_arrays
 from pipeline.formats.npz_archive import describe_impostor
+from pipeline.formats.unpacking import read_unpacked, unpacked_stem
+from pipeline.formats.wire import check_counts
 from pipeline.graph import columns
 from pipeline.graph.configs import LAYOUT_WIDTH, SLOTS, TILE_WIDTH
 from pipeline.graph.graph import ExactDimensions, Graph
@@ -33,12 +35,11 @@ class Converted:
 def read_protobuf(path: Path) -> list[Converted]:
     """Every module in the file. Those of a TuningData are named after the file and a kernel."""
     with _naming(path):
-        modules = _modules(path)
+        modules, stem = _modules(path), unpacked_stem(path)
         converted: dict[str, Converted] = {}
         for number, tuning in enumerate(modules):
-            name = path.stem if len(modules) == 1 else f"{path.stem}_{tuning.fingerprint:x}"
+            name = stem if len(modules) == 1 else f"{stem}_{tuning.fingerprint:x}"
             name = f"{name}-{number}" if name in converted else name
-            check_limits({"configs": len(tuning.runs)})
             module = Module(tuning.module)
             is_tile = any(run.HasField("op_config") for run in tuning.runs)
             with np.errstate(over="ignore"):  # graph_from_arrays refuses what overflows
@@ -85,12 +86,12 @@ def _modules(path: Path) -> list[Any]:
 
     The wire format names no type, so the right one is that whose modules have instructions.
     """
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"a protobuf cannot be larger than {MAX_BYTES:,} bytes")
-    content = path.read_bytes()
+    content = read_unpacked(path, MAX_BYTES)
     if impostor := describe_impostor(content[:512]):
         raise InputError(impostor)
-    wrap = message_class("ModuleTuningData")
+    if content.startswith(b"PK\x03\x04"):
+        raise InputError("this is a zip or .npz file, and no protobuf; unpack it first")
+    wrap, excess = message_class("ModuleTuningData"), None
     for name, modules_of in [
         ("ModuleTuningData", lambda message: [message]),
         ("TuningData", lambda message: list(message.modules)),
@@ -98,12 +99,19 @@ def _modules(path: Path) -> list[Any]:
         ("HloModuleProto", lambda message: [wrap(module=message)]),
     ]:
         try:
+            check_counts(content, message_class(name).DESCRIPTOR)
             modules: list[Any] = modules_of(message_class(name).FromString(content))  # type: ignore[no-untyped-call]
-        except DecodeError:
-            continue
-        if modules and all(_has_instructions(tuning.module) for tuning in modules):
-            return modules
-    if content.lstrip().startswith(b"HloModule"):
+        except InputError as error:
+            excess = error
+        except DecodeError as error:
+            if lacks_memory(error):
+                raise MemoryError from None
+        else:
+            if modules and all(_has_instructions(tuning.module) for tuning in modules):
+                return modules
+    if excess:
+        raise excess
+    if content[:512].lstrip().startswith(b"HloModule"):
         raise InputError("this is HLO text; dump it as a binary proto (--xla_dump_hlo_as_proto)")
     raise InputError(
         "truncated, or not a ModuleTuningData, TuningData, HloProto or HloModuleProto protobuf"

@@ -11,7 +11,7 @@ import polars as pl
 from pipeline.arrays import Floats
 from pipeline.errors import InputError
 from pipeline.files import replacing
-from pipeline.formats.parquet import write_table
+from pipeline.formats.parquet import scan_table, write_table
 
 SCORES = "scores.parquet"
 SCORERS = ("network", "reranker", "options", "blend")
@@ -50,13 +50,13 @@ class ScoreSpool:
         write_table(self._parts[-1], rows_of({**columns, "config": configs}))
 
     def write(self, path: Path) -> None:
-        write_scores(path, (pl.scan_parquet(part, glob=False) for part in self._parts))
+        write_scores(path, (scan_table(part) for part in self._parts))
 
 
 def read_blend(path: Path, split: str) -> dict[str, Floats]:
     """By graph, one score per config. Rows without a split, as `rank` writes some, count too."""
     try:
-        rows = pl.scan_parquet(path, glob=False).filter(pl.col("split").fill_null(split) == split)
+        rows = scan_table(path).filter(pl.col("split").fill_null(split) == split)
         graphs = rows.group_by("id", maintain_order=True).agg("config", "blend").collect()
     except (pl.exceptions.PolarsError, OSError) as error:
         cause = str(error).splitlines()[0]

@@ -3,9 +3,12 @@
 import codecs
 import csv
 import io
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +24,10 @@ HEADER = ("ID", "TopConfigs")
 
 _DELIMITERS = ",;\t|"
 _LINES_BEFORE_HEADER = 20
-_INDICES = re.compile(r"\d{1,9}(;\d{1,9})*", re.ASCII)
+_INDICES = re.compile(r"\d{1,9}(?:;\d{1,9})*+", re.ASCII)
+# The rows of all the dataset's files would take about 350 MB.
+MAX_BYTES, MAX_LINES, MAX_LINE_BYTES = 400_000_000, 250_000, 40_000_000
+_BYTES_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True)
@@ -60,20 +66,70 @@ def write_submission(path: Path, rankings: Mapping[str, Ints]) -> None:
 
 
 def read_submission(path: Path) -> Submission:
-    text = _decode(path).replace("\r\n", "\n").replace("\r", "\n")
-    lines = [line + "\n" for line in text.split("\n")]
+    content = _read(path)
+
+    def parsed(encoding: str, errors: str) -> Submission:
+        return _parse(path, io.TextIOWrapper(io.BytesIO(content), encoding, errors))
+
+    try:
+        with suppress(UnicodeError):
+            return parsed(_encoding(content), "strict")
+        return parsed("cp1252", "replace")  # Excel's default on Windows
+    except csv.Error as error:
+        raise InputError(f"{path}: it is no CSV file, or a quote is open ({error})") from None
+
+
+def _read(path: Path) -> bytes:
+    """A file that is no submission is refused from its size or its first bytes."""
+    content, lines, line_bytes = io.BytesIO(), 0, 0
+    try:
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+            _check_head(path, chunk := file.read(_BYTES_AT_ONCE))
+            while chunk:
+                breaks = max(chunk.count(b"\n"), chunk.count(b"\r"))
+                lines, line_bytes = lines + breaks, 0 if breaks else line_bytes + len(chunk)
+                for amount, limit, what in [
+                    (max(size, content.tell() + len(chunk)), MAX_BYTES, "bytes"),
+                    (lines, MAX_LINES, "lines"),
+                    (line_bytes, MAX_LINE_BYTES, "bytes in one line"),
+                ]:
+                    if amount > limit:
+                        raise InputError(f"{path}: it has more than the limit of {limit:,} {what}")
+                content.write(chunk)
+                chunk = file.read(_BYTES_AT_ONCE)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    return content.getvalue()
+
+
+def _check_head(path: Path, head: bytes) -> None:
+    if not head.strip():
+        raise InputError(f"{path}: the file is empty")
+    if head.startswith(b"PK"):
+        raise InputError(f"{path}: this is a zip file or a workbook; unpack it, or save it as CSV")
+    if impostor := describe_impostor(head[:512]):
+        raise InputError(f"{path}: {impostor}")
+    _find_header(path, io.StringIO(head.decode(_encoding(head), "replace"), newline=None))
+
+
+def _encoding(head: bytes) -> str:
+    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
+def _parse(path: Path, lines: Iterator[str]) -> Submission:
     first, delimiter, header = _find_header(path, lines)
     names = [_normal(cell) for cell in header]
     id_column, ranking_column = (names.index(_normal(name)) for name in HEADER)
     # Saved with semicolons and without quotes, the indices spill into the cells that follow.
     last = not any(names[ranking_column + 1 :])
 
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    reader = csv.reader(lines[first + 1 :], delimiter=delimiter, skipinitialspace=True)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows, line = [], first + 2
     for raw in reader:
         cells = [cell.strip() for cell in raw] + [""] * len(header)
-        if any(cells) and [_normal(cell) for cell in cells[: len(names)]] != names:
+        if any(cells) and [_normal(cell[:100]) for cell in cells[: len(names)]] != names:
             spilled = cells[ranking_column : None if last else ranking_column + 1]
             rows.append(_row(line, cells[id_column], delimiter.join(spilled).rstrip(delimiter)))
         line = first + 2 + reader.line_num
@@ -93,33 +149,18 @@ def _row(line: int, name: str, cell: str) -> Row:
     return Row(line, name, np.zeros(0, np.int64), fault if indices else "it lists no configs")
 
 
-def _decode(path: Path) -> str:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
-    if not content.strip():
-        raise InputError(f"{path}: the file is empty")
-    if content.startswith(b"PK"):
-        raise InputError(f"{path}: this is a zip file or a workbook; unpack it, or save it as CSV")
-    if impostor := describe_impostor(content[:512]):
-        raise InputError(f"{path}: {impostor}")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")  # Excel's default on Windows
-
-
-def _find_header(path: Path, lines: Sequence[str]) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(lines[:_LINES_BEFORE_HEADER]):
+def _find_header(path: Path, lines: Iterator[str]) -> tuple[int, str, list[str]]:
+    """Its line's number, its delimiter and its cells. `lines` goes on after it."""
+    seen = []
+    for number, line in enumerate(islice(lines, _LINES_BEFORE_HEADER)):
+        seen.append(line[:10_000])
         for delimiter in _DELIMITERS:
-            (cells,) = csv.reader([line[:10_000]], delimiter=delimiter)
+            (cells,) = csv.reader(seen[-1:], delimiter=delimiter)
             if set(map(_normal, HEADER)) <= set(map(_normal, cells)):
                 return number, delimiter, cells
     raise InputError(
         f"{path}: there is no header; the first line should be {','.join(HEADER)}, "
-        f"but is {lines[0].strip()[:40]!r}"
+        f"but is {''.join(seen[:1]).strip()[:40]!r}"
     )
 
 

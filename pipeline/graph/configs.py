@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from pipeline.arrays import Floats, Ints, starts
+from pipeline.arrays import Bools, Floats, Ints, starts
 from pipeline.graph.partition import partition
 
 SLOTS = 3  # output, first operand, second operand
@@ -125,3 +125,10 @@ class TileConfigs:
 
 
 Configs = LayoutConfigs | TileConfigs
+
+
+def impossible(layouts: Ints, rank: Ints) -> Bools:
+    """(...) from (..., 18) and (..., 3): it names an axis twice, or one that its tensor lacks."""
+    axes = np.sort(layouts.reshape(*layouts.shape[:-1], SLOTS, _RANK), axis=-1)
+    twice = (axes[..., 1:] == axes[..., :-1]) & (axes[..., 1:] >= 0)
+    return np.asarray(twice.any(axis=(-2, -1)) | (axes[..., -1] >= rank).any(axis=-1))

@@ -23,7 +23,8 @@ class ExactDimensions:
 
     operands: Ints  # (nodes, 2) rows of the first two operands
     axes: Ints  # (nodes, 4, 6)
-    names: Sequence[str] = ()  # of the instructions
+    names: Sequence[str]  # of the instructions
+    unlisted_bytes: Floats  # (nodes,) of an element, if its type has no column
 
 
 @dataclass(frozen=True)

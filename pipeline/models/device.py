@@ -1,8 +1,5 @@
 """Choosing a device, and putting arrays on it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,11 +11,11 @@ from pipeline.processes import seat
 
 def choose_device(name: str) -> torch.device:
     """Unless a GPU is named, those that there are go round the seats."""
-    if name == "auto":
+    if isinstance(name, str) and name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(name)
-    except RuntimeError:
+    except (RuntimeError, TypeError, ValueError):
         device = None
     if device is None or device.type not in ("cpu", "cuda"):
         raise InputError(f"device={name}: unknown device; use auto, cpu, cuda or cuda:N")
@@ -34,17 +31,6 @@ def gpus_for(name: str) -> int:
     if choose_device(name).type == "cpu":
         return 0
     return 1 if ":" in name else torch.cuda.device_count()
-
-
-@contextmanager
-def gpu_memory_explained() -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        raise InputError(
-            "the GPU ran out of memory. Lower memory_mb, workers or train.layout.configs, or use "
-            "device=cpu. A run keeps every finished member and checkpoint."
-        ) from None
 
 
 def floats(values: Floats, device: torch.device) -> Tensor:

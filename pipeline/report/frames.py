@@ -11,6 +11,7 @@ from pipeline.errors import InputError
 from pipeline.files import read_json
 from pipeline.formats.job import read_job
 from pipeline.formats.npz import read_runtime
+from pipeline.formats.parquet import scan_table
 from pipeline.formats.score_table import SCORES
 from pipeline.report.sweep import summarize
 
@@ -48,7 +49,7 @@ def run_frames(folder: Path, predictions: bool) -> dict[str, pd.DataFrame]:
 
 def _frame(path: Path) -> pd.DataFrame:
     """A column at a time, and scores' names as categories: a full run has millions of rows."""
-    table, columns = pl.scan_parquet(path, glob=False), {}
+    table, columns = scan_table(path), {}
     for name, dtype in table.collect_schema().items():
         if dtype == pl.String and path.name == SCORES:
             runs = table.select(pl.col(name).rle()).unnest(name).collect()

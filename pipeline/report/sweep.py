@@ -94,7 +94,7 @@ def as_markdown(summary: Summary) -> str:
         low, high = (number(row["difference"] + sign * row["margin"], "+.3f") for sign in (-1, 1))
         lines.append(
             [
-                *(row[key].replace("|", "\\|") for key in summary.keys),
+                *(row[key] for key in summary.keys),
                 str(row["seeds"]),
                 *(
                     number(row[name], form)
@@ -106,8 +106,8 @@ def as_markdown(summary: Summary) -> str:
                 *(number(row[name], ".3f") for name in _BASELINES),
             ]
         )
-    table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
-    failures = "".join(f"- {failure}\n" for failure in summary.failed)
+    table = "".join(f"| {' | '.join(map(_cell, cells))} |\n" for cells in lines)
+    failures = "".join(f"- {_cell(failure)}\n" for failure in summary.failed)
     return table + (f"\nFailed jobs:\n\n{failures}" if failures else "")
 
 
@@ -128,6 +128,10 @@ def write_summary(sweep: Path, summary: Summary) -> None:
     ]
     difference, margin = np.array([[row["difference"], row["margin"]] for row in summary.rows]).T
     write_bytes(sweep / "summary.png", plots.differences(names, difference, margin))
+
+
+def _cell(text: str) -> str:
+    return " ".join(text.replace("|", "\\|").splitlines())
 
 
 def _collection(graph: str) -> str:

@@ -35,6 +35,7 @@ class HeldOut:
     weight: float = 1
     effects: Callable[[], Effects] | None = None
     effects_weight: float = 0
+    may_choose: bool = True  # the blend's weights
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Fitter:
             self._train([graph for graph in graphs if graph.fold != fold])[0]
             for fold in range(max(graph.fold for graph in graphs) + 1)
         ]
-        held = self._out_of_fold(graphs, by_fold)
+        held = self._out_of_fold([g for g in graphs if g.may_choose] or graphs, by_fold)
         weights, scores = {}, {}
         for name in (name for name, each in COLLECTIONS.items() if each.kind == self.kind):
             weights[name] = default = self._default_weights(name, reranker)

@@ -7,6 +7,7 @@ reads calls from its standard input, and ends when its parent does.
 import atexit
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -19,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.arrays import Floats, Ints
-from pipeline.errors import InputError
+from pipeline.errors import LESS_MEMORY, InputError, lacks_memory
 from pipeline.processes import count_help, follow_parent, interrupts_held
 
 _REPRODUCIBLE = {"deterministic": True, "force_row_wise": True, "verbosity": -1}
@@ -50,6 +51,8 @@ def predict(model: str, rows: Floats) -> Floats:
 def _call(function: str, *arguments: Any) -> Any:
     with _one_call_at_a_time:
         with interrupts_held():  # so that Ctrl-C cannot hit a helper that is starting
+            if _helper(os.getpid()).poll() is not None:  # it was killed while it waited
+                _helper.cache_clear()
             helper = _helper(os.getpid())
         assert helper.stdin and helper.stdout
         try:
@@ -57,16 +60,31 @@ def _call(function: str, *arguments: Any) -> Any:
             helper.stdin.flush()
             result, seconds = pickle.load(helper.stdout)
         except BaseException as error:
-            helper.kill()  # or the answer to this call would be taken for the next one's
             _helper.cache_clear()
-            if isinstance(error, EOFError | BrokenPipeError):
-                raise InputError(
-                    "LightGBM's process ended early. On macOS it needs `brew install libomp`; "
-                    "rerank=none runs without it."
-                ) from None
+            if isinstance(error, EOFError | BrokenPipeError | pickle.UnpicklingError):
+                raise InputError(_why_it_ended(helper.wait())) from None
+            helper.kill()  # or the answer to this call would be taken for the next one's
             raise
+    if isinstance(result, Exception):
+        raise result
     count_help(seconds)
     return result
+
+
+def _why_it_ended(status: int) -> str:
+    if status == -signal.SIGKILL:
+        return f"LightGBM's process was killed, most likely for lack of memory. {LESS_MEMORY}"
+    needs = " On macOS it needs `brew install libomp`." * (sys.platform == "darwin")
+    return f"LightGBM's process ended with status {status}.{needs} rerank=none runs without it."
+
+
+def _release_in_child() -> None:
+    """Another thread of the parent may have held the lock."""
+    global _one_call_at_a_time
+    _one_call_at_a_time = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_release_in_child)
 
 
 @cache
@@ -106,6 +124,13 @@ def _booster(model: str) -> Any:
     return lightgbm.Booster(model_str=model)
 
 
+def _answer(function: str, arguments: Sequence[Any]) -> Any:
+    try:
+        return globals()[function](*arguments)
+    except Exception as error:  # as a built-in one, since the parent must not import LightGBM
+        return MemoryError() if lacks_memory(error) else RuntimeError(f"LightGBM: {error}")
+
+
 def _serve() -> None:
     follow_parent(int(sys.argv[1]))
     # LightGBM would import these if it could, and double this process's memory and start-up time.
@@ -117,7 +142,7 @@ def _serve() -> None:
         try:
             function, arguments = pickle.load(sys.stdin.buffer)
             began = time.process_time()
-            result = globals()[function](*arguments)
+            result = _answer(function, arguments)
             pickle.dump((result, time.process_time() - began), answers, pickle.HIGHEST_PROTOCOL)
             answers.flush()
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):

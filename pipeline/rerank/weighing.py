@@ -12,6 +12,7 @@ from pipeline.rerank.blend import Weights
 
 _STEPS = (0.4, 0.2, 0.1)
 _HALF_SURE_AT = 12  # graphs
+_MOST_SLOWDOWN = 0.5
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Weigher:
     graphs: Sequence[Ranked]
     ensemble: int  # the number of networks that the weights will be used with
     seed: int
+
+    @property
+    def _least(self) -> float:
+        return 1 - _MOST_SLOWDOWN if self.kind == "tile" else -1
 
     def choose(self, default: Weights) -> Weights:
         """The best weights, shrunk toward `default`; then without the parts that do harm."""
@@ -64,8 +69,8 @@ class Weigher:
             )
             mixed = np.sum([weight * parts[part] for part, weight in weights.items()], axis=0)
             ranking = graph.reranked[ranking_of(mixed.round(12), self.seed)]
-            # One kernel with an absurd runtime must not decide for all.
-            scores.append(max(graph_score(self.kind, ranking, graph.runtime), -1))
+            # A slowdown has no bound, and one kernel must not decide for all.
+            scores.append(max(graph_score(self.kind, ranking, graph.runtime), self._least))
         return float(np.mean(scores))
 
     def _climb(self, weights: Weights) -> Weights:

@@ -6,17 +6,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 
-from pipeline.arrays import Floats
+from pipeline.arguments import flag, path_from, wrong
+from pipeline.arrays import Floats, Ints
 from pipeline.data.inputs import Source, read_graph, require_candidates
 from pipeline.data.tree import collection_of
-from pipeline.errors import InputError
+from pipeline.errors import InputError, failures_explained
+from pipeline.features.doubts import doubts_about, warn_of_doubts
+from pipeline.features.example import Example
 from pipeline.features.featurizer import distinct_example
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph
-from pipeline.models.device import choose_device, gpu_memory_explained
-from pipeline.models.weights import from_bytes
+from pipeline.models.device import choose_device
+from pipeline.models.footprint import Load
+from pipeline.models.overspending import warn_of_overspending
+from pipeline.models.weights import from_bytes, model_of
 from pipeline.plugins import allow
 from pipeline.scoring.ranker import Ranker
 from pipeline.scoring.stored import StoredBundle, read_bundle
@@ -25,11 +31,18 @@ if TYPE_CHECKING:
     from pipeline.costs.model import CostModel
 
 
+# OpenMP's threads do not survive a fork, and a child that waits for them waits for ever.
+os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
 class Bundle:
     """A trained model. `pipeline.load` makes one."""
 
-    def __init__(self, stored: StoredBundle, device: str, memory_mb: int) -> None:
+    def __init__(self, stored: StoredBundle, device: str, memory_mb: float) -> None:
         self._stored, self._memory = stored, memory_mb * 2**20
+        self._models = {name: model_of(each[0]) for name, each in stored.networks.items()}
+        self._doubted: set[str] = set()  # each kind of warning is given once
+        self._overspends = False
         target = choose_device(device)
         self._rankers = {
             name: Ranker(
@@ -44,27 +57,29 @@ class Bundle:
         """Whether it was trained on simulated data, and so knows nothing of real TPUs."""
         return self._stored.simulated
 
+    @failures_explained()
     def score(self, graph: Source, collection: str | None = None) -> Floats:
         """One float64 per config, in the file's order; lower is faster.
 
         `collection` picks that collection's own networks, if the bundle has any, and the blend's
         weights for its source. It is read from the path of a file in the dataset's tree.
         """
-        read, collection, ranker = self._open(graph, collection)
-        if not len(read.configs):
-            return np.zeros(0)
-        example, number = distinct_example(read, self._stored.prune, self._stored.features)
-        with gpu_memory_explained():
-            return ranker.scores([example], collection, self._memory)[0][number]
+        return self.by_scorer(*self._open(graph, collection), parts=False)["blend"]
 
-    def by_scorer(self, graph: Graph, collection: str | None) -> dict[str, Floats]:
-        """For `rank --scores`."""
-        _, collection, ranker = self._open(graph, collection)
-        example, number = distinct_example(graph, self._stored.prune, self._stored.features)
-        with gpu_memory_explained():
-            scores = ranker.by_scorer(example, collection, self._memory)
+    def by_scorer(self, graph: Graph, collection: str | None, *, parts: bool) -> dict[str, Floats]:
+        """For `rank`: the blend's scores, and perhaps those of its parts."""
+        ranker = self._rankers[self._serving(graph, collection)]
+        if not len(graph.configs):
+            return {"blend": np.zeros(0)}
+        example, number = self._example(graph, collection)
+        scores = (
+            ranker.by_scorer(example, collection, self._memory)
+            if parts
+            else {"blend": ranker.scores([example], collection, self._memory)[0]}
+        )
         return {name: values[number] for name, values in scores.items()}
 
+    @failures_explained()
     def cost_model(
         self, graph: Source, history: bool = False, *, collection: str | None = None, seed: int = 0
     ) -> "CostModel":
@@ -76,33 +91,50 @@ class Bundle:
         from pipeline.costs.model import CostModel  # scipy, which scoring does without
         from pipeline.scoring.costing import Costing
 
-        read, _, ranker = self._open(graph, collection)
+        history, (read, collection) = flag(history, "history"), self._open(graph, collection)
+        costing = Costing(self._rankers[self._serving(read, collection)].networks, self._memory)
         require_candidates(read)
         if isinstance(read.configs, LayoutConfigs) and not len(read.configs.nodes):
             raise InputError("the graph has no configurable node, so there is nothing to choose")
-        example, _ = distinct_example(read, self._stored.prune, self._stored.features)
+        example, _ = self._example(read, collection)
         names = read.exact.names if read.exact else None
-        with gpu_memory_explained():
-            costing = Costing(ranker.networks, self._memory)
-            return CostModel(
-                costing.space(example, read.configs, history=history, names=names), seed
-            )
+        return CostModel(costing.space(example, read.configs, history=history, names=names), seed)
 
-    def _open(self, source: Source, collection: str | None) -> tuple[Graph, str | None, Ranker]:
-        graph = read_graph(source)
-        if not collection and isinstance(source, str | os.PathLike):
-            collection = found.name if (found := collection_of(Path(source))) else None
+    def _open(self, source: Source, collection: str | None) -> tuple[Graph, str | None]:
+        if not isinstance(collection, str | None):
+            raise wrong("collection", collection, "a name such as layout:xla:default")
+        graph, name = read_graph(source), "a graph"
+        if isinstance(source, str | os.PathLike):
+            name, found = str(source), collection_of(path_from(source, "graph"))
+            collection = collection or (found.name if found else None)
+        new = {kind: at for kind, at in doubts_about(graph).items() if kind not in self._doubted}
+        warn_of_doubts({name: new})
+        self._doubted |= set(new)
+        return graph, collection
+
+    def _serving(self, graph: Graph, collection: str | None) -> str:
+        """The name of the networks for it."""
         if collection and (
             collection not in COLLECTIONS or COLLECTIONS[collection].kind != graph.kind
         ):
             raise InputError(f"{collection!r} is not a {graph.kind} collection")
-        ranker = self._rankers.get(collection or "") or self._rankers.get(graph.kind)
-        if ranker is None:
+        name = collection if collection in self._rankers else graph.kind
+        if name not in self._rankers:
             raise InputError(f"the bundle has no {graph.kind} model")
-        return graph, collection, ranker
+        return name
+
+    def _example(self, graph: Graph, collection: str | None) -> tuple[Example, Ints]:
+        example, number = distinct_example(graph, self._stored.prune, self._stored.features)
+        if graph.kind == "layout" and not self._overspends:
+            name = self._serving(graph, collection)
+            own = self._rankers[name].networks[0].inputs.collection
+            load = Load(len(example.opcode), 0, len(example.configs), own)
+            work = [(f"a graph of {len(graph.opcode):,} nodes", self._models[name], load)]
+            self._overspends = warn_of_overspending(work, self._memory)
+        return example, number
 
 
-def load_bundle(folder: Path, device: str, memory_mb: int, plugins: Sequence[str]) -> Bundle:
+def load_bundle(folder: Path, device: str, memory_mb: float, plugins: Sequence[str]) -> Bundle:
     for entry in plugins:
         allow(entry)
     return Bundle(read_bundle(folder), device, memory_mb)

@@ -9,6 +9,7 @@ import polars as pl
 from pipeline.arrays import Floats
 from pipeline.data.prepared import PreparedGraph
 from pipeline.entry import Entry
+from pipeline.formats.parquet import scan_table
 from pipeline.formats.records import read_record, write_records
 from pipeline.formats.score_table import SCORES
 
@@ -70,7 +71,7 @@ class FinalScores:
         return ((by_id[name], table) for (name,), table in parts.items())
 
     def rows(self) -> pl.LazyFrame:
-        return pl.scan_parquet(self.entry / SCORES, glob=False)
+        return scan_table(self.entry / SCORES)
 
     @property
     def key(self) -> object:

@@ -17,13 +17,17 @@ from pipeline.data.tree import protobuf_beside
 from pipeline.engine.cache import stamp
 from pipeline.engine.task import Task
 from pipeline.entry import Entry
+from pipeline.features.doubts import doubts_about, doubts_about_runtimes
 from pipeline.features.example import Example
 from pipeline.features.featurizer import FeatureSettings, featurize
 from pipeline.features.moments import moments_of
-from pipeline.formats.parquet import write_table
+from pipeline.files import read_json, write_json
+from pipeline.formats.parquet import scan_table, write_table
 from pipeline.formats.protobuf import with_exact_dimensions
 from pipeline.formats.records import write_records
 from pipeline.graph.graph import Graph
+
+_DOUBTS = "doubts.json"
 
 
 def tasks(
@@ -50,7 +54,7 @@ def _task(pruned: PrunedShard, options: FeatureSettings) -> Task[list[PreparedGr
 def _build(
     shard: PrunedShard, protobuf: Path | None, options: FeatureSettings, folder: Path
 ) -> None:
-    rows, moments = [], []
+    rows, moments, doubts = [], [], []
 
     def records() -> Iterator[MergedGraph]:
         for file, read, pruned in shard.graphs():
@@ -63,11 +67,13 @@ def _build(
                 row["ceiling"] = labels.ceiling(effects, example, number, graph.runtime)
                 row["agreement"] = labels.agreement(number, graph.runtime)
             rows.append(row)
+            doubts.append(doubts_about(graph) | doubts_about_runtimes(graph.runtime))
             moments.append(moments_of(example, options))
             yield merged
 
     write_records(folder / MERGED, records())
     write_records(folder / MOMENTS, moments)
+    write_json(folder / _DOUBTS, doubts)
     write_table(
         folder / SIZES,
         pl.DataFrame(rows).cast(dict.fromkeys(["spread", "ceiling", "agreement"], pl.Float64)),
@@ -95,12 +101,12 @@ def _sizes(file: GraphFile, graph: Graph, example: Example) -> dict[str, Any]:
 
 
 def _read(files: Sequence[GraphFile], entry: Entry) -> list[PreparedGraph]:
-    graphs = []
+    graphs, doubts = [], read_json(entry / _DOUBTS)
     for index, (file, row) in enumerate(
-        zip(files, pl.read_parquet(entry / SIZES).to_dicts(), strict=True)
+        zip(files, scan_table(entry / SIZES).collect().to_dicts(), strict=True)
     ):
         graph = PreparedGraph(file, entry, index, row["labelled"], row["learnable"], row["ceiling"])
-        graph = replace(graph, fingerprint=row["fingerprint"])
+        graph = replace(graph, fingerprint=row["fingerprint"], doubts=tuple(doubts[index].items()))
         if graph.ceiling is not None:
             additive = labels.effects_weight(graph.ceiling, row["agreement"])
             graph = replace(

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from pipeline.data.graph_file import GraphFile
+from pipeline.data.graph_file import GraphFile, require_plain_name
 from pipeline.data.shards import GRAPHS, Shard
 from pipeline.engine.cache import stamp
 from pipeline.engine.task import Task
@@ -48,6 +48,7 @@ def _build(files: Sequence[GraphFile], folder: Path) -> None:
     def graphs() -> Iterator[Graph]:
         for file in files:
             try:
+                require_plain_name(file.path.stem, listed=file.split != "train")
                 graph = read_npz(file.path, file.kind)
                 if file.split == "test" and not len(graph.configs):
                     raise InputError("it has no configs to rank")

@@ -127,6 +127,7 @@ class _Reranking:
                 graph.weight,
                 graph.effects,
                 graph.effects_weight,
+                graph.may_choose,
             )
             for (fold, shard), table in zip(trial.out_of_fold, tables, strict=True)
             for i, graph in enumerate(shard.graphs)

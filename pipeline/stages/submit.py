@@ -9,7 +9,7 @@ from pipeline.data.prepared import sizes_of
 from pipeline.engine.cache import files_of
 from pipeline.engine.task import Task
 from pipeline.entry import Entry
-from pipeline.formats.checking import require_valid
+from pipeline.formats.checking import checked
 from pipeline.formats.submission import Row, submitted, write_submission
 from pipeline.metrics import ranking_of
 from pipeline.models.resources import Resources
@@ -83,7 +83,8 @@ def _csv(
     graphs = [graph for shard in shards for graph in shard.graphs]
     sizes = dict(sizes_of(graphs).select("id", "configs").iter_rows())
     rows = [Row(line, *row) for line, row in enumerate(rankings.items(), start=2)]
-    require_valid(name, rows, {graph.file.id: sizes[graph.file.id] for graph in graphs})
+    valid = checked(name, rows, {graph.file.id: sizes[graph.file.id] for graph in graphs})
+    assert not valid.notes, valid.notes
     write_submission(folder / name, rankings)
 
 

@@ -125,7 +125,7 @@ def _visits(graphs: Sequence[PreparedGraph], options: TrainSettings) -> list[flo
 def _some_of_each(graphs: Sequence[PreparedGraph], options: TrainSettings) -> list[PreparedGraph]:
     """Evenly spaced graphs of each collection, with few enough configs to score them often."""
     wanted, chosen = options.validation, []
-    learnable = [graph for graph in graphs if graph.learnable and wanted.times]
+    learnable = [graph for graph in graphs if graph.learnable and graph.may_choose and wanted.times]
     for name in sorted({graph.file.collection for graph in learnable}):
         alike = [graph for graph in learnable if graph.file.collection == name]
         most = wanted.graphs * (_KERNELS_PER_GRAPH if alike[0].file.kind == "tile" else 1)

@@ -9,6 +9,7 @@ import torch
 
 from pipeline.data.prepared import PreparedGraph
 from pipeline.entry import Entry
+from pipeline.formats.parquet import scan_table
 from pipeline.graph.graph import Kind
 from pipeline.models.network import Network
 from pipeline.models.weights import from_bytes
@@ -49,4 +50,4 @@ class TrainedNetwork:
 
     def curve(self) -> pl.DataFrame:
         """One row per step."""
-        return pl.read_parquet(self.entry / CURVE)
+        return scan_table(self.entry / CURVE).collect()

@@ -1,5 +1,6 @@
 """The whole configuration, typed and range-checked. The files in `conf/` explain each key."""
 
+import os
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -9,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from pipeline.compress.options import CompressSettings
 from pipeline.errors import InputError
 from pipeline.features.featurizer import FeatureSettings
+from pipeline.files import is_utf8
 from pipeline.graph.collections import CollectionName
 from pipeline.graph.prune import PruneSettings
 from pipeline.models.resources import Resources
@@ -27,6 +29,12 @@ Collections = Annotated[
     Field(min_length=1),
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
 ]
+
+
+def _readable_by_polars(path: Path) -> Path:
+    if not is_utf8(str(path)):
+        raise ValueError(f"the path {os.fsencode(path)!r} is not UTF-8; choose another folder")
+    return path
 
 
 def _installed(wanted: bool) -> bool:
@@ -60,7 +68,7 @@ class LoggerSettings:
 class CommonConfig:
     data: DataSettings
     out: Folder
-    cache: Folder
+    cache: Annotated[Folder, AfterValidator(_readable_by_polars)]
     collections: Collections | None
     plugins: list[str]
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)]

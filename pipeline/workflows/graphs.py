@@ -10,6 +10,7 @@ from pipeline.data.prepared import PreparedGraph, sizes_of
 from pipeline.data.shards import Shard
 from pipeline.engine.runner import Runner
 from pipeline.errors import InputError, bulleted
+from pipeline.features.doubts import warn_of_doubts
 from pipeline.features.featurizer import FeatureSettings
 from pipeline.graph.prune import PruneSettings
 from pipeline.progress import log, some
@@ -50,8 +51,9 @@ def readable(shards: Sequence[Shard], options: IngestSettings) -> list[Shard]:
 
 
 def joined(shards: Sequence[Sequence[PreparedGraph]]) -> list[PreparedGraph]:
-    """The graphs as one list. It says how many had a protobuf."""
+    """The graphs as one list. It says which are odd, and how many had a protobuf."""
     graphs = list(chain(*shards))
+    warn_of_doubts({str(graph.file.path): dict(graph.doubts) for graph in graphs})
     if layouts := [graph for graph in graphs if graph.file.kind == "layout"]:
         exact = int(sizes_of(layouts)["exact"].sum())
         log.info(

@@ -8,11 +8,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import urllib3
 
 from pipeline.data import download
 from tests.conftest import fail, succeed
 
 CONTENT = np.random.default_rng(0).bytes(300_000)
+CUT = 2**16
 
 
 def tar_of(name, kind=tarfile.REGTYPE):
@@ -42,14 +44,15 @@ def server(monkeypatch, tmp_path):
             state.ranges.append(self.headers["Range"])
             if isinstance(event, int) or self.path not in files:
                 return self.send_error(event or 404)
-            body = files[self.path]
+            body = b"<html>Sign in" if event == "page" else files[self.path]
             start = 0 if state.ignores_range else int((self.headers["Range"] or "bytes=0-")[6:-1])
             self.send_response(416 if start >= len(body) else 206 if start else 200)
             covered = "*" if start >= len(body) else f"{start}-{len(body) - 1}"
             self.send_header("Content-Range", f"bytes {covered}/{len(body)}")
-            self.send_header("Content-Length", str(len(body[start:])))
+            if event != "cut without length":
+                self.send_header("Content-Length", str(len(body[start:])))
             self.end_headers()
-            return self.wfile.write(body[start:][: 70_000 if event == "cut" else None])
+            return self.wfile.write(body[start:][: CUT if "cut" in str(event) else None])
 
         def log_message(self, *_):
             pass
@@ -80,6 +83,28 @@ def test_cut_connections_are_resumed(server, ignores_range):
     succeed(*server.command)
     assert_complete(server)
     assert server.ranges[:2] == [None, "bytes=65536-"]
+
+
+@pytest.mark.parametrize("event", ["cut", "cut without length"])
+def test_a_cut_that_the_library_overlooks_is_resumed(server, monkeypatch, event):
+    def lenient(self, *args, **kwargs):  # as urllib3 1.26 is
+        original(self, *args, **kwargs | {"enforce_content_length": False})
+
+    original = urllib3.HTTPResponse.__init__
+    monkeypatch.setattr(urllib3.HTTPResponse, "__init__", lenient)
+    server.script = [event]
+    succeed(*server.command)
+    assert_complete(server)
+    assert server.ranges[:2] == [None, f"bytes={CUT}-"]
+
+
+@pytest.mark.parametrize("script", [["page"], ["cut"] * 5])
+def test_a_server_that_starts_again_costs_nothing_of_the_part_on_disk(server, script):
+    (part := server.to / ".download/npz_tile_xla_train.tar").parent.mkdir(parents=True)
+    part.write_bytes(before := server.files[f"/{part.name}"][:200_000])
+    server.script, server.ignores_range = list(script), True
+    fail(*server.command)
+    assert part.read_bytes() == before
 
 
 def test_a_later_run_resumes_after_giving_up(server):
@@ -138,6 +163,8 @@ def fake_kaggle(tmp_path, monkeypatch):
     [
         ("403 Client Error: Forbidden", "accept the competition's rules"),
         ("Authentication required", "auth login"),
+        ("401 Client Error: Unauthorized for url", "auth login"),
+        ("7% 401M/5.8G, 403 kB/s; chmod 600 kaggle.json", "failed. The official tars"),
     ],
 )
 def test_kaggle_failures_get_advice(fake_kaggle, tmp_path, said, advice):
@@ -152,12 +179,20 @@ def test_the_kaggle_archive_is_unpacked(fake_kaggle, data, tmp_path):
     assert len(list((tmp_path / "raw").rglob("*.npz"))) == len(list(data.rglob("*.npz")))
 
 
+def test_an_incomplete_kaggle_archive_is_kept(fake_kaggle, data, tmp_path):
+    archive = shutil.make_archive(tmp_path / "predict-ai-model-runtime", "zip", data)
+    os.truncate(archive, 5000)
+    fake_kaggle(f'cp "{archive}" "$6"')
+    assert "is incomplete" in fail("download", "--kaggle", "--to", tmp_path / "raw")
+    assert len(list(tmp_path.glob("raw/.download/*.zip"))) == 1
+
+
 def test_submit_uploads_only_a_complete_file(fake_kaggle, data, tmp_path):
     fake_kaggle(f'echo "$@" > "{tmp_path}/called"')
     root, path = shutil.copytree(data, tmp_path / "data"), tmp_path / "a.csv"
 
     def write_rows():
-        rows = ["ID,TopConfigs", "tile:xla:kernel12,0", "tile:xla:kernel13,0"]
+        rows = ["ID,TopConfigs", "tile:xla:kernel12,0;1;2;3;4", "tile:xla:kernel13,1;0;0;0;0;0"]
         for folder in root.glob("npz/layout/*/*/test"):
             rows.append(
                 f"layout:{':'.join(folder.parts[-3:-1])}:hidden,{';'.join(map(str, range(25)))}"

@@ -1,14 +1,18 @@
 import io
+import re
 import zipfile
+from contextlib import suppress
 
 import numpy as np
 import pytest
+from hypothesis import given
 
 from pipeline import InputError
 from pipeline.formats.npz import read_npz, write_npz
 from pipeline.formats.records import read_record, write_records
 from pipeline.graph.graph import Graph
 from tests.builders import layout_arrays, save, tile_arrays
+from tests.mutations import mutated, quickly
 
 LAYOUT, TILE = layout_arrays(configs=8, sites=11), tile_arrays()
 
@@ -109,10 +113,11 @@ def header_only(shape):
         (b"\n<!DOCTYPE html><title>Sign in</title>", "HTML"),
         (b"version https://git-lfs.github.com/spec/v1\n", "LFS pointer"),
         (b"\x1f\x8b\x08", "not yet unpacked"),
+        (b"\xfd7zXZ\0", "xz archive"),
         (zipped({"npz/a.npz": b""}), "not yet unpacked"),
         (zipped({"node_feat.npy": header_only((10**10, 140))}), "the limit is"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_other_files_are_recognised(tmp_path, content, cause):
     (tmp_path / "bad.npz").write_bytes(content)
@@ -132,24 +137,18 @@ def test_too_many_configs_are_refused(tmp_path):
 @pytest.mark.parametrize("arrays", [LAYOUT, TILE], ids=["layout", "tile"])
 @pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
 def test_a_mutated_file_is_read_correctly_or_refused(tmp_path, arrays, write):
-    path, rng = tmp_path / "a.npz", np.random.default_rng(0)
-    write(path, **arrays)
-    whole, clean, refused = path.read_bytes(), contents(read_npz(path)), 0
-    headers = [
-        at + i for at in range(len(whole)) if whole[at : at + 2] == b"PK" for i in range(180)
-    ]
-    for trial in range(600):
-        mutated = bytearray(whole)
-        at = min(
-            int(rng.choice(headers) if trial % 2 else rng.integers(len(whole))), len(whole) - 1
-        )
-        mutated[at : at + int(rng.choice([1, 1, 1, 9, 10**6]))] = rng.bytes(1)
-        path.write_bytes(mutated)
-        try:
+    write(path := tmp_path / "a.npz", **arrays)
+    whole, clean = path.read_bytes(), contents(read_npz(path))
+    headers = [found.start() + i for found in re.finditer(b"PK", whole) for i in range(180)]
+
+    @quickly
+    @given(mutated(whole, headers))
+    def check(content):
+        path.write_bytes(content)
+        with suppress(InputError):
             np.testing.assert_equal(contents(read_npz(path)), clean)
-        except InputError:
-            refused += 1
-    assert 300 < refused < 600
+
+    check()
 
 
 @pytest.mark.parametrize("arrays", [layout_arrays(sites=44), TILE], ids=["layout", "tile"])

@@ -1,21 +1,30 @@
+import bz2
+import gzip
+import lzma
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import pytest
+from hypothesis import given
 
 import pipeline
 from pipeline import InputError
 from pipeline.demo import programs
 from pipeline.features.operands import read_operands
 from pipeline.features.padding import ranks
+from pipeline.features.tensors import tensors_of
 from pipeline.formats.hlo import Module
 from pipeline.formats.hlo_schema import message_class
 from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.formats.protobuf import read_protobuf
+from pipeline.formats.wire import check_counts
 from pipeline.graph import opcodes
 from tests.builders import layout_arrays, save
-from tests.conftest import fail, quick, succeed
+from tests.conftest import CASES, fail, quick, succeed
+from tests.mutations import mutated, quickly
 
 ATTENTION = Path(__file__).parent / "attention_train.hlo.pb"
 
@@ -61,20 +70,83 @@ def test_a_module_without_runs_converts_to_a_graph_without_configs(tmp_path):
     assert len(graph.configs) == 0 and (graph.opcode == opcodes.DOT).sum() == 26
 
 
-def test_a_mutated_protobuf_is_a_sound_graph_or_refused(tmp_path):
+@quickly
+@given(content=mutated(tuning_data().SerializeToString()))
+def test_a_mutated_protobuf_is_a_sound_graph_or_refused(tmp_path, content):
     """The format has no checksum, so a changed number is another valid file."""
-    whole, rng, refused = tuning_data().SerializeToString(), np.random.default_rng(0), 0
-    for _ in range(300):
-        mutated, at = bytearray(whole), int(rng.integers(len(whole)))
-        mutated[at : at + int(rng.choice([1, 1, 1, 10**6]))] = rng.bytes(1)
-        (tmp_path / "a.pb").write_bytes(mutated)
-        try:
-            graph = pipeline.read_graph(tmp_path / "a.pb")
-        except InputError:
-            refused += 1
-        else:
-            assert np.isfinite(graph.node_feat).all() and graph.edges.max() < len(graph.opcode)
-    assert 50 < refused < 300
+    (tmp_path / "a.pb").write_bytes(content)
+    with suppress(InputError):
+        graph = pipeline.read_graph(tmp_path / "a.pb")
+        assert np.isfinite(graph.node_feat).all() and graph.edges.max() < len(graph.opcode)
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("xz", lzma), ("gz", gzip), ("bz2", bz2)])
+def test_compressed_protobufs_are_read_within_the_limit(run, tmp_path, monkeypatch, suffix, module):
+    whole, path = tuning_data().SerializeToString(), tmp_path / f"a.pb.{suffix}"
+    path.write_bytes(module.compress(whole))
+    succeed("rank", run.out, tmp_path, "-o", tmp_path / "a.csv")
+    assert "layout:a," in (tmp_path / "a.csv").read_text()
+    monkeypatch.setattr("pipeline.formats.protobuf.MAX_BYTES", len(whole))
+    assert len(pipeline.read_graph(path).configs) == 2
+    path.write_bytes(module.compress(whole + b"\0"))
+    assert "more than the limit" in fail("convert", path, "-o", tmp_path)
+    path.write_bytes(module.compress(whole)[:-9])
+    assert "data is truncated" in fail("convert", path, "-o", tmp_path)
+
+
+def test_convert_takes_folders_and_keeps_their_subfolders(tmp_path):
+    for search in ("default", "random"):
+        shutil.copytree(CASES / "xz", tmp_path / "pb" / search)
+    (tmp_path / "pb/random/m.hlo.pb").unlink()
+    succeed("convert", tmp_path / "pb", "-o", tmp_path / "npz")
+    plain, unpacked = (
+        np.load(tmp_path / f"npz/{each}/m.hlo.npz") for each in ("default", "random")
+    )
+    np.testing.assert_equal(dict(plain), dict(unpacked))
+    assert "holds no .pb files" in fail("convert", tmp_path / "npz", "-o", tmp_path)
+
+
+def field(number, content):
+    size, length = len(content), b""
+    while size > 127:
+        size, length = size >> 7, length + bytes([size & 127 | 128])
+    return bytes([number << 3 | 2]) + length + bytes([size]) + content
+
+
+@pytest.mark.parametrize(
+    ("path", "what"),
+    [
+        ([1, 3, 2], "instructions"),
+        ([1, 3], "computations"),
+        ([1], "modules"),
+        ([1, 3, 2, 3, 4], "other fields"),
+    ],
+)
+def test_millions_of_empty_parts_are_refused_without_parsing(tmp_path, path, what):
+    content = field(path[-1], b"") * 2_000_001
+    for number in reversed(path[:-1]):
+        content = field(number, content)
+    (tmp_path / "a.pb").write_bytes(content)
+    with pytest.raises(InputError, match=r"a\.pb: it has more than the limit"):
+        read_protobuf(tmp_path / "a.pb")
+    kind = "TuningData" if what == "modules" else "ModuleTuningData"
+    with pytest.raises(InputError, match=what):
+        check_counts(content, message_class(kind).DESCRIPTOR)
+
+
+@pytest.mark.parametrize(("element_type", "size"), [(20, 1), (21, 0.5), (22, 0.5), (32, 0.5)])
+def test_newer_types_have_their_size_and_one_warning(tmp_path, element_type, size):
+    module = module_of(0)
+    node = module.computations[0].instructions[0]
+    node.shape.element_type, node.opcode = element_type, "erf"
+    for name in "ab":
+        (tmp_path / f"{name}.pb").write_bytes(module.SerializeToString())
+    said = succeed("convert", tmp_path, "-o", tmp_path).err
+    assert said.count("element types that are newer") == said.count("operations that are") == 1
+    for name, each in [("a.pb", size), ("a.npz", 1)]:
+        graph = pipeline.read_graph(tmp_path / name)
+        tensors = tensors_of(graph, ranks(graph.node_feat), np.array([0]))
+        assert tensors.nbytes == each * np.prod(node.shape.dimensions)
 
 
 def test_exact_dot_dimensions_equal_the_text_dump():

@@ -1,10 +1,21 @@
+import json
+import os
+import threading
+from contextlib import suppress
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pipeline import InputError
+from pipeline.data.graph_file import require_plain_name
 from pipeline.formats.blending import blend
-from pipeline.formats.checking import require_valid
-from pipeline.formats.submission import read_submission, write_submission
+from pipeline.formats.checking import checked
+from pipeline.formats.submission import Row, read_submission, write_submission
+from tests.builders import layout_arrays, save, tile_arrays
+from tests.conftest import CASES, fail, succeed
+from tests.mutations import mutated, quickly
 
 CLEAN = "ID,TopConfigs\ntile:xla:a,4;0;2\nlayout:xla:default:b,2;0;1\n"
 ROWS = [("tile:xla:a", [4, 0, 2]), ("layout:xla:default:b", [2, 0, 1])]
@@ -80,40 +91,121 @@ def test_every_problem_is_listed_with_its_line(read):
         "layout:xla:default:b,2;0\ntile:xla:c,0;1;2;3;4;5\ntile:xla:d,1;-2\ntile:xla:e,\n"
     )
     with pytest.raises(InputError) as error:
-        require_valid("a.csv", read(text).rows, SIZES | {f"tile:xla:{name}": 9 for name in "cdef"})
+        checked("a.csv", read(text).rows, SIZES | {f"tile:xla:{name}": 9 for name in "cdef"})
     for problem in [
-        "9 problems",
+        "8 problems",
         "line 2 (tile:xla:a): repeated indices: 4",
         "line 2 (tile:xla:a): indices out of range 0 to 8: 9",
         "line 4 (tile:xla:a): the ID is repeated from line 2",
         "line 5 (tile:xla:who): unknown ID",
         "line 6 (layout:xla:default:b): incomplete",
-        "line 7 (tile:xla:c): a tile row has at most 5",
-        "line 8 (tile:xla:d): '-2' is not a config index",
-        "line 9 (tile:xla:e): it lists no configs",
+        "line 8 (tile:xla:d): unreadable: '-2' is not a config index",
+        "line 9 (tile:xla:e): unreadable: it lists no configs",
         "tile:xla:f: its row is missing",
     ]:
         assert problem in str(error.value)
 
 
-def test_a_mutated_file_is_read_as_written_or_refused(read):
-    rng, accepted = np.random.default_rng(0), 0
-    for _ in range(500):
-        text = list(CLEAN)
-        text[rng.integers(len(text))] = rng.choice(list(',;"\n\r\t -.\0é'))
-        try:
-            submission = read("".join(text))
-            require_valid("a.csv", submission.rows, SIZES)
-        except InputError:
-            continue
-        accepted += 1
-        (_, tile), layout = listed(submission)
-        assert layout == ROWS[1] and tile in (
-            [4, 0, 2],
-            [4, 0],
-            [4, 2],
-        )  # '4;0' or '4;02' is a valid row too
-    assert 0 < accepted < 250
+PUNCTUATION = st.sampled_from([each.encode() for each in ',;"\n\r\t -.\0é'] + [b"\xff"])
+
+
+@quickly
+@given(content=mutated(CLEAN.encode(), inserts=PUNCTUATION, most=1))
+def test_a_mutated_file_is_read_as_written_or_refused(read, content):
+    with suppress(InputError):
+        rankings = checked("a.csv", read(content).rows, SIZES).rankings
+        assert rankings[ROWS[1][0]].tolist() == ROWS[1][1]
+        assert rankings[ROWS[0][0]].tolist() in ([4, 0, 2], [4, 0], [4, 2], [0, 2])  # each is valid
+
+
+@quickly
+@given(content=mutated(CLEAN.encode()) | mutated(CLEAN.encode("utf-16")))
+def test_any_damage_gives_rows_or_an_input_error(read, content):
+    with suppress(InputError):
+        assert all(len(row) for row in blend([read(content)], [1]).values())
+
+
+@quickly
+@given(name=st.text(), ranking=st.permutations(range(7)))
+def test_a_name_comes_back_or_is_refused(tmp_path, name, ranking):
+    with suppress(InputError):
+        require_plain_name(name)
+        write_submission(tmp_path / "a.csv", {f"layout:{name}": np.array(ranking)})
+        assert listed(read_submission(tmp_path / "a.csv")) == [(f"layout:{name}", ranking)]
+
+
+@pytest.mark.parametrize(
+    ("start", "filler", "cause"),
+    [
+        (b"", b"tile:xla:a,0\n", "no header"),
+        (CLEAN.encode(), b"a,0\r", "250,000 lines"),
+        (CLEAN.encode(), b"0;", "bytes in one line"),
+    ],
+)
+def test_an_endless_file_is_refused_early(tmp_path, start, filler, cause):
+    def write():
+        with suppress(BrokenPipeError), pipe.open("wb") as file:
+            file.write(start)
+            while True:
+                written.append(file.write(filler * 10**5))
+
+    os.mkfifo(pipe := tmp_path / "pipe")
+    written = []
+    threading.Thread(target=write, daemon=True).start()
+    with pytest.raises(InputError, match=cause):
+        read_submission(pipe)
+    assert sum(written) < 50e6
+
+
+def test_a_huge_file_is_refused_from_its_size(tmp_path):
+    (path := tmp_path / "a.csv").write_text(CLEAN)
+    os.truncate(path, 400_000_001)
+    with pytest.raises(InputError, match="limit of 400,000,000 bytes"):
+        read_submission(path)
+
+
+def test_the_dataset_authors_ten_indices(tmp_path):
+    case = CASES / "ten_indices"
+    assert "note:" in succeed("blend", case / "ten.csv", "-o", tmp_path / "x.csv").err
+    blended = read_submission(tmp_path / "x.csv")
+    assert [row for _, row in listed(blended)] == [[7, 3, 11, 0, 9], [2, 0, 1]]
+    said = succeed("check", case / "ten.csv", "--data", case / "data").err
+    assert said.count("note:") == 1 and "only the first five" in said
+
+
+def test_a_row_without_its_last_config_blends(tmp_path):
+    files = [CASES / "short_row" / name for name in ("full.csv", "short.csv")]
+    assert "warning: a row leaves out" in succeed("blend", *files, "-o", tmp_path / "x.csv").err
+    assert listed(read_submission(tmp_path / "x.csv")) == [("layout:xla:random:g", [1, 0, 3, 2])]
+
+
+def test_a_real_fault_comes_before_the_rows_without_files():
+    case = CASES / "partial_data"
+    _, fault, rest = fail("check", case / "sub.csv", "--data", case / "data").splitlines()
+    assert "line 32 (tile:xla:here): indices out of range" in fault
+    assert "40 rows have no file here, so the data may be partial" in rest
+
+
+def test_many_faults_of_one_kind_hide_no_other(read):
+    rows = "".join(f"tile:xla:{i},1;1\n" for i in range(50))
+    with pytest.raises(InputError) as error:
+        checked("a.csv", read(f"ID,TopConfigs\n{rows}layout:a,x").rows, None)
+    lines = str(error.value).splitlines()
+    assert "line 52" in lines[1] and "and 40 more" in lines[-1] and len(lines) == 13
+
+
+def test_what_kaggles_sample_does_is_scored(read, tmp_path):
+    kernel = tile_arrays(configs=3)
+    save(tmp_path / "tile/xla/valid/a.npz", kernel)
+    graph = layout_arrays(configs=4) | {"config_runtime": [2, 3, 4, 1]}
+    save(tmp_path / "layout/xla/default/valid/b.npz", graph)
+    path = read("ID,TopConfigs\ntile:xla:a,4;0;1;2;3\nlayout:xla:default:b,0;1;2").path
+    said = succeed("score", path, "--data", tmp_path, "--json")
+    assert said.err.count("note:") == 2
+    assert json.loads(said.out)["graphs"] == {"tile:xla:a": 1, "layout:xla:default:b": 0}
+    for row in ("tile:xla:a,5;0", "tile:xla:a,4;3", "tile:xla:a,0;0;1"):
+        with pytest.raises(InputError, match="line 2"):
+            checked("a.csv", read(f"ID,TopConfigs\n{row}").rows, {"tile:xla:a": 3})
 
 
 def test_blend_merges_collections_and_averages_ranks(read):
@@ -129,7 +221,7 @@ def test_blend_merges_collections_and_averages_ranks(read):
 
 
 def test_blend_refuses_what_does_not_fit(read):
-    first, second = read(CLEAN), read("ID,TopConfigs\nlayout:xla:default:b,0;1\n")
+    first, second = read(CLEAN), read("ID,TopConfigs\nlayout:xla:default:b,0\n")
     with pytest.raises(InputError, match="disagree on the number of configs"):
         blend([first, second], [1, 1])
     with pytest.raises(InputError, match=r"line 2 .*each begins with 'tile:' or 'layout:'"):
@@ -138,8 +230,13 @@ def test_blend_refuses_what_does_not_fit(read):
         blend([first, second], [1])
 
 
-@pytest.mark.parametrize("name", ["full_sample_submission", "full_real_submission"])
-def test_real_submissions_parse(sample, name):
-    submission = read_submission(sample / "expected" / f"{name}.csv")
-    require_valid(name, submission.rows, None)
-    assert len(submission.rows) == 894
+def test_kaggles_sample_and_a_real_entry_check_and_blend(sample):
+    theirs, real = (
+        read_submission(sample / f"expected/full_{name}_submission.csv")
+        for name in ("sample", "real")
+    )
+    sizes = {row.id: 10**5 if len(row.ranking) == 5 else len(row.ranking) for row in real.rows}
+    assert len(checked("sample", theirs.rows, sizes).notes) == 2
+    blended = blend([theirs, real], [1, 1])
+    rows = [Row(0, name, ranking) for name, ranking in blended.items()]
+    assert len(checked("blend", rows, sizes).rankings) == 894

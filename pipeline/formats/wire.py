@@ -1,0 +1,80 @@
+"""Counting a protobuf's parts before it is parsed.
+
+An empty instruction takes two bytes in a file and 150 in memory, so a file's size is no bound.
+"""
+
+from collections import Counter
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from pipeline.errors import InputError
+from pipeline.formats.npz import LIMITS
+
+_COUNTED = {  # in one file, by type: their name and their limit
+    "Instruction": ("instructions", 2 * LIMITS["nodes"]),
+    "Computation": ("computations", LIMITS["nodes"] // 2),
+    "ModuleTuningData": ("modules", 100_000),
+    "ConfigProfile": ("runs", LIMITS["configs"]),
+}
+_OTHERS = ("other fields", 2_000_000)
+_CONTAINERS = ("ModuleTuningData", "HloModuleProto", "Computation")
+_LOOKED_INTO_FROM = 2**20  # bytes, for the other types
+_FIXED_BYTES = {1: 8, 5: 4}  # by wire type
+_DEEPEST = 100
+
+
+def check_counts(content: bytes, descriptor: Any) -> None:
+    """Raises InputError over a limit, and DecodeError if it is no message of that type."""
+    try:
+        _walk(content, 0, len(content), descriptor, Counter(), 0)
+    except IndexError:
+        raise DecodeError from None
+
+
+def _walk(content: bytes, at: int, end: int, of: Any, counts: Counter[str], depth: int) -> None:
+    rules: dict[int, tuple[Any, str, int]] = {}
+    while at < end:
+        tag, size, at = content[at], content[at + 1], at + 2
+        if tag > 127 or size > 127 or tag & 7 != 2:  # the usual field needs no calls
+            tag, size, at = _field(content, at - 2)
+        if tag not in rules:
+            rules[tag] = _rule(of, tag)
+        inner, name, limit = rules[tag]
+        counts[name] += 1
+        if counts[name] > limit:
+            raise InputError(f"it has more than the limit of {limit:,} {name}")
+        if inner and size and (size >= _LOOKED_INTO_FROM or inner.name in _CONTAINERS):
+            if depth > _DEEPEST:
+                raise DecodeError
+            _walk(content, at, at + size, inner, counts, depth + 1)
+        at += size
+    if at > end:
+        raise DecodeError
+
+
+def _rule(of: Any, tag: int) -> tuple[Any, str, int]:
+    """The field's type if it is a message, and what it counts as."""
+    field = of.fields_by_number.get(tag >> 3) if tag & 7 == 2 else None
+    inner = field and field.message_type
+    return inner, *_COUNTED.get(inner.name if inner else "", _OTHERS)
+
+
+def _field(content: bytes, at: int) -> tuple[int, int, int]:
+    """Its tag, and the size and the start of what is left of it."""
+    tag, at = _varint(content, at)
+    if (wire := tag & 7) in _FIXED_BYTES:
+        return tag, _FIXED_BYTES[wire], at
+    if wire not in (0, 2):
+        raise DecodeError
+    value, at = _varint(content, at)
+    return tag, value if wire else 0, at
+
+
+def _varint(content: bytes, at: int) -> tuple[int, int]:
+    value = 0
+    for place in range(10):
+        value |= (content[at + place] & 127) << 7 * place
+        if content[at + place] < 128:
+            return value, at + place + 1
+    raise DecodeError
