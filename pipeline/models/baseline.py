@@ -203,9 +203,7 @@ class BaselineTile(_Baseline):
     def forward(self, batch: Kernels) -> Tensor:
         config = self.config_scaler(batch.config_columns)
         x = self.encode(batch.graphs, batch.on_nodes(config))
-        # The residual layers' vectors have no bound, and their sum would swamp the head.
-        pool = batch.graphs.sum if self.options.convolution == "sage" else batch.graphs.mean
-        pooled = pool(x)[batch.kernel, batch.place * self.early]
+        pooled = batch.graphs.sum(x)[batch.kernel, batch.place * self.early]
         scores: Tensor = self.head(pooled if self.early else torch.cat([pooled, config], dim=-1))
         return scores.squeeze(-1)
 
