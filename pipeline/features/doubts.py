@@ -36,7 +36,7 @@ def doubts_about(graph: Graph) -> Doubts:
         return {"features": "columns 2 to 26"}  # the other checks would only repeat this
     found = _impossible_layouts(graph)
     for kind, odd in [
-        ("type", graph.node_feat[:, columns.ELEMENT_TYPE].sum(axis=1) == 0),
+        ("type", graph.node_feat[:, columns.ELEMENT_TYPE] @ np.ones_like(types[0]) == 0),
         ("opcode", graph.opcode == 0),
     ]:
         if odd.any():
