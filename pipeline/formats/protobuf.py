@@ -102,7 +102,7 @@ def _modules(path: Path) -> list[Any]:
             check_counts(content, message_class(name).DESCRIPTOR)
             modules: list[Any] = modules_of(message_class(name).FromString(content))  # type: ignore[no-untyped-call]
         except InputError as error:
-            excess = error
+            excess = excess or error
         except DecodeError as error:
             if lacks_memory(error):
                 raise MemoryError from None

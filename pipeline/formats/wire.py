@@ -3,7 +3,7 @@
 An empty instruction takes two bytes in a file and 150 in memory, so a file's size is no bound.
 """
 
-from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -16,48 +16,58 @@ _COUNTED = {  # in one file, by type: their name and their limit
     "Computation": ("computations", LIMITS["nodes"] // 2),
     "ModuleTuningData": ("modules", 100_000),
     "ConfigProfile": ("runs", LIMITS["configs"]),
+    "": ("other fields", 2_000_000),
 }
-_OTHERS = ("other fields", 2_000_000)
 _CONTAINERS = ("ModuleTuningData", "HloModuleProto", "Computation")
 _LOOKED_INTO_FROM = 2**20  # bytes, for the other types
 _FIXED_BYTES = {1: 8, 5: 4}  # by wire type
-_DEEPEST = 100
+_MOST_MERGED = 100
+
+
+@dataclass(slots=True)
+class _Allowance:
+    left: int
+    error: Exception  # raised when it is used up
 
 
 def check_counts(content: bytes, descriptor: Any) -> None:
     """Raises InputError over a limit, and DecodeError if it is no message of that type."""
+    allowances = {
+        kind: _Allowance(limit, InputError(f"it has more than the limit of {limit:,} {name}"))
+        for kind, (name, limit) in _COUNTED.items()
+    }
     try:
-        _walk(content, 0, len(content), descriptor, Counter(), 0)
-    except IndexError:
+        _walk(content, 0, len(content), descriptor, allowances)
+    except (IndexError, RecursionError):
         raise DecodeError from None
 
 
-def _walk(content: bytes, at: int, end: int, of: Any, counts: Counter[str], depth: int) -> None:
-    rules: dict[int, tuple[Any, str, int]] = {}
+def _walk(content: bytes, at: int, end: int, of: Any, allowances: dict[str, _Allowance]) -> None:
+    rules: dict[int, tuple[Any, _Allowance]] = {}
     while at < end:
         tag, size, at = content[at], content[at + 1], at + 2
         if tag > 127 or size > 127 or tag & 7 != 2:  # the usual field needs no calls
             tag, size, at = _field(content, at - 2)
         if tag not in rules:
-            rules[tag] = _rule(of, tag)
-        inner, name, limit = rules[tag]
-        counts[name] += 1
-        if counts[name] > limit:
-            raise InputError(f"it has more than the limit of {limit:,} {name}")
-        if inner and size and (size >= _LOOKED_INTO_FROM or inner.name in _CONTAINERS):
-            if depth > _DEEPEST:
-                raise DecodeError
-            _walk(content, at, at + size, inner, counts, depth + 1)
+            rules[tag] = _rule(of, tag, allowances)
+        inner, allowance = rules[tag]
+        if not allowance.left:
+            raise allowance.error
+        allowance.left -= 1
+        if size and inner and (size >= _LOOKED_INTO_FROM or inner.name in _CONTAINERS):
+            _walk(content, at, at + size, inner, allowances)
         at += size
     if at > end:
         raise DecodeError
 
 
-def _rule(of: Any, tag: int) -> tuple[Any, str, int]:
-    """The field's type if it is a message, and what it counts as."""
+def _rule(of: Any, tag: int, allowances: dict[str, _Allowance]) -> tuple[Any, _Allowance]:
+    """The field's type if it is a message, and what it counts against."""
     field = of.fields_by_number.get(tag >> 3) if tag & 7 == 2 else None
     inner = field and field.message_type
-    return inner, *_COUNTED.get(inner.name if inner else "", _OTHERS)
+    if inner and field.has_presence:  # not a list, so many of them mean another type of message
+        return inner, _Allowance(_MOST_MERGED, DecodeError())
+    return inner, allowances.get(inner.name if inner else "", allowances[""])
 
 
 def _field(content: bytes, at: int) -> tuple[int, int, int]:

@@ -49,7 +49,7 @@ EXPECTED = {
     "training.*": "train",
     "scoring.networks": "predict submit",
     "costs.measuring": "",
-    "costs.* scoring.costing": "submit",
+    "arguments costs.* scoring.costing": "submit",
     "scoring.scored formats.score_table": FROM["predict"],
     "scoring.ranked rerank.* metrics": FROM["rerank"],
     "data.eval_indices": "evaluate",
