@@ -3,6 +3,8 @@
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
+_BYTE = st.binary(min_size=1, max_size=1)
+
 quickly = settings(
     max_examples=300,
     derandomize=True,
@@ -14,10 +16,10 @@ quickly = settings(
 
 @st.composite
 def mutated(draw, whole, places=None, inserts=None, most=3):
-    """A few runs of bytes are replaced, removed, or cut off with all that follows."""
+    """A few bytes are replaced or put in, or take the place of several or of all the rest."""
     content, anywhere = bytearray(whole), st.integers(0, len(whole) - 1)
     for _ in range(draw(st.integers(1, most))):
         at = draw(st.sampled_from(places) | anywhere if places else anywhere)
-        length = draw(st.sampled_from([1, 1, 1, 0, 9, len(whole)]))
-        content[at : at + length] = draw(st.binary(max_size=2) if inserts is None else inserts)
+        length = draw(st.sampled_from([1] * 12 + [0, 9, len(whole)]))  # mostly, sizes still fit
+        content[at : at + length] = draw(_BYTE if inserts is None else inserts)
     return bytes(content)

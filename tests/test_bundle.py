@@ -125,6 +125,14 @@ def test_a_bundle_of_format_2_gives_the_scores_it_always_gave():
         assert np.isclose(bundle.score(STORED / "format2" / file), expected, atol=1e-5).mean() > 0.9
 
 
+@pytest.mark.parametrize("name", ["baseline", "gst", "tgraph"])
+def test_the_published_models_of_revision_2_give_the_scores_they_always_gave(name):
+    """Never regenerate them."""
+    bundle = pipeline.load(STORED / "format2" / name)
+    for file, expected in json.loads((STORED / "format2/published.json").read_text())[name].items():
+        np.testing.assert_allclose(bundle.score(STORED / "format1" / file), expected, atol=1e-4)
+
+
 def test_run_folders_of_format_1_still_open():
     frames = pipeline.read_run(STORED / "format1/run")
     assert set(frames["scores"].index) == {"layout:xla:default", "tile:xla"}

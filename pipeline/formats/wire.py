@@ -65,7 +65,9 @@ def _rule(of: Any, tag: int, allowances: dict[str, _Allowance]) -> tuple[Any, _A
     """The field's type if it is a message, and what it counts against."""
     field = of.fields_by_number.get(tag >> 3) if tag & 7 == 2 else None
     inner = field and field.message_type
-    if inner and field.has_presence:  # not a list, so many of them mean another type of message
+    if (
+        field and inner and field.has_presence
+    ):  # not a list, so many of them mean another type of message
         return inner, _Allowance(_MOST_MERGED, DecodeError())
     return inner, allowances.get(inner.name if inner else "", allowances[""])
 
