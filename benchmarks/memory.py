@@ -1,4 +1,4 @@
-"""Peak memory: of each model's training with and without the budget, and of the worst files."""
+"""Peak memory: of each model's training, and of the worst files."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -25,22 +25,14 @@ from pipeline.demo import costs, programs
 from pipeline.formats.hlo import Module
 from pipeline.formats.npz import read_npz, write_npz
 
-_FEW = "train.layout.configs=4"  # the whole graph would not fit with the published 32
+_FEW = "train.layout.configs=4"  # the whole graph would take minutes with the published 32
 _TRAINING = [
-    *(
-        ["model=gst", _FEW, UNBOUNDED, f"model.others={others}"]
-        for others in ("gradient", "forward", "table")
-    ),
-    *(
-        [*model, *budget]
-        for model in (
-            ["model=gst"],
-            ["model=baseline"],
-            ["model=tgraph", "model.attention=false"],
-            ["model=tgraph"],
-        )
-        for budget in ([UNBOUNDED], [])
-    ),
+    *(["model=gst", _FEW, f"model.others={others}"] for others in ("gradient", "forward", "table")),
+    ["model=gst"],
+    ["model=baseline"],
+    ["model=tgraph", "model.attention=false"],
+    ["model=tgraph", UNBOUNDED],
+    ["model=tgraph"],
     ["model=tgraph", "train.precision=bfloat16"],
     ["model=shared"],
     ["model=shared", "train.checkpointing=true"],

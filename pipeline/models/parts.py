@@ -1,8 +1,8 @@
 """Keeping to a memory budget without changing any result, where no config sees another.
 
-The configs go through the network in parts whose size depends on the graph alone. So sums and
-dropout masks are the same under any budget, which only decides whether the parts' activations are
-kept, or computed again in the backward pass.
+The configs go through the network in parts, each of which is computed again in the backward pass.
+On a CPU their size depends on the graph alone, so sums and dropout masks are the same under any
+budget. A GPU's sums vary anyway, and small parts leave it idle, so there they fill the budget.
 """
 
 from collections.abc import Callable
@@ -17,21 +17,31 @@ PART_BYTES = 2**26
 
 
 def in_parts(
-    compute: Callable[[Layouts], Tensor], batch: Layouts, values: int, memory: float
+    compute: Callable[[Layouts], Tensor],
+    batch: Layouts,
+    values: int,
+    memory: float,
+    *,
+    among_others: bool = False,
 ) -> Tensor:
     """`compute` gives (configs, ...), and keeps `values` floats for each node and config."""
     nodes, configs = len(batch.graphs.opcode), batch.site_slots.shape[1]
-    step = _configs_per_part(nodes, values)
+    step = _configs_per_part(nodes, configs, values, memory if batch.sites.is_cuda else PART_BYTES)
     parts = [batch.take(slice(first, first + step)) for first in range(0, configs, step)]
-    if torch.is_grad_enabled() and 4 * values * nodes * configs > memory:
-        return torch.cat([checkpoint(compute, part, use_reentrant=False) for part in parts])
-    return torch.cat([compute(part) for part in parts])
+    if not torch.is_grad_enabled() or (len(parts) == 1 and not among_others):
+        return torch.cat([compute(part) for part in parts])
+    # The other kind of checkpoint keeps its graph, whose small nodes stop the heap from reusing
+    # freed tensors. This kind needs an input with a gradient, and finds the GPU by it.
+    anchor = torch.zeros((), device=batch.sites.device, requires_grad=True)
+    return torch.cat(
+        [checkpoint(lambda p, _: compute(p), part, anchor, use_reentrant=True) for part in parts]
+    )
 
 
 def part_bytes(nodes: int, configs: int, values: int) -> int:
-    """The least that `in_parts` needs."""
-    return 4 * values * nodes * min(configs, _configs_per_part(nodes, values))
+    """What `in_parts` needs on a CPU."""
+    return 4 * values * nodes * _configs_per_part(nodes, configs, values, PART_BYTES)
 
 
-def _configs_per_part(nodes: int, values: int) -> int:
-    return max(PART_BYTES // (4 * values * nodes), 1)
+def _configs_per_part(nodes: int, configs: int, values: int, room: float) -> int:
+    return max(int(min(room / (4 * values * nodes), configs)), 1)

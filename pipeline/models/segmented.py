@@ -7,6 +7,7 @@ gradients for S of them only, so memory is bounded by the segment and not by the
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -90,8 +91,8 @@ class SegmentTraining(Network[Any]):
         parts = (
             collate_layouts(collator, batch.example, (batch.segment == i) - 1) for i in segments
         )
-        memory = self.memory / len(segments)
-        return torch.stack([in_parts(self._pooled, each, values, memory) for each in parts])
+        embed = partial(in_parts, self._pooled, among_others=len(segments) > 1)
+        return torch.stack([embed(each, values, self.memory) for each in parts])
 
     def _pooled(self, segment: Layouts) -> Tensor:
         x = self.node_vectors(segment)

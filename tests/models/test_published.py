@@ -124,24 +124,26 @@ def test_gst_emphasises_opcodes_and_layouts_a_hundredfold():
     "overrides",
     [
         ["model=baseline"],
-        ["model=gst", "model.segment_size=60", "model.others=gradient"],
+        ["model=gst", "model.others=gradient"],
         ["model=tgraph"],
         ["model=tgraph", "model.attention=false"],
     ],
 )
-def test_a_small_budget_keeps_fewer_activations_and_changes_no_result(overrides, monkeypatch):
-    def trained(memory):
-        network, example, config = prepared(*overrides, "model.width=16")
+def test_saving_memory_keeps_fewer_activations_and_changes_no_result(overrides, monkeypatch):
+    def trained(memory, part, *more):
+        monkeypatch.setattr(parts, "PART_BYTES", part)
+        network, example, config = prepared(*overrides, "model.width=16", *more)
         monkeypatch.setattr(type(config), "memory", memory)
-        train(network, [example], config, 2)
+        train(network, [example], config, 1)
         kept = []
         with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.nbytes), id):
             network.train()(network.collator().collate([example], np.inf))
-        return network.state_dict(), sum(kept)
+        return [each.grad for each in network.parameters()], sum(kept)
 
-    monkeypatch.setattr(parts, "PART_BYTES", 2**18)
-    (expected, plenty), (found, little) = trained(np.inf), trained(1000)
-    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    torch.testing.assert_close(trained(1000, 2**16)[0], trained(np.inf, 2**16)[0], rtol=0, atol=0)
+    same = ["model.dropout=0"] * (overrides != ["model=baseline"])
+    (whole, plenty), (cut, little) = trained(np.inf, np.inf, *same), trained(1000, 2**16, *same)
+    torch.testing.assert_close(cut, whole, rtol=1e-2, atol=1e-5)
     assert little < plenty / 4
 
 
