@@ -1,23 +1,18 @@
-"""Fetching and unpacking the official archives."""
+"""Fetching the official archives, without ever losing a part that can be resumed."""
 
 import os
 import re
-import shutil
-import tarfile
 import time
-import zipfile
 from collections.abc import Sequence
 from itertools import chain
-from pathlib import Path, PurePosixPath
-from typing import IO
+from pathlib import Path
 
 import requests
 from tqdm import tqdm
 
+from pipeline.data.archives import require_space, unpack
 from pipeline.data.dataset import SPLITS
-from pipeline.data.tree import is_clutter
 from pipeline.errors import InputError
-from pipeline.files import replacing
 from pipeline.formats.npz_archive import describe_impostor
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.progress import log
@@ -86,7 +81,7 @@ def _fetch_rest(url: str, path: Path, *, confirming: bool = False) -> None:
             raise InputError(f"{url}: the server says {status} {response.reason}; check --url")
         if start > have:
             raise requests.RequestException("the server sent another part than was asked for")
-        _require_space(path.parent, 2 * (total or 0) - have, url)  # the archive, and its contents
+        require_space(path.parent, 2 * (total or 0) - have, url)  # the archive, and its contents
         end = _receive(response, path, start, total)
     if total and end < total:  # urllib3 1.26 takes a dropped connection for the end
         raise requests.ConnectionError(f"it ended after {end:,} of {total:,} bytes")
@@ -123,56 +118,6 @@ def _receive(response: requests.Response, path: Path, start: int, total: int | N
         for chunk in chain([first], chunks):
             meter.update(file.write(chunk))
         return file.tell()
-
-
-def unpack(archive: Path, to: Path) -> None:
-    """Extract a tar or zip file, and delete it. Only plain files inside `to` are ever written."""
-    try:
-        if archive.suffix == ".zip":
-            with zipfile.ZipFile(archive) as zipped:
-                files = [entry for entry in zipped.infolist() if not entry.is_dir()]
-                _check(archive, to, {entry.filename: entry.file_size for entry in files})
-                for entry in files:
-                    _place(zipped.open(entry), entry.filename, to)
-        else:
-            with tarfile.open(archive) as tar:
-                members = [member for member in tar.getmembers() if not member.isdir()]
-                if odd := [member.name for member in members if not member.isfile()]:
-                    raise ValueError(f"unsafe entry {odd[0]!r}: it is a link or a device")
-                _check(archive, to, {member.name: member.size for member in members})
-                for member in members:
-                    _place(tar.extractfile(member), member.name, to)
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError, ValueError) as error:
-        with archive.open("rb") as file:
-            if file.read(2) == b"PK" and not zipfile.is_zipfile(file):
-                raise InputError(f"{archive} is incomplete; the same command resumes it") from None
-        archive.unlink()
-        cause = str(error).splitlines()[0].rstrip(":")
-        raise InputError(
-            f"{archive.name} cannot be unpacked ({cause}) and was deleted; download it again"
-        ) from None
-    archive.unlink()
-
-
-def _check(archive: Path, to: Path, sizes: dict[str, int]) -> None:
-    for name in sizes:
-        if PurePosixPath(name).is_absolute() or ".." in name.replace("\\", "/").split("/"):
-            raise ValueError(f"unsafe entry {name!r}: it leads out of the folder")
-    _require_space(to, sum(sizes.values()), archive.name)
-
-
-def _place(source: IO[bytes] | None, name: str, to: Path) -> None:
-    if source and not any(map(is_clutter, PurePosixPath(name).parts)):
-        with source, replacing(to / name) as draft, draft.open("wb") as file:
-            shutil.copyfileobj(source, file)
-
-
-def _require_space(folder: Path, needed: int, what: str) -> None:
-    if (free := shutil.disk_usage(folder).free) < needed:
-        raise InputError(
-            f"{what} needs {needed / 1e9:.2f} GB of disk space, and {folder} has "
-            f"{free / 1e9:.2f} GB free. Free some, or choose another folder with --to."
-        )
 
 
 def _size(path: Path) -> int:

@@ -7,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from pipeline.data.archives import unpack
 from pipeline.data.dataset import COMPETITION
-from pipeline.data.download import unpack
 from pipeline.errors import InputError
 
 _PAGE = f"https://www.kaggle.com/competitions/{COMPETITION}"

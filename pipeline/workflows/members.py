@@ -46,17 +46,14 @@ def logs_of(config: RunConfig) -> Path | None:
 def _loads(
     trials: Sequence[Trial], config: RunConfig
 ) -> Iterator[tuple[str, dict[str, Any], Load]]:
-    layouts = [trial for trial in trials if trial.kind == "layout"]
-    graphs = [graph for trial in layouts for graph in (*trial.training, *trial.targets)]
-    if not graphs:
-        return
-    sizes = {row["id"]: row for row in sizes_of(graphs).to_dicts()}
-    for trial in layouts:
-        for graph in (g for g in (*trial.training, *trial.targets) if g.file.id in sizes):
-            member, size = trial.serving(graph.file.collection)[0], sizes[graph.file.id]
-            recipe = config.train.for_collection(COLLECTIONS.get(member.collection or "")).layout
-            configs = size["distinct_configs"]
-            scored = graph in trial.targets
-            trained = 0 if scored else min(configs, recipe.configs)
-            load = Load(size["kept_nodes"], trained, configs * scored, member.collection)
-            yield graph.file.id, member.model, load
+    for trial in (trial for trial in trials if trial.kind == "layout"):
+        measured = [graph for graph in trial.training if not graph.uniform]
+        sizes = sizes_of([*measured, *trial.targets]).rows_by_key("id", named=True, unique=True)
+        for graphs, scored in [(measured, False), (trial.targets, True)]:
+            for file in (graph.file for graph in graphs):
+                member, size = trial.serving(file.collection)[0], sizes[file.id]
+                train = config.train.for_collection(COLLECTIONS.get(member.collection or ""))
+                configs = size["distinct_configs"]
+                trained = 0 if scored else min(configs, train.layout.configs)
+                load = Load(size["kept_nodes"], trained, configs * scored, member.collection)
+                yield file.id, member.model, load
