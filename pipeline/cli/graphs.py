@@ -72,7 +72,7 @@ def rank(
         if scores:
             spool.write(scores)
     write_submission(output, rankings)
-    log.info("wrote %s (%d rows)", output, len(rankings))
+    log.info("wrote %s (rows: %d)", output, len(rankings))
 
 
 def convert(inputs: Sequence[Path], output: Path) -> None:

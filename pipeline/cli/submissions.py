@@ -84,7 +84,7 @@ def blend(
         read = [read_submission(_result_in(path, name)) for path in submissions]
         rankings = blending.blend(read, weights)
     write_submission(output, rankings)
-    log.info("wrote %s (%d rows)", output, len(rankings))
+    log.info("wrote %s (rows: %d)", output, len(rankings))
 
 
 def _result_in(path: Path, name: str) -> Path:

@@ -126,7 +126,7 @@ def _resumed(out: Path, study: Setting, space: Mapping[str, list[Any]]) -> list[
 def _trial(folder: Path, in_trials: Setting, setting: Setting, trials: int) -> Tried:
     overrides = {key: _spelt(value) for key, value in setting.items()}
     shown = " ".join(f"{key}={value}" for key, value in overrides.items())
-    log.info("tune: trial %s of 0 to %d: %s", folder.name, trials - 1, shown)
+    log.info("tune: trial %s (the last is %d): %s", folder.name, trials - 1, shown)
     try:
         values = _nested(in_trials | setting | {"out": str(folder)})
         return Tried(setting, execute("cv", values, folder, overrides).get("score"))
