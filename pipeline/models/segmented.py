@@ -88,9 +88,13 @@ class SegmentTraining(Network[Any]):
     def _embed(self, batch: Segmented, segments: Ints) -> Tensor:
         """(segments, configs, width)."""
         collator, values = self.collator(), self.footprint.per_node_and_config
-        parts = (
+        parts = [
             collate_layouts(collator, batch.example, (batch.segment == i) - 1) for i in segments
-        )
+        ]
+        if torch.is_grad_enabled():
+            # What lasts is made first. Made among the activations, it would fragment the heap.
+            for each in parts:
+                each.graphs.from_consumers.transposed()
         embed = partial(in_parts, self._pooled, among_others=len(segments) > 1)
         return torch.stack([embed(each, values, self.memory) for each in parts])
 
