@@ -11,7 +11,7 @@ import torch
 from benchmarks.harness import Bench
 from pipeline.data.dataset import default_root, open_dataset
 from pipeline.demo.generate import generate
-from pipeline.errors import InputError
+from pipeline.support.errors import InputError
 
 _DEFAULT = ("learning", "steps", "speed")
 _NAMES = (

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from benchmarks.harness import Bench, table, tpurank
-from pipeline.files import read_json
+from pipeline.support.files import read_json
 
 _CPU = "training_cpu_seconds"
 _LAYOUT = "collections=[layout:xla:default]"

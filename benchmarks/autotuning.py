@@ -11,16 +11,16 @@ from scipy.stats import rankdata
 
 import pipeline
 from benchmarks import searchers
-from benchmarks.harness import Bench, cpu_seconds, label, table
+from benchmarks.harness import Bench, configured, cpu_seconds, label, table
 from benchmarks.held_out import HeldOut, layout_graphs, tile_kernels
 from benchmarks.searchers import Problem, Searcher
-from pipeline.arrays import Floats, Ints
-from pipeline.costs.measuring import Replay
-from pipeline.costs.model import CostModel
-from pipeline.features.selection import Selection
+from pipeline.autotune.cost_model import CostModel
+from pipeline.autotune.measuring import Replay
+from pipeline.features.frequency import OptionFrequencies
 from pipeline.graph.configs import SLOT_SETS, LayoutConfigs
 from pipeline.graph.effects import fit_effects
-from pipeline.metrics import kendall_tau, ranking_of
+from pipeline.graph.metrics import kendall_tau, ranking_of
+from pipeline.support.arrays import Floats, Ints
 
 _MEASUREMENTS = (0, 20, 50, 200)
 _REPEATS, _JUDGED_ON = 10, 1000
@@ -134,7 +134,11 @@ def _ridge(subject: Subject, measured: Ints, judged: Ints) -> Floats:
     configs = subject.layouts
     chosen = configs.choices.T[np.append(measured, judged)] + configs.option_start[:-1]
     output = configs.option_classes[SLOT_SETS.index((0,))]
-    rarity = Selection(configs).rarity((0,))[chosen].sum(axis=1, keepdims=True)
+    rarity = (
+        OptionFrequencies(configs, configured().featurize.frequency)
+        .rarity((0,))[chosen]
+        .sum(axis=1, keepdims=True)
+    )
     hot = [
         np.eye(each.max() + 1)[each][chosen].sum(axis=1)
         for each in (np.arange(len(output)), output)

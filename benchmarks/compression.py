@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks.harness import Bench, table, tpurank
 from benchmarks.held_out import HeldOut, layout_graphs
-from pipeline.files import read_json
+from pipeline.support.files import read_json
 
 _AVERAGED = ("bytes", "parameters", "whole_ms", "score", "agreement")
 

@@ -16,15 +16,15 @@ import psutil
 
 from pipeline.cli.hydra_commands import compose
 from pipeline.data.dataset import Dataset
-from pipeline.data.graph_file import GraphFile
+from pipeline.data.tree import GraphFile
 from pipeline.features.example import Example
 from pipeline.features.featurizer import distinct_example
 from pipeline.graph.graph import Graph
-from pipeline.metrics import kendall_tau, ranking_of
+from pipeline.graph.metrics import kendall_tau, ranking_of
 from pipeline.models.inference import score
-from pipeline.models.weights import StorableNetwork
+from pipeline.models.serialization import StorableNetwork
+from pipeline.training.batches import Supervised, TrainingGraph
 from pipeline.training.fitting import NewNetwork, Schedule, fit_network
-from pipeline.training.graphs import Supervised, TrainingGraph
 from pipeline.workflows.config import RunConfig
 
 LIKE_TGRAPH = "model.width=136"  # gives model=shared about tgraph's 215,013 parameters
@@ -58,7 +58,7 @@ def fitted(
     """A new network after that many steps, or `start` after that many more."""
     graphs = [TrainingGraph(partial(Supervised, example)) for example in examples]
     schedule = Schedule("benchmark", config.train, steps, config.seed)
-    new = NewNetwork(config.model, config.featurize)
+    new = NewNetwork(config.model)
     return fit_network(start or new, graphs, schedule, config.resources).result
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.harness import Bench, tpurank
-from pipeline.data.graph_file import GraphFile
+from pipeline.data.tree import GraphFile
 from pipeline.formats.npz import read_runtime
 from pipeline.graph.collections import COLLECTIONS
 

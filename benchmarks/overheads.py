@@ -10,20 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import (
-    Bench,
-    configured,
-    cpu_seconds,
-    label,
-    table,
-    tpurank,
-    wall_seconds,
-)
-from pipeline.arrays import fixed_sample
+from benchmarks.harness import Bench, configured, cpu_seconds, label, table, tpurank, wall_seconds
 from pipeline.formats.npz import read_npz, read_runtime
-from pipeline.metrics import kendall_tau, ranking_of
+from pipeline.graph.metrics import kendall_tau, ranking_of
 from pipeline.scoring.bundle import Bundle
 from pipeline.scoring.stored import read_bundle
+from pipeline.support.arrays import fixed_sample
 
 
 def main(bench: Bench) -> None:

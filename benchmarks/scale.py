@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.harness import Bench, configured, table, tpurank
 from pipeline.data.dataset import open_dataset
 from pipeline.engine.cache import usage
-from pipeline.files import read_json
+from pipeline.support.files import read_json
 
 _STAGES = ("ingest", "featurize", "train", "predict", "rerank", "submit")
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.arrays import Floats, Ints
-from pipeline.costs.model import CostModel
+from pipeline.autotune.cost_model import CostModel
+from pipeline.support.arrays import Floats, Ints
 
 Measure = Callable[[Ints], float]
 

@@ -21,8 +21,8 @@ from benchmarks.plain import plain_scores
 from pipeline.features.example import Example
 from pipeline.formats.npz import read_npz
 from pipeline.graph.graph import Graph
+from pipeline.models.gnn.network import LayoutGnn
 from pipeline.models.inference import score
-from pipeline.models.shared import SharedLayout
 from pipeline.workflows.config import RunConfig
 
 _PEER_BATCH = 64
@@ -100,7 +100,7 @@ def _peer_trained_per_second(example: Example, config: RunConfig) -> float:
 def _plain_per_second(example: Example, config: RunConfig) -> float:
     """Forward and backward, on as many configs as tgraph takes: 1,000 would not fit in memory."""
     network = fitted([example], config, 0).network
-    assert isinstance(network, SharedLayout)
+    assert isinstance(network, LayoutGnn)
     batch = example.take(np.arange(min(_PEER_BATCH, len(example.configs))))
     return len(batch.configs) / cpu_seconds(lambda: plain_scores(network, batch).sum().backward())
 

@@ -15,7 +15,7 @@ _SIDE = 1024
 
 def main(bench: Bench) -> None:
     header = ["file", "width", "ms per graph", "MFLOP", "GFLOP/s of products", "fraction"]
-    table("A step of four samples of one graph, with its share of planning.", header, _rows(bench))
+    table("A step of four samples of one graph, with its share of indexing.", header, _rows(bench))
 
 
 def _rows(bench: Bench) -> Iterator[list[object]]:

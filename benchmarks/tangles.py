@@ -1,11 +1,11 @@
-"""Made-up graphs on which a careless plan takes quadratic time. Nothing in them is tied."""
+"""Made-up graphs on which a careless index takes quadratic time. Nothing in them is tied."""
 
 import numpy as np
 
-from pipeline.arrays import Ints
 from pipeline.graph import columns, opcodes
 from pipeline.graph.configs import LAYOUT_WIDTH, LayoutConfigs
 from pipeline.graph.graph import Graph, distinct_edges
+from pipeline.support.arrays import Ints
 
 CONFIGS = 20
 

@@ -7,7 +7,7 @@ plugins: []  # your modules that add models or feature groups; see docs/python.m
 seed: 0
 device: auto  # auto, cpu, cuda (all GPUs) or cuda:N
 workers: null  # processes; null: one per core, at most 8, of which two per GPU train
-memory_mb: 384  # per worker, for one batch or block of nodes; half as much again keeps plans
+memory_mb: 384  # per worker, for one batch or block of nodes; half as much again keeps batches
 checkpoint_seconds: 60  # how much training a killed run can lose
 
 hydra:

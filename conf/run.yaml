@@ -1,5 +1,6 @@
 defaults:
   - common
+  - constants
   - _self_
   - ingest: default
   - prune: default

@@ -8,9 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from pipeline import arguments
-from pipeline.defaults import DEFAULT_MEMORY_MB
-from pipeline.errors import InputError, failures_explained
+from pipeline.support.errors import InputError, failures_explained
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -23,8 +21,10 @@ if TYPE_CHECKING:
     from pipeline.graph.graph import Graph
     from pipeline.scoring.bundle import Bundle
 
+__version__ = "0.1.0"
 __all__ = [
     "InputError",
+    "__version__",
     "cv",
     "list_graphs",
     "load",
@@ -36,13 +36,15 @@ __all__ = [
     "torch_dataset",
 ]
 
+DEFAULT_MEMORY_MB = 384  # as in conf/common.yaml
+
 
 @failures_explained()
 def run(overrides: Sequence[str] = ()) -> dict[str, Any]:
     """`tpurank run`. Returns what is in metrics.json, and the folder as `out`."""
     from pipeline.cli import python
 
-    return python.call("run", arguments.strings(overrides, "overrides"))
+    return python.call("run", overrides)
 
 
 @failures_explained()
@@ -50,7 +52,7 @@ def cv(overrides: Sequence[str] = ()) -> dict[str, Any]:
     """`tpurank cv`. Returns what is in cv.json, and the folder as `out`."""
     from pipeline.cli import python
 
-    return python.call("cv", arguments.strings(overrides, "overrides"))
+    return python.call("cv", overrides)
 
 
 @failures_explained()
@@ -60,10 +62,7 @@ def torch_dataset(
     """The pruned, featurized graphs of a split, as `run` with those overrides would see them."""
     from pipeline.cli import python
 
-    if not isinstance(split, str) or split not in ("train", "valid", "test"):
-        raise arguments.wrong("split", split, "train, valid or test")
-    most = None if configs is None else arguments.whole_number(configs, "configs", 1)
-    return python.dataset(arguments.strings(overrides, "overrides"), split, most)
+    return python.dataset(overrides, split, configs)
 
 
 @failures_explained()
@@ -77,8 +76,7 @@ def load(
     """A trained model. `load(bundle).score(path_or_graph)` gives one float per config."""
     from pipeline.scoring.bundle import load_bundle
 
-    folder, allowed = arguments.path_from(bundle, "bundle"), arguments.strings(plugins, "plugins")
-    return load_bundle(folder, device, arguments.positive(memory_mb, "memory_mb"), allowed)
+    return load_bundle(bundle, device, memory_mb, plugins)
 
 
 @failures_explained()
@@ -92,11 +90,9 @@ def read_graph(path: str | PathLike[str] | Mapping[str, Any] | Graph) -> Graph:
 @failures_explained()
 def to_networkx(graph: Graph, *, hops: int | None = None, link: bool = False) -> nx.DiGraph:
     """The whole graph, or the part within `hops` of its configurable nodes."""
-    from pipeline.graph import export, prune
+    from pipeline.graph import export
 
-    within = None if hops is None else arguments.whole_number(hops, "hops")
-    options = prune.PruneSettings(hops=within, link=arguments.flag(link, "link"), link_depth=8)
-    return export.to_networkx(read_graph(graph), options)
+    return export.to_networkx(read_graph(graph), hops, link)
 
 
 @failures_explained()
@@ -104,7 +100,7 @@ def list_graphs(root: str | PathLike[str]) -> pd.DataFrame:
     """One row per file of a dataset."""
     from pipeline.report import frames
 
-    return frames.dataset_frame(arguments.path_from(root, "root"))
+    return frames.dataset_frame(root)
 
 
 @failures_explained()
@@ -112,9 +108,7 @@ def read_run(folder: str | PathLike[str], *, predictions: bool = True) -> dict[s
     """The tables `scores`, `valid`, `graphs`, `curves` and `predictions` of a run."""
     from pipeline.report import frames
 
-    return frames.run_frames(
-        arguments.path_from(folder, "folder"), arguments.flag(predictions, "predictions")
-    )
+    return frames.run_frames(folder, predictions)
 
 
 @failures_explained()
@@ -122,4 +116,4 @@ def read_sweep(folder: str | PathLike[str]) -> pd.DataFrame:
     """The table of `tpurank summarize`."""
     from pipeline.report import frames
 
-    return frames.sweep_frame(arguments.path_from(folder, "folder"))
+    return frames.sweep_frame(folder)

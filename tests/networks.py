@@ -4,10 +4,10 @@ from functools import partial
 
 from pipeline.cli.hydra_commands import compose
 from pipeline.features.featurizer import distinct_example
-from pipeline.models.registry import Blueprint, grown
-from pipeline.models.weights import StorableNetwork
+from pipeline.models.registry import ModelSpec, resolved
+from pipeline.models.serialization import StorableNetwork
+from pipeline.training.batches import Supervised, TrainingGraph
 from pipeline.training.fitting import NewNetwork, Schedule, fit_network
-from pipeline.training.graphs import Supervised, TrainingGraph
 
 
 def configured(*overrides):
@@ -23,7 +23,7 @@ def training_graphs(examples):
 
 
 def trained_on(examples, config, steps, collection=None):
-    new = NewNetwork(config.model, config.featurize, collection)
+    new = NewNetwork(config.model, collection)
     schedule = Schedule("test", config.train, steps, config.seed)
     return fit_network(new, training_graphs(examples), schedule, config.resources).result.network
 
@@ -34,7 +34,7 @@ def network_for(example, config, collection=None):
 
 def storable(network, config):
     return StorableNetwork(
-        Blueprint(grown(config.model, network.inputs.kind, 1), network.inputs), network
+        ModelSpec(resolved(config.model, network.inputs.kind, 1), network.inputs), network
     )
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import pipeline
-from pipeline import InputError, plugins
+from pipeline import InputError
+from pipeline.support import plugins
 from tests.conftest import fail, quick, succeed
 from tests.workflows.test_run import LAYOUT, computed, rows
 

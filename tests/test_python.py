@@ -146,4 +146,6 @@ def test_any_wrong_argument_raises_an_input_error(run, data):
     assert accepted == {
         *(f"{name}=None" for name in ("hops", "collection", "among", "against")),
         *("memory_mb=1.5", "edge_index=[[0. 0.]\n [0. 0.]]", "config=1", "against=1"),
+        # A numpy scalar counts as the number that it holds.
+        *(f"{name}=1" for name in "link memory_mb seed short hops history n predictions".split()),
     }

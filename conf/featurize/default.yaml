@@ -3,8 +3,8 @@ padding: all  # lists whose filler becomes -1: all, axes (as the winners did) or
 encoding: signed_log  # signed_log or standard; either way a network standardises its inputs
 operand_slots: true  # false hides the layouts chosen for a node's operands
 protobuf: true  # take exact dimension numbers from Kaggle's pb/ tree, where it is there
-groups:  # the modules in pipeline/features/groups/
+groups:  # each has its module in pipeline/features/
   dots: true  # operand order; contracting and batch dimensions
-  physical: true  # minor sizes, padding to 8 x 128, bytes, multiply-adds, mismatch
+  physical: true  # minor sizes, padding to 8 x 128, bytes, multiply-adds, copy edges
   frequency: true  # how often each option occurs among the candidates; exploits how they were searched
   tiling: true  # tile counts and remainders

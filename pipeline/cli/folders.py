@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.data.dataset import collections_named
-from pipeline.errors import InputError
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.progress import log, print_table
+from pipeline.support.errors import InputError
+from pipeline.support.progress import log, print_table
 
 
 def download(to: Path, collections: Sequence[str] | None, kaggle: bool, url: str | None) -> None:

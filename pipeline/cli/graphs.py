@@ -4,18 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pipeline.arrays import Ints
-from pipeline.data.graph_file import require_plain_name
+from pipeline.data.input_warnings import graph_warnings, log_input_warnings
 from pipeline.data.inputs import files_under, protobufs_under, read_graphs, require_candidates
-from pipeline.data.tree import collection_of
-from pipeline.errors import InputError, bulleted
-from pipeline.features.doubts import doubts_about, warn_of_doubts
+from pipeline.data.tree import collection_of, require_plain_name
 from pipeline.formats.npz import write_npz
 from pipeline.formats.protobuf import read_protobuf
 from pipeline.formats.submission import submitted, write_submission
 from pipeline.graph.configs import LayoutConfigs
-from pipeline.metrics import ranking_of
-from pipeline.progress import log, track
+from pipeline.graph.metrics import ranking_of
+from pipeline.support.arrays import Ints
+from pipeline.support.errors import InputError, bulleted
+from pipeline.support.progress import log, track
 
 _USUAL_PREFIX = {"tile": "tile:xla", "layout": "layout"}  # for files outside the dataset's tree
 
@@ -45,7 +44,7 @@ def rank(
     if model.simulated:
         log.warning("this bundle was trained on SIMULATED data")
     rankings: dict[str, Ints] = {}
-    problems, doubts = [], {}
+    problems, warnings = [], {}
     with TemporaryDirectory() as folder:
         spool = ScoreSpool(Path(folder))
         for path in track(files, "rank", len(files)):
@@ -57,7 +56,7 @@ def rank(
                     require_candidates(graph)
                     if row in rankings:
                         raise InputError(f"another input has the ID {row} too; rename one")
-                    doubts[row] = doubts_about(graph)
+                    warnings[row] = graph_warnings(graph)
                     said = model.by_scorer(graph, collection, parts=bool(scores))
                     rankings[row] = submitted(graph.kind, ranking_of(said["blend"], seed))
                     if scores:
@@ -65,7 +64,7 @@ def rank(
                         spool.add({"id": row, "split": split, "runtime": graph.runtime} | said)
             except InputError as error:
                 problems.append(f"{path}: {str(error).removeprefix(f'{path}: ')}")
-        warn_of_doubts(doubts)
+        log_input_warnings(warnings)
         if problems:
             heading = "Nothing was written, since these cannot be ranked:"
             raise InputError(bulleted(heading, problems))
@@ -77,7 +76,7 @@ def rank(
 
 def convert(inputs: Sequence[Path], output: Path) -> None:
     written: dict[Path, Path] = {}
-    problems, doubts = [], {}
+    problems, warnings = [], {}
     for path, folder in _destinations(inputs, output).items():
         try:
             modules = read_protobuf(path)
@@ -89,12 +88,12 @@ def convert(inputs: Sequence[Path], output: Path) -> None:
             if written.setdefault(target, path) != path:
                 problems.append(f"{path}: {written[target]} also gives {target.name}; rename one")
                 continue
-            doubts[str(target)] = doubts_about(graph)
+            warnings[str(target)] = graph_warnings(graph)
             arrays = {key: each for key, each in module.arrays.items() if key != "node_config_feat"}
             configs = graph.configs
             write_npz(target, arrays, configs if isinstance(configs, LayoutConfigs) else None)
             log.info("wrote %s (%d nodes, %d configs)", target, len(graph.opcode), len(configs))
-    warn_of_doubts(doubts)
+    log_input_warnings(warnings)
     if problems:
         raise InputError(bulleted("These were not converted:", problems))
 

@@ -26,9 +26,9 @@ from pipeline.cli.overrides import (
     single_out,
 )
 from pipeline.engine.code import sources_at_start
-from pipeline.errors import InputError
-from pipeline.processes import seated
-from pipeline.progress import log, log_to_terminal
+from pipeline.support.errors import InputError
+from pipeline.support.processes import with_local_rank
+from pipeline.support.progress import log, log_to_terminal
 
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
@@ -138,7 +138,7 @@ def _swept(command: str, values: Any, overrides: dict[str, str], about: Any) -> 
     if "minimize" in direction:
         log.warning("a higher score is better: give hydra.sweeper.direction=maximize")
     try:
-        with seated(about.job.num):
+        with with_local_rank(about.job.num):
             score = execute(command, values | {"out": out}, Path(out), overrides).get("score")
         if direction and score is None:
             raise InputError("it has no score for the sweeper; add labelled valid files, or use cv")

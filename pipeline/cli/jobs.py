@@ -9,17 +9,17 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from pipeline.errors import InputError, memory_explained
-from pipeline.files import read_json, write_text
 from pipeline.formats.job import CONFIG, RESULT_OF
-from pipeline.progress import log
+from pipeline.support.errors import InputError, memory_explained
+from pipeline.support.files import read_json, write_text
+from pipeline.support.progress import log
 
 
 def checked(command: str, values: dict[str, Any]) -> Any:
     """The command's typed config."""
     from pipeline.models.device import choose_device
     from pipeline.models.registry import model_settings
-    from pipeline.settings import parse
+    from pipeline.support.settings import parse
     from pipeline.workflows import config
     from pipeline.workflows.plugging import with_plugins
 

@@ -8,8 +8,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from pipeline.defaults import DEFAULT_MEMORY_MB
-from pipeline.errors import InputError, failures_explained
+from pipeline import DEFAULT_MEMORY_MB, __version__
+from pipeline.support.errors import InputError, failures_explained
 
 _HYDRA_COMMANDS = {
     "run": "train, evaluate, and write submission.csv, report.html and bundle/",
@@ -39,7 +39,7 @@ def _dispatch(arguments: list[str]) -> None:
     else:
         options = vars(_parser().parse_args(arguments))
         module, function = options.pop("handler").split(":")
-        import_module("pipeline.progress").log_to_terminal()
+        import_module("pipeline.support.progress").log_to_terminal()
         getattr(import_module(f"pipeline.cli.{module}"), function)(**options)
 
 
@@ -55,6 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tpurank", description="Rank XLA compiler configs by runtime."
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _HYDRA_COMMANDS.items():
         commands.add_parser(name, help=f"{summary} (takes KEY=VALUE)")
@@ -89,7 +90,7 @@ def _parser() -> argparse.ArgumentParser:
     rank.add_argument("--seed", type=int, default=0, help="orders configs of equal score")
 
     def uses_cost_model(name: str, summary: str) -> argparse.ArgumentParser:
-        added = uses_bundle(name, "costs", summary)
+        added = uses_bundle(name, "autotune", summary)
         added.add_argument("graph", type=_path, help="an .npz or protobuf file with configs")
         added.add_argument("--history", action="store_true", help="its configs are from a search")
         return added

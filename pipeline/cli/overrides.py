@@ -14,7 +14,7 @@ from hydra.errors import HydraException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from pipeline.errors import InputError
+from pipeline.support.errors import InputError
 
 _INPUT_PATHS = ("data.root", "bundle", "init", "evaluate.eval_indices")
 PATHS = (*_INPUT_PATHS, "out", "cache", "hydra.run.dir")

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.arrays import Floats, Ints
 from pipeline.data.dataset import collections_named, open_dataset
-from pipeline.data.graph_file import GraphFile, require_plain_name
-from pipeline.errors import InputError, bulleted
-from pipeline.features.doubts import doubts_about_runtimes, warn_of_doubts
+from pipeline.data.input_warnings import log_input_warnings, runtime_warnings
+from pipeline.data.tree import GraphFile, require_plain_name
 from pipeline.formats import blending
 from pipeline.formats.checking import checked
 from pipeline.formats.npz import read_runtime
 from pipeline.formats.submission import Row, read_submission, write_submission
 from pipeline.graph.collections import collection_in
-from pipeline.metrics import competition_score, graph_score
-from pipeline.progress import log, print_table, some
+from pipeline.graph.metrics import competition_score, graph_score
+from pipeline.support.arrays import Floats, Ints
+from pipeline.support.errors import InputError, bulleted
+from pipeline.support.progress import log, print_table, some
 
 
 def score(
@@ -42,7 +42,7 @@ def score(
     except InputError as error:
         hint = f"\nThis is against the {split} split; --split and --collections choose other files."
         raise InputError(f"{error}{hint}") from None
-    warn_of_doubts({str(file.path): doubts_about_runtimes(runtimes[file.id]) for file in files})
+    log_input_warnings({str(file.path): runtime_warnings(runtimes[file.id]) for file in files})
     graphs = {
         file.id: graph_score(file.kind, ranking[file.id], runtimes[file.id]) for file in files
     }

@@ -15,10 +15,10 @@ from pipeline.cli.folders import summarize
 from pipeline.cli.jobs import checked, execute
 from pipeline.data.dataset import open_dataset
 from pipeline.engine.run_folder import locked
-from pipeline.errors import InputError, bulleted
-from pipeline.files import read_json, write_json, write_text
 from pipeline.formats.job import FORMAT, JOB, JobResult, read_job
-from pipeline.progress import log
+from pipeline.support.errors import InputError, bulleted
+from pipeline.support.files import read_json, write_json, write_text
+from pipeline.support.progress import log
 from pipeline.workflows.config import TuneConfig
 from pipeline.workflows.tune import Setting, Tried, next_setting
 

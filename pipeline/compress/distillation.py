@@ -6,11 +6,11 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from pipeline.arrays import Floats, weighted_rank
-from pipeline.compress.options import StudentSettings, TeachingSettings
+from pipeline.compress.settings import StudentSettings, TeachingSettings
 from pipeline.features.example import Example
-from pipeline.features.featurizer import FeatureSettings
-from pipeline.training.lists import Lists
+from pipeline.features.settings import FeatureSettings
+from pipeline.support.arrays import Floats, weighted_rank
+from pipeline.training.batches import Lists
 from pipeline.training.losses import (
     Objective,
     differences,
@@ -19,7 +19,7 @@ from pipeline.training.losses import (
     scaled_gaps,
     weighted_mean,
 )
-from pipeline.training.options import Recipe
+from pipeline.training.settings import Recipe
 
 _CAUTION = 5.0  # as the default teacher's
 _LOGIT_RANGE = 12  # between a layout graph's fastest and slowest config
@@ -72,13 +72,13 @@ def distillation_objective(recipe: Recipe, options: TeachingSettings) -> Objecti
         partner = partners(lists)
         taught = differences(lists.teacher, partner).double() / temperature
         # Where scores are log runtimes, the teacher is to give their order and not their scale.
-        said = (
+        predicted = (
             scaled_gaps(scores, partner, lists)
             if recipe.loss == "gaps"
             else differences(scores, partner)
         )
         soft = binary_cross_entropy_with_logits(
-            said.double() / temperature,
+            predicted.double() / temperature,
             taught.nan_to_num().sigmoid(),
             reduction="none",
         )

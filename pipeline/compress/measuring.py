@@ -13,7 +13,7 @@ from torch.profiler import ProfilerActivity, profile
 from pipeline.features.featurizer import distinct_example
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.graph import Graph
-from pipeline.models.weights import from_bytes
+from pipeline.models.serialization import from_bytes
 from pipeline.scoring.bundle import Bundle
 from pipeline.scoring.stored import StoredBundle
 

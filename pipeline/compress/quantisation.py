@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from pipeline.models.network import Network
-from pipeline.models.weights import INT8_LIMIT, StorableNetwork
+from pipeline.models.serialization import INT8_LIMIT, StorableNetwork
 
 
 class RoundToInt8(nn.Module):

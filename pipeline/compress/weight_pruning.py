@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils import prune
 
 from pipeline.models.network import Network
-from pipeline.models.weights import StorableNetwork
+from pipeline.models.serialization import StorableNetwork
 
 
 def drop_connections(saved: StorableNetwork, sparsity: float) -> StorableNetwork:
@@ -25,7 +25,7 @@ def drop_connections(saved: StorableNetwork, sparsity: float) -> StorableNetwork
 
 def keep_channels(saved: StorableNetwork, width: int) -> StorableNetwork:
     """A narrower network, of the channels with the largest squared weights."""
-    old_width, old = saved.blueprint.model["width"], saved.network.state_dict()
+    old_width, old = saved.spec.model["width"], saved.network.state_dict()
     narrow = _rebuilt(saved, width=width)
     # An axis is made of channels if its length changes with the width.
     axes = {
@@ -76,5 +76,5 @@ def _linear_layers(network: Network[Any]) -> list[nn.Linear]:
 
 
 def _rebuilt(saved: StorableNetwork, **changes: int) -> StorableNetwork:
-    blueprint = replace(saved.blueprint, model=saved.blueprint.model | changes)
-    return StorableNetwork(blueprint, blueprint.build().to(saved.network.device))
+    spec = replace(saved.spec, model=saved.spec.model | changes)
+    return StorableNetwork(spec, spec.build().to(saved.network.device))

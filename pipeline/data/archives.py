@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from pipeline.data.tree import is_clutter
-from pipeline.errors import InputError
-from pipeline.files import replacing
+from pipeline.support.errors import InputError
+from pipeline.support.files import replacing
 
 
 def unpack(archive: Path, to: Path) -> None:

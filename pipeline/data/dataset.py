@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.data.graph_file import GraphFile
-from pipeline.data.tree import enclosing, is_clutter
-from pipeline.errors import InputError
+from pipeline.data.tree import GraphFile, enclosing, is_clutter
 from pipeline.formats.submission import read_submission
 from pipeline.graph.collections import COLLECTIONS, Collection, collection_in
+from pipeline.support.errors import InputError
 
 SPLITS = ("train", "valid", "test")
 PUBLISHED_COUNTS = {  # files per split

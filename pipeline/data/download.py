@@ -12,10 +12,10 @@ from tqdm import tqdm
 
 from pipeline.data.archives import require_space, unpack
 from pipeline.data.dataset import SPLITS
-from pipeline.errors import InputError
 from pipeline.formats.npz_archive import describe_impostor
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.progress import log
+from pipeline.support.errors import InputError
+from pipeline.support.progress import log
 
 OFFICIAL_URL = "http://download.tensorflow.org/data/tpu_graphs/v0/"
 

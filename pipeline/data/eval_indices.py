@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.arrays import Ints
-from pipeline.errors import InputError
-from pipeline.files import read_json
 from pipeline.graph.collections import COLLECTIONS
+from pipeline.support.arrays import Ints
+from pipeline.support.errors import InputError
+from pipeline.support.files import read_json
 
 Indices = Mapping[str, Ints]  # by graph ID
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline.arguments import path_from
 from pipeline.data.tree import PROTOBUF_ENDINGS, collection_of, is_clutter, protobuf_beside
-from pipeline.errors import InputError
 from pipeline.formats.npz import read_mapping, read_npz
 from pipeline.formats.protobuf import read_protobuf, with_exact_dimensions
 from pipeline.formats.unpacking import unpacked_stem
 from pipeline.graph.graph import Graph
+from pipeline.support.errors import InputError
+from pipeline.support.settings import path_argument
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Graph
 
@@ -38,7 +38,7 @@ def read_graph(source: Source) -> Graph:
         raise InputError(
             f"a {type(source).__name__} is no graph; give a path, or a mapping of an .npz's arrays"
         )
-    graph, *others = read_graphs(path_from(source, "graph")).values()
+    graph, *others = read_graphs(path_argument("graph", source)).values()
     if others:
         raise InputError(
             f"{source} holds {len(others) + 1} graphs; split it with `tpurank convert`"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pipeline.data.archives import unpack
 from pipeline.data.dataset import COMPETITION
-from pipeline.errors import InputError
+from pipeline.support.errors import InputError
 
 _PAGE = f"https://www.kaggle.com/competitions/{COMPETITION}"
 _LOG_IN = "Kaggle has no valid credentials: run `kaggle auth login`, or set KAGGLE_API_TOKEN."

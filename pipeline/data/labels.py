@@ -1,18 +1,21 @@
-"""What a layout graph's measurements say: its option effects, and how reliable all that is."""
+"""What a layout graph's measurements say: its option effects, and how reliable all that is.
+
+A noisy graph gets fewer training steps. The effects of one whose runtime is not additive count for
+less, in uniform draws and in the reranker. Results call the additive fit's tau `ceiling`.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.arrays import Bools, Floats, Ints, fixed_sample
 from pipeline.features.example import Example
-from pipeline.graph.concordance import tau_between
 from pipeline.graph.effects import Effects, fit_effects
+from pipeline.support.arrays import Bools, Floats, Ints, fixed_sample, tau_between
 
 _FEWEST_REPEATS = 20
 _CLEAN_FROM, _LEAST_WEIGHT = 0.6, 0.25  # of agreement; clean files of the dataset have 0.6 to 0.9
 _USUAL_AGREEMENT = 0.85  # for a file that repeats too few configs to tell
-_ADDITIVE = (0.7, 0.95)  # the ceiling over the agreement, from no use to full use of the effects
+_ADDITIVE = (0.7, 0.95)  # additive tau over agreement, from no use to full use of the effects
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ def graph_effects(example: Example) -> GraphEffects:
     return GraphEffects(*(fit_effects(each.layouts, each.runtime) for each in halves))
 
 
-def ceiling(effects: GraphEffects, example: Example, number: Ints, runtime: Floats) -> float:
+def additive_tau(effects: GraphEffects, example: Example, number: Ints, runtime: Floats) -> float:
     """The tau of the additive fit, on the rows that were left out of it."""
     unseen = ~first_half(example)[number]
     return tau_between(
@@ -59,9 +62,9 @@ def label_weight(agreement: float | None) -> float:
     return float(np.clip(_or_usual(agreement) / _CLEAN_FROM, _LEAST_WEIGHT, 1))
 
 
-def effects_weight(ceiling: float, agreement: float | None) -> float:
-    """Noise lowers the ceiling but not the worth of the effects; interactions lower both."""
-    return float(np.interp(ceiling / max(_or_usual(agreement), 0.1), _ADDITIVE, [0, 1]))
+def effects_weight(additive_tau: float, agreement: float | None) -> float:
+    """Noise lowers that tau but not the worth of the effects; interactions lower both."""
+    return float(np.interp(additive_tau / max(_or_usual(agreement), 0.1), _ADDITIVE, [0, 1]))
 
 
 def _or_usual(agreement: float | None) -> float:

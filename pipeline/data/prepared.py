@@ -4,22 +4,23 @@ These are references: small, so that a task can carry thousands, and read only w
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal
 
 import numpy as np
 import polars as pl
 
-from pipeline.arrays import Floats, Ints, fixed_sample
-from pipeline.data.graph_file import GraphFile
 from pipeline.data.labels import GraphEffects, first_half
-from pipeline.entry import Entry
+from pipeline.data.tree import GraphFile
 from pipeline.features.example import Example
 from pipeline.features.moments import Moments
+from pipeline.features.settings import FeatureSettings
 from pipeline.formats.parquet import scan_table
 from pipeline.formats.records import read_record
 from pipeline.graph.effects import Effects
+from pipeline.support.arrays import Floats, Ints, fixed_sample
+from pipeline.support.entry import Entry
 
 MERGED, MOMENTS, EFFECTS, SIZES = "merged.bin", "moments.bin", "effects.bin", "sizes.parquet"
 
@@ -48,13 +49,14 @@ class PreparedGraph:
     file: GraphFile
     entry: Entry
     index: int  # among the entry's records
+    features: FeatureSettings = field(hash=False)
     labelled: bool
     learnable: bool  # two of its distinct configs differ in runtime
-    ceiling: float | None = None  # the tau of the additive fit on configs left out of it
+    additive_tau: float | None = None  # of the additive fit, on configs left out of it
     weight: float = 1  # less if its measurements are noisy
     effects_weight: float = 0  # of its option effects; less if runtime is not additive
     fingerprint: str = ""  # of its nodes and edges
-    doubts: tuple[tuple[str, str], ...] = ()  # see features/doubts.py
+    warnings: tuple[tuple[str, str], ...] = ()  # see input_warnings.py
     # Which configs are read. Each choice always gives the same ones.
     half: Literal["first", "second"] | None = None
     sample: int | None = None  # at most this many of the file's rows
@@ -67,10 +69,10 @@ class PreparedGraph:
     @property
     def may_choose(self) -> bool:
         """Checkpoints and weights. One absurd runtime would outvote all other graphs."""
-        return "runtime" not in dict(self.doubts)
+        return "runtime" not in dict(self.warnings)
 
     def load(self) -> MergedGraph:
-        graph = read_record(MergedGraph, self.entry / MERGED, self.index)
+        graph = read_record(MergedGraph, self.entry / MERGED, self.index, features=self.features)
         if self.uniform and self.sample:
             effects = self.effects()
             configs = effects.uniform_draws(graph.example.layouts, self.sample)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pipeline.data.graph_file import GraphFile
 from pipeline.data.shards import Shard
-from pipeline.entry import Entry
+from pipeline.data.tree import GraphFile
 from pipeline.formats.records import read_record
 from pipeline.graph.graph import Graph
 from pipeline.graph.prune import Pruned
+from pipeline.support.entry import Entry
 
 PRUNED = "pruned.bin"
 

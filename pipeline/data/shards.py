@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from pipeline.data.graph_file import GraphFile
-from pipeline.entry import Entry
+from pipeline.data.tree import GraphFile
 from pipeline.formats.records import read_record
 from pipeline.graph.graph import Graph
+from pipeline.support.entry import Entry
 
 GRAPHS = "graphs.bin"
 

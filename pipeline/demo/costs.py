@@ -5,12 +5,12 @@ from math import prod
 
 import numpy as np
 
-from pipeline.arrays import Floats, Ints
 from pipeline.demo.programs import Program, Site
-from pipeline.features.tensors import LANES, SUBLANES, padding_factor
 from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import LAYOUT_WIDTH, SLOTS, TILE_WIDTH, LayoutConfigs
+from pipeline.support.arrays import Floats, Ints
 
+_SUBLANES, _LANES = 8, 128
 _MOST_OPTIONS = 13
 _SLOT_WEIGHTS = (1.0, 0.2, 0.1)  # operand layouts matter less, as in the real files
 _COPY_WEIGHT = 0.5
@@ -52,7 +52,7 @@ def layout_runs(
 
 def tile_runs(program: Program, count: int, rng: np.random.Generator) -> tuple[Floats, Ints]:
     """Many small tiles cost overhead; a tile too large for fast memory costs more."""
-    extent = np.ceil(np.array(program.shapes[-1]) / [1, 1, SUBLANES, LANES])
+    extent = np.ceil(np.array(program.shapes[-1]) / [1, 1, _SUBLANES, _LANES])
     tile = np.ceil(extent ** rng.random((count, len(extent))))
     tiles, blocks = np.ceil(extent / tile).prod(axis=1), tile.prod(axis=1)
     bounds = np.zeros((count, TILE_WIDTH), np.float32)
@@ -77,7 +77,8 @@ def _padded_elements(site: Site, options: Ints) -> Floats:
     for slot, shape in enumerate(site.shapes):
         axes = np.where(options[:, slot, :1] >= 0, options[:, slot, :2], [-1, -2])
         minor, second = np.array(shape, float)[axes].T
-        total += _SLOT_WEIGHTS[slot] * prod(shape) * np.sqrt(padding_factor(minor, second))
+        lanes, rows = np.ceil(minor / _LANES) * _LANES, np.ceil(second / _SUBLANES) * _SUBLANES
+        total += _SLOT_WEIGHTS[slot] * prod(shape) * np.sqrt(lanes / minor * rows / second)
     return total
 
 

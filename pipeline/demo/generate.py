@@ -10,13 +10,13 @@ from joblib import Parallel, delayed
 from pipeline.data.dataset import PUBLISHED_COUNTS, SIMULATED_MARKER, SPLITS
 from pipeline.data.tree import is_clutter
 from pipeline.demo import costs, programs
-from pipeline.errors import InputError
-from pipeline.files import write_text
 from pipeline.formats.hlo import Module
 from pipeline.formats.npz import write_npz
 from pipeline.formats.submission import submitted, write_submission
 from pipeline.graph.collections import COLLECTIONS, Collection
-from pipeline.progress import log, track
+from pipeline.support.errors import InputError
+from pipeline.support.files import write_text
+from pipeline.support.progress import log, track
 
 _SMALL_COUNTS = {"layout": (12, 3, 1), "tile": (64, 16, 8)}
 _LARGEST_FILE = 2.6e9 / 72  # configs x configurable nodes

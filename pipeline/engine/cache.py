@@ -13,11 +13,11 @@ from typing import Any
 from filelock import FileLock
 
 from pipeline.engine.code import Code, CodeChangedError
-from pipeline.entry import Entry
-from pipeline.errors import InputError
-from pipeline.files import read_json, sha256_of
-from pipeline.processes import cpu_seconds
-from pipeline.progress import log
+from pipeline.support.entry import Entry
+from pipeline.support.errors import InputError
+from pipeline.support.files import read_json, sha256_of
+from pipeline.support.processes import cpu_seconds
+from pipeline.support.progress import log
 
 _CHECKSUMS, _COST = "checksums.json", "cpu_seconds.txt"
 _OURS = (_CHECKSUMS, _COST)

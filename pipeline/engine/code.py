@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -10,14 +11,14 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-from pipeline.errors import InputError
-from pipeline.plugins import Plugin, imported_names
+from pipeline.support.errors import InputError
+from pipeline.support.plugins import Plugin, imported_names
 
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = ("lightgbm", "numpy", "scipy", "torch")
 _Documented = ast.Module | ast.ClassDef | ast.FunctionDef
 # These report, check, store and schedule, so no result depends on them.
-_INERT = ("engine", "entry", "errors", "files", "plugins", "processes", "progress", "settings")
+_INERT = re.compile(r"pipeline($|\.engine|\.support(?!\.arrays))")
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,7 @@ class CodeChangedError(InputError):
 @cache
 def sources_at_start() -> dict[str, bytes]:
     """By module. A command calls this before it imports its stages, so these are what it runs."""
-    return {
-        ".".join(path.relative_to(_PACKAGE.parent).with_suffix("").parts): path.read_bytes()
-        for path in _PACKAGE.rglob("*.py")
-        if path.is_file()
-    }
+    return {_module(path): path.read_bytes() for path in _PACKAGE.rglob("*.py") if path.is_file()}
 
 
 @cache
@@ -69,17 +66,23 @@ def code_of(*roots: str, plugins: tuple[Plugin, ...] = ()) -> Code:
         name = pending.pop()
         if (top := name.partition(".")[0]) in _LIBRARIES:
             libraries.add(top)
-        elif name in sources and name not in modules and name.split(".")[1] not in _INERT:
+        elif name in sources and name not in modules and not _INERT.match(name):
             digest, imported = _parsed(sources[name])
             modules[name] = _path(name), digest
-            pending += imported
+            pending += [*imported, name.rpartition(".")[0]]  # importing it runs its package too
     hashes = {name: digest for name, (_, digest) in modules.items()}
     described = json.dumps([hashes, {name: version(name) for name in libraries}], sort_keys=True)
     return Code(roots, modules, hashlib.sha256(described.encode()).hexdigest())
 
 
+def _module(path: Path) -> str:
+    parts = path.relative_to(_PACKAGE.parent).with_suffix("").parts
+    return ".".join(parts).removesuffix(".__init__")
+
+
 def _path(module: str) -> Path:
-    return _PACKAGE.parent.joinpath(*module.split(".")).with_suffix(".py")
+    stem = _PACKAGE.parent.joinpath(*module.split("."))
+    return stem / "__init__.py" if stem.is_dir() else stem.with_suffix(".py")
 
 
 @cache

@@ -14,11 +14,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from pipeline.errors import InputError
-from pipeline.files import move, read_json, write_json
 from pipeline.formats.job import CONFIG, FORMAT, JOB, RESULTS
-from pipeline.processes import interrupts_held
-from pipeline.progress import log
+from pipeline.support.errors import InputError
+from pipeline.support.files import move, read_json, write_json
+from pipeline.support.processes import interrupts_held
+from pipeline.support.progress import log
 
 _EARLIER = "earlier"
 

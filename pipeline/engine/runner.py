@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from pipeline.engine import cache
 from pipeline.engine.task import Gathered, Task
 from pipeline.engine.workers import Workers
-from pipeline.entry import Entry
-from pipeline.progress import log, track
+from pipeline.support.entry import Entry
+from pipeline.support.progress import log, track
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from pipeline.engine.code import Code, code_of
-from pipeline.entry import Entry
-from pipeline.plugins import allowed
+from pipeline.support.entry import Entry
+from pipeline.support.plugins import allowed
 
 T = TypeVar("T")
 

@@ -1,26 +1,24 @@
 """Worker processes that start when needed, and end with their parent however that ends."""
 
-import os
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from typing import Any, TypeVar
 
 from joblib import cpu_count
-from joblib.externals.loky import ProcessPoolExecutor
 
-from pipeline import plugins
-from pipeline.errors import LESS_MEMORY, InputError
-from pipeline.processes import (
-    follow_parent,
+from pipeline.support import plugins
+from pipeline.support.errors import LESS_MEMORY, InputError
+from pipeline.support.processes import (
     interrupts_held,
+    local_rank,
     make_waits_interruptible,
-    seat,
-    seated,
+    process_pool,
+    with_local_rank,
 )
-from pipeline.progress import log_to_terminal
+from pipeline.support.progress import log_to_terminal
 
 T = TypeVar("T")
 
@@ -35,7 +33,7 @@ class Workers:
         self.count = count or min(cpu_count(), _MOST_BY_DEFAULT)
         self._count_was_given = bool(count)
         self._pool: Any = None
-        self._submitted: dict[Future[Any], int] = {}  # each one's seat
+        self._submitted: dict[Future[Any], int] = {}  # each one's local rank
 
     def side_by_side(self, at_once: int | None) -> int:
         """`at_once` is what a device can take. A number of workers that was asked for overrules."""
@@ -62,21 +60,15 @@ class Workers:
             self._pool.shutdown(kill_workers=kill)
 
     def _in_pool(self, calls: Iterator[Callable[[], T]], at_once: int | None) -> Iterator[T]:
-        # loky replaces a worker that has grown, as one does on importing torch. No work is lost.
-        warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
-        self._pool = self._pool or ProcessPoolExecutor(
-            self.count,
-            initializer=_start_worker,
-            initargs=(os.getpid(), list(plugins.allowed().values())),
-            env=_ONE_THREAD | _KEEP_FREED,
-        )
+        start = partial(_start_worker, list(plugins.allowed().values()))
+        self._pool = self._pool or process_pool(self.count, _ONE_THREAD | _KEEP_FREED, start)
         # Without a device to share, as many wait as loky hands on at once.
-        seats, first = self.side_by_side(at_once) if at_once else 2 * self.count, seat()
+        ranks, first = self.side_by_side(at_once) if at_once else 2 * self.count, local_rank()
         while True:
-            free = sorted(set(range(first, first + seats)) - set(self._submitted.values()))
+            free = sorted(set(range(first, first + ranks)) - set(self._submitted.values()))
             with interrupts_held():  # so that Ctrl-C cannot hit a worker that is starting
                 for number, call in zip(free, calls, strict=False):
-                    self._submitted[self._pool.submit(_call_seated, number, call)] = number
+                    self._submitted[self._pool.submit(_call_with_rank, number, call)] = number
             if not self._submitted:
                 return
             for future in wait(self._submitted, return_when=FIRST_COMPLETED).done:
@@ -84,12 +76,11 @@ class Workers:
                 yield future.result()
 
 
-def _call_seated(number: int, call: Callable[[], T]) -> T:
-    with seated(number):
+def _call_with_rank(number: int, call: Callable[[], T]) -> T:
+    with with_local_rank(number):
         return call()
 
 
-def _start_worker(parent: int, allowed: Sequence[plugins.Plugin]) -> None:
+def _start_worker(allowed: Sequence[plugins.Plugin]) -> None:
     plugins.adopt(allowed)
-    follow_parent(parent)
     log_to_terminal()

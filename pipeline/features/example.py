@@ -1,33 +1,78 @@
-"""A featurized graph.
+"""A featurized graph, and the inputs that feature groups compute their columns from.
 
 Columns that depend on the config are not stored: configs x nodes of them would not fit in memory.
 An example keeps the few facts that they are computed from, on demand, for the rows in use.
 """
 
 import zlib
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from pipeline.arrays import Floats, Ints
-from pipeline.features.origins import Origins
-from pipeline.features.selection import Selection
-from pipeline.features.tensors import Tensors
-from pipeline.graph.configs import Configs, LayoutConfigs, TileConfigs
-from pipeline.graph.graph import Kind
+from pipeline.features.frequency import OptionFrequencies
+from pipeline.features.settings import FeatureSettings, Tpu
+from pipeline.features.tensors import Tensors, along, tensors_of, tile_padding
+from pipeline.graph import columns, opcodes
+from pipeline.graph.configs import SLOTS, Configs, LayoutConfigs, TileConfigs
+from pipeline.graph.graph import Graph, Kind
+from pipeline.support.arrays import Bools, Floats, Ints, ranges
+
+Columns = dict[str, Floats]  # by name: one column (rows,), or a block of them (rows, k)
+
+# Seen as a matrix product, an axis is a batch, a row (m), a column (n) or contracted (k).
+AXIS_ROLES = ("other", "batch", "row", "column", "contracted")
+_, BATCH, ROW, COLUMN, CONTRACTED = range(len(AXIS_ROLES))
+
+PRODUCER_KINDS = ("product", "reshape", "parameter", "other")
+PRODUCT, RESHAPE, PARAMETER, OTHER = range(len(PRODUCER_KINDS))
+
+_ROWS_AT_ONCE = 2**15
+
+
+@dataclass(frozen=True)
+class Operands:
+    """One entry per node of a graph. Only convolutions, dots and reshapes have operands here."""
+
+    rows: Ints  # (nodes, 2) first and second operand, -1 if absent
+    role: Ints  # (nodes, 3, 6) of each axis of the output and of the two operands
+    contracted: Floats  # (nodes,) multiply-adds per output element
+    ambiguous: Bools  # (nodes,) the shapes allow another reading
+    interchangeable: Bools  # (nodes,) the operands look the same, so their order is arbitrary
+
+
+@dataclass(frozen=True)
+class Producers:
+    """One row per producer of the layout of an operand of a site. See features/copies.py."""
+
+    site: Ints
+    slot: Ints  # 1 or 2
+    kind: Ints
+    group: Ints  # -1 unless it is configurable
+    distance: Ints  # the operations in between
+    nearer: Ints  # how many of this operand's producers are
+    axes: Ints  # (rows, 6) the operand's number for each of the producer's axes
+
+
+@dataclass(frozen=True)
+class Feeders:
+    """Other sites whose choices a site's columns read. Only `featurize.revision=1` has any."""
+
+    links: Ints  # (links, 3) a site, its operand slot, and a site that feeds that slot; sorted
+    signature: Ints  # (sites,) equal for sites that are fed alike
 
 
 @dataclass(frozen=True)
 class Sites:
-    """The configurable nodes of a layout graph. For a kernel, see features/tiled.py."""
+    """The configurable nodes of a layout graph. For a kernel, see `tiled_nodes`."""
 
     tensors: Tensors  # (sites, 3) output, first operand, second operand
-    role: Ints  # (sites, 3, 6) see operands.AXIS_ROLES
+    role: Ints  # (sites, 3, 6) of each axis, among AXIS_ROLES
     opcode: Ints  # (sites,)
-    links: Ints  # (links, 3) a site, its operand slot, and a site that feeds that slot; sorted
-    origins: Origins | None = None  # from revision 2 on, in place of `links`
+    producers: Producers | None = None
+    feeders: Feeders | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +86,7 @@ class Example:
     sites: Sites
     configs: Configs  # its `nodes` are positions in this example
     runtime: Floats  # (configs,)
+    features: FeatureSettings = field(metadata={"stored": False})
 
     @property
     def kind(self) -> Kind:
@@ -57,8 +103,14 @@ class Example:
         return self.configs
 
     @cached_property
-    def selection(self) -> Selection:
-        return Selection(self.layouts)
+    def frequencies(self) -> OptionFrequencies:
+        return OptionFrequencies(self.layouts, self.features.frequency)
+
+    @property
+    def search_evidence(self) -> float:
+        """That a search found the candidates, if the features may look at that."""
+        reads = self.kind == "layout" and self.features.uses("frequency")
+        return self.frequencies.evidence if reads else 0
 
     @cached_property
     def site_shapes(self) -> Ints:
@@ -88,3 +140,120 @@ class Example:
         used, number, counts = np.unique(rows, return_inverse=True, return_counts=True)
         configs = replace(self.configs.take(used), counts=counts)
         return replace(self, configs=configs, runtime=self.runtime[used]), number
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """The kept nodes, with the whole graph behind them: an operand may have been pruned away."""
+
+    graph: Graph
+    rows: Ints
+    rank: Ints  # of every node of the graph
+    operands: Operands  # likewise
+    producers: Producers | None
+    tpu: Tpu
+
+    @cached_property
+    def tensors(self) -> Tensors:
+        """(kept, 3) output, first operand, second operand."""
+        slots = np.column_stack([self.rows, self.operands.rows[self.rows]])
+        return tensors_of(self.graph, self.rank, slots)
+
+    @cached_property
+    def multiply_adds(self) -> Floats:
+        return self.tensors.shape[:, 0].prod(axis=1) * self.operands.contracted[self.rows]
+
+    @cached_property
+    def work(self) -> Floats:
+        """(kept, 2) each node's share of the kept nodes' bytes and multiply-adds."""
+        work = np.column_stack([self.tensors.nbytes.sum(axis=1), self.multiply_adds])
+        return work / work.sum(axis=0).clip(min=1)
+
+    def sites(self, positions: Ints) -> Sites:
+        rows = self.rows[positions]
+        role, opcode = self.operands.role[rows], self.graph.opcode[rows]
+        return Sites(self.tensors[positions], role, opcode, self.producers)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Rows of (site, config): one configurable node under one config's layouts."""
+
+    example: Example
+    site: Ints
+    config: Ints
+
+    @property
+    def tpu(self) -> Tpu:
+        return self.example.features.tpu
+
+    @cached_property
+    def option(self) -> Ints:
+        return self.example.layouts.option_of(self.site, self.config)
+
+    @cached_property
+    def slots(self) -> Ints:
+        """(rows, 3, 6) as published."""
+        return self.example.layouts.options[self.option].reshape(-1, SLOTS, columns.MAX_RANK)
+
+    @cached_property
+    def tensors(self) -> Tensors:
+        return self.example.sites.tensors[self.site]
+
+    @cached_property
+    def given(self) -> Bools:
+        """(rows, 3) the config names a layout, and does not leave it to the compiler."""
+        return np.asarray(self.slots[..., 0] >= 0)
+
+    @cached_property
+    def minor_axes(self) -> Ints:
+        """(rows, 3, 2) the two most minor axes. An empty slot stands for the graph's layout."""
+        return np.where(self.given[..., None], self.slots[..., :2], self.tensors.layout[..., :2])
+
+    @cached_property
+    def minor_sizes(self) -> Floats:
+        """(rows, 3, 2)."""
+        return along(self.tensors.shape, self.minor_axes, 1)
+
+    @cached_property
+    def padding(self) -> Floats:
+        """(rows, 3) padded size over true size."""
+        return tile_padding(self.minor_sizes[..., 0], self.minor_sizes[..., 1], self.tpu)
+
+    @cached_property
+    def least_padding(self) -> Floats:
+        """(rows, 3) of any layout. A convolution or dot can only swap its two axes."""
+        swapped = tile_padding(self.minor_sizes[..., 1], self.minor_sizes[..., 0], self.tpu)
+        sites, row = np.unique(self.site, return_inverse=True)
+        any_two = self.example.sites.tensors[sites].least_padding(self.tpu)[row]
+        product = opcodes.IS_PRODUCT[self.example.sites.opcode[self.site], None]
+        other = np.where(product & (self.minor_axes[..., 1] >= 0), swapped, any_two)
+        return np.minimum(self.padding, other)
+
+    @cached_property
+    def pads_less(self) -> Bools:
+        """(rows, 3) it is the best layout, and better than one with the graph's own minor axis."""
+        own = along(self.tensors.shape, self.tensors.layout[..., :1], 1)[..., 0]
+        usual = tile_padding(own, self.minor_sizes[..., 0], self.tpu)
+        return np.asarray((self.padding <= self.least_padding) & (self.padding < usual * 0.999))
+
+    @cached_property
+    def work(self) -> Floats:
+        """(rows, 2) the site's share of the bytes and of the multiply-adds."""
+        return self.example.work[self.example.layouts.nodes[self.site]]
+
+    @cached_property
+    def byte_share(self) -> Floats:
+        """(rows, 3) of the bytes of all sites' tensors."""
+        return self.tensors.nbytes / max(self.example.sites.tensors.nbytes.sum(), 1)
+
+
+def option_choices(example: Example) -> Iterator[Choices]:
+    """Every site under each of its group's options that occurs, a bounded number at a time."""
+    configs = example.layouts
+    counts = configs.option_counts[configs.group]
+    config = configs.option_example[ranges(configs.option_start[configs.group], counts)]
+    site, config = np.arange(len(counts)).repeat(counts)[config >= 0], config[config >= 0]
+    for first in range(0, len(site), _ROWS_AT_ONCE):
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        yield Choices(example, site[rows], config[rows])

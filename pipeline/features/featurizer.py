@@ -1,58 +1,41 @@
-"""Turning a graph into an Example, and an Example's configs into columns."""
+"""Turning a pruned graph into an Example, and an Example's configs into columns.
 
-import pkgutil
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+A feature group is one switch under `featurize.groups`. Its hooks return named columns of moderate
+size: per kept node, per (site, config) of a layout graph, or per config of a kernel. A layout
+column may read only its site's entry in `Sites` and its group's choice: sites that are alike in
+those share their rows.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
 from importlib import import_module
-from types import ModuleType
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import numpy as np
-from pydantic import AfterValidator
 
-from pipeline.arrays import Floats, Ints, signed_log
-from pipeline.errors import InputError
-from pipeline.features import groups, revision1
-from pipeline.features.example import Example, Sites
-from pipeline.features.padding import Padding, pad_lists
-from pipeline.features.tiled import covered_and_product, result_and_product
-from pipeline.features.views import Choices, Columns, Nodes
+from pipeline.features import dots, physical, tile_sizes
+from pipeline.features.copies import trace_producers
+from pipeline.features.example import Choices, Columns, Example, Nodes
+from pipeline.features.filler import fill_lists, ranks
+from pipeline.features.settings import FeatureSettings
 from pipeline.graph import columns
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph, Kind
-from pipeline.graph.prune import Pruned, PruneSettings, prune, trace_links
-from pipeline.plugins import allowed
-from pipeline.settings import settings
+from pipeline.graph.prune import Pruned, PruneSettings, prune
+from pipeline.graph.states import Partitions
+from pipeline.support.arrays import Floats, Ints, signed_log, starts
+from pipeline.support.errors import InputError
+from pipeline.support.plugins import allowed
 
-BUILT_IN_GROUPS = tuple(module.name for module in pkgutil.iter_modules(groups.__path__))
-_FROZEN_GROUPS = ("frequency", "physical", "tiling")
+Hooks = dict[str, Callable[[Any], Columns]]  # by "node", "layout" or "tile"
 
-
-def _known_groups(switches: dict[str, bool]) -> dict[str, bool]:
-    known = [*BUILT_IN_GROUPS, *(name for name, each in allowed().items() if each.is_group)]
-    if unknown := sorted(set(switches) - set(known)):
-        raise ValueError(f"unknown feature group {unknown[0]}; the groups are {', '.join(known)}")
-    return switches
-
-
-@settings
-class FeatureSettings:
-    padding: Padding
-    encoding: Literal["signed_log", "standard"]
-    operand_slots: bool
-    protobuf: bool
-    groups: Annotated[dict[str, bool], AfterValidator(_known_groups)]
-    revision: Literal[1, 2] = 1  # a bundle that does not say is of the first
-
-    def modules(self, kind: Kind) -> list[str]:
-        """The modules of the groups that give graphs of this kind any columns."""
-        hooks = ("node_columns", f"{kind}_columns")
-        return [m.__name__ for m in _enabled(self).values() if any(hasattr(m, h) for h in hooks)]
-
-    def read_by(self, kind: Kind) -> list[Any]:
-        """The settings that decide the columns of this kind."""
-        of_layouts = [self.operand_slots, self.protobuf] * (kind == "layout")
-        return [self.revision, self.padding, self.encoding, self.modules(kind), *of_layouts]
+_GROUPS: dict[str, Hooks] = {
+    "dots": {"node": dots.node_columns, "layout": dots.layout_columns},
+    "frequency": {"layout": lambda choices: choices.example.frequencies.columns(choices.option)},
+    "physical": {"node": physical.node_columns, "layout": physical.layout_columns},
+    "tiling": {"tile": tile_sizes.tile_columns},
+}
+_REVISION_1 = "pipeline.legacy.features"  # loaded by name, as a plug-in is
 
 
 @dataclass(frozen=True)
@@ -61,67 +44,118 @@ class Table:
     names: Sequence[str]
 
 
-def featurize(graph: Graph, pruned: Pruned, options: FeatureSettings) -> Example:
-    read = graph if options.protobuf else replace(graph, exact=None)
-    nodes = Nodes(read, pruned.nodes, reads_ties=bool(options.groups.get("frequency")))
-    published = pad_lists(graph, nodes.rank, nodes.rows, options.padding)
-    found = {"published": _encode(published[:, : columns.LAYOUT.start], options)}
-    configs, links = graph.configs, np.zeros((0, 3), np.int64)
+def featurize(graph: Graph, pruned: Pruned, features: FeatureSettings) -> Example:
+    graph = graph if features.protobuf else replace(graph, exact=None)
+    rank, configs = ranks(graph.node_feat), graph.configs
+    operands = dots.read_operands(graph, rank)
+    traced = graph.kind == "layout" and features.uses("physical") and features.revision > 1
+    producers = trace_producers(graph, rank, operands, features) if traced else None
+    nodes = Nodes(graph, pruned.nodes, rank, operands, producers, features.tpu)
+
     if isinstance(configs, LayoutConfigs):
         configs = replace(configs, nodes=np.searchsorted(nodes.rows, configs.nodes))
-        if not options.operand_slots:
+        if not features.operand_slots:
             configs = configs.without_operand_slots()
-        if options.revision == 1:
-            links = trace_links(graph, int(pruned.link_depth[0]))
-        sites = _sites(nodes, configs.nodes, links)
-        if options.revision > 1 and options.groups.get("physical"):
-            sites = replace(sites, origins=nodes.origins)
+    if features.revision == 1:
+        sites = import_module(_REVISION_1).sites_of(nodes, int(pruned.link_depth[0]))
+    elif isinstance(configs, LayoutConfigs):
+        sites = nodes.sites(configs.nodes)
     else:
-        tiled = result_and_product if options.revision == 1 else covered_and_product
-        sites = _sites(nodes, tiled(nodes), links)
+        sites = nodes.sites(tile_sizes.tiled_nodes(nodes))
+
+    published = fill_lists(graph, rank, nodes.rows, features.padding)
+    found = {"published": _encode(published[:, : columns.LAYOUT.start], features)}
     return Example(
         opcode=graph.opcode[nodes.rows],
         edges=pruned.edges,
-        node_columns=_table(found, "node_columns", nodes, len(nodes.rows), options).values,
+        node_columns=_table(found, "node", nodes, len(nodes.rows), features).values,
         node_layout=published[:, columns.LAYOUT].clip(-1, columns.MAX_RANK - 1).astype(np.int8),
         work=nodes.work,
         rows=nodes.rows,
         sites=sites,
         configs=configs,
         runtime=graph.runtime,
+        features=features,
     )
 
 
 def distinct_example(
-    graph: Graph, pruning: PruneSettings, options: FeatureSettings
+    graph: Graph, pruning: PruneSettings, features: FeatureSettings
 ) -> tuple[Example, Ints]:
     """A graph pruned, featurized and with its duplicates merged; and each config's number in it."""
-    return featurize(graph, prune(graph, pruning), options).distinct()
+    return featurize(graph, prune(graph, pruning), features).distinct()
 
 
-def layout_columns(choices: Choices, options: FeatureSettings) -> Table:
-    return _table({}, "layout_columns", choices, len(choices.site), options)
+def layout_columns(choices: Choices) -> Table:
+    return _table({}, "layout", choices, len(choices.site), choices.example.features)
 
 
-def tile_columns(example: Example, options: FeatureSettings) -> Table:
-    found = {"bounds": _encode(example.tiles.bounds, options)}
-    return _table(found, "tile_columns", example, len(example.configs), options)
+def tile_columns(example: Example) -> Table:
+    found = {"bounds": _encode(example.tiles.bounds, example.features)}
+    return _table(found, "tile", example, len(example.configs), example.features)
 
 
-def _encode(values: Floats, options: FeatureSettings) -> Floats:
+@dataclass(frozen=True)
+class SiteStates:
+    """The columns of some sites, computed once per distinct choice."""
+
+    choices: Choices  # one row per state, one site's after another
+    table: Table
+    start: Ints  # (sites + 1,)
+    group_sets: list[int]  # (sites,) the groups that its columns depend on, as a bit mask
+
+
+def site_states(example: Example, sites: Ints, partitions: Partitions) -> SiteStates:
+    varies, group = (example.layouts.option_counts > 1).tolist(), example.layouts.group.tolist()
+    group_sets = {site: varies[group[site]] << group[site] for site in sites.tolist()}
+    if feeders := example.sites.feeders:
+        for site, _, source in feeders.links[np.isin(feeders.links[:, 0], sites)].tolist():
+            group_sets[site] |= varies[group[source]] << group[source]
+    configs = [partitions[group_set].example for group_set in group_sets.values()]
+    sizes = np.array([len(part) for part in configs], np.int64)
+    partitions.budget.spend(choices=int(sizes.sum()))
+    choices = Choices(example, np.repeat(sites, sizes), np.concatenate([sites[:0], *configs]))
+    return SiteStates(choices, layout_columns(choices), starts(sizes), list(group_sets.values()))
+
+
+def feature_key(features: FeatureSettings, kind: Kind) -> list[Any]:
+    """The settings that graphs of this kind depend on."""
+    groups = [name for name, hooks in _enabled(features).items() if {"node", kind} & set(hooks)]
+    of_layouts = ("operand_slots", "protobuf", "trace", "frequency", "prior")
+    ignored = ("groups", *(of_layouts if kind == "tile" else ()))
+    return [groups, {key: each for key, each in asdict(features).items() if key not in ignored}]
+
+
+def feature_modules(features: FeatureSettings, kind: Kind) -> list[str]:
+    """Those that are loaded by name, for a cache key."""
+    groups, _ = feature_key(features, kind)
+    plugins = [allowed()[name].module for name in groups if name not in _GROUPS]
+    return plugins + [_REVISION_1] * (features.revision == 1)
+
+
+def _enabled(features: FeatureSettings) -> dict[str, Hooks]:
+    built_in = _GROUPS | (import_module(_REVISION_1).GROUPS if features.revision == 1 else {})
+    names = sorted(filter(features.uses, features.groups))
+    return {name: built_in.get(name) or allowed()[name].hooks for name in names}
+
+
+def _encode(values: Floats, features: FeatureSettings) -> Floats:
     """Networks standardise their inputs themselves, so `standard` leaves nothing to do here."""
-    return signed_log(values) if options.encoding == "signed_log" else values
+    return signed_log(values) if features.encoding == "signed_log" else values
 
 
-def _enabled(options: FeatureSettings) -> dict[str, ModuleType]:
-    frozen = _FROZEN_GROUPS if options.revision == 1 else ()
-    return {
-        name: import_module(f"{(revision1 if name in frozen else groups).__name__}.{name}")
-        if name in BUILT_IN_GROUPS
-        else allowed()[name].load()
-        for name, enabled in sorted(options.groups.items())
-        if enabled
-    }
+def _table(found: Columns, hook: str, source: Any, rows: int, features: FeatureSettings) -> Table:
+    for group, hooks in _enabled(features).items():
+        if hook in hooks:
+            given = hooks[hook](source)
+            found = found | (given if group in _GROUPS else _checked(group, given, rows))
+    names = [
+        name if block.ndim == 1 else f"{name}_{i}"
+        for name, block in found.items()
+        for i in range(1 if block.ndim == 1 else block.shape[1])
+    ]
+    blocks = [block[:, None] if block.ndim == 1 else block for block in found.values()]
+    return Table(np.concatenate([np.empty((rows, 0)), *blocks], axis=1, dtype=np.float32), names)
 
 
 def _checked(plugin: str, given: Columns, rows: int) -> Columns:
@@ -133,33 +167,3 @@ def _checked(plugin: str, given: Columns, rows: int) -> Columns:
         if not np.isfinite(block).all():
             raise InputError(f"the column {name} holds NaN or infinite values")
     return blocks
-
-
-def _table(found: Columns, hook: str, view: Any, rows: int, options: FeatureSettings) -> Table:
-    for group, module in _enabled(options).items():
-        if hasattr(module, hook):
-            given = getattr(module, hook)(view)
-            found = found | (given if group in BUILT_IN_GROUPS else _checked(group, given, rows))
-    names = [
-        name if block.ndim == 1 else f"{name}_{i}"
-        for name, block in found.items()
-        for i in range(1 if block.ndim == 1 else block.shape[1])
-    ]
-    blocks = [block[:, None] if block.ndim == 1 else block for block in found.values()]
-    return Table(np.concatenate([np.empty((rows, 0)), *blocks], axis=1, dtype=np.float32), names)
-
-
-def _sites(nodes: Nodes, positions: Ints, links: Ints) -> Sites:
-    rows, operands = nodes.rows[positions], nodes.operands
-    site_of = np.full(len(nodes.rank), -1)
-    site_of[rows] = np.arange(len(rows))
-    consumer, operand, source = links.T
-    feeds = (operands.rows[consumer] == operand[:, None]) | operands.interchangeable[consumer, None]
-    link, slot = np.nonzero(feeds)
-    by_slot = np.column_stack([site_of[consumer[link]], slot + 1, site_of[source[link]]])
-    return Sites(
-        tensors=nodes.tensors[positions],
-        role=operands.role[rows],
-        opcode=nodes.graph.opcode[rows],
-        links=by_slot[np.lexsort(by_slot.T[::-1])],
-    )

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.arrays import Floats, Ints
 from pipeline.features.example import Example
-from pipeline.features.featurizer import FeatureSettings, Table, tile_columns
-from pipeline.features.site_states import site_states
+from pipeline.features.featurizer import Table, site_states, tile_columns
 from pipeline.graph.states import Partitions
+from pipeline.support.arrays import Floats, Ints
 
 _SAMPLED_CONFIGS = 256
 _SAMPLED_CHOICES = 100_000  # sites x configs, which is the number of rows if nothing is tied
@@ -22,25 +21,25 @@ class Moments:
     shapes: Ints  # the distinct `site_shapes`
 
 
-def sample_columns(example: Example, options: FeatureSettings) -> Table:
+def sample_columns(example: Example) -> Table:
     """The config columns of a sample of the example's configs."""
     total = len(example.configs)
     wanted = min(total, _SAMPLED_CONFIGS, _SAMPLED_CHOICES // max(len(example.sites.opcode), 1) + 1)
     sample = example.take(np.linspace(0, total - 1, wanted).astype(np.int64))
     if example.kind == "tile":
-        return tile_columns(sample, options)
+        return tile_columns(sample)
     sites = np.arange(len(sample.layouts.nodes))
-    return site_states(sample, sites, Partitions(sample.layouts), options).table
+    return site_states(sample, sites, Partitions(sample.layouts)).table
 
 
-def moments_of(example: Example, options: FeatureSettings) -> Moments:
+def moments_of(example: Example) -> Moments:
     def of(values: Floats) -> Floats:
         wide = values.astype(np.float64) if len(values) else np.zeros((1, values.shape[1]))
         return np.stack([wide.mean(0), np.square(wide).mean(0), wide.min(0), wide.max(0)])
 
     return Moments(
         of(example.node_columns),
-        of(sample_columns(example, options).values),
+        of(sample_columns(example).values),
         np.unique(example.site_shapes),
     )
 

@@ -1,15 +1,15 @@
-"""Tensors as a TPU stores them: the two most minor axes are padded to tiles of 8 x 128."""
+"""Tensors as a TPU stores them, and their *tile padding*: the two minor axes fill 8 x 128 tiles."""
 
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from pipeline.arrays import Floats, Ints
+from pipeline.features.settings import Tpu
 from pipeline.graph import columns
 from pipeline.graph.graph import Graph
+from pipeline.support.arrays import Floats, Ints
 
-LANES, SUBLANES = 128, 8
 LARGEST_AXIS = 2.0**40  # keeps products of absurd sizes finite
 
 
@@ -24,9 +24,9 @@ class Tensors:
     def __getitem__(self, index: Any) -> Self:
         return type(self)(self.shape[index], self.layout[index], self.nbytes[index])
 
-    def least_padding(self) -> Floats:
+    def least_padding(self, tpu: Tpu) -> Floats:
         """Under the best choice of the two most minor axes."""
-        pairs = compact_padding(self.shape[..., :, None], self.shape[..., None, :])
+        pairs = tile_padding(self.shape[..., :, None], self.shape[..., None, :], tpu)
         return np.where(np.eye(columns.MAX_RANK, dtype=bool), np.inf, pairs).min(axis=(-2, -1))
 
 
@@ -50,12 +50,16 @@ def along(values: Floats, axes: Ints, absent: float) -> Floats:
     return np.where(axes >= 0, values.take(first + axes), absent)
 
 
-def padding_factor(minor: Floats, second: Floats) -> Floats:
+def tile_padding(minor: Floats, second: Floats, tpu: Tpu) -> Floats:
     """Padded size over true size, for the sizes of the two most minor axes."""
-    return np.ceil(minor / LANES) * LANES / minor * np.ceil(second / SUBLANES) * SUBLANES / second
+    rows = np.exp2(np.ceil(np.log2(second))).clip(tpu.least_rows, tpu.sublanes)
+    return _padded(minor, tpu.lanes) / minor * _padded(second, rows) / second
 
 
-def compact_padding(minor: Floats, second: Floats) -> Floats:
-    """The same, where a second axis of at most 2 or 4 gets tiles of only that many rows."""
-    rows = np.where(second <= 2, 2, np.where(second <= 4, 4, SUBLANES))
-    return np.ceil(minor / LANES) * LANES / minor * np.ceil(second / rows) * rows / second
+def full_tile_padding(minor: Floats, second: Floats, tpu: Tpu) -> Floats:
+    """The same if a short second axis got no smaller tiles."""
+    return _padded(minor, tpu.lanes) / minor * _padded(second, tpu.sublanes) / second
+
+
+def _padded(size: Floats, block: Floats | int) -> Floats:
+    return np.ceil(size / block) * block

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.arrays import Floats, Ints
-from pipeline.errors import InputError, bulleted
 from pipeline.formats.checking import checked
 from pipeline.formats.submission import Submission, kind_of, submitted
 from pipeline.graph.graph import Kind
-from pipeline.metrics import TILE_TOP, ranking_of
-from pipeline.progress import log, some
+from pipeline.graph.metrics import TILE_TOP, ranking_of
+from pipeline.support.arrays import Floats, Ints
+from pipeline.support.errors import InputError, bulleted
+from pipeline.support.progress import log, some
 
 
 def blend(submissions: Sequence[Submission], weights: Sequence[float]) -> dict[str, Ints]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.arrays import Ints
-from pipeline.errors import InputError, bulleted
 from pipeline.formats.submission import Row
-from pipeline.metrics import TILE_TOP
-from pipeline.progress import some
+from pipeline.graph.metrics import TILE_TOP
+from pipeline.support.arrays import Ints
+from pipeline.support.errors import InputError, bulleted
+from pipeline.support.progress import some
 
 _NOTES = {
     "long": "only the first five indices count, and a 0 that pads them counts once, as in the "

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.arrays import Floats, Ints
-from pipeline.errors import InputError
 from pipeline.graph import columns, opcodes
 from pipeline.graph.graph import ExactDimensions, distinct_edges
+from pipeline.support.arrays import Floats, Ints
+from pipeline.support.errors import InputError
 
 # XLA's PrimitiveType values, in the order of the one-hot columns.
 _ELEMENT_TYPES = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 16, 15, 18, 13, 14, 17)

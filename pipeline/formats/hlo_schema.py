@@ -24,7 +24,7 @@ _MESSAGES = {
     "Computation": "1 name string, 2 instructions *Instruction, 5 id, 6 root_id",
     "Instruction": """1 name string, 2 opcode string, 3 shape Shape, 9 parameter_number,
         14 dimensions *, 15 window Window, 16 convolution Convolution, 17 slices *Slice,
-        20 dynamic_slice_sizes *, 21 padding Padding, 30 dot Dot, 33 gather Indexing, 35 id,
+        20 dynamic_slice_sizes *, 21 padding Filler, 30 dot Dot, 33 gather Indexing, 35 id,
         36 operand_ids *, 38 called_computation_ids *, 48 scatter Indexing,
         50 feature_group_count, 58 batch_group_count, 60 is_stable bool""",
     "Shape": "2 element_type int32, 3 dimensions *, 4 tuple_shapes *Shape, 5 layout Layout",
@@ -37,7 +37,7 @@ _MESSAGES = {
     "Dot": "1 lhs_contracting *, 2 rhs_contracting *, 3 lhs_batch *, 4 rhs_batch *",
     "Indexing": "1 window_axes *, 2 collapsed_axes *, 3 index_map *, 4 index_vector_axis",
     "Slice": "1 start, 2 limit, 3 stride",
-    "Padding": "1 dimensions *PaddingDimension",
+    "Filler": "1 dimensions *PaddingDimension",
     "PaddingDimension": "1 low, 2 high",
 }
 

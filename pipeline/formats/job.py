@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pipeline.errors import InputError
-from pipeline.files import read_json
+from pipeline.support.errors import InputError
+from pipeline.support.files import read_json
 
 FORMAT = 1
 JOB, CONFIG = "job.json", "config.yaml"

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.arrays import Floats, Ints, numbers
-from pipeline.errors import InputError
-from pipeline.files import replacing
 from pipeline.formats.npz_archive import CHUNK_BYTES, Archive, Member, open_archive
 from pipeline.graph import columns, opcodes
 from pipeline.graph.configs import LAYOUT_WIDTH, TILE_WIDTH, LayoutConfigs, TileConfigs
 from pipeline.graph.graph import Graph, Kind, distinct_edges
 from pipeline.graph.ties import find_ties, layout_values
+from pipeline.support.arrays import Floats, Ints, numbers
+from pipeline.support.errors import InputError
+from pipeline.support.files import replacing
 
 # The dataset's largest graph has 43,615 nodes, and its longest file 100,040 configs.
 LIMITS = {"nodes": 1_000_000, "edges": 10_000_000, "configs": 5_000_000}

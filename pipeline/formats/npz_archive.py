@@ -16,8 +16,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.errors import InputError, lacks_memory
 from pipeline.formats.unpacking import packing_of
+from pipeline.support.errors import InputError, lacks_memory
 
 MAX_INFLATED_BYTES = 32 * 2**30  # per array; the dataset's largest is 2.6 GB
 CHUNK_BYTES = 2**20  # small enough to stay in the processor's cache

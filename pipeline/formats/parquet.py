@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from pipeline.files import is_utf8, write_bytes
+from pipeline.support.files import is_utf8, write_bytes
 
 
 def write_table(path: Path, table: pl.DataFrame) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from pipeline.errors import InputError, lacks_memory
 from pipeline.formats.hlo import Module, summarised
 from pipeline.formats.hlo_schema import message_class
 from pipeline.formats.npz import Arrays, check_limits, graph_from_arrays
@@ -20,7 +19,8 @@ from pipeline.graph import columns
 from pipeline.graph.configs import LAYOUT_WIDTH, SLOTS, TILE_WIDTH
 from pipeline.graph.graph import ExactDimensions, Graph
 from pipeline.graph.ties import layout_values
-from pipeline.progress import log
+from pipeline.support.errors import InputError, lacks_memory
+from pipeline.support.progress import log
 
 MAX_BYTES = 2**31 - 1  # protobuf's own limit
 

@@ -13,7 +13,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from pipeline.arrays import distinct_rows, starts
+from pipeline.support.arrays import distinct_rows, starts
 
 T = TypeVar("T")
 
@@ -28,18 +28,20 @@ def write_records(path: Path, records: Iterable[Any]) -> None:
         file.write(np.append(starts(np.array(sizes, np.int64)), len(sizes)).astype(_OFFSET).data)
 
 
-def read_record(cls: type[T], path: Path, index: int) -> T:
+def read_record(cls: type[T], path: Path, index: int, **unstored: Any) -> T:
+    """`unstored` gives the fields, at any depth, whose metadata says that they are not stored."""
     with path.open("rb") as file:
         file.seek(-_OFFSET.itemsize, 2)
         (count,) = np.frombuffer(file.read(), _OFFSET).tolist()
         file.seek(-_OFFSET.itemsize * (count + 2 - index), 2)
         first, last = np.frombuffer(file.read(2 * _OFFSET.itemsize), _OFFSET).tolist()
         file.seek(first)
-        return cast("T", _rebuild(cls, safetensors.numpy.load(file.read(last - first)), ""))
+        arrays = safetensors.numpy.load(file.read(last - first))
+    return cast("T", _rebuild(cls, arrays, "", unstored))
 
 
 def _flatten(record: Any, prefix: str) -> Iterator[tuple[str, NDArray[Any]]]:
-    for field in fields(record):
+    for field in (each for each in fields(record) if each.metadata.get("stored", True)):
         key, value = prefix + field.name, getattr(record, field.name)
         if is_dataclass(value):
             yield from _flatten(value, f"{key}.{type(value).__name__}.")
@@ -51,8 +53,10 @@ def _flatten(record: Any, prefix: str) -> Iterator[tuple[str, NDArray[Any]]]:
             yield key, np.ascontiguousarray(value)
 
 
-def _rebuild(cls: Any, arrays: Mapping[str, NDArray[Any]], prefix: str) -> Any:
-    values = {}
+def _rebuild(
+    cls: Any, arrays: Mapping[str, NDArray[Any]], prefix: str, unstored: Mapping[str, Any]
+) -> Any:
+    values = {name: unstored[name] for name in unstored if name in _nested_classes(cls)}
     for name, classes in _nested_classes(cls).items():
         key = prefix + name
         if key in arrays:
@@ -60,7 +64,7 @@ def _rebuild(cls: Any, arrays: Mapping[str, NDArray[Any]], prefix: str) -> Any:
         for nested in classes:
             inner = f"{key}.{nested.__name__}."
             if any(stored.startswith(inner) for stored in arrays):
-                values[name] = _rebuild(nested, arrays, inner)
+                values[name] = _rebuild(nested, arrays, inner, unstored)
     return cls(**values)
 
 

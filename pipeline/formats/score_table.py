@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pipeline.arrays import Floats
-from pipeline.errors import InputError
-from pipeline.files import replacing
 from pipeline.formats.parquet import scan_table, write_table
+from pipeline.support.arrays import Floats
+from pipeline.support.errors import InputError
+from pipeline.support.files import replacing
 
 SCORES = "scores.parquet"
 SCORERS = ("network", "reranker", "options", "blend")

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline.errors import InputError
-from pipeline.files import write_text
+from pipeline.support.errors import InputError
+from pipeline.support.files import write_text
 
 FORMAT = 1
 

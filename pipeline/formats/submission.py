@@ -1,24 +1,23 @@
 """Submission CSVs: written as Kaggle wants them, and read as people save them."""
 
-import codecs
 import csv
 import io
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from bs4 import UnicodeDammit
 
-from pipeline.arrays import Ints
-from pipeline.errors import InputError
-from pipeline.files import write_text
 from pipeline.formats.npz_archive import describe_impostor
 from pipeline.graph.graph import Kind
-from pipeline.metrics import TILE_TOP
+from pipeline.graph.metrics import TILE_TOP
+from pipeline.support.arrays import Ints
+from pipeline.support.errors import InputError
+from pipeline.support.files import write_text
 
 HEADER = ("ID", "TopConfigs")
 
@@ -66,15 +65,8 @@ def write_submission(path: Path, rankings: Mapping[str, Ints]) -> None:
 
 
 def read_submission(path: Path) -> Submission:
-    content = _read(path)
-
-    def parsed(encoding: str, errors: str) -> Submission:
-        return _parse(path, io.TextIOWrapper(io.BytesIO(content), encoding, errors))
-
     try:
-        with suppress(UnicodeError):
-            return parsed(_encoding(content), "strict")
-        return parsed("cp1252", "replace")  # Excel's default on Windows
+        return _parse(path, _lines(_read(path)))
     except csv.Error as error:
         raise InputError(f"{path}: it is no CSV file, or a quote is open ({error})") from None
 
@@ -110,11 +102,13 @@ def _check_head(path: Path, head: bytes) -> None:
         raise InputError(f"{path}: this is a zip file or a workbook; unpack it, or save it as CSV")
     if impostor := describe_impostor(head[:512]):
         raise InputError(f"{path}: {impostor}")
-    _find_header(path, io.StringIO(head.decode(_encoding(head), "replace"), newline=None))
+    _find_header(path, _lines(head))
 
 
-def _encoding(head: bytes) -> str:
-    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+def _lines(content: bytes) -> Iterator[str]:
+    """By its byte-order mark, or else as UTF-8, or as Excel saves it on Windows."""
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # StringIO takes 4 bytes a letter
 
 
 def _parse(path: Path, lines: Iterator[str]) -> Submission:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pipeline.errors import InputError
+from pipeline.support.errors import InputError
 
 SUFFIXES = (".xz", ".gz", ".bz2")
 

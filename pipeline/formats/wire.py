@@ -8,8 +8,8 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from pipeline.errors import InputError
 from pipeline.formats.npz import LIMITS
+from pipeline.support.errors import InputError
 
 _COUNTED = {  # in one file, by type: their name and their limit
     "Instruction": ("instructions", 2 * LIMITS["nodes"]),

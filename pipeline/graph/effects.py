@@ -1,14 +1,14 @@
 """Option effects: runtime as a sum over tied groups, fitted to one graph's measurements.
 
-A few dozen numbers then stand for up to 100,000 runtimes.
+This *additive fit* lets a few dozen numbers stand for up to 100,000 runtimes.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline.arrays import Floats, Ints
 from pipeline.graph.configs import LayoutConfigs
+from pipeline.support.arrays import Floats, Ints
 
 _SWEEPS, _PLAIN_SWEEPS = 40, 6
 _SMALLEST_ERROR = 1e-4  # of the runtime; errors below this count by their square

@@ -2,19 +2,22 @@
 
 import networkx as nx
 import numpy as np
+from pydantic import NonNegativeInt
 
 from pipeline.graph import columns, opcodes
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph
 from pipeline.graph.prune import PruneSettings, prune
+from pipeline.support.settings import argument
 
 
-def to_networkx(graph: Graph, options: PruneSettings) -> nx.DiGraph:
+def to_networkx(graph: Graph, hops: int | None, link: bool) -> nx.DiGraph:
     """The pruned graph. Nodes are the file's row numbers, and edges follow the data.
 
     Each node has `opcode`, `shape` and `group`: its tied group, or -1 if not configurable.
     """
-    pruned = prune(graph, options)
+    hops, link = argument("hops", hops, NonNegativeInt | None), argument("link", link, bool)
+    pruned = prune(graph, PruneSettings(hops=hops, link=link, link_depth=8))
     group = np.full(len(graph.opcode), -1)
     if isinstance(graph.configs, LayoutConfigs):
         group[graph.configs.nodes] = graph.configs.group

@@ -7,8 +7,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from pipeline.arrays import Floats, Ints, fixed_sample
 from pipeline.graph.configs import Configs, LayoutConfigs
+from pipeline.support.arrays import Floats, Ints, fixed_sample
 
 Kind = Literal["layout", "tile"]
 

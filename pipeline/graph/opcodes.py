@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.arrays import Bools
+from pipeline.support.arrays import Bools
 
 NAMES = """
     unknown abs add add-dependency after-all all-reduce all-to-all atan2 batch-norm-grad

@@ -1,16 +1,17 @@
-"""Shared states: planning message passing so that nothing is computed twice.
+"""Deduplicated message passing: indexing a graph's rows so that nothing is computed twice.
 
-After l rounds, a node's vector depends only on the nodes within l hops and on their groups'
-choices. Two savings follow, and both are exact:
+A plain GNN has one row per node and config. But after l rounds, a node's vector depends only on
+the nodes within l hops and on their tied groups' choices. Two exact savings follow:
 
 - Configs that agree on those groups give the node the same vector: one *state*.
-- Nodes whose surroundings look the same, as in a model's repeated layers, form one *family*
-  and share all their states.
+- Nodes whose surroundings are the same, as in a model's repeated layers, form an equivalence
+  *class*, and share all their states.
 
-A set of groups is a Python int used as a bit mask. Nodes that see the same set split the configs
-in the same way, so configs are partitioned once per set and not once per node.
+A set of groups is a Python int used as a bit mask. Nodes that see the same set partition the
+configs in the same way, so that is done once per set and not once per node.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -19,11 +20,70 @@ from operator import or_
 
 import numpy as np
 
-from pipeline.arrays import Floats, Ints, distinct_runs, ranges, starts
-from pipeline.graph.budget import Budget
-from pipeline.graph.configs import LayoutConfigs
-from pipeline.graph.neighbours import ROLES, Neighbours
-from pipeline.graph.partition import Partition, partition
+from pipeline.graph.configs import LayoutConfigs, Partition, partition
+from pipeline.support.arrays import Floats, Ints, distinct_runs, ranges, starts
+
+BYTES_PER_MESSAGE = 64  # an entry of a round's sparse matrix, and the arrays that build it
+
+_BYTES_PER_LABEL = 32  # a config's part in one partition, and the readout's index and value
+_BYTES_PER_CHOICE = 2048  # the columns of a site or a copy edge in one state, and their inputs
+
+
+class OverBudgetError(Exception):
+    """The index would take more memory than it may. The caller takes fewer nodes or configs."""
+
+
+@dataclass
+class Budget:
+    """The bytes that an index, and the network that runs on it, may take."""
+
+    limit: float = math.inf
+    bytes_per_state: int = 0
+    keeps_messages: bool = True  # scoring can make them a few at a time instead
+    spent: float = 0
+
+    def spend(
+        self, *, states: int = 0, choices: int = 0, messages: int = 0, labels: int = 0
+    ) -> None:
+        self.spent += states * self.bytes_per_state + choices * _BYTES_PER_CHOICE
+        self.spent += self.keeps_messages * messages * BYTES_PER_MESSAGE + labels * _BYTES_PER_LABEL
+        if self.spent > self.limit:
+            raise OverBudgetError
+
+
+ROLES = 3  # a node's messages: from itself, the mean of its operands, the mean of its consumers
+
+
+class Neighbours:
+    """One entry per receiver, role and sender, in that order."""
+
+    def __init__(self, nodes: int, edges: Ints) -> None:
+        itself, (consumer, operand) = np.arange(nodes), edges.T
+        receiver = np.concatenate([itself, consumer, operand])
+        order = receiver.argsort(kind="stable")
+        self.sender = np.concatenate([itself, operand, consumer])[order]
+        self.role = np.arange(ROLES).repeat([nodes, len(edges), len(edges)])[order]
+        self.count = np.bincount(receiver, minlength=nodes)  # (nodes,) of their entries
+        self._start = starts(self.count)
+
+    def entries(self, receivers: Ints) -> Ints:
+        return ranges(self._start[receivers], self.count[receivers])
+
+    def needed(self, targets: Ints, rounds: int) -> list[Ints]:
+        """The nodes whose vectors are needed after 0, 1, ... `rounds` rounds."""
+        layers = [targets]
+        for _ in range(rounds):
+            sends = np.zeros(len(self.count), bool)
+            sends[self.sender[self.entries(layers[0])]] = True
+            layers.insert(0, np.flatnonzero(sends))
+        return layers
+
+    def clustered(self) -> Ints:
+        """All nodes, in an order where a run of them shares most of its surroundings."""
+        from scipy.sparse import csgraph, csr_array  # slow to import, and seldom needed
+
+        matrix = csr_array((np.ones(len(self.sender)), self.sender, self._start))
+        return np.asarray(csgraph.reverse_cuthill_mckee(matrix, symmetric_mode=True))
 
 
 def members(group_set: int) -> list[int]:
@@ -71,90 +131,96 @@ class Partitions(dict[int, Partition]):
 
 
 class Layer:
-    """The states after some number of rounds, one family's after another."""
+    """The states after some number of rounds, one class's after another."""
 
-    def __init__(self, family_of: Ints, group_sets: Sequence[int], partitions: Partitions) -> None:
-        self.family_of = family_of  # (nodes,) -1 for a node that is not in the layer
-        self.group_sets = group_sets  # by family
+    def __init__(self, class_of: Ints, group_sets: Sequence[int], partitions: Partitions) -> None:
+        self.class_of = class_of  # (nodes,) -1 for a node that is not in the layer
+        self.group_sets = group_sets  # by class
         self._partitions = partitions
-        self._split_of = {group_set: i for i, group_set in enumerate(dict.fromkeys(group_sets))}
-        splits = [partitions[group_set] for group_set in self._split_of]
-        parts = np.array([len(split.example) for split in splits])
+        self._number = {group_set: i for i, group_set in enumerate(dict.fromkeys(group_sets))}
+        used = [partitions[group_set] for group_set in self._number]
+        parts = np.array([len(each.example) for each in used])
 
-        self.split = np.array([self._split_of[each] for each in group_sets])  # (families,)
-        self.part_start = starts(parts)  # (splits + 1,)
-        self.start = starts(parts[self.split])  # (families + 1,)
+        self.partition = np.array([self._number[each] for each in group_sets])  # (classes,)
+        self.part_start = starts(parts)  # (partitions + 1,)
+        self.start = starts(sizes := parts[self.partition])  # (classes + 1,) of their states
         partitions.budget.spend(states=int(self.start[-1]))
-        self.labels = np.array([split.label for split in splits])  # (splits, configs)
-        self.family = np.arange(len(group_sets)).repeat(parts[self.split])  # (states,)
-        self.part = ranges(self.part_start[self.split], parts[self.split])  # (states,)
+        self.labels = np.array([each.label for each in used])  # (partitions, configs)
+        self.state_class = np.arange(len(group_sets)).repeat(sizes)  # (states,)
+        self.part = ranges(self.part_start[self.partition], sizes)  # (states,)
         # One of the configs that lead to each state.
-        self.config = np.concatenate([split.example for split in splits])[self.part]
+        self.config = np.concatenate([each.example for each in used])[self.part]
 
-    def state(self, family: Ints, config: Ints) -> Ints:
-        place = self.split[family] * self.labels.shape[1] + config
-        return self.start[family] + self.labels.take(place)
+    @property
+    def size(self) -> int:
+        return len(self.part)
+
+    def state(self, node_class: Ints, config: Ints) -> Ints:
+        place = self.partition[node_class] * self.labels.shape[1] + config
+        return self.start[node_class] + self.labels.take(place)
 
     @cached_property
     def share(self) -> Floats:
         """(states,) the fraction of the configs, duplicates included, that lead to each state."""
-        return np.concatenate(list(map(self._partitions.share, self._split_of)))[self.part]
+        return np.concatenate(list(map(self._partitions.share, self._number)))[self.part]
 
 
 @dataclass(frozen=True)
 class Round:
-    """One round of messages. Every state of a family hears the same families of the layer below."""
+    """One round of messages. All states of a class receive from the same classes below."""
 
     below: Layer
     layer: Layer
-    first_entry: Ints  # (families,) its entries begin with what it hears from itself
-    entries: Ints  # (families,)
-    sender: Ints  # (entries,) a family below
+    first_entry: Ints  # (classes,) its entries begin with its message to itself
+    entries: Ints  # (classes,)
+    sender: Ints  # (entries,) a class below
     role: Ints  # (entries,)
     weight: Floats  # (entries,)
 
     @cached_property
     def own(self) -> Ints:
         """(states,) each state's own state in the layer below."""
-        return self.below.state(self.sender[self.first_entry][self.layer.family], self.layer.config)
+        return self.below.state(
+            self.sender[self.first_entry][self.layer.state_class], self.layer.config
+        )
 
     @cached_property
-    def heard(self) -> Ints:
+    def received(self) -> Ints:
         """(states,) the number of its messages."""
-        return self.entries[self.layer.family]
+        return self.entries[self.layer.state_class]
 
     def messages(self, states: slice) -> tuple[Ints, Ints, Floats]:
         """Those rows of the matrix from (states below x ROLES): their lengths, columns, weights."""
-        heard = self.heard[states]
-        entry = ranges(self.first_entry[self.layer.family[states]], heard)
-        source = self.below.state(self.sender[entry], self.layer.config[states].repeat(heard))
-        return heard, source * ROLES + self.role[entry], self.weight[entry]
+        received = self.received[states]
+        entry = ranges(self.first_entry[self.layer.state_class[states]], received)
+        source = self.below.state(self.sender[entry], self.layer.config[states].repeat(received))
+        return received, source * ROLES + self.role[entry], self.weight[entry]
 
 
-def families_by_node(size: int, nodes: Ints, family: Ints) -> Ints:
-    family_of = np.full(size, -1)
-    family_of[nodes] = family
-    return family_of
+def classes_by_node(size: int, nodes: Ints, node_class: Ints) -> Ints:
+    class_of = np.full(size, -1)
+    class_of[nodes] = node_class
+    return class_of
 
 
-def plan_round(below: Layer, nodes: Ints, neighbours: Neighbours, partitions: Partitions) -> Round:
+def index_round(below: Layer, nodes: Ints, neighbours: Neighbours, partitions: Partitions) -> Round:
     """The states of `nodes` one round after `below`, and where each one's messages come from."""
     entry, lower = neighbours.entries(nodes), len(below.group_sets)
-    ear = np.arange(len(nodes)).repeat(neighbours.count[nodes]) * ROLES + neighbours.role[entry]
-    # Speakers of one family say the same, so they become one entry, with their weights added.
-    heard, speakers = np.unique(
-        ear * lower + below.family_of[neighbours.speaker[entry]], return_counts=True
+    inbox = np.arange(len(nodes)).repeat(neighbours.count[nodes]) * ROLES + neighbours.role[entry]
+    # Senders of one class send the same, so they become one entry, with their weights added.
+    received, senders = np.unique(
+        inbox * lower + below.class_of[neighbours.sender[entry]], return_counts=True
     )
-    weight = speakers / np.bincount(ear)[heard // lower]
-    listener, said = np.divmod(heard, ROLES * lower)
-    bounds = starts(np.bincount(listener))
-    one, family = distinct_runs(np.column_stack([said, weight]), bounds)
+    weight = senders / np.bincount(inbox)[received // lower]
+    receiver, source = np.divmod(received, ROLES * lower)
+    bounds = starts(np.bincount(receiver))
+    one, node_class = distinct_runs(np.column_stack([source, weight]), bounds)
 
-    role, sender = np.divmod(said, lower)
+    role, sender = np.divmod(source, lower)
     first, entries = bounds[one], bounds[one + 1] - bounds[one]
     sets = [below.group_sets[each] for each in sender[ranges(first, entries)].tolist()]
     group_sets = [partitions.union(sets[a:b]) for a, b in pairwise(starts(entries).tolist())]
-    layer = Layer(families_by_node(len(below.family_of), nodes, family), group_sets, partitions)
+    layer = Layer(classes_by_node(len(below.class_of), nodes, node_class), group_sets, partitions)
     step = Round(below, layer, first, entries, sender, role, weight.astype(np.float32))
-    partitions.budget.spend(messages=int(step.heard.sum()))
+    partitions.budget.spend(messages=int(step.received.sum()))
     return step

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.arrays import Ints, distinct_rows
-from pipeline.errors import InputError
 from pipeline.graph.configs import LAYOUT_WIDTH, LayoutConfigs
+from pipeline.support.arrays import Ints, distinct_rows
+from pipeline.support.errors import InputError
 
 # An option is 18 digits from -1 to 5. As a base-7 number it is below 2**53: exact in a float64.
 _PLACE = 7 ** np.arange(LAYOUT_WIDTH - 1, -1, -1, dtype=np.int64)

@@ -1,1 +1,1 @@
-"""The networks. A module with a `Settings` class and a `build` function is a model's name."""
+"""The networks: the default in gnn/, the papers' in published/, and what they have in common."""

@@ -1,6 +1,10 @@
-"""What training and scoring expect of every network."""
+"""What training and scoring expect of every model, of its networks and of their batches.
 
-from collections.abc import Callable, Sequence
+A *collator* does the work that needs no weights, so a batch serves many steps and a whole ensemble.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -9,14 +13,58 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from pipeline.arrays import Floats
-from pipeline.features.featurizer import FeatureSettings
+from pipeline.features.example import Example
 from pipeline.features.moments import Moments
+from pipeline.features.settings import FeatureSettings
 from pipeline.graph.graph import Kind
-from pipeline.models.collator import Batch, Collator
-from pipeline.models.experience import Experience
+from pipeline.models.shrinkage import Shrinkage
+from pipeline.support.arrays import Floats, Ints
 
+Batch = TypeVar("Batch")
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The float32 values that are alive at once."""
+
+    per_config: int = 0
+    per_node_and_config: int = 0
+    padded: bool = False  # every kernel of a batch takes as much as its longest
+
+    def config_bytes(self, example: Example) -> int:
+        return 4 * (self.per_config + self.per_node_and_config * len(example.opcode))
+
+    def batch_bytes(self, kernels: Sequence[Example]) -> int:
+        if self.padded:
+            return max(len(each.configs) for each in kernels) * sum(map(self.config_bytes, kernels))
+        return sum(self.config_bytes(k) * (len(k.configs) + len(k.opcode)) for k in kernels)
+
+
+@dataclass(frozen=True)
+class Collator(ABC, Generic[Batch]):
+    joins_layouts: ClassVar[bool] = False  # a batch can hold several layout graphs
+
+    device: torch.device
+    footprint: Footprint
+
+    @abstractmethod
+    def collate(self, examples: Sequence[Example], memory: float) -> Batch:
+        """A training batch of any number of kernels, or of one layout graph unless it joins them.
+
+        It may raise OverBudgetError if that would need more than `memory` bytes.
+        """
+
+    def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, Batch]]:
+        """Batches for scoring within about `memory` bytes, each with the configs it covers."""
+        for rows in self.chunks(example, memory):
+            yield rows, self.collate([example.take(rows)], memory)
+
+    def chunks(self, example: Example, memory: float) -> list[Ints]:
+        """All its configs, in runs that each fit in `memory`."""
+        count = len(example.configs)
+        step = int(np.clip(memory / self.footprint.config_bytes(example), 1, max(count, 1)))
+        return np.split(np.arange(count), range(step, count, step))
 
 
 @dataclass(frozen=True)
@@ -28,7 +76,7 @@ class Inputs:
     node_width: int
     config_columns: Sequence[str]
     collection: str | None  # set if the network is for one collection only
-    experience: Experience = field(default_factory=Experience)
+    shrinkage: Shrinkage = field(default_factory=Shrinkage)
 
 
 class Scaler(nn.Module):
@@ -67,15 +115,16 @@ class Scaler(nn.Module):
 class Network(nn.Module, Generic[Batch]):
     """Gives each config a score; lower is faster."""
 
-    input_limit: ClassVar[float | None] = None  # standardised inputs are clipped to this
+    clips_inputs: ClassVar[bool] = False  # to `featurize.input_limit`
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__()
         self.inputs = inputs
         self.checkpointing = False
         self.memory = float("inf")  # bytes for the activations of a training batch
-        self.node_scaler = Scaler(inputs.node_width, self.input_limit)
-        self.config_scaler = Scaler(len(inputs.config_columns), self.input_limit)
+        limit = inputs.features.input_limit if self.clips_inputs else None
+        self.node_scaler = Scaler(inputs.node_width, limit)
+        self.config_scaler = Scaler(len(inputs.config_columns), limit)
 
     def fit_scalers(self, moments: Moments) -> None:
         self.node_scaler.fit(moments.node)
@@ -123,3 +172,26 @@ class Network(nn.Module, Generic[Batch]):
     @property
     def device(self) -> torch.device:
         return self.node_scaler.mean.device
+
+
+@dataclass(frozen=True)
+class Load:
+    """What a network meets on one layout graph."""
+
+    nodes: int
+    trained: int  # configs in a step
+    scored: int  # configs in all
+    collection: str | None  # set if the network is for that one only
+
+
+@dataclass(frozen=True)
+class Model:
+    """What `model.name` stands for. Each model's module ends with its `MODEL`."""
+
+    settings: type
+    build: Callable[[Any, Inputs], Network[Any]]
+    layout_only: Sequence[str] = ()  # the settings that its tile network ignores
+    # The values of settings that are `auto`, for a kind and a number of training graphs.
+    auto_settings: Callable[[Kind, int], dict[str, Any]] = lambda *_: {}
+    # What it needs whatever the budget; 0 if it shrinks its batches to fit.
+    least_bytes: Callable[[Any, Load], int] = lambda *_: 0

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.arrays import Floats, Ints, starts
+from pipeline.support.arrays import Floats, Ints, starts
 
 
 class SparseMatrix:

@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline.files import write_json
-from pipeline.progress import log, print_table
 from pipeline.report import plots
 from pipeline.report.page import Section, write_page
+from pipeline.support.files import write_json
+from pipeline.support.progress import log, print_table
 
 TEACHER, COST_MODEL = "teacher", "its cost model"
 _COLUMNS = {  # key: heading, format

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.metrics import TILE_TOP
-from pipeline.progress import log
+from pipeline.graph.metrics import TILE_TOP
 from pipeline.report.evaluation import (
     layout_scores,
     measures_of,
@@ -16,6 +15,7 @@ from pipeline.report.evaluation import (
     show_layout_graphs,
     show_scores,
 )
+from pipeline.support.progress import log
 
 _TITLES = {
     "unseen": "Cross-validation: unseen graphs, with their own candidates",

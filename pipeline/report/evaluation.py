@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from pipeline.features.rules import RULES
+from pipeline.features.baselines import RULES
 from pipeline.formats.score_table import SCORERS
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.metrics import competition_score
-from pipeline.progress import print_table
+from pipeline.graph.metrics import competition_score
+from pipeline.support.progress import print_table
 
 BASELINES = ("random", *RULES)
 SCORE_HEADER = ("collection", *BASELINES, *SCORERS)
@@ -70,11 +70,11 @@ def show_layout_graphs(graphs: Mapping[str, Mapping[str, float | None]]) -> None
         rows = [
             [graph, *(cell(values[name]) for name in names)] for graph, values in graphs.items()
         ]
-        print_table(["layout graph", *names], rows)
+        print_table(["layout graph", *names[:-1], "additive fit"], rows)
 
 
 def layout_scores(runs: Sequence[Mapping[str, Mapping[str, Any]]]) -> dict[str, dict[str, Any]]:
-    """By layout graph: the rules', networks' and blend's means over runs, and its ceiling."""
+    """By layout graph: the means over runs of the rules, networks, blend and additive fit."""
     return {
         graph: {
             name: fmean((measures_of(run[graph], name) or {})["score"] for run in runs)

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipeline.arrays import Ints
-from pipeline.costs.model import CostModel
+from pipeline.autotune.cost_model import CostModel
+from pipeline.autotune.from_networks import CostModelBuilder
 from pipeline.data.prepared import PreparedGraph
-from pipeline.errors import InputError
 from pipeline.formats.npz import read_outline
 from pipeline.graph import columns, opcodes
+from pipeline.models.gnn.network import LayoutGnn
 from pipeline.models.network import Network
-from pipeline.models.shared import SharedLayout
 from pipeline.report import plots
 from pipeline.report.page import Section
-from pipeline.scoring.costing import Costing
+from pipeline.support.arrays import Ints
+from pipeline.support.errors import InputError
 
 _NAMED, _DRAWN, _NEIGHBOURS = 8, 4, 3
 NEGLIGIBLE = 0.05  # per cent
@@ -53,11 +53,11 @@ def explain(graph: PreparedGraph, networks: Sequence[Network[Any]], memory: floa
     """The published models are too slow to probe, so with them the measurements speak alone."""
     name, example = graph.file.id, graph.load().example
     configs, title = example.layouts, "What makes the slowest config slow"
-    costing = Costing([each for each in networks if isinstance(each, SharedLayout)], memory)
+    builder = CostModelBuilder([each for each in networks if isinstance(each, LayoutGnn)], memory)
     fastest, slowest = int(np.nanargmin(example.runtime)), int(np.nanargmax(example.runtime))
     measured = ~np.isnan(example.runtime)
     try:
-        model = CostModel(costing.space(example, configs, history=True))
+        model = CostModel(builder.space(example, configs, history=True))
         model.update(configs.choices.T[measured], example.runtime[measured])
         table = model.explain(slowest, fastest)
     except InputError as error:

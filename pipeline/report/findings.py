@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from pipeline.features.rules import RULES
+from pipeline.features.baselines import RULES
 from pipeline.graph.graph import Kind
-from pipeline.progress import some
+from pipeline.support.progress import some
 
 _MATTERS = {"layout": 0.01, "tile": 0.002}  # a difference in score
 _FEWEST_SCORES = 4  # of one member, to see a trend in
 _NOISY_BELOW = 0.5  # of agreement
-_FAR_BELOW_THE_CEILING = 0.1
+_FAR_BELOW_THE_FIT = 0.1
 _FEW_GRAPHS = 5
 
 
@@ -37,12 +37,12 @@ def findings(
     return found or [Finding("Nothing stands out.", "`make tune` searches for better settings.")]
 
 
-def ceilings(metrics: Mapping[str, Any]) -> dict[str, float]:
+def additive_fits(metrics: Mapping[str, Any]) -> dict[str, float]:
     """By collection. A kernel's is the score of finding its fastest config."""
     listed: dict[str, list[float]] = {}
     for graph in metrics["graphs"].values():
-        ceiling = 1 if graph["collection"].startswith("tile") else graph["ceiling"]
-        listed.setdefault(graph["collection"], []).append(ceiling or 0)
+        fit = 1 if graph["collection"].startswith("tile") else graph["ceiling"]
+        listed.setdefault(graph["collection"], []).append(fit or 0)
     return {name: float(np.mean(values)) for name, values in listed.items()}
 
 
@@ -105,10 +105,12 @@ def _noise(graphs: pl.DataFrame) -> Iterator[Finding]:
 
 
 def _headroom(metrics: Mapping[str, Any]) -> Iterator[Finding]:
-    gaps = {name: each - metrics["collections"][name] for name, each in ceilings(metrics).items()}
-    if gaps and gaps[widest := max(gaps, key=gaps.__getitem__)] > _FAR_BELOW_THE_CEILING:
+    gaps = {
+        name: each - metrics["collections"][name] for name, each in additive_fits(metrics).items()
+    }
+    if gaps and gaps[widest := max(gaps, key=gaps.__getitem__)] > _FAR_BELOW_THE_FIT:
         yield Finding(
-            f"The most is to gain on {widest}, which is {gaps[widest]:.3f} below its ceiling.",
+            f"The most is to gain on {widest}, which is {gaps[widest]:.3f} below its additive fit.",
             f"Give it more training graphs, or try `make tune ARGS='collections=[{widest}]'`.",
         )
 

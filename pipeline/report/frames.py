@@ -7,18 +7,19 @@ import pandas as pd
 import polars as pl
 
 from pipeline.data.dataset import open_dataset
-from pipeline.errors import InputError
-from pipeline.files import read_json
 from pipeline.formats.job import read_job
 from pipeline.formats.npz import read_runtime
 from pipeline.formats.parquet import scan_table
 from pipeline.formats.score_table import SCORES
 from pipeline.report.sweep import summarize
+from pipeline.support.errors import InputError
+from pipeline.support.files import read_json
+from pipeline.support.settings import argument, path_argument
 
 
-def dataset_frame(root: Path) -> pd.DataFrame:
+def dataset_frame(root: object) -> pd.DataFrame:
     rows = []
-    for file in open_dataset(root).files:
+    for file in open_dataset(path_argument("root", root)).files:
         runtime = read_runtime(file.path, file.kind)
         measured = runtime[~np.isnan(runtime)]
         spread = measured.max() / measured.min() if len(measured) else np.nan
@@ -26,8 +27,9 @@ def dataset_frame(root: Path) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["id", "collection", "split", "path", "configs", "spread"])
 
 
-def run_frames(folder: Path, predictions: bool) -> dict[str, pd.DataFrame]:
+def run_frames(given: object, predictions: bool) -> dict[str, pd.DataFrame]:
     """Those that the folder has: `cv` writes no `valid`, `graphs` or `curves`."""
+    folder, predictions = path_argument("folder", given), argument("predictions", predictions, bool)
     results = [path for name in ("metrics.json", "cv.json") if (path := folder / name).is_file()]
     if not results:
         raise InputError(f"{folder} has no metrics.json; name the `out` folder of `run` or `cv`")
@@ -59,5 +61,5 @@ def _frame(path: Path) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
-def sweep_frame(folder: Path) -> pd.DataFrame:
-    return pd.DataFrame(summarize(folder).rows)
+def sweep_frame(folder: object) -> pd.DataFrame:
+    return pd.DataFrame(summarize(path_argument("folder", folder)).rows)

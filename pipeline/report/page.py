@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from pipeline.files import write_text
+from pipeline.support.files import write_text
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
-from pipeline.arrays import Floats
 from pipeline.graph.graph import Kind
-from pipeline.report.words import in_words
+from pipeline.report.column_names import in_words
+from pipeline.support.arrays import Floats
 
 P = ParamSpec("P")
 

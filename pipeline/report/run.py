@@ -7,16 +7,15 @@ from typing import Any
 
 import polars as pl
 
-from pipeline.features.featurizer import FeatureSettings
+from pipeline.features.settings import FeatureSettings
 from pipeline.graph.graph import Kind
 from pipeline.graph.prune import PruneSettings
-from pipeline.plugins import allowed
 from pipeline.rerank.fitting import FittedReranker
 from pipeline.scoring.ranked import RankedTrial
 from pipeline.scoring.scored import FinalScores
 from pipeline.scoring.stored import StoredBundle
-from pipeline.training.member import Member, TrainedNetwork
-from pipeline.training.trial import Trial
+from pipeline.support.plugins import allowed
+from pipeline.training.member import Member, TrainedNetwork, Trial
 
 
 @dataclass(frozen=True)

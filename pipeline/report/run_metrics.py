@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pipeline.progress import log
 from pipeline.report.evaluation import (
     Evaluation,
     layout_scores,
@@ -13,6 +12,7 @@ from pipeline.report.evaluation import (
 )
 from pipeline.rerank.fitting import FittedReranker
 from pipeline.scoring.ranked import RankedTrial
+from pipeline.support.progress import log
 
 
 def run_metrics(

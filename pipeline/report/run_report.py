@@ -7,23 +7,22 @@ from statistics import fmean
 
 import numpy as np
 
-from pipeline.arrays import Floats
 from pipeline.data.prepared import PreparedGraph, sizes_of
-from pipeline.features.featurizer import FeatureSettings
-from pipeline.features.plan import planners
-from pipeline.features.rules import RULES
-from pipeline.graph.budget import Budget
-from pipeline.metrics import ranking_of
-from pipeline.models.resources import Resources
+from pipeline.features.baselines import RULES
+from pipeline.graph.metrics import ranking_of
+from pipeline.graph.states import Budget
+from pipeline.models.device import Resources
+from pipeline.models.gnn.dedup import indexers
 from pipeline.report import plots
 from pipeline.report.evaluation import SCORE_HEADER, cell, score_rows
 from pipeline.report.explanation import explain
-from pipeline.report.findings import ceilings, findings
+from pipeline.report.findings import additive_fits, findings
 from pipeline.report.page import Section, write_page
 from pipeline.report.run import FinishedRun
 from pipeline.report.run_metrics import blend_weights, caveat
 from pipeline.scoring.scored import labelled_tables
-from pipeline.training.trial import Trial
+from pipeline.support.arrays import Floats
+from pipeline.training.member import Trial
 
 # Validation tau as reported by their authors: TGraph (1st place), and the 6th place.
 _QUOTED = {
@@ -64,7 +63,7 @@ def _scores(run: FinishedRun) -> Section:
     metrics = run.metrics
     if not metrics["graphs"]:
         return Section("Validation scores", "There are no labelled valid files.")
-    limits = ceilings(metrics)
+    limits = additive_fits(metrics)
     limits["mean"] = fmean(limits.values())
     by_rule = fmean(
         max(metrics["baselines"][rule]["collections"][name] for rule in RULES)
@@ -73,16 +72,16 @@ def _scores(run: FinishedRun) -> Section:
     headline = (
         f"The score on the valid split{caveat(metrics)}{',' * bool(caveat(metrics))} is "
         f"{metrics['score']:.3f}.",
-        f"The better untrained rule of each collection gets {by_rule:.3f}, and the ceiling is "
+        f"The better untrained rule of each collection gets {by_rule:.3f}, and the additive fit "
         f"{limits['mean']:.3f}.",
     )
     text = (
         "Layout: Kendall tau. Tile: 1 - top-5 slowdown. The blend is what is submitted. The first "
         "three columns need no training; for tile, both rules are its one rule. A layout graph's "
-        "ceiling is the tau of an additive fit to half of its own measurements: noise lowers it, "
+        "additive fit is to half of its own measurements: noise lowers it, "
         "and a model that knows pairs of choices can pass it."
     )
-    header = [*SCORE_HEADER, "ceiling"]
+    header = [*SCORE_HEADER, "additive fit"]
     rows = [[*row, cell(limits[row[0]])] for row in score_rows(metrics)]
     if full := set(metrics["collections"]) & set(run.published_in_full):
         header += ["1st place (quoted)", "6th place (quoted)"]
@@ -129,7 +128,15 @@ def _worst(run: FinishedRun) -> list[Section]:
             scores = [cell(each, ".3f") for each in (graph["score"], by_rule, graph["ceiling"])]
             slowdowns = [f"{graph[f'slowdown_at_{k}']:.2%}" for k in (1, 5)]
             rows.append([name, f"{graph['configs']:,}", *scores, *slowdowns])
-    header = ["graph", "configs", "score", "better rule", "ceiling", "top 1 slower", "top 5 slower"]
+    header = [
+        "graph",
+        "configs",
+        "score",
+        "better rule",
+        "additive fit",
+        "top 1 slower",
+        "top 5 slower",
+    ]
     text = "The lowest validation scores of each kind, without the perfect ones."
     return [Section("The worst graphs", text, header, rows)] if rows else []
 
@@ -150,12 +157,12 @@ def _inside_layout(
         dict.fromkeys([best, *(g for g in trial.training if not g.uniform), *trial.targets])
     )[:_LISTED]
     savings = Section(
-        "What pruning and sharing saved",
+        "What pruning and deduplication saved",
         f"For up to {_SAMPLE:,} configs of each graph. Rows are configs x kept nodes. "
         "States are the distinct vectors among them after two rounds of messages: "
         "model=shared computes only those.",
         ["graph", "nodes", "kept", "rows", "states", "rows per state"],
-        [_saved(graph, run.features, resources.memory) for graph in listed],
+        [_saved(graph, resources.memory) for graph in listed],
     )
     networks = [
         run.networks[m].load(resources.claim()) for m in trial.serving(best.file.collection)
@@ -163,10 +170,10 @@ def _inside_layout(
     return [explain(best, networks, resources.memory), savings]
 
 
-def _saved(graph: PreparedGraph, features: FeatureSettings, memory: float) -> list[str]:
+def _saved(graph: PreparedGraph, memory: float) -> list[str]:
     example = replace(graph, sample=_SAMPLE).load().example
-    planner, _ = planners(example, features, 2, operand_messages=False)
-    states = sum(len(plan.layers[-1].family) for plan in planner.blocks(Budget(memory, 2048)))
+    indexer, _ = indexers(example, 2, operand_messages=False)
+    states = sum(index.last.size for index in indexer.blocks(Budget(memory, 2048)))
     rows = len(example.opcode) * int(example.configs.counts.sum())
     nodes = sizes_of([graph])["nodes"][graph.index]
     sizes = [nodes, len(example.opcode), rows, states, round(rows / max(states, 1))]

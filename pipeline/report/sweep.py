@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.errors import InputError, bulleted
-from pipeline.files import write_bytes, write_text
 from pipeline.formats.job import JobResult, read_jobs
 from pipeline.graph.collections import collection_in
-from pipeline.metrics import competition_score
+from pipeline.graph.metrics import competition_score
+from pipeline.support.errors import InputError, bulleted
+from pipeline.support.files import write_bytes, write_text
 
 Scores = Mapping[tuple[int, str], float]  # by seed and graph ID
 _NOT_A_SETTING = ("seed", "out", "cache")

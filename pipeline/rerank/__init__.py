@@ -1,1 +1,1 @@
-"""LightGBM on out-of-fold network scores and tabular features."""
+"""The LightGBM reranker, on out-of-fold network scores and tabular features; and the blend."""

@@ -1,11 +1,19 @@
-"""Blending the networks, the rerankers and the rules: a weighted mean of their ranks."""
+"""Blending the networks, the rerankers and the rules: a weighted mean of their ranks.
 
-from collections.abc import Mapping
+Each collection gets its own weights, from graphs that the parts did not train on. With n such
+graphs the best weights count n / (n + 12), and the defaults the rest. A part that lowers the
+out-of-fold score gives its weight to the networks.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.arrays import Floats, Ints, weighted_rank
 from pipeline.graph.collections import COLLECTIONS, Collection
+from pipeline.graph.graph import Kind
+from pipeline.graph.metrics import graph_score, ranking_of
+from pipeline.support.arrays import Floats, Ints, weighted_rank
 
 PARTS = ("network", "reranker", "options", "counting", "padding")
 
@@ -13,27 +21,30 @@ Weights = dict[str, float]  # by part; they add up to 1
 
 _DECIMALS = 7  # the networks compute in float32, and ranks would magnify the noise
 _TIE_BREAK = 1e-7
+_STEPS = (0.4, 0.2, 0.1)
+_HALF_SURE_AT = 12  # graphs
+_MOST_SLOWDOWN = 0.5
 
 
-def collection_by_candidates(collection: str, trust: float) -> str:
+def collection_by_candidates(collection: str, evidence: float) -> str:
     """The candidates tell whether they were searched; only the source is from the path."""
     named = COLLECTIONS[collection]
     if named.kind == "tile":
         return collection
-    return Collection("layout", named.source, "default" if trust > 0.5 else "random").name
+    return Collection("layout", named.source, "default" if evidence > 0.5 else "random").name
 
 
 def weights_for(
-    by_collection: Mapping[str, Weights], collection: str | None, trust: float
+    by_collection: Mapping[str, Weights], collection: str | None, evidence: float
 ) -> Weights:
-    """Between the weights for random and for searched candidates, by the trust in the search.
+    """Between the weights for random and for searched candidates, by the evidence of a search.
 
     A graph of no known source gets the mean over sources.
     """
     named = COLLECTIONS.get(collection or "")
     known = [COLLECTIONS[name] for name in by_collection]
     chosen = [each for each in known if named and each.source == named.source] or known
-    shares = {None: 1, "default": trust, "random": 1 - trust}
+    shares = {None: 1, "default": evidence, "random": 1 - evidence}
     total = sum(shares[each.search] for each in chosen)
     return {
         part: sum(shares[each.search] * by_collection[each.name].get(part, 0) for each in chosen)
@@ -58,3 +69,77 @@ def in_order_of(mixed: Floats, rows: Ints, network: Floats, counts: Ints) -> Flo
     scores = network + 2 * _TIE_BREAK
     scores[rows] = np.interp(rank, place, network[rows][order]) + _TIE_BREAK * rank
     return scores
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """One held-out graph. Each array has an entry per row of its file, duplicates included."""
+
+    parts: Mapping[str, Floats]  # ranks; `network` is the mean of the fold's networks
+    single: Sequence[Floats]  # ranks by each of those networks alone
+    runtime: Floats
+    reranked: Ints  # the rows that the ranks are of; the others cannot reach the top
+
+
+@dataclass(frozen=True)
+class BlendFitter:
+    kind: Kind
+    graphs: Sequence[Ranked]
+    ensemble: int  # the number of networks that the weights will be used with
+    seed: int
+
+    @property
+    def _least(self) -> float:
+        return 1 - _MOST_SLOWDOWN if self.kind == "tile" else -1
+
+    def choose(self, default: Weights) -> Weights:
+        """The best weights, shrunk toward `default`; then without the parts that do harm."""
+        best = self._climb(default)
+        sure = len(self.graphs) / (len(self.graphs) + _HALF_SURE_AT)
+        weights = {part: sure * best[part] + (1 - sure) * default[part] for part in default}
+        for part in [part for part in default if part != "network"]:
+            without = weights | {part: 0, "network": weights["network"] + weights[part]}
+            if weights[part] and self.score(without) > self.score(weights):
+                weights = without
+        # Two parts can do harm together although neither's leaving helps.
+        alone = dict.fromkeys(weights, 0.0) | {"network": 1.0}
+        return alone if self.score(alone) > self.score(weights) else weights
+
+    def score(self, weights: Weights) -> float:
+        """With the whole ensemble as the partner, although each graph has few networks of its own.
+
+        The error of a mean of n networks goes as 1 / n, so the score is extrapolated along that.
+        """
+        count = len(self.graphs[0].single)
+        together = self._mean(weights, None)
+        if count < 2 or not weights["network"]:
+            return together
+        alone = float(np.mean([self._mean(weights, i) for i in range(count)]))
+        return together + (together - alone) * (1 / count - 1 / self.ensemble) / (1 - 1 / count)
+
+    def _mean(self, weights: Weights, single: int | None) -> float:
+        scores = []
+        for graph in self.graphs:
+            parts = (
+                graph.parts if single is None else {**graph.parts, "network": graph.single[single]}
+            )
+            mixed = np.sum([weight * parts[part] for part, weight in weights.items()], axis=0)
+            ranking = graph.reranked[ranking_of(mixed.round(12), self.seed)]
+            # A slowdown has no bound, and one kernel must not decide for all.
+            scores.append(max(graph_score(self.kind, ranking, graph.runtime), self._least))
+        return float(np.mean(scores))
+
+    def _climb(self, weights: Weights) -> Weights:
+        score = self.score(weights)
+        for step in _STEPS:
+            for part in weights:
+                for tried in (_moved(weights, part, step), _moved(weights, part, -step)):
+                    if tried != weights and (better := self.score(tried)) > score:
+                        weights, score = tried, better
+        return weights
+
+
+def _moved(weights: Weights, part: str, step: float) -> Weights:
+    changed = weights | {part: max(weights[part] + step, 0)}
+    total = sum(changed.values())
+    return {name: weight / total for name, weight in changed.items()} if total else weights

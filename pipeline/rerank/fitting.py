@@ -6,18 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.arrays import Floats, fixed_sample
-from pipeline.features.featurizer import FeatureSettings
+from pipeline.features.settings import FeatureSettings
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.effects import Effects
 from pipeline.graph.graph import Kind
-from pipeline.metrics import TILE_TOP
-from pipeline.rerank import option_rows, pairs, trees
-from pipeline.rerank.blend import PARTS, Weights, collection_by_candidates, ranks
-from pipeline.rerank.options import RerankSettings
+from pipeline.graph.metrics import TILE_TOP
+from pipeline.rerank import pairs
+from pipeline.rerank.blend import (
+    PARTS,
+    BlendFitter,
+    Ranked,
+    Weights,
+    collection_by_candidates,
+    ranks,
+)
+from pipeline.rerank.features import OPTION_COLUMNS, Candidates, layout_names, tile_names
+from pipeline.rerank.lightgbm_process import Trained, train_trees
 from pipeline.rerank.reranker import Reranker, Scores
-from pipeline.rerank.tables import Candidates, layout_names, tile_names
-from pipeline.rerank.weighing import Ranked, Weigher
+from pipeline.rerank.settings import RerankSettings
+from pipeline.support.arrays import Floats, fixed_sample
 
 _GRADES = 20  # a tile config loses one for every 2 % that it is slower than the shortlist's best
 _GRAPHS_PER_CALL = {"layout": 1, "tile": 256}
@@ -66,10 +73,10 @@ class Fitter:
         for name in (name for name, each in COLLECTIONS.items() if each.kind == self.kind):
             weights[name] = default = self._default_weights(name, reranker)
             if name in held:
-                weigher = Weigher(self.kind, held[name], self.ensemble, self.seed)
-                weights[name] = weigher.choose(default)
-                alone = {part: weigher.score({"network": 0, part: 1}) for part in default}
-                scores[name] = alone | {"blend": weigher.score(weights[name])}
+                fitter = BlendFitter(self.kind, held[name], self.ensemble, self.seed)
+                weights[name] = fitter.choose(default)
+                alone = {part: fitter.score({"network": 0, part: 1}) for part in default}
+                scores[name] = alone | {"blend": fitter.score(weights[name])}
         # A source without graphs of its own then gets the weights that were chosen for the other.
         sources = {COLLECTIONS[name].source for name in held}
         weights = {
@@ -90,7 +97,7 @@ class Fitter:
             None: ("padding", "tiling"),
         }[search]
         weights = {part: weight / len(reranker.learnt) for part in reranker.learnt}
-        if self.features.groups.get(group):
+        if self.features.uses(group):
             weights[rule] = min(self.options.rule_weight, 1 - weight)
         return {"network": max(1 - sum(weights.values()), 0)} | weights
 
@@ -104,11 +111,11 @@ class Fitter:
             held = [graph for graph in weighed if graph.fold == fold]
             for some in (held[i : i + step] for i in range(0, len(held), step)):
                 tables = [graph.load() for graph in some]
-                for graph, table, said in zip(
-                    some, tables, reranker.opinions(tables, PARTS), strict=True
+                for graph, table, parts in zip(
+                    some, tables, reranker.part_scores(tables, PARTS), strict=True
                 ):
-                    name = collection_by_candidates(graph.collection, float(table.trust[0]))
-                    found.setdefault(name, []).append(_ranked(table, said))
+                    name = collection_by_candidates(graph.collection, float(table.evidence[0]))
+                    found.setdefault(name, []).append(_ranked(table, parts))
         return found
 
     def _train(self, graphs: Sequence[HeldOut]) -> tuple[Reranker, dict[str, dict[str, float]]]:
@@ -127,22 +134,24 @@ class Fitter:
             model, importance[str(self.kind)] = on_configs(
                 graphs, params | {"feature_fraction": 0.3}
             )
-        reranker = Reranker(self.kind, model, options.weight, options.anchors, options.shortlist)
+        reranker = Reranker(self.kind, model, options.weight, options.anchors, **options.for_tables)
         if additive := [graph for graph in graphs if graph.effects_weight]:
-            option_model, importance["layout options"] = _on_options(additive, params)
+            option_model, importance["layout options"] = _on_options(
+                additive, params, options.small_effect
+            )
             reranker = replace(reranker, option_model=option_model)
         return reranker, importance
 
-    def _on_pairs(self, graphs: Sequence[HeldOut], params: dict[str, Any]) -> trees.Trained:
+    def _on_pairs(self, graphs: Sequence[HeldOut], params: dict[str, Any]) -> Trained:
         count, rng = min(self.options.pairs, self.options.max_rows // len(graphs) + 1), self._rng()
         parts = [pairs.sampled(g.load(), int(np.ceil(count * g.weight)), rng) for g in graphs]
         rows, labels = map(np.concatenate, zip(*parts, strict=True))
         names = ["network", *layout_names(self.config_columns)]
         names += [f"{name}.difference" for name in names]
         params |= {"objective": "binary", "boost_from_average": False}
-        return trees.train(rows, labels, names, params)
+        return train_trees(rows, labels, names, params)
 
-    def _on_shortlists(self, graphs: Sequence[HeldOut], params: dict[str, Any]) -> trees.Trained:
+    def _on_shortlists(self, graphs: Sequence[HeldOut], params: dict[str, Any]) -> Trained:
         most = self.options.max_rows // self.options.shortlist + 1
         parts = [_graded(graphs[i].load()) for i in self._rng().permutation(len(graphs))[:most]]
         rows, labels = map(np.concatenate, zip(*parts, strict=True))
@@ -152,13 +161,13 @@ class Fitter:
             "label_gain": [1.2**grade - 1 for grade in range(_GRADES + 1)],
         }
         queries = np.array([len(grades) for _, grades in parts])
-        return trees.train(rows, labels, tile_names(self.config_columns), params, queries=queries)
+        return train_trees(rows, labels, tile_names(self.config_columns), params, queries=queries)
 
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
 
 
-def _on_options(graphs: Sequence[HeldOut], params: dict[str, Any]) -> trees.Trained:
+def _on_options(graphs: Sequence[HeldOut], params: dict[str, Any], small: float) -> Trained:
     """An option counts for less if its effect is unsure, or its graph's runtime is not additive."""
     parts = []
     for graph in graphs:
@@ -167,28 +176,28 @@ def _on_options(graphs: Sequence[HeldOut], params: dict[str, Any]) -> trees.Trai
         configs, effects = table.layouts, graph.effects()
         varies = configs.option_counts[configs.option_group] > 1
         kept = varies & (configs.option_totals(configs.counts) > 0) & ~np.isnan(effects.effect)
-        sure = 1 / (1 + (effects.error / (effects.effect + option_rows.SMALL_EFFECT)) ** 2)
+        sure = 1 / (1 + (effects.error / (effects.effect + small)) ** 2)
         weight = graph.weight * graph.effects_weight * sure[kept]
-        parts.append((table.options[kept], option_rows.log_scale(effects.effect[kept]), weight))
+        parts.append((table.options[kept], np.log1p(effects.effect[kept] / small), weight))
     rows, labels, weights = map(np.concatenate, zip(*parts, strict=True))
     params = params | {
         "objective": "regression",
         "num_leaves": min(params["num_leaves"], _OPTION_LEAVES + len(rows) // 2000),
         "min_data_in_leaf": 5,
         "feature_fraction": 0.7,
-        "monotone_constraints": list(option_rows.COLUMNS.values()),
+        "monotone_constraints": list(OPTION_COLUMNS.values()),
     }
-    return trees.train(rows, labels, list(option_rows.COLUMNS), params, weights=weights)
+    return train_trees(rows, labels, list(OPTION_COLUMNS), params, weights=weights)
 
 
-def _ranked(graph: Candidates, said: Scores) -> Ranked:
+def _ranked(graph: Candidates, parts: Scores) -> Ranked:
     counts = graph.counts[graph.rows]
     first_row = np.cumsum(graph.counts) - graph.counts
-    # A fold whose other graphs have no effects has no option model, and so no opinion.
-    said = {"options": np.zeros(len(counts))} | said
+    # A fold whose other graphs have no effects has no option model, and so no scores.
+    parts = {"options": np.zeros(len(counts))} | parts
     single = [] if graph.single is None else list(graph.single[:, graph.rows])
     return Ranked(
-        parts={part: ranks(scores, counts).repeat(counts) for part, scores in said.items()},
+        parts={part: ranks(scores, counts).repeat(counts) for part, scores in parts.items()},
         single=[ranks(scores, counts).repeat(counts) for scores in single],
         runtime=graph.runtime.repeat(graph.counts),
         reranked=first_row[graph.rows].repeat(counts),

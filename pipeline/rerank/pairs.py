@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pipeline.arrays import Floats
-from pipeline.rerank import trees
-from pipeline.rerank.tables import DECIMALS, Candidates, standardised
+from pipeline.rerank.features import DECIMALS, Candidates, standardised
+from pipeline.rerank.lightgbm_process import predict_trees
+from pipeline.support.arrays import Floats
 
 _CONFIGS_PER_CALL = 2048
 
@@ -25,7 +25,7 @@ def against_anchors(model: str, graph: Candidates, count: int) -> Floats:
     table = _with_network(graph)
     anchors = _anchors(table, graph.counts, count)
     odds = [
-        trees.predict(model, _pair_rows(chunk[:, None], anchors[None]))
+        predict_trees(model, _pair_rows(chunk[:, None], anchors[None]))
         for chunk in np.split(table, range(_CONFIGS_PER_CALL, len(table), _CONFIGS_PER_CALL))
     ]
     return np.concatenate(odds).reshape(len(table), -1).mean(axis=1)

@@ -2,37 +2,74 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from pydantic import PositiveFloat
 
-from pipeline.arguments import flag, path_from, wrong
-from pipeline.arrays import Floats, Ints
+from pipeline.data.input_warnings import graph_warnings, log_input_warnings
 from pipeline.data.inputs import Source, read_graph, require_candidates
 from pipeline.data.tree import collection_of
-from pipeline.errors import InputError, failures_explained
-from pipeline.features.doubts import doubts_about, warn_of_doubts
+from pipeline.features.baselines import RULES
 from pipeline.features.example import Example
 from pipeline.features.featurizer import distinct_example
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph
 from pipeline.models.device import choose_device
-from pipeline.models.footprint import Load
-from pipeline.models.overspending import warn_of_overspending
-from pipeline.models.weights import from_bytes, model_of
-from pipeline.plugins import allow
-from pipeline.scoring.ranker import Ranker
+from pipeline.models.inference import member_scores
+from pipeline.models.network import Load, Network
+from pipeline.models.registry import warn_if_over_budget
+from pipeline.models.serialization import from_bytes, model_of
+from pipeline.rerank.features import candidates
+from pipeline.rerank.reranker import Reranker, Scores
 from pipeline.scoring.stored import StoredBundle, read_bundle
+from pipeline.support.arrays import Floats, Ints
+from pipeline.support.errors import InputError, failures_explained
+from pipeline.support.plugins import allow
+from pipeline.support.settings import argument, path_argument
 
 if TYPE_CHECKING:
-    from pipeline.costs.model import CostModel
+    from pipeline.autotune.cost_model import CostModel
 
 
 # OpenMP's threads do not survive a fork, and a child that waits for them waits for ever.
 os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
+@dataclass(frozen=True)
+class Ranker:
+    """From featurized graphs to scores: an ensemble of networks, then perhaps a reranker."""
+
+    networks: Sequence[Network[Any]]
+    reranker: Reranker | None
+
+    def scores(
+        self, examples: Sequence[Example], collection: str | None, memory: float
+    ) -> list[Floats]:
+        """The final score of each example's configs, which must be distinct."""
+        network = [each.mean(axis=0) for each in member_scores(self.networks, examples, memory)]
+        if not (reranker := self.reranker):
+            return network
+        evidences = {example.search_evidence for example in examples}
+        if not (
+            parts := {p for each in evidences for p in reranker.parts_in_use(collection, each)}
+        ):
+            return network
+        pairs = zip(examples, network, strict=True)
+        tables = [candidates(*each, reranker, memory, parts) for each in pairs]
+        return reranker.blends(tables, collection, parts)
+
+    def by_scorer(self, example: Example, collection: str | None, memory: float) -> Scores:
+        """The final score beside its parts', also those that have no weight in it."""
+        network = member_scores(self.networks, [example], memory)[0].mean(axis=0)
+        if not (reranker := self.reranker):
+            return {"network": network, "blend": network}
+        table = candidates(example, network, reranker, memory, [*RULES, *reranker.learnt])
+        return reranker.scores([table], collection)[0]
 
 
 class Bundle:
@@ -41,8 +78,8 @@ class Bundle:
     def __init__(self, stored: StoredBundle, device: str, memory_mb: float) -> None:
         self._stored, self._memory = stored, memory_mb * 2**20
         self._models = {name: model_of(each[0]) for name, each in stored.networks.items()}
-        self._doubted: set[str] = set()  # each kind of warning is given once
-        self._overspends = False
+        self._warned: set[str] = set()  # each kind of warning is given once
+        self._warned_of_memory = False
         target = choose_device(device)
         self._rankers = {
             name: Ranker(
@@ -88,28 +125,29 @@ class Bundle:
         `history` says that the graph's candidates came from a search, so that how often it kept
         an option is evidence.
         """
-        from pipeline.costs.model import CostModel  # scipy, which scoring does without
-        from pipeline.scoring.costing import Costing
+        from pipeline.autotune.cost_model import CostModel  # scipy, which scoring does without
+        from pipeline.autotune.from_networks import CostModelBuilder
 
-        history, (read, collection) = flag(history, "history"), self._open(graph, collection)
-        costing = Costing(self._rankers[self._serving(read, collection)].networks, self._memory)
+        history = argument("history", history, bool)
+        read, collection = self._open(graph, collection)
+        networks = self._rankers[self._serving(read, collection)].networks
+        builder = CostModelBuilder(networks, self._memory)
         require_candidates(read)
         if isinstance(read.configs, LayoutConfigs) and not len(read.configs.nodes):
             raise InputError("the graph has no configurable node, so there is nothing to choose")
         example, _ = self._example(read, collection)
         names = read.exact.names if read.exact else None
-        return CostModel(costing.space(example, read.configs, history=history, names=names), seed)
+        return CostModel(builder.space(example, read.configs, history=history, names=names), seed)
 
     def _open(self, source: Source, collection: str | None) -> tuple[Graph, str | None]:
-        if not isinstance(collection, str | None):
-            raise wrong("collection", collection, "a name such as layout:xla:default")
+        collection = argument("collection", collection, str | None)
         graph, name = read_graph(source), "a graph"
         if isinstance(source, str | os.PathLike):
-            name, found = str(source), collection_of(path_from(source, "graph"))
+            name, found = str(source), collection_of(Path(source).expanduser())
             collection = collection or (found.name if found else None)
-        new = {kind: at for kind, at in doubts_about(graph).items() if kind not in self._doubted}
-        warn_of_doubts({name: new})
-        self._doubted |= set(new)
+        new = {kind: at for kind, at in graph_warnings(graph).items() if kind not in self._warned}
+        log_input_warnings({name: new})
+        self._warned |= set(new)
         return graph, collection
 
     def _serving(self, graph: Graph, collection: str | None) -> str:
@@ -125,16 +163,18 @@ class Bundle:
 
     def _example(self, graph: Graph, collection: str | None) -> tuple[Example, Ints]:
         example, number = distinct_example(graph, self._stored.prune, self._stored.features)
-        if graph.kind == "layout" and not self._overspends:
+        if graph.kind == "layout" and not self._warned_of_memory:
             name = self._serving(graph, collection)
             own = self._rankers[name].networks[0].inputs.collection
             load = Load(len(example.opcode), 0, len(example.configs), own)
             work = [(f"a graph of {len(graph.opcode):,} nodes", self._models[name], load)]
-            self._overspends = warn_of_overspending(work, self._memory)
+            self._warned_of_memory = warn_if_over_budget(work, self._memory)
         return example, number
 
 
-def load_bundle(folder: Path, device: str, memory_mb: float, plugins: Sequence[str]) -> Bundle:
-    for entry in plugins:
-        allow(entry)
+def load_bundle(bundle: object, device: str, memory_mb: float, plugins: Sequence[str]) -> Bundle:
+    folder = path_argument("bundle", bundle)
+    memory_mb = argument("memory_mb", memory_mb, PositiveFloat)
+    for entry in argument("plugins", plugins, list[str | Path]):
+        allow(str(entry))
     return Bundle(read_bundle(folder), device, memory_mb)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import polars as pl
 
-from pipeline.arrays import Floats
 from pipeline.data.prepared import PreparedGraph
-from pipeline.entry import Entry
 from pipeline.formats.parquet import scan_table
 from pipeline.formats.records import read_record, write_records
 from pipeline.formats.score_table import SCORES
+from pipeline.support.arrays import Floats
+from pipeline.support.entry import Entry
 
 _CONFIG_SCORES = "scores.bin"
 

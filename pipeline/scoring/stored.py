@@ -1,4 +1,10 @@
-"""A trained model as a folder: `bundle.json`, and the files it names (see docs/formats.md)."""
+"""A trained model as a folder: `bundle.json`, and the files it names.
+
+`bundle.json` has the format, the pruning and feature settings with their constants, the files that
+serve each kind and collection, the blend's weights, the plug-ins that it needs, and its checksum.
+The other files are named by their SHA-256: a network (see models/serialization.py), a reranker in
+LightGBM's text format, or the fingerprints of the training graphs. None is a pickle.
+"""
 
 import hashlib
 import json
@@ -9,17 +15,18 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.data.prepared import PreparedGraph
-from pipeline.errors import InputError
-from pipeline.features.featurizer import FeatureSettings
-from pipeline.files import write_bytes, write_json
+from pipeline.features.settings import FeatureSettings
 from pipeline.graph.prune import PruneSettings
-from pipeline.models.weights import model_of
-from pipeline.plugins import allowed
-from pipeline.progress import log
+from pipeline.legacy.bundles import StandardScoreReranker, upgraded_manifest, upgraded_network
+from pipeline.models.serialization import model_of
 from pipeline.rerank.reranker import Reranker
-from pipeline.settings import parse
+from pipeline.support.errors import InputError
+from pipeline.support.files import write_bytes, write_json
+from pipeline.support.plugins import allowed
+from pipeline.support.progress import log
+from pipeline.support.settings import parse
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "bundle.json"
 _TREES = ("model", "option_model")
 _CONTENT_NAME = re.compile(r"[0-9a-f]{64}\.(safetensors|txt)")
@@ -110,17 +117,19 @@ def read_bundle(folder: Path) -> StoredBundle:
         if manifest.pop("checksum") != _checksum(manifest):
             raise ValueError(f"{MANIFEST} does not match its checksum")
         _require_plugins(folder, manifest.get("plugins", {}))
+        networks = {name: list(map(checked, files)) for name, files in manifest["networks"].items()}
+        if manifest["format"] < FORMAT:
+            manifest = upgraded_manifest(manifest)
+            networks = {name: list(map(upgraded_network, each)) for name, each in networks.items()}
         listed = manifest.get("trained_on")
         return StoredBundle(
             trained_on=frozenset(checked(listed).decode().split()) if listed else None,
             prune=parse(PruneSettings, manifest["prune"], "prune"),
             features=parse(FeatureSettings, manifest["featurize"], "featurize"),
             simulated=manifest["simulated"],
-            networks={
-                name: list(map(checked, files)) for name, files in manifest["networks"].items()
-            },
+            networks=networks,
             rerankers={
-                kind: Reranker(
+                kind: (Reranker if fields.get("weights") else StandardScoreReranker)(
                     **fields
                     | {key: checked(fields[key]).decode() for key in _TREES if fields.get(key)}
                 )

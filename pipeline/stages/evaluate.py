@@ -9,16 +9,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pipeline.arrays import Floats
 from pipeline.data.eval_indices import Indices
 from pipeline.data.prepared import PreparedGraph
 from pipeline.engine.task import Task
-from pipeline.entry import Entry
-from pipeline.features.rules import rule_scores
-from pipeline.files import read_json
+from pipeline.features.baselines import rule_scores
 from pipeline.formats.score_table import SCORERS
-from pipeline.graph.concordance import tau_between
-from pipeline.metrics import (
+from pipeline.graph.metrics import (
     TILE_TOP,
     graph_score,
     kendall_tau,
@@ -26,10 +22,13 @@ from pipeline.metrics import (
     ranking_of,
     slowdown,
 )
-from pipeline.progress import log
 from pipeline.report.evaluation import Evaluation
 from pipeline.scoring.ranked import RankedTrial
 from pipeline.scoring.scored import FinalScores, labelled_tables
+from pipeline.support.arrays import Floats, tau_between
+from pipeline.support.entry import Entry
+from pipeline.support.files import read_json
+from pipeline.support.progress import log
 
 _TOPS = (1, 5, 10, 100)
 _MEASURES = "measures.json"
@@ -59,15 +58,16 @@ def _build(shards: Sequence[FinalScores], indices: Indices | None, seed: int, fo
             for name in SCORERS
             if not table[name].has_nulls()
         }
-        about = {"collection": file.collection, "configs": len(table)} | _yardsticks(graph, seed)
+        about = {"collection": file.collection, "configs": len(table)} | _baselines(graph, seed)
         graphs[file.id] = about | by_scorer.pop("blend") | by_scorer
     paper, skipped = _paper_protocol(shards, indices, seed) if indices else ({}, [])
     (folder / _MEASURES).write_text(json.dumps([graphs, paper, skipped]))
 
 
-def _yardsticks(graph: PreparedGraph, seed: int) -> dict[str, Any]:
+def _baselines(graph: PreparedGraph, seed: int) -> dict[str, Any]:
     """What needs no training, and what knowing the graph's own effects would give."""
-    loaded, kind, ceiling = graph.load(), graph.file.kind, None if graph.uniform else graph.ceiling
+    loaded, kind = graph.load(), graph.file.kind
+    additive = None if graph.uniform else graph.additive_tau
     runtime = loaded.runtime
     by_chance = {f"slowdown_at_{k}": random_slowdown(runtime, k) for k in _TOPS}
     expected = 0.0 if kind == "layout" else 1 - by_chance[f"slowdown_at_{TILE_TOP}"]
@@ -75,10 +75,10 @@ def _yardsticks(graph: PreparedGraph, seed: int) -> dict[str, Any]:
         name: _measure(kind, scores[loaded.number], runtime, seed)
         for name, scores in rule_scores(loaded.example).items()
     }
-    if graph.half and ceiling is not None:  # on the very rows that the networks are scored on
+    if graph.half and additive is not None:  # on the very rows that the networks are scored on
         fitted = graph.effects().runtime(loaded.example.layouts)[loaded.number]
-        ceiling = _measure(kind, fitted, runtime, seed)["score"]
-    return {"ceiling": ceiling, "baselines": baselines}
+        additive = _measure(kind, fitted, runtime, seed)["score"]
+    return {"ceiling": additive, "baselines": baselines}
 
 
 def _read(entry: Entry) -> Evaluation:

@@ -10,24 +10,24 @@ import numpy as np
 import polars as pl
 
 from pipeline.data import labels
-from pipeline.data.graph_file import GraphFile
+from pipeline.data.input_warnings import graph_warnings, runtime_warnings
 from pipeline.data.prepared import EFFECTS, MERGED, MOMENTS, SIZES, MergedGraph, PreparedGraph
 from pipeline.data.pruned import PrunedShard
-from pipeline.data.tree import protobuf_beside
+from pipeline.data.tree import GraphFile, protobuf_beside
 from pipeline.engine.cache import stamp
 from pipeline.engine.task import Task
-from pipeline.entry import Entry
-from pipeline.features.doubts import doubts_about, doubts_about_runtimes
 from pipeline.features.example import Example
-from pipeline.features.featurizer import FeatureSettings, featurize
+from pipeline.features.featurizer import feature_key, feature_modules, featurize
 from pipeline.features.moments import moments_of
-from pipeline.files import read_json, write_json
+from pipeline.features.settings import FeatureSettings
 from pipeline.formats.parquet import scan_table, write_table
 from pipeline.formats.protobuf import with_exact_dimensions
 from pipeline.formats.records import write_records
 from pipeline.graph.graph import Graph
+from pipeline.support.entry import Entry
+from pipeline.support.files import read_json, write_json
 
-_DOUBTS = "doubts.json"
+_WARNINGS = "warnings.json"
 
 
 def tasks(
@@ -43,18 +43,18 @@ def _task(pruned: PrunedShard, options: FeatureSettings) -> Task[list[PreparedGr
         "featurize",
         [
             [pruned.shard.entry, pruned.entry, [(file.id, file.split) for file in files]],
-            [options.read_by(kind), protobuf and stamp(protobuf)],
+            [feature_key(options, kind), protobuf and stamp(protobuf)],
         ],
         partial(_build, pruned, protobuf, options),
-        partial(_read, files),
-        modules=[*options.modules(kind), *["scipy.stats"] * (kind == "layout")],
+        partial(_read, files, options),
+        modules=[*feature_modules(options, kind), *["scipy.stats"] * (kind == "layout")],
     )
 
 
 def _build(
     shard: PrunedShard, protobuf: Path | None, options: FeatureSettings, folder: Path
 ) -> None:
-    rows, moments, doubts = [], [], []
+    rows, moments, warnings = [], [], []
 
     def records() -> Iterator[MergedGraph]:
         for file, read, pruned in shard.graphs():
@@ -64,16 +64,18 @@ def _build(
             if file.kind == "layout" and row["learnable"]:  # its shard has no other graph
                 effects = labels.graph_effects(example)
                 write_records(folder / EFFECTS, [effects])
-                row["ceiling"] = labels.ceiling(effects, example, number, graph.runtime)
+                row["ceiling"] = labels.additive_tau(effects, example, number, graph.runtime)
                 row["agreement"] = labels.agreement(number, graph.runtime)
             rows.append(row)
-            doubts.append(doubts_about(graph) | doubts_about_runtimes(graph.runtime))
-            moments.append(moments_of(example, options))
+            warnings.append(graph_warnings(graph) | runtime_warnings(graph.runtime))
+            moments.append(moments_of(example))
             yield merged
 
     write_records(folder / MERGED, records())
     write_records(folder / MOMENTS, moments)
-    write_json(folder / _DOUBTS, doubts)
+    write_json(folder / _WARNINGS, warnings)
+    # Later stages compute columns by these settings, and so their keys follow them.
+    write_json(folder / "settings.json", feature_key(options, shard.shard.files[0].kind))
     write_table(
         folder / SIZES,
         pl.DataFrame(rows).cast(dict.fromkeys(["spread", "ceiling", "agreement"], pl.Float64)),
@@ -100,15 +102,26 @@ def _sizes(file: GraphFile, graph: Graph, example: Example) -> dict[str, Any]:
     }
 
 
-def _read(files: Sequence[GraphFile], entry: Entry) -> list[PreparedGraph]:
-    graphs, doubts = [], read_json(entry / _DOUBTS)
+def _read(
+    files: Sequence[GraphFile], options: FeatureSettings, entry: Entry
+) -> list[PreparedGraph]:
+    graphs, warnings = [], read_json(entry / _WARNINGS)
     for index, (file, row) in enumerate(
         zip(files, scan_table(entry / SIZES).collect().to_dicts(), strict=True)
     ):
-        graph = PreparedGraph(file, entry, index, row["labelled"], row["learnable"], row["ceiling"])
-        graph = replace(graph, fingerprint=row["fingerprint"], doubts=tuple(doubts[index].items()))
-        if graph.ceiling is not None:
-            additive = labels.effects_weight(graph.ceiling, row["agreement"])
+        graph = PreparedGraph(
+            file,
+            entry,
+            index,
+            options,
+            row["labelled"],
+            row["learnable"],
+            row["ceiling"],
+            fingerprint=row["fingerprint"],
+            warnings=tuple(warnings[index].items()),
+        )
+        if graph.additive_tau is not None:
+            additive = labels.effects_weight(graph.additive_tau, row["agreement"])
             graph = replace(
                 graph, weight=labels.label_weight(row["agreement"]), effects_weight=additive
             )

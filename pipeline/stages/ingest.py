@@ -6,16 +6,16 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from pipeline.data.graph_file import GraphFile, require_plain_name
 from pipeline.data.shards import GRAPHS, Shard
+from pipeline.data.tree import GraphFile, require_plain_name
 from pipeline.engine.cache import stamp
 from pipeline.engine.task import Task
-from pipeline.entry import Entry
-from pipeline.errors import InputError
-from pipeline.files import read_json
 from pipeline.formats.npz import read_npz
 from pipeline.formats.records import write_records
 from pipeline.graph.graph import Graph
+from pipeline.support.entry import Entry
+from pipeline.support.errors import InputError
+from pipeline.support.files import read_json
 
 _PROBLEMS = "problems.json"
 _FILES_PER_SHARD = {"layout": 1, "tile": 128}

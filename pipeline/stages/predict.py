@@ -10,12 +10,11 @@ from pydantic import Field
 
 from pipeline.data.prepared import PreparedGraph, by_shard
 from pipeline.engine.task import Gathered, Task
-from pipeline.models.resources import Resources
-from pipeline.scoring.networks import member_scores
+from pipeline.models.device import Resources
+from pipeline.models.inference import member_scores
 from pipeline.scoring.scored import ConfigScores, Predictions, write_config_scores
-from pipeline.settings import settings
-from pipeline.training.member import Member, TrainedNetwork
-from pipeline.training.trial import Trial
+from pipeline.support.settings import settings
+from pipeline.training.member import Member, TrainedNetwork, Trial
 
 
 @settings

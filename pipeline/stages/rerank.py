@@ -9,43 +9,41 @@ from typing import Any
 
 import polars as pl
 
-from pipeline.arrays import Floats
 from pipeline.engine.task import Gathered, Task
-from pipeline.entry import Entry
 from pipeline.features.example import Example
-from pipeline.features.featurizer import FeatureSettings
+from pipeline.features.featurizer import feature_modules
 from pipeline.features.moments import sample_columns
-from pipeline.files import read_json
 from pipeline.formats.parquet import write_table
 from pipeline.formats.records import read_record, write_records
 from pipeline.formats.score_table import SCORES, rows_of
 from pipeline.graph.graph import Kind
 from pipeline.rerank.blend import PARTS
+from pipeline.rerank.features import Candidates, candidates
 from pipeline.rerank.fitting import FittedReranker, Fitter, HeldOut
-from pipeline.rerank.options import RerankSettings
 from pipeline.rerank.reranker import Reranker
-from pipeline.rerank.tables import Candidates, candidates
+from pipeline.rerank.settings import RerankSettings
 from pipeline.scoring.ranked import RankedTrial
 from pipeline.scoring.scored import ConfigScores, FinalScores, Predictions
+from pipeline.support.arrays import Floats
+from pipeline.support.entry import Entry
+from pipeline.support.files import read_json
 
 _TABLES, _FITTED = "tables.bin", "reranker.json"
 
 
 def tasks(
     trials: Sequence[Predictions],
-    features: FeatureSettings,
     options: RerankSettings,
     memory: float,
     *,
     out_of_fold: bool = False,
 ) -> list[Gathered[RankedTrial]]:
     """`out_of_fold` scores the training graphs too, each by trees that did not train on it."""
-    return [_Reranking(features, options, memory).of(trial, out_of_fold) for trial in trials]
+    return [_Reranking(options, memory).of(trial, out_of_fold) for trial in trials]
 
 
 @dataclass(frozen=True)
 class _Reranking:
-    features: FeatureSettings
     options: RerankSettings
     memory: float
 
@@ -73,14 +71,14 @@ class _Reranking:
         kind = shard.graphs[0].file.kind
         return Task(
             "rerank (tables)",
-            [shard.key, self.features.read_by(kind), self.options.shortlist, self._parts(kind)],
+            [shard.key, self.options.for_tables, self._parts(kind)],
             partial(self._build_table, shard),
             lambda entry: entry,
-            modules=self.features.modules(kind),
+            modules=feature_modules(shard.graphs[0].features, kind),
         )
 
     def _fit(self, trial: Predictions) -> Task[FittedReranker]:
-        kind = trial.out_of_fold[0][1].graphs[0].file.kind
+        first = trial.out_of_fold[0][1].graphs[0]
         held = [(fold, shard.key) for fold, shard in trial.out_of_fold]
         return Task(
             "rerank (fit)",
@@ -88,7 +86,7 @@ class _Reranking:
             partial(self._build_fit, trial),
             _read_fitted,
             needs=[self._table(shard) for _, shard in trial.out_of_fold],
-            modules=["scipy.stats", *self.features.modules(kind)],
+            modules=["scipy.stats", *feature_modules(first.features, first.file.kind)],
         )
 
     def _scores(
@@ -97,16 +95,15 @@ class _Reranking:
         kind = shard.graphs[0].file.kind
         return Task(
             "rerank",
-            [shard.key, fold, self.features.read_by(kind), bool(fit) and self._parts(kind)],
+            [shard.key, fold, bool(fit) and self._parts(kind)],
             partial(self._build_scores, shard, fold),
             partial(FinalScores, shard.graphs),
             needs=fit,
-            modules=self.features.modules(kind),
+            modules=feature_modules(shard.graphs[0].features, kind),
         )
 
     def _candidates(self, example: Example, network: Floats) -> Candidates:
-        shortlist, parts = self.options.shortlist, self._parts(example.kind)
-        return candidates(example, network, self.features, shortlist, self.memory, parts)
+        return candidates(example, network, self.options, self.memory, self._parts(example.kind))
 
     def _build_table(self, shard: ConfigScores, folder: Path) -> None:
         tables = (
@@ -133,9 +130,9 @@ class _Reranking:
             for i, graph in enumerate(shard.graphs)
         ]
         first = trial.out_of_fold[0][1].graphs[0].load().example
-        names = list(sample_columns(first, self.features).names)
+        names = list(sample_columns(first).names)
         fitted = Fitter(
-            first.kind, names, self.features, self.options, trial.ensemble, trial.seed
+            first.kind, names, first.features, self.options, trial.ensemble, trial.seed
         ).fit(graphs)
         (folder / _FITTED).write_text(json.dumps(asdict(fitted)))
 

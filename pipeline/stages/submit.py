@@ -8,18 +8,18 @@ from pathlib import Path
 from pipeline.data.prepared import sizes_of
 from pipeline.engine.cache import files_of
 from pipeline.engine.task import Task
-from pipeline.entry import Entry
 from pipeline.formats.checking import checked
 from pipeline.formats.submission import Row, submitted, write_submission
-from pipeline.metrics import ranking_of
-from pipeline.models.resources import Resources
-from pipeline.models.weights import relabelled
-from pipeline.progress import log
+from pipeline.graph.metrics import ranking_of
+from pipeline.models.device import Resources
+from pipeline.models.serialization import relabelled
 from pipeline.report.run import FinishedRun
 from pipeline.report.run_report import write_report
 from pipeline.scoring.scored import FinalScores
 from pipeline.scoring.stored import StoredBundle, write_bundle
-from pipeline.settings import settings
+from pipeline.support.entry import Entry
+from pipeline.support.progress import log
+from pipeline.support.settings import settings
 
 Files = dict[str, Path]  # by the name that each gets in the run's folder
 

@@ -11,29 +11,26 @@ import polars as pl
 from pipeline.data.prepared import PreparedGraph
 from pipeline.engine.cache import checkpoint_beside
 from pipeline.engine.task import Task
-from pipeline.entry import Entry
 from pipeline.features.example import Example
-from pipeline.features.featurizer import FeatureSettings
+from pipeline.features.featurizer import feature_modules
 from pipeline.formats.parquet import write_table
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.models import registry
-from pipeline.models.device import choose_device
-from pipeline.models.resources import Resources
-from pipeline.models.weights import StorableNetwork, from_bytes, to_bytes
-from pipeline.progress import log
+from pipeline.models.device import Resources, choose_device
+from pipeline.models.serialization import StorableNetwork, from_bytes, to_bytes
+from pipeline.support.entry import Entry
+from pipeline.support.progress import log
+from pipeline.training.batches import TrainingGraph, supervised
 from pipeline.training.fitting import NewNetwork, Schedule, fit_network
-from pipeline.training.graphs import TrainingGraph, supervised
 from pipeline.training.member import CURVE, WEIGHTS, Member, TrainedNetwork
-from pipeline.training.options import TrainSettings
-from pipeline.training.tracking import tracking
-from pipeline.training.validation import History
+from pipeline.training.monitoring import History, tracking
+from pipeline.training.settings import TrainSettings
 
-_IMPORTED_LATE = ("torch._dynamo", "scipy.stats")  # or the first member is charged seconds for them
+_IMPORTED_LATE = ("torch._dynamo", "scipy.stats")  # or the first member is timed with them
 
 
 def tasks(
     members: Sequence[Member],
-    features: FeatureSettings,
     options: TrainSettings,
     resources: Resources,
     logs: Path | None = None,
@@ -49,7 +46,8 @@ def tasks(
         train = train.paced(member.pace)
         number = members.index(member) if member in members else "base"
         events = logs and logs / f"{number} {member.name}".replace(":", "-")
-        modules = (registry.module_name(member.model), *features.modules(kind))
+        features = member.graphs[0].features
+        modules = (registry.module_name(member.model), *feature_modules(features, kind))
         return Task(
             "train",
             [
@@ -59,14 +57,14 @@ def tasks(
                     bool(member.watched) and train.validation,
                 ],
                 [member.seed, member.steps, member.collection, member.start],
-                [registry.settings_read_by(kind, member.model), features.read_by(kind)],
+                registry.settings_read_by(kind, member.model),
                 [train.recipe(kind), train.accumulate, train.precision, train.threads],
                 choose_device(resources.device).type,
             ],
             partial(
                 _build,
                 member,
-                NewNetwork(member.model, features, member.collection),
+                NewNetwork(member.model, member.collection),
                 train,
                 resources,
                 events,
@@ -120,9 +118,9 @@ def _resumed(member: Member, content: bytes, resources: Resources) -> StorableNe
     """A bundle's network, which is about to see the member's graphs too."""
     stored = from_bytes(content, resources.claim())
     shapes = [graph.moments().shapes for graph in member.graphs]
-    experience = stored.blueprint.inputs.experience.after(shapes, member.model.get("caution", 0))
-    stored.network.inputs = inputs = replace(stored.blueprint.inputs, experience=experience)
-    return StorableNetwork(replace(stored.blueprint, inputs=inputs), stored.network)
+    shrinkage = stored.spec.inputs.shrinkage.after(shapes, member.model.get("caution", 0))
+    stored.network.inputs = inputs = replace(stored.spec.inputs, shrinkage=shrinkage)
+    return StorableNetwork(replace(stored.spec, inputs=inputs), stored.network)
 
 
 def _example(graph: PreparedGraph) -> Example:

@@ -1,4 +1,4 @@
-"""Which graphs and configs a training step sees.
+"""Which graphs and configs a training step sees, and their labels.
 
 A step's draw depends on the seed and the step's number alone, so a resumed run sees the same.
 """
@@ -6,22 +6,92 @@ A step's draw depends on the seed and the step's number alone, so a resumed run 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from cachetools import LRUCache
+from torch import Tensor
 
-from pipeline.arrays import Ints, run_of
-from pipeline.graph.budget import OverBudgetError
+from pipeline.data.prepared import PreparedGraph
+from pipeline.features.example import Example
+from pipeline.features.moments import Moments
 from pipeline.graph.graph import Kind
-from pipeline.models.collator import Collator
-from pipeline.training.graphs import Supervised, TrainingGraph
-from pipeline.training.lists import Lists, lists_of
-from pipeline.training.options import TrainSettings
+from pipeline.graph.states import OverBudgetError
+from pipeline.models.device import floats, indices
+from pipeline.models.network import Collator
+from pipeline.support.arrays import Floats, Ints, run_of, starts
+from pipeline.training.settings import TrainSettings
 
 _ORDER, _CONFIGS = range(2)  # separate random streams
 _TAKING_TURNS = 12  # batches
+_RANKS_APART, _FINEST = 30, 5e-5  # a thirtieth of the list; the finest resolution, in nats
+
+
+@dataclass(frozen=True)
+class Supervised:
+    """An example with distinct configs, and what is known of them besides their runtimes."""
+
+    example: Example
+    teacher: Floats | None = None  # (configs,)
+
+    def take(self, rows: Ints) -> "Supervised":
+        teacher = None if self.teacher is None else self.teacher[rows]
+        return Supervised(self.example.take(rows), teacher)
+
+
+def supervised(graph: PreparedGraph) -> Supervised:
+    return Supervised(graph.load().example)
+
+
+@dataclass(frozen=True)
+class TrainingGraph:
+    """Loaded when a step needs it, so that memory does not grow with the number of graphs."""
+
+    load: Callable[[], Supervised]
+    moments: Callable[[], Moments] | None = None  # if they are stored; or else they are computed
+    visits: float = 1  # how often training comes to it, beside the others
+
+
+@dataclass(frozen=True)
+class Lists:
+    """Each field is (lists, longest list)."""
+
+    index: Tensor  # where each config is among a batch's scores
+    sizes: Tensor  # (lists, 1, 1) without the padding
+    rank: Tensor  # how many distinct runtimes of its list are faster; NaN for no label or padding
+    teacher: Tensor  # a teacher's score, for distillation; NaN for none or padding
+    log_runtime: Tensor  # over the list's fastest; NaN for no label or padding
+    resolution: Tensor  # (lists, 1, 1) the gap in log runtime below which gaps count for little
+
+
+def lists_of(sources: Sequence[Supervised], device: torch.device) -> Lists:
+    sizes = np.array([len(source.example.configs) for source in sources])
+    rank, teacher, log_runtime = np.full((3, len(sizes), sizes.max()), np.nan)
+    for i, source in enumerate(sources):
+        runtime = source.example.runtime  # ranked here, while it is still float64
+        rank[i, : len(runtime)] = np.unique(runtime).searchsorted(runtime) + 0 * runtime
+        log_runtime[i, : len(runtime)] = np.log(runtime / np.fmin.reduce(runtime))
+        if source.teacher is not None:
+            teacher[i, : len(runtime)] = source.teacher
+    index = starts(sizes)[:-1, None] + np.arange(sizes.max()) % sizes[:, None]
+    return Lists(
+        indices(index, device),
+        indices(sizes, device)[:, None, None],
+        floats(rank, device),
+        floats(teacher, device),
+        floats(log_runtime, device),
+        floats(np.array([_resolution(each) for each in log_runtime]), device)[:, None, None],
+    )
+
+
+def _resolution(log_runtime: Floats) -> float:
+    """A small gap for this list: about its noise where most configs are equally fast."""
+    measured = np.sort(log_runtime[~np.isnan(log_runtime)])
+    apart = max(len(measured) // _RANKS_APART, 1)
+    gaps = np.sort(measured[apart:] - measured[:-apart])
+    return max(float(gaps[len(gaps) // 4]) if len(gaps) else 0, _FINEST)
 
 
 Labelled = tuple[Any, Lists]  # a batch, and its labels
@@ -57,9 +127,9 @@ class Batches:
         """The batches of one step. Unless they are kept, each is made when its turn comes."""
         turn, place = divmod(step, self._per_epoch * self._reuse)
         visited, order = self._keep((_ORDER, turn), lambda: self._schedule(turn))
-        team = int(order[place])
-        made = self._batches(visited[team].tolist(), self._rng(_CONFIGS, team, turn))
-        return self._keep((_CONFIGS, team, turn), lambda: list(made)) if self._reuse > 1 else made
+        batch = int(order[place])
+        made = self._batches(visited[batch].tolist(), self._rng(_CONFIGS, batch, turn))
+        return self._keep((_CONFIGS, batch, turn), lambda: list(made)) if self._reuse > 1 else made
 
     def _batches(self, graphs: Sequence[int], rng: np.random.Generator) -> Iterator[Labelled]:
         size = self._recipe.graphs if self._kind == "tile" or self._collator.joins_layouts else 1
@@ -69,7 +139,7 @@ class Batches:
             )
 
     def _schedule(self, turn: int) -> tuple[Ints, Ints]:
-        """(teams, graphs) the graphs that share a step, and (steps,) the teams' order."""
+        """(batches, graphs) the graphs that share a step, and (steps,) the batches' order."""
         rng, count = self._rng(_ORDER, turn), self._per_epoch * self.per_step
         order = rng.permutation(len(self._graphs))
         due = np.cumsum([self._graphs[i].visits for i in order])
@@ -77,8 +147,10 @@ class Batches:
         marks = (np.arange(count) + rng.random()) / count * due[-1]
         visited = rng.permutation(order[due.searchsorted(marks).clip(max=len(order) - 1)])
         few = np.array_split(np.arange(self._per_epoch), math.ceil(self._per_epoch / _TAKING_TURNS))
-        teams = np.concatenate([rng.permutation(each) for each in few for _ in range(self._reuse)])
-        return visited.reshape(self._per_epoch, self.per_step), teams
+        batches = np.concatenate(
+            [rng.permutation(each) for each in few for _ in range(self._reuse)]
+        )
+        return visited.reshape(self._per_epoch, self.per_step), batches
 
     def _sample(self, graph: int, rng: np.random.Generator) -> Supervised:
         source = self._load(graph)

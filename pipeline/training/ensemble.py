@@ -12,10 +12,9 @@ import numpy as np
 from pipeline.data.folds import assign_folds, units_of
 from pipeline.data.prepared import PreparedGraph
 from pipeline.graph.collections import COLLECTIONS, Collection
-from pipeline.models.registry import grown
-from pipeline.training.member import Member
-from pipeline.training.options import TrainSettings
-from pipeline.training.trial import Trial
+from pipeline.models.registry import resolved
+from pipeline.training.member import Member, Trial
+from pipeline.training.settings import TrainSettings
 
 _FEWEST_TO_FOLD = 3
 _WORTH_DRAWING_FROM = 0.05  # the least weight of a graph's effects
@@ -62,7 +61,7 @@ def plan_trial(
         recipe = options.for_collection(COLLECTIONS.get(collection or ""))
         return Member(
             name=f"{collection or kind} {name}",
-            model=grown(model, kind, len(measured)),
+            model=resolved(model, kind, len(measured)),
             graphs=chosen,
             visits=_visits(chosen, options),
             watched=_some_of_each(own(held or watched), options),

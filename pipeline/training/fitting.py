@@ -1,5 +1,7 @@
 """Building and fitting a network: for training, fine-tuning, compression and the benchmarks."""
 
+import hashlib
+import io
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -10,32 +12,31 @@ from typing import Any
 import numpy as np
 import torch
 from torch.nn.utils import clip_grad_norm_
+from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR, LRScheduler, SequentialLR
 
-from pipeline.errors import InputError
 from pipeline.features.example import Example
-from pipeline.features.featurizer import FeatureSettings
 from pipeline.features.moments import moments_of, pooled, sample_columns
-from pipeline.models.experience import Experience
+from pipeline.models.device import Resources
 from pipeline.models.network import Inputs, Network
-from pipeline.models.registry import Blueprint, grown
-from pipeline.models.resources import Resources
-from pipeline.models.weights import StorableNetwork
-from pipeline.progress import log, track
-from pipeline.training.batches import Batches
-from pipeline.training.checkpoint import load_checkpoint, save_checkpoint
-from pipeline.training.graphs import TrainingGraph
-from pipeline.training.lists import Lists
+from pipeline.models.registry import ModelSpec, resolved
+from pipeline.models.serialization import StorableNetwork
+from pipeline.models.shrinkage import Shrinkage
+from pipeline.support.errors import InputError
+from pipeline.support.files import write_bytes
+from pipeline.support.progress import log, track
+from pipeline.training.batches import Batches, Lists, TrainingGraph
 from pipeline.training.losses import Objective, ranking_objective
-from pipeline.training.options import Recipe, TrainSettings
-from pipeline.training.validation import History, Validation
+from pipeline.training.monitoring import History, Validation
+from pipeline.training.settings import Recipe, TrainSettings
+
+_DIGEST_BYTES = 32
 
 
 @dataclass(frozen=True)
 class NewNetwork:
-    """A network to build. The graphs that it is fitted on give its input widths and scalers."""
+    """A network to build. The graphs that it is fitted on give its inputs and scalers."""
 
     model: dict[str, Any]
-    features: FeatureSettings
     collection: str | None = None
 
 
@@ -77,9 +78,8 @@ def fit_network(
     optimizer = torch.optim.AdamW(
         parameters, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
     )
-    history = (
-        load_checkpoint(path, network, optimizer) if (path := schedule.checkpoint) else History()
-    )
+    scheduler, path = rate_scheduler(optimizer, recipe, schedule.steps), schedule.checkpoint
+    history = load_checkpoint(path, network, scheduler) if path else History()
     if done := len(history.losses):
         log.info("  %s: resuming after step %d of %d", schedule.name, done, schedule.steps)
     validation = Validation(schedule.watched, options.validation)
@@ -95,7 +95,6 @@ def fit_network(
             break
         _reseed(network.device, schedule.seed, step)
         network.begin_step(step / schedule.steps)
-        optimizer.param_groups[0]["lr"] = learning_rate(recipe, step, schedule.steps)
         optimizer.zero_grad()
         loss = sum(
             _backward(network, *batch, objective, options, 1 / batches.per_step)
@@ -107,13 +106,14 @@ def fit_network(
                 f"so this network is not used. Lower train.{kind}.learning_rate."
             )
         optimizer.step()
+        scheduler.step()
         history.losses.append(loss)
         history.short_of_memory |= batches.were_cut
         if validation.is_due(step + 1, schedule.steps):
             validation.record(network, history, resources.memory)
         schedule.watcher(history)
         if path and time.monotonic() - saved >= resources.checkpoint_seconds:
-            save_checkpoint(path, network, optimizer, history)
+            save_checkpoint(path, network, scheduler, history)
             saved = time.monotonic()
     if history.best:
         network.load_state_dict(history.best)
@@ -125,29 +125,29 @@ def _build(
     new: NewNetwork, graphs: Sequence[TrainingGraph], seed: int, device: torch.device
 ) -> StorableNetwork:
     first = graphs[0].load().example
-    names = sample_columns(first, new.features).names
+    names = sample_columns(first).names
     moments = [
-        graph.moments() if graph.moments else moments_of(graph.load().example, new.features)
-        for graph in graphs
+        graph.moments() if graph.moments else moments_of(graph.load().example) for graph in graphs
     ]
     caution = new.model.get("caution", 0) if first.kind == "layout" else 0
-    experience = Experience.of([each.shapes for each in moments], caution)
+    shrinkage = Shrinkage.of([each.shapes for each in moments], caution)
     width = first.node_columns.shape[1]
-    inputs = Inputs(first.kind, new.features, width, names, new.collection, experience)
-    blueprint = Blueprint(grown(new.model, first.kind, len(graphs)), inputs)
+    inputs = Inputs(first.kind, first.features, width, names, new.collection, shrinkage)
+    spec = ModelSpec(resolved(new.model, first.kind, len(graphs)), inputs)
     torch.manual_seed(seed)
-    network = blueprint.build().to(device)
+    network = spec.build().to(device)
     network.fit_scalers(pooled(moments))
-    return StorableNetwork(blueprint, network)
+    return StorableNetwork(spec, network)
 
 
-def learning_rate(recipe: Recipe, step: int, steps: int) -> float:
+def rate_scheduler(optimizer: torch.optim.Optimizer, recipe: Recipe, steps: int) -> LRScheduler:
     """A linear warm-up, then a cosine down to 0."""
     warmup = math.ceil(recipe.warmup * steps)
-    if step < warmup:
-        return recipe.learning_rate * (step + 1) / warmup
-    decay = (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
-    return recipe.learning_rate * (decay if recipe.cosine else 1)
+    rise = LinearLR(optimizer, 1 / max(warmup, 1), total_iters=max(warmup - 1, 1))
+    if not recipe.cosine:
+        return rise
+    fall = CosineAnnealingLR(optimizer, max(steps - warmup, 1))
+    return SequentialLR(optimizer, [rise, fall], [warmup])
 
 
 def _reseed(device: torch.device, seed: int, step: int) -> None:
@@ -188,3 +188,31 @@ def _halved(device: torch.device, options: TrainSettings) -> bool:
     if options.precision == "auto":
         return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return options.precision == "bfloat16"
+
+
+def save_checkpoint(
+    path: Path, network: Network[Any], scheduler: LRScheduler, history: History
+) -> None:
+    buffer = io.BytesIO()
+    states = [each.state_dict() for each in (network, scheduler.optimizer, scheduler)]
+    torch.save([*states, network.training_state(), vars(history)], buffer)
+    write_bytes(path, hashlib.sha256(buffer.getvalue()).digest() + buffer.getvalue())
+
+
+def load_checkpoint(path: Path, network: Network[Any], scheduler: LRScheduler) -> History:
+    """Restore the network and optimizer if there is a whole checkpoint; return its history."""
+    if not path.exists():
+        return History()
+    content = path.read_bytes()
+    digest, saved = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
+    if hashlib.sha256(saved).digest() != digest:
+        log.warning("the checkpoint %s is damaged; training starts again", path)
+        return History()
+    weights, moments, rates, extra, history = torch.load(
+        io.BytesIO(saved), network.device, weights_only=True
+    )
+    network.load_state_dict(weights)
+    network.load_training_state(extra)
+    scheduler.optimizer.load_state_dict(moments)
+    scheduler.load_state_dict(rates)
+    return History(**history)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import relu, smooth_l1_loss, softplus
 
-from pipeline.training.lists import Lists
-from pipeline.training.options import Recipe
+from pipeline.training.batches import Lists
+from pipeline.training.settings import Recipe
 
 _ALL_PAIRS_UP_TO = 128
 _SAMPLED_PARTNERS, _GAP_PARTNERS = 32, 16
@@ -51,14 +51,14 @@ def gaps(scores: Tensor, lists: Lists, top: int) -> Tensor:
     The sign's loss is log(1 + exp(-2 g)) and the size's is Huber's, both on `scaled_gaps` g.
     """
     partner = partners(lists, _GAP_PARTNERS)
-    said = scaled_gaps(scores, partner, lists)
+    predicted = scaled_gaps(scores, partner, lists)
     true = scaled_gaps(lists.log_runtime, partner, lists)
     weight = (~true.isnan()).float()
     if top:
         weight *= _near_the_top(lists.rank, differences(lists.rank, partner), top)
     direction = true.nan_to_num_().sign()
-    sign = softplus(said * (-2 * direction)) * direction.abs()
-    size = smooth_l1_loss(said, true, reduction="none")
+    sign = softplus(predicted * (-2 * direction)) * direction.abs()
+    size = smooth_l1_loss(predicted, true, reduction="none")
     return weighted_mean(sign.add(size, alpha=_SIZE_WEIGHT), weight)
 
 

@@ -1,4 +1,4 @@
-"""One network of an ensemble: as it is planned, and as the cache holds it."""
+"""A trial's ensemble members: as they are planned, and as the cache holds them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,11 +8,11 @@ import polars as pl
 import torch
 
 from pipeline.data.prepared import PreparedGraph
-from pipeline.entry import Entry
 from pipeline.formats.parquet import scan_table
 from pipeline.graph.graph import Kind
 from pipeline.models.network import Network
-from pipeline.models.weights import from_bytes
+from pipeline.models.serialization import from_bytes
+from pipeline.support.entry import Entry
 
 WEIGHTS, CURVE = "network.safetensors", "curve.parquet"
 
@@ -51,3 +51,22 @@ class TrainedNetwork:
     def curve(self) -> pl.DataFrame:
         """One row per step."""
         return scan_table(self.entry / CURVE).collect()
+
+
+@dataclass(frozen=True)
+class Trial:
+    kind: Kind
+    seed: int
+    training: Sequence[PreparedGraph]  # the measured graphs, then any uniform draws
+    folds: Sequence[int]  # per training graph; empty if there is no reranker
+    targets: Sequence[PreparedGraph]
+    joint: Sequence[Member]  # for any collection without members of its own
+    own: dict[str, list[Member]]  # by collection
+
+    def serving(self, collection: str) -> Sequence[Member]:
+        return self.own.get(collection) or self.joint
+
+    @property
+    def members(self) -> list[Member]:
+        """Bases come before the members that fine-tune them."""
+        return list(dict.fromkeys([*self.joint, *(m for own in self.own.values() for m in own)]))

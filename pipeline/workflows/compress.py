@@ -9,20 +9,20 @@ from typing import Any
 
 from pipeline.compress.distillation import student_features
 from pipeline.compress.measuring import costs
-from pipeline.compress.teaching import CompressionStep
+from pipeline.compress.steps import CompressionStep
 from pipeline.data.dataset import SPLITS, open_dataset
-from pipeline.data.graph_file import GraphFile
 from pipeline.data.inputs import read_graph
 from pipeline.data.prepared import PreparedGraph, sizes_of
+from pipeline.data.tree import GraphFile
 from pipeline.engine.runner import Runner
-from pipeline.errors import InputError
 from pipeline.graph.graph import Graph
-from pipeline.metrics import competition_score, graph_score, kendall_tau, ranking_of
-from pipeline.models.weights import model_of
-from pipeline.progress import log
+from pipeline.graph.metrics import competition_score, graph_score, kendall_tau, ranking_of
+from pipeline.models.serialization import model_of
 from pipeline.report.compression import COST_MODEL, TEACHER, reference_among, report_compression
 from pipeline.scoring.scored import ConfigScores
 from pipeline.scoring.stored import StoredBundle, read_bundle, write_bundle
+from pipeline.support.errors import InputError
+from pipeline.support.progress import log
 from pipeline.workflows.compress_tasks import scoring_tasks, step_task
 from pipeline.workflows.config import CompressConfig
 from pipeline.workflows.graphs import featurized, training_set, warn_if_simulated
@@ -157,15 +157,7 @@ def _models(
                 variants = {"student on labels alone": alone} | variants
         for name, each in variants.items():
             steps = [
-                CompressionStep(
-                    method,
-                    each,
-                    config.train,
-                    config.seed,
-                    start[kind][0],
-                    current.features,
-                    shards,
-                )
+                CompressionStep(method, each, config.train, config.seed, start[kind][0], shards)
                 for kind, shards in taught.items()
             ]
             results = runner.run(step_task(step, config.resources) for step in steps)

@@ -6,17 +6,17 @@ from pathlib import Path
 
 import torch
 
-from pipeline.compress.teaching import CompressionStep
+from pipeline.autotune.from_networks import CostModelBuilder
+from pipeline.compress.steps import CompressionStep
 from pipeline.data.prepared import PreparedGraph, by_shard
 from pipeline.engine.cache import checkpoint_beside
 from pipeline.engine.task import Task
+from pipeline.features.featurizer import feature_modules
 from pipeline.models import registry
-from pipeline.models.device import choose_device
-from pipeline.models.resources import Resources
-from pipeline.models.weights import from_bytes
+from pipeline.models.device import Resources, choose_device
+from pipeline.models.serialization import from_bytes
 from pipeline.rerank.reranker import Reranker
-from pipeline.scoring.costing import Costing
-from pipeline.scoring.ranker import Ranker
+from pipeline.scoring.bundle import Ranker
 from pipeline.scoring.scored import ConfigScores, write_config_scores
 from pipeline.scoring.stored import StoredBundle
 from pipeline.training.member import WEIGHTS
@@ -58,9 +58,9 @@ def step_task(step: CompressionStep, resources: Resources) -> Task[bytes]:
 
 
 def _modules(network: bytes) -> list[str]:
-    blueprint = from_bytes(network, torch.device("cpu")).blueprint
-    inputs = blueprint.inputs
-    return [registry.module_name(blueprint.model), *inputs.features.modules(inputs.kind)]
+    spec = from_bytes(network, torch.device("cpu")).spec
+    inputs = spec.inputs
+    return [registry.module_name(spec.model), *feature_modules(inputs.features, inputs.kind)]
 
 
 def _score(
@@ -85,8 +85,8 @@ def _score_alone(
     networks: Sequence[bytes], graphs: Sequence[PreparedGraph], resources: Resources, folder: Path
 ) -> None:
     loaded = [from_bytes(each, resources.claim()).network for each in networks]
-    costing = Costing(loaded, resources.memory)
-    write_config_scores(folder, [costing.alone(graph.load().example)[None] for graph in graphs])
+    builder = CostModelBuilder(loaded, resources.memory)
+    write_config_scores(folder, [builder.alone(graph.load().example)[None] for graph in graphs])
 
 
 def _apply(step: CompressionStep, resources: Resources, folder: Path) -> None:

@@ -7,18 +7,18 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from pipeline.compress.options import CompressSettings
-from pipeline.errors import InputError
-from pipeline.features.featurizer import FeatureSettings
-from pipeline.files import is_utf8
+from pipeline.compress.settings import CompressSettings
+from pipeline.features.settings import FeatureSettings
 from pipeline.graph.collections import CollectionName
 from pipeline.graph.prune import PruneSettings
-from pipeline.models.resources import Resources
-from pipeline.rerank.options import RerankSettings
-from pipeline.settings import Count, NonNegative, Positive, PositiveCount, settings
+from pipeline.models.device import Resources
+from pipeline.rerank.settings import RerankSettings
 from pipeline.stages.predict import PredictSettings
 from pipeline.stages.submit import SubmitSettings
-from pipeline.training.options import TrainSettings
+from pipeline.support.errors import InputError
+from pipeline.support.files import is_utf8
+from pipeline.support.settings import Count, NonNegative, Positive, PositiveCount, settings
+from pipeline.training.settings import TrainSettings
 
 Stage = Literal["ingest", "prune", "featurize", "train", "predict", "rerank", "evaluate", "submit"]
 STAGES: tuple[str, ...] = get_args(Stage)

@@ -2,69 +2,52 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pipeline.data.dataset import Dataset, open_dataset
+from pipeline.data.dataset import Dataset
 from pipeline.data.folds import assign_folds, units_of
 from pipeline.data.prepared import PreparedGraph
 from pipeline.engine.runner import Runner
-from pipeline.errors import InputError
-from pipeline.files import write_json
 from pipeline.formats.score_table import SCORES
-from pipeline.progress import log
 from pipeline.report.cv_metrics import cv_summary, show_cv, tile_slowdowns
 from pipeline.scoring.ranked import write_trials
-from pipeline.stages import evaluate, predict, rerank, train
+from pipeline.support.errors import InputError
+from pipeline.support.files import write_json
+from pipeline.support.progress import log
 from pipeline.training.ensemble import plan_trial
-from pipeline.training.trial import Trial
+from pipeline.training.member import Trial
 from pipeline.workflows.config import CvConfig
-from pipeline.workflows.graphs import Featurizer, featurized, usable, warn_if_simulated
-from pipeline.workflows.members import logs_of, members_of
-from pipeline.workflows.warm_start import read_init, seen_by_init, warmed
+from pipeline.workflows.graphs import Featurizer, usable
+from pipeline.workflows.trials import start, train_and_evaluate
 
 
 def cross_validate(runner: Runner, config: CvConfig, out: Path) -> None:
-    dataset, resources = open_dataset(config.data.root), config.resources
-    warn_if_simulated(dataset)
-    prepare = partial(featurized, runner, config.ingest, config.prune, config.featurize)
-    selected = dataset.select(config.collections, config.training_splits)
-    init = read_init(config, [file.kind for file in selected])
-    graphs = prepare(selected)
+    opened = start(runner, config, config.training_splits)
+    graphs = opened.featurized(opened.files)
     if not config.reaches("train"):
         return
-
-    trials, folding = _trials(config, dataset, graphs, prepare)
-    trials = [warmed(trial, init, config) for trial in trials]
-    members = members_of(trials, config)
-    seen, logs = seen_by_init(trials, init), logs_of(config)
-    trained = runner.run(train.tasks(members, config.featurize, config.train, resources, logs))
-    if config.member is not None:
+    trials, folding = _trials(config, opened.dataset, graphs, opened.featurized)
+    if (outcome := train_and_evaluate(runner, config, trials, opened.init)) is None:
         return
-    networks = dict(zip(members, trained, strict=True))
-    predictions = runner.run(predict.tasks(trials, networks, config.predict, resources))
-    ranked = runner.run(
-        rerank.tasks(predictions, config.featurize, config.rerank, resources.memory)
-    )
-    evaluations = runner.run(evaluate.tasks(ranked, None))
 
+    curves = [network.curve() for network in set(outcome.networks.values())]
     by_seed: dict[int, dict[str, Any]] = {}
-    for trial, evaluation in zip(trials, evaluations, strict=True):
+    for trial, evaluation in zip(trials, outcome.evaluations, strict=True):
         by_seed.setdefault(trial.seed, {}).update(evaluation.graphs)
     result = cv_summary(by_seed) | {
         "protocol": config.cv.protocol,
         "labels": "fitted" if config.cv.protocol == "uniform" else "measured",
         "chosen_on_held_out": config.train.validation.chooses,
-        "seen_by_init": seen,
+        "seen_by_init": outcome.seen_by_init,
         "folds": folding,
-        "simulated": dataset.simulated,
-        "training_cpu_seconds": sum(each.curve()["cpu_seconds"][0] for each in set(trained)),
+        "simulated": opened.dataset.simulated,
+        "training_cpu_seconds": sum(curve["cpu_seconds"][0] for curve in curves),
         "tile": tile_slowdowns(list(by_seed.values())),
     }
     write_json(out / "cv.json", result)
     if config.submit.scores:
-        write_trials(out / SCORES, ranked)
+        write_trials(out / SCORES, outcome.ranked)
     show_cv(result)
 
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from pipeline.data.graph_file import GraphFile
 from pipeline.data.prepared import PreparedGraph
+from pipeline.data.tree import GraphFile
 from pipeline.engine.runner import Runner
-from pipeline.progress import log
 from pipeline.stages import featurize, ingest, prune
+from pipeline.support.progress import log
+from pipeline.training.batches import TrainingGraph, supervised
 from pipeline.training.ensemble import plan_trial
 from pipeline.training.fitting import NewNetwork, Schedule, fit_network
-from pipeline.training.graphs import TrainingGraph, supervised
 from pipeline.training.member import Member
 from pipeline.workflows.config import RunConfig
 
@@ -75,7 +75,7 @@ def _members(
 def _seconds_per_step(member: Member, some: Sequence[PreparedGraph], config: RunConfig) -> float:
     """Over as many epochs as a batch serves, so that making it counts as much as it will."""
     graphs = [TrainingGraph(partial(supervised, graph), graph.moments) for graph in some]
-    new, recipe = NewNetwork(member.model, config.featurize), config.train.recipe(member.kind)
+    new, recipe = NewNetwork(member.model), config.train.recipe(member.kind)
 
     def timed(steps: int) -> float:
         began = time.monotonic()

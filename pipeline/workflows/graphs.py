@@ -5,16 +5,16 @@ from fnmatch import fnmatchcase
 from itertools import chain
 
 from pipeline.data.dataset import Dataset
-from pipeline.data.graph_file import GraphFile
+from pipeline.data.input_warnings import log_input_warnings
 from pipeline.data.prepared import PreparedGraph, sizes_of
 from pipeline.data.shards import Shard
+from pipeline.data.tree import GraphFile
 from pipeline.engine.runner import Runner
-from pipeline.errors import InputError, bulleted
-from pipeline.features.doubts import warn_of_doubts
-from pipeline.features.featurizer import FeatureSettings
+from pipeline.features.settings import FeatureSettings
 from pipeline.graph.prune import PruneSettings
-from pipeline.progress import log, some
 from pipeline.stages import featurize, ingest, prune
+from pipeline.support.errors import InputError, bulleted
+from pipeline.support.progress import log, some
 from pipeline.workflows.config import CommonConfig, IngestSettings
 
 Featurizer = Callable[[Sequence[GraphFile]], list[PreparedGraph]]
@@ -28,12 +28,12 @@ def featurized(
     files: Sequence[GraphFile],
 ) -> list[PreparedGraph]:
     """Stages 1 to 3 in a row."""
-    shards = readable(runner.run(ingest.tasks(files)), options)
+    shards = _readable(runner.run(ingest.tasks(files)), options)
     pruned = runner.run(prune.tasks(shards, pruning))
-    return joined(runner.run(featurize.tasks(pruned, features)))
+    return _joined(runner.run(featurize.tasks(pruned, features)))
 
 
-def readable(shards: Sequence[Shard], options: IngestSettings) -> list[Shard]:
+def _readable(shards: Sequence[Shard], options: IngestSettings) -> list[Shard]:
     """The shards with a file that could be read. One message lists all the bad files."""
     bad = {file: cause for shard in shards for file, cause in shard.unreadable.items()}
     problems = [f"{file.path}: {cause}" for file, cause in bad.items()]
@@ -50,10 +50,10 @@ def readable(shards: Sequence[Shard], options: IngestSettings) -> list[Shard]:
     return [shard for shard in shards if shard.files]
 
 
-def joined(shards: Sequence[Sequence[PreparedGraph]]) -> list[PreparedGraph]:
+def _joined(shards: Sequence[Sequence[PreparedGraph]]) -> list[PreparedGraph]:
     """The graphs as one list. It says which are odd, and how many had a protobuf."""
     graphs = list(chain(*shards))
-    warn_of_doubts({str(graph.file.path): dict(graph.doubts) for graph in graphs})
+    log_input_warnings({str(graph.file.path): dict(graph.warnings) for graph in graphs})
     if layouts := [graph for graph in graphs if graph.file.kind == "layout"]:
         exact = int(sizes_of(layouts)["exact"].sum())
         log.info(

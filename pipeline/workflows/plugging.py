@@ -3,10 +3,10 @@
 from dataclasses import asdict
 from typing import Any
 
-from pipeline import plugins
-from pipeline.errors import InputError
-from pipeline.features.featurizer import BUILT_IN_GROUPS
-from pipeline.models.registry import built_in, model_settings
+from pipeline.features.settings import BUILT_IN_GROUPS
+from pipeline.models.registry import BUILT_IN_MODELS, model_settings
+from pipeline.support import plugins
+from pipeline.support.errors import InputError
 
 
 def with_plugins(values: dict[str, Any]) -> dict[str, Any]:
@@ -33,13 +33,15 @@ def with_plugins(values: dict[str, Any]) -> dict[str, Any]:
                 "list one, or choose with model.name=NAME"
             )
         model["name"] = names[0]
-    if not built_in(model["name"]):  # so that its bundle outlasts a change of its defaults
+    if (
+        str(model["name"]) not in BUILT_IN_MODELS
+    ):  # so that its bundle outlasts a change of its defaults
         model |= asdict(model_settings(model))
     return values | {"model": model, "featurize": values["featurize"] | {"groups": groups}}
 
 
 def _allow(entry: str) -> plugins.Plugin:
     name = entry.rpartition(".")[2]
-    if name in BUILT_IN_GROUPS or built_in(name):
+    if name in BUILT_IN_GROUPS or name in BUILT_IN_MODELS:
         raise InputError(f"the plug-in {entry} has the name of a part of tpurank; rename it")
     return plugins.allow(entry)

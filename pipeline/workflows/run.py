@@ -1,64 +1,45 @@
 """`tpurank run`: the eight stages, from the data to the submission."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
-from pipeline.data.dataset import SPLITS, Dataset, open_dataset
+from pipeline.data.dataset import SPLITS, Dataset
 from pipeline.data.eval_indices import read_eval_indices
 from pipeline.data.prepared import PreparedGraph, sizes_of
 from pipeline.engine.runner import Runner
-from pipeline.files import write_bytes, write_json
 from pipeline.formats.parquet import write_table
 from pipeline.formats.score_table import SCORES
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.progress import log, some
 from pipeline.report.run import FinishedRun
 from pipeline.report.run_metrics import run_metrics, show_metrics
 from pipeline.scoring.ranked import write_trials
-from pipeline.stages import evaluate, featurize, ingest, predict, prune, rerank, submit, train
+from pipeline.stages import submit
+from pipeline.support.files import write_bytes, write_json
+from pipeline.support.progress import log, some
 from pipeline.training.ensemble import plan_trial
-from pipeline.training.trial import Trial
+from pipeline.training.member import Trial
 from pipeline.workflows.config import RunConfig
 from pipeline.workflows.forecast import forecast
-from pipeline.workflows.graphs import featurized, joined, readable, training_set, warn_if_simulated
-from pipeline.workflows.members import logs_of, members_of
-from pipeline.workflows.warm_start import read_init, seen_by_init, warmed
+from pipeline.workflows.graphs import training_set, warn_if_simulated
+from pipeline.workflows.trials import Start, start, train_and_evaluate
 
 
 def run(runner: Runner, config: RunConfig, out: Path) -> None:
-    dataset, resources = open_dataset(config.data.root), config.resources
-    warn_if_simulated(dataset)
+    opened = start(runner, config, SPLITS)
     # What the last stages read is read first, so that a mistake in it costs no training.
-    sample_ids, indices = dataset.sample_ids(), read_eval_indices(config.evaluate.eval_indices)
-    selected = dataset.select(config.collections, SPLITS)
-    init = read_init(config, [file.kind for file in selected])
-    forecast(runner, config, selected)
+    dataset, indices = opened.dataset, read_eval_indices(config.evaluate.eval_indices)
+    sample_ids = dataset.sample_ids()
+    forecast(runner, config, opened.files)
 
-    shards = runner.run(ingest.tasks(selected))
-    pruned = runner.run(prune.tasks(readable(shards, config.ingest), config.prune))
-    graphs = joined(runner.run(featurize.tasks(pruned, config.featurize)))
+    graphs = opened.featurized(opened.files)  # ingest, prune, featurize
     if not config.reaches("train"):
         return
-
-    trials = [warmed(trial, init, config) for trial in _trials(runner, config, dataset, graphs)]
-    members = members_of(trials, config)
-    seen, logs = seen_by_init(trials, init), logs_of(config)
-    trained = runner.run(train.tasks(members, config.featurize, config.train, resources, logs))
-    if config.member is not None:
-        return
-    networks = dict(zip(members, trained, strict=True))
-    predictions = runner.run(predict.tasks(trials, networks, config.predict, resources))
-    ranked = runner.run(
-        rerank.tasks(
-            predictions,
-            config.featurize,
-            config.rerank,
-            resources.memory,
-            out_of_fold=config.submit.scores,
-        )
+    trials = _trials(config, opened, graphs)
+    outcome = train_and_evaluate(  # train, predict, rerank, evaluate
+        runner, config, trials, opened.init, out_of_fold=config.submit.scores, indices=indices
     )
-    evaluations = runner.run(evaluate.tasks(ranked, indices))
+    if outcome is None:
+        return
 
     finished = FinishedRun(
         prune=config.prune,
@@ -67,30 +48,30 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
         simulated=dataset.simulated,
         sample_ids=sample_ids,
         published_in_full=[name for name in COLLECTIONS if dataset.is_published_in_full(name)],
-        trials=trials,
-        networks=networks,
-        ranked=ranked,
+        trials=outcome.trials,
+        networks=outcome.networks,
+        ranked=outcome.ranked,
         metrics=run_metrics(
-            evaluations,
-            ranked,
+            outcome.evaluations,
+            outcome.ranked,
             simulated=dataset.simulated,
             trained_on_valid=config.train.include_valid,
             chosen_on_valid=config.train.validation.chooses,
             paper_protocol=indices is not None,
         )
-        | {"seen_by_init": seen},
-        init=init,
+        | {"seen_by_init": outcome.seen_by_init},
+        init=opened.init,
     )
     write_json(out / "metrics.json", finished.metrics)
     write_table(out / "graphs.parquet", sizes_of(graphs))
     write_table(out / "curves.parquet", finished.curves())
     if config.submit.scores:
-        write_trials(out / SCORES, ranked)
+        write_trials(out / SCORES, outcome.ranked)
     show_metrics(finished.metrics)
     if not config.reaches("submit"):
         return
 
-    for files in runner.run(submit.tasks(finished, config.submit, resources)):
+    for files in runner.run(submit.tasks(finished, config.submit, config.resources)):
         for name, cached in files.items():
             write_bytes(out / name, cached.read_bytes())
     written = [graph.file.id for graph in graphs if graph.file.split == "test"]
@@ -98,11 +79,8 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
     warn_if_simulated(dataset)
 
 
-def _trials(
-    runner: Runner, config: RunConfig, dataset: Dataset, graphs: Sequence[PreparedGraph]
-) -> list[Trial]:
-    more = partial(featurized, runner, config.ingest, config.prune, config.featurize)
-    training = training_set(graphs, dataset, config, more)
+def _trials(config: RunConfig, opened: Start, graphs: Sequence[PreparedGraph]) -> list[Trial]:
+    training = training_set(graphs, opened.dataset, config, opened.featurized)
     if names := [g.file.id for g in graphs if g.file.split == "valid" and not g.labelled]:
         log.warning("valid files without runtimes are not evaluated: %s", ", ".join(names))
     targets = [

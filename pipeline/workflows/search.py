@@ -6,17 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.costs.measuring import Command, MeasurementError, Replay, write_config
-from pipeline.costs.model import CostModel
+from pipeline.autotune.cost_model import CostModel
+from pipeline.autotune.measuring import Command, MeasurementError, Replay, write_config
 from pipeline.engine.run_folder import locked
-from pipeline.errors import InputError
-from pipeline.files import write_bytes, write_text
 from pipeline.formats import search_log
 from pipeline.formats.search_log import Measurement
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph
-from pipeline.progress import log, print_table
 from pipeline.report import plots
+from pipeline.support.errors import InputError
+from pipeline.support.files import write_bytes, write_text
+from pipeline.support.progress import log, print_table
 
 _LOG, _TRIAL = "measurements.jsonl", "trial.npz"
 

@@ -11,9 +11,8 @@ from torch.utils.data import Dataset
 from pipeline.data.dataset import open_dataset
 from pipeline.data.prepared import PreparedGraph
 from pipeline.engine.runner import running
-from pipeline.errors import InputError
-from pipeline.features.featurizer import FeatureSettings
-from pipeline.models.plain import graph_tensors
+from pipeline.models.plugin import graph_tensors
+from pipeline.support.errors import InputError
 from pipeline.workflows.config import RunConfig
 from pipeline.workflows.graphs import featurized, usable
 
@@ -23,7 +22,6 @@ class GraphDataset(Dataset[dict[str, Any]]):
     """An item is read from the cache when it is asked for."""
 
     graphs: Sequence[PreparedGraph]
-    features: FeatureSettings
     configs: int | None
 
     def __len__(self) -> int:
@@ -35,7 +33,7 @@ class GraphDataset(Dataset[dict[str, Any]]):
         if self.configs and file.split != "test" and len(rows) > self.configs:
             rows = torch.randperm(len(rows))[: self.configs].sort().values.numpy()
         cpu = torch.device("cpu")
-        (tensors,) = graph_tensors(graph.example, self.features, cpu, [graph.number[rows]])
+        (tensors,) = graph_tensors(graph.example, cpu, [graph.number[rows]])
         labels = {"config": torch.tensor(rows), "runtime": torch.tensor(graph.runtime[rows])}
         return {"id": file.id, "kind": file.kind} | tensors | labels
 
@@ -47,4 +45,4 @@ def open_split(config: RunConfig, split: str, configs: int | None) -> GraphDatas
     with running(config.cache, config.workers) as runner:
         graphs = featurized(runner, config.ingest, config.prune, config.featurize, files)
     chosen = usable(graphs, config.ingest) if split == "train" else graphs
-    return GraphDataset(chosen, config.featurize, configs)
+    return GraphDataset(chosen, configs)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.errors import InputError
+from pipeline.support.errors import InputError
 
 Setting = dict[str, Any]  # by dotted key
 _AT_RANDOM = 6  # trials, before there are enough scores to learn from

@@ -6,14 +6,14 @@ from dataclasses import asdict, replace
 from functools import cache
 from typing import Any
 
-from pipeline.errors import InputError, bulleted
+from pipeline.features.featurizer import feature_key
 from pipeline.graph.graph import Kind
 from pipeline.models.registry import model_settings, settings_read_by
-from pipeline.models.weights import model_of
-from pipeline.progress import log, some
+from pipeline.models.serialization import model_of
 from pipeline.scoring.stored import StoredBundle, read_bundle
-from pipeline.training.member import Member
-from pipeline.training.trial import Trial
+from pipeline.support.errors import InputError, bulleted
+from pipeline.support.progress import log, some
+from pipeline.training.member import Member, Trial
 from pipeline.workflows.config import RunConfig
 
 
@@ -96,7 +96,7 @@ def _differences(config: RunConfig, bundle: StoredBundle, kind: Kind) -> Iterato
     stored |= asdict(model_settings(stored))  # with the defaults that an older format leaves out
     wanted = {k: v for k, v in settings_read_by(kind, config.model).items() if v != "auto"}
     yield from _unlike("model", {key: stored[key] for key in wanted}, wanted)
-    if bundle.features.read_by(kind) != config.featurize.read_by(kind):
+    if feature_key(bundle.features, kind) != feature_key(config.featurize, kind):
         yield from _unlike("featurize", asdict(bundle.features), asdict(config.featurize))
     if kind == "layout":
         yield from _unlike("prune", asdict(bundle.prune), asdict(config.prune))

@@ -3,18 +3,19 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
 import pipeline
 from pipeline import InputError
-from pipeline.rerank import trees
+from pipeline.rerank.lightgbm_process import _pool, train_trees
 from tests.builders import copy_of
 from tests.conftest import CASES, fail, quick, succeed
 
@@ -114,14 +115,18 @@ def test_out_of_memory_gives_one_message(run, data, tmp_path, monkeypatch, alloc
 def test_a_killed_lightgbm_helper_is_explained_or_replaced():
     def trained(rounds):
         rows = np.random.default_rng(0).random((2000, 3))
-        return trees.train(rows, rows[:, 0], list("abc"), {"num_iterations": rounds})
+        return train_trees(rows, rows[:, 0], list("abc"), {"num_iterations": rounds})
+
+    def helper():
+        return psutil.Process(_pool(os.getpid()).submit(os.getpid).result())
 
     trained(1)
-    (idle := trees._helper(os.getpid())).kill()
-    idle.wait()
+    (idle := helper()).kill()
+    while idle.is_running():  # until the pool has noticed
+        time.sleep(0.01)
+    time.sleep(0.2)
     assert trained(1)[1]["a"] > 0
-    threading.Timer(0.3, trees._helper(os.getpid()).send_signal, [signal.SIGKILL]).start()
+    threading.Timer(0.3, helper().kill).start()
     with pytest.raises(InputError, match="was killed") as error:
         trained(10**7)
-    assert "brew" not in str(error.value)
-    assert ("brew" in trees._why_it_ended(1)) == (sys.platform == "darwin")
+    assert ("brew" in str(error.value)) == (sys.platform == "darwin")

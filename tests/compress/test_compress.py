@@ -7,16 +7,17 @@ import safetensors.numpy
 import torch
 
 import pipeline
-from pipeline.compress import methods, weight_pruning
+from pipeline.compress import weight_pruning
 from pipeline.compress.distillation import distillation_objective, teacher_logits
-from pipeline.compress.options import CompressSettings
+from pipeline.compress.settings import CompressSettings
+from pipeline.compress.steps import apply_method
 from pipeline.formats.npz import graph_from_arrays
-from pipeline.metrics import kendall_tau, ranking_of
+from pipeline.graph.metrics import kendall_tau, ranking_of
 from pipeline.models.inference import score
-from pipeline.models.weights import from_bytes, to_bytes
+from pipeline.models.serialization import from_bytes, to_bytes
 from pipeline.scoring.stored import read_bundle
+from pipeline.training.batches import Supervised, TrainingGraph
 from pipeline.training.fitting import Schedule, fit_network
-from pipeline.training.graphs import Supervised, TrainingGraph
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import fail, succeed
 from tests.networks import configured, example_of, network_for, storable, train
@@ -67,7 +68,7 @@ class Subject:
     def compress(self, *chain, iterations=1):
         """Also checks that the result scores the same after saving and loading."""
         for method in chain:
-            self.saved = methods.apply(method, self.saved, options(iterations), self.train)
+            self.saved = apply_method(method, self.saved, options(iterations), self.train)
         content = to_bytes(self.saved)
         loaded = from_bytes(content, torch.device("cpu"))
         np.testing.assert_allclose(self.scores(loaded), self.scores(self.saved), atol=1e-6, rtol=0)
@@ -190,7 +191,7 @@ def test_a_chain_that_loses_too_much_is_warned_of(run, data, cache, tmp_path):
     said = succeed(*command(run, data, cache, tmp_path, *chain, *harsh)).err
     assert "more than compress.tolerance" in said and "no tile model" in said
     (content,) = read_bundle(tmp_path).networks["layout"]
-    model = from_bytes(content, torch.device("cpu")).blueprint.model
+    model = from_bytes(content, torch.device("cpu")).spec.model
     assert (model["width"], model["rounds"]) == (8, 1)
 
 

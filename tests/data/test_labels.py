@@ -39,13 +39,13 @@ def graphs(tmp_path_factory):
 
 def test_effects_count_for_less_where_the_cost_is_mostly_copies(graphs):
     additive, copies = graphs["default:additive"], graphs["default:copies"]
-    assert additive.ceiling > 0.95 and copies.ceiling < 0.65
+    assert additive.additive_tau > 0.95 and copies.additive_tau < 0.65
     assert (additive.effects_weight, copies.effects_weight, copies.weight) == (1, 0, 1)
 
 
 def test_noise_lowers_a_graphs_weight_but_not_the_worth_of_its_effects(graphs):
     noisy = graphs["default:noisy"]
-    assert noisy.weight < 0.7 and noisy.ceiling < 0.55 and noisy.effects_weight > 0.5
+    assert noisy.weight < 0.7 and noisy.additive_tau < 0.55 and noisy.effects_weight > 0.5
 
 
 def trial_of(graphs, *overrides):
@@ -63,7 +63,7 @@ def test_uniform_draws_stand_in_for_missing_random_files_in_their_graphs_fold(gr
     folds = {(g.file.family, fold) for g, fold in zip(trial.training, trial.folds, strict=True)}
     assert len(folds) == 4
     loaded = drawn[0].load()
-    assert len(loaded.number) == CONFIG.train.uniform_draws and loaded.example.selection.trust == 0
+    assert len(loaded.number) == CONFIG.train.uniform_draws and loaded.example.search_evidence == 0
     assert not any(g.uniform for g in trial_of(graphs, "train.uniform_draws=0").training)
 
 

@@ -21,42 +21,32 @@ FROM = {stage: " ".join(STAGES[i:]) for i, stage in enumerate(STAGES)}
 
 # The stages whose keys follow each module, in a default run. The first pattern that fits counts.
 EXPECTED = {
-    "*.__init__": "",
+    "stages support.arrays data data.tree formats formats.records graph": FROM["ingest"],
     **{f"stages.{stage}": stage for stage in STAGES},
-    "arrays data.graph_file formats.records": FROM["ingest"],
-    "graph.collections graph.configs graph.graph graph.partition": FROM["ingest"],
-    "graph.opcodes": FROM["ingest"],
+    "graph.collections graph.configs graph.graph graph.opcodes": FROM["ingest"],
     "graph.columns": "ingest " + FROM["featurize"],
-    "graph.prune": FROM["prune"],
-    "graph.ties formats.npz formats.npz_archive formats.unpacking": "ingest featurize submit",
+    "graph.prune graph.propagation": FROM["prune"],
+    "formats.unpacking": FROM["ingest"],
+    "graph.ties formats.npz formats.npz_archive": "ingest featurize submit",
     "data.shards": "ingest prune featurize",
     "data.pruned": "prune featurize",
-    "data.tree formats.hlo* formats.protobuf formats.wire features.doubts": "featurize",
-    "features.groups.*": "featurize train predict rerank submit",
-    "features.revision1.*": "",
-    "features.plan": "train predict submit",
-    "features.links": "train predict submit",
-    "features.amounts": FROM["train"],
-    "features.rules": FROM["rerank"],
-    "graph.effects graph.concordance data.labels": FROM["featurize"],
-    "features.* graph.states graph.budget graph.neighbours data.prepared": FROM["featurize"],
+    "formats.hlo* formats.protobuf formats.wire data.input_warnings": "featurize",
+    "features.baselines graph.metrics scoring.ranked rerank*": FROM["rerank"],
+    "features* graph.effects graph.states data.labels data.prepared": FROM["featurize"],
     "formats.parquet": FROM["featurize"],
-    "models.gst models.tgraph models.baseline models.plain": "",
-    "models.parts models.segmented models.revision1 models.overspending": "",
-    "models.* training.member": "train predict submit",
-    "training.trial": "predict submit",
+    "models.published* models.plugin legacy.features legacy.networks": "",
+    "models.gnn.attribution": "submit",
+    "models models.gnn models.gnn.prior": FROM["train"],
+    "models.* training training.member": "train predict submit",
     "training.ensemble": "",
     "training.*": "train",
-    "scoring.networks": "predict submit",
-    "costs.measuring": "",
-    "arguments costs.* scoring.costing": "submit",
-    "scoring.scored formats.score_table": FROM["predict"],
-    "scoring.ranked rerank.* metrics": FROM["rerank"],
+    "autotune.measuring": "",
+    "autotune* legacy* scoring.stored formats.checking formats.submission": "submit",
+    "scoring scoring.scored formats.score_table": FROM["predict"],
     "data.eval_indices": "evaluate",
-    "report.evaluation": "evaluate submit",
+    "report report.evaluation": "evaluate submit",
     "report.explanation report.page report.plots report.run*": "submit",
-    "report.findings report.words": "submit",
-    "scoring.stored formats.checking formats.submission": "submit",
+    "report.findings report.column_names": "submit",
     "*": "",
 }
 
@@ -103,24 +93,27 @@ def test_every_module_against_every_stage(watched):
     found, expected = {}, {}
     for module in code.sources_at_start():
         name = module.removeprefix("pipeline.")
-        found[name] = stages_that_follow(watched[0], module, b"\nEDITED = 1\n")
+        found[name] = {task.stage for task in watched[0] if module in task.code.modules}
         expected[name] = next(
             set(stages.split())
             for patterns, stages in EXPECTED.items()
             if any(fnmatchcase(name, pattern) for pattern in patterns.split())
         )
-    assert found == expected
+    assert {name: stages for name, stages in found.items() if stages != expected[name]} == {}
 
 
-def test_a_comment_changes_no_key(watched):
-    assert not stages_that_follow(watched[0], "pipeline.arrays", b"\n\n# edited\n")
+def test_an_edit_changes_the_keys_that_follow_it_and_a_comment_none(watched):
+    for module in ("pipeline.rerank", "pipeline.rerank.blend"):  # a package's __init__.py too
+        edited = stages_that_follow(watched[0], module, b"\nEDITED = 1\n")
+        assert edited == set(FROM["rerank"].split())
+    assert not stages_that_follow(watched[0], "pipeline.support.arrays", b"\n\n# edited\n")
 
 
 def test_all_code_that_runs_in_a_task_is_in_its_key(watched):
     assert set(watched[1]) == set(STAGES)
     inert = {"engine", "entry", "files", "plugins", "processes", "progress", "settings"}
     for stage, names in watched[1].items():
-        assert not [name for name in names if name.split(".")[1] not in inert], stage
+        assert not [name for name in names if not inert & set(name.split(".")[1:3])], stage
 
 
 def test_a_worker_does_not_publish_newer_code_under_an_older_key(data, tmp_path):

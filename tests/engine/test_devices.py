@@ -10,11 +10,10 @@ import torch
 
 import pipeline
 from pipeline.engine.workers import Workers
-from pipeline.models.device import choose_device
-from pipeline.models.resources import Resources
-from pipeline.processes import seat, seated
+from pipeline.models.device import Resources, choose_device
 from pipeline.stages import train
-from pipeline.workflows.members import members_of
+from pipeline.support.processes import local_rank, with_local_rank
+from pipeline.workflows.trials import members_of
 from tests.conftest import fail, quick
 from tests.networks import configured
 
@@ -36,7 +35,7 @@ def three_gpus(monkeypatch):
 )
 def test_seats_go_round_the_gpus(three_gpus, device, indices, at_once):
     def index(number):
-        with seated(number):
+        with with_local_rank(number):
             return choose_device(device).index
 
     assert [index(number) for number in range(4)] == indices
@@ -52,14 +51,14 @@ def test_a_run_says_where_it_trains(three_gpus, caplog, monkeypatch):
 
 
 def occupy(folder):
-    """Fails if another call has the same seat at the same time."""
-    (folder / str(seat())).mkdir()
+    """Fails if another call has the same local_rank at the same time."""
+    (folder / str(local_rank())).mkdir()
     time.sleep(0.2)
-    (folder / str(seat())).rmdir()
-    return seat()
+    (folder / str(local_rank())).rmdir()
+    return local_rank()
 
 
-def test_only_as_many_tasks_run_as_the_device_has_seats(tmp_path):
+def test_only_as_many_tasks_run_as_the_device_can_take(tmp_path):
     with mock.patch("pipeline.engine.workers.cpu_count", return_value=3):
         workers = Workers(None)
     try:
@@ -76,6 +75,6 @@ def test_a_gpu_that_runs_out_of_memory_gives_one_message(data, run, tmp_path, mo
     monkeypatch.setattr(train, "fit_network", full)
     said = fail("run", *quick(data, tmp_path, tmp_path / "cache"), "collections=[tile:xla]")
     assert "GPU ran out of memory. Lower memory_mb" in said
-    monkeypatch.setattr("pipeline.scoring.networks.score", full)
+    monkeypatch.setattr("pipeline.models.inference.score", full)
     with pytest.raises(pipeline.InputError, match="GPU ran out of memory"):
         pipeline.load(run.out).score(data / "npz/tile/xla/test/kernel13.npz")

@@ -81,10 +81,11 @@ def test_a_run_killed_again_and_again_ends_as_an_undisturbed_one(data, run, undi
 def test_ctrl_c_ends_an_endless_task_and_every_process(data, tmp_path, workers, pattern, endless):
     process = start(data, tmp_path, f"workers={workers}", "train.steps=2", endless)
     wait_for(process, tmp_path, pattern)
-    wanted = "pipeline.rerank.trees" if "rerank" in pattern else "LokyProcess"
+    wanted = 1 + workers if "rerank" in pattern and workers > 1 else 1  # LightGBM has one more
     while process.poll() is None:  # until the process that is hardest to stop is there
         with suppress(psutil.Error):
-            if any(wanted in " ".join(c.cmdline()) for c in process.children(recursive=True)):
+            children = process.children(recursive=True)
+            if sum("LokyProcess" in " ".join(c.cmdline()) for c in children) >= wanted:
                 break
     os.killpg(process.pid, signal.SIGINT)
     try:

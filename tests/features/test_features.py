@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from pipeline.demo import programs
-from pipeline.features.contraction import Dot, dot_solutions
+from pipeline.features.dots import Dot, dot_solutions, read_operands
+from pipeline.features.example import Choices
 from pipeline.features.featurizer import layout_columns, tile_columns
-from pipeline.features.operands import read_operands
-from pipeline.features.padding import pad_lists, ranks
-from pipeline.features.views import Choices
+from pipeline.features.filler import fill_lists, ranks
 from pipeline.formats.hlo import Module
 from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.formats.protobuf import read_protobuf
@@ -20,7 +19,7 @@ CONFIG, FIRST_REVISION = configured(), configured("featurize.revision=1")
 
 
 def padded(graph, padding="all"):
-    return pad_lists(graph, ranks(graph.node_feat), np.arange(len(graph.opcode)), padding)
+    return fill_lists(graph, ranks(graph.node_feat), np.arange(len(graph.opcode)), padding)
 
 
 def two_dots(layouts):
@@ -36,7 +35,7 @@ def two_dots(layouts):
 
 def columns_by_row(graph, site, config=CONFIG):
     example, number = example_of(graph, config), graph.configs.merged()[1]
-    table = layout_columns(Choices(example, np.full(len(number), site), number), config.featurize)
+    table = layout_columns(Choices(example, np.full(len(number), site), number))
     return dict(zip(table.names, table.values.T, strict=True))
 
 
@@ -89,7 +88,7 @@ def test_physical_columns_of_a_worked_example():
 
 def test_frequency_counts_duplicates():
     graph = two_dots([[USUAL, USUAL]] * 3 + [[SWAPPED, USUAL]])
-    assert example_of(graph, CONFIG).selection.share[:2].tolist() == [0.25, 0.75]
+    assert example_of(graph, CONFIG).frequencies.share[:2].tolist() == [0.25, 0.75]
     shares = np.exp(columns_by_row(graph, 0, FIRST_REVISION)["output_frequency"])
     np.testing.assert_allclose(shares, [0.75, 0.75, 0.75, 0.25], atol=2e-3)
 
@@ -123,7 +122,7 @@ def test_tile_counts_follow_the_physical_shape():
     bounds = np.zeros((1, 24))
     bounds[0, 8:12] = [2, 5, 1, 2]
     graph = graph_from_arrays(arrays | {"config_feat": bounds, "config_runtime": np.ones(1)})
-    table = tile_columns(example_of(graph, CONFIG), CONFIG.featurize)
+    table = tile_columns(example_of(graph, CONFIG))
     row = dict(zip(table.names, table.values[0], strict=True))
     assert np.exp(row["output_tiles"]) == pytest.approx(3 * 4)
     assert row["output_remainder_3"] == pytest.approx(0.5)

@@ -13,8 +13,8 @@ from hypothesis import given
 import pipeline
 from pipeline import InputError
 from pipeline.demo import programs
-from pipeline.features.operands import read_operands
-from pipeline.features.padding import ranks
+from pipeline.features.dots import read_operands
+from pipeline.features.filler import ranks
 from pipeline.features.tensors import tensors_of
 from pipeline.formats.hlo import Module
 from pipeline.formats.hlo_schema import message_class

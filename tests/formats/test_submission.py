@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline import InputError
-from pipeline.data.graph_file import require_plain_name
+from pipeline.data.tree import require_plain_name
 from pipeline.formats.blending import blend
 from pipeline.formats.checking import checked
 from pipeline.formats.submission import Row, read_submission, write_submission

@@ -6,7 +6,7 @@ import pipeline
 from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph import opcodes
-from pipeline.graph.segments import segment
+from pipeline.models.published.segment_training import segment
 from tests.builders import layout_arrays
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pipeline.formats.npz import read_npz
-from pipeline.graph.partition import partition
+from pipeline.graph.configs import partition
 from pipeline.graph.ties import find_ties
 from tests.builders import layout_arrays
 

@@ -1,4 +1,4 @@
-"""Seeded floors on accuracy. They lie well below what docs/accuracy.md reports."""
+"""Seeded floors on accuracy. They lie well below what docs/results.md reports."""
 
 from dataclasses import replace
 
@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from pipeline.features.rules import rule_scores
+from pipeline.features.baselines import rule_scores
 from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.graph import opcodes
-from pipeline.graph.concordance import tau_between
-from pipeline.models.experience import Experience
 from pipeline.models.inference import score
+from pipeline.models.shrinkage import Shrinkage
+from pipeline.support.arrays import tau_between
 from tests.builders import layout_arrays
 from tests.networks import configured, example_of, network_for, trained_on
 
@@ -114,14 +114,14 @@ def test_corrections_from_few_graphs_count_in_part_on_new_shapes():
     assert 0 < moved[0] < moved[1] / 5
 
 
-@pytest.mark.parametrize(("graphs", "confidence"), [(1, 1 / 126), (5, 0.5), (25, 1)])
-def test_confidence_grows_with_the_number_of_distinct_graphs(graphs, confidence):
-    experience = Experience.of([np.array([i]) for i in range(graphs)] * 2, 5)
-    assert experience.confidence({-1: 1}) == pytest.approx(confidence)
-    assert experience.confidence({0: 1}) == pytest.approx(1)
+@pytest.mark.parametrize(("graphs", "strength"), [(1, 1 / 126), (5, 0.5), (25, 1)])
+def test_strength_grows_with_the_number_of_distinct_graphs(graphs, strength):
+    shrinkage = Shrinkage.of([np.array([i]) for i in range(graphs)] * 2, 5)
+    assert shrinkage.strength({-1: 1}) == pytest.approx(strength)
+    assert shrinkage.strength({0: 1}) == pytest.approx(1)
 
 
-def test_a_price_that_has_sunk_still_gets_a_gradient():
+def test_a_coefficient_that_has_sunk_still_gets_a_gradient():
     example = example_of(graph_from_arrays(layout_arrays()), CONFIG)
     network = network_for(example, CONFIG)
     bias = network.heads[0][-1].bias

@@ -6,8 +6,8 @@ import torch
 from torch.nn.functional import leaky_relu, normalize
 
 from pipeline.formats.npz import graph_from_arrays
-from pipeline.models import parts
 from pipeline.models.inference import score
+from pipeline.models.published import microbatches
 from tests.builders import layout_arrays, tile_arrays
 from tests.conftest import quick, succeed
 from tests.networks import configured, example_of, network_for, train
@@ -131,7 +131,7 @@ def test_gst_emphasises_opcodes_and_layouts_a_hundredfold():
 )
 def test_saving_memory_keeps_fewer_activations_and_changes_no_result(overrides, monkeypatch):
     def trained(memory, part, *more):
-        monkeypatch.setattr(parts, "PART_BYTES", part)
+        monkeypatch.setattr(microbatches, "MICROBATCH_BYTES", part)
         network, example, config = prepared(*overrides, "model.width=16", *more)
         monkeypatch.setattr(type(config), "memory", memory)
         train(network, [example], config, 1)

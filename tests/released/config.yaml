@@ -11,11 +11,15 @@ run:
   out: outputs/run
   until: submit
   member: null
+  init: null
+  plugins: []
+  logger: {tensorboard: false}
   ingest:
     exclude: []
     skip_bad: false
   prune: {hops: 1, link_depth: 8, link: false}
   featurize:
+    revision: 2
     padding: all
     encoding: signed_log
     operand_slots: true
@@ -25,6 +29,11 @@ run:
     steps: null
     seeds: 2
     folds: 3
+    fold_seeds: 2
+    balance: true
+    uniform_draws: 4000
+    warm: {learning_rate: 0.3, length: 0.5}
+    validation: {times: 8, graphs: 3, configs: 500, keep_best: false, patience: null}
     per_collection: joint
     finetune: 0.3
     nlp_epochs: null
@@ -35,18 +44,20 @@ run:
     precision: auto
     threads: 1
     layout: {epochs: 48, min_steps: 300, graphs: 1, configs: 1000, reuse: 6, loss: logistic, margin: 1.0,
-      top: 0, learning_rate: 0.002, weight_decay: 0.01, warmup: 0.05, cosine: true, clip: 1.0}
+      top: 0, learning_rate: 0.002, weight_decay: 0.01, warmup: 0.05, cosine: true, clip: 1.0, clip_each: false, l2: 0.0}
     tile: {epochs: 30, min_steps: 30, graphs: 16, configs: 64, reuse: 0, loss: logistic, margin: 1.0,
-      top: 5, learning_rate: 0.002, weight_decay: 0.01, warmup: 0.05, cosine: true, clip: 1.0}
+      top: 5, learning_rate: 0.002, weight_decay: 0.01, warmup: 0.05, cosine: true, clip: 1.0, clip_each: false, l2: 0.0}
   predict: {held_out_configs: 1000}
   rerank: {enabled: true, weight: 0.25, trees: 200, leaves: 15, learning_rate: 0.05, pairs: 4000, max_rows: 100000,
-    anchors: 8, shortlist: 32}
+    rule_weight: 0.15, anchors: 8, shortlist: 32}
   evaluate: {eval_indices: null}
-  submit: {valid_csv: true, report: true}
+  submit: {valid_csv: true, report: true, scores: true}
   model: {name: shared, width: 64, rounds: 2, attention: true, operand_messages: false, padding_prior: 0.0,
-    dropout: 0.1}
+    dropout: 0.1, readout: excess, caution: 5.0}
 cv:
-  cv: {seeds: 3, folds: 5, leave_one_out_up_to: 6, configs: 1000}
+  cv: {seeds: 3, folds: 5, leave_one_out_up_to: 6, configs: 1000, protocol: uniform, pool_valid: true}
+tune:
+  tune: {trials: 30, hours: 1.0, in_trials: {train: {seeds: 2}}, space: {model: {width: [48, 64]}}}
 compress:
   bundle: teacher
   compress:
@@ -59,22 +70,25 @@ compress:
     teaching: {temperature: 2.0, teacher_weight: 0.7, unlabelled: true, configs: 4000}
     weight_pruning: {connections: 0.8, channels: 0.5, layers: 1, iterations: 1}
 models:
-  tgraph: {name: tgraph, width: 256, attention: true, dropout: 0.2, shuffles: 10, score_batch: 128}
-  baseline: {name: baseline, width: 64, rounds: 3, convolution: sage, join: early}
-  gst: {name: gst, width: 256, rounds: 3, segment_size: 1000, partitioner: contiguous, sampled: 1, others: table,
+  tgraph: {name: tgraph, revision: 2, width: 256, attention: true, dropout: 0.2, shuffles: 10, score_batch: 128}
+  baseline: {name: baseline, revision: 2, segment_size: 5000, width: 64, rounds: 3, convolution: sage, join: early}
+  gst: {name: gst, revision: 2, dropout: 0.1, width: 256, rounds: 3, segment_size: 1000, partitioner: contiguous, sampled: 1, others: table,
     keep_stale: 0.5, head_finetune: 0.1}
 groups:
   ablation: [hops_0, hops_2, linked, no_attention, no_dots, no_frequency, no_operand_slots, no_padding,
-    no_physical, no_pruning, operand_messages, reference, reranker]
-  compress: [channels, connections, default, distill, int8, kmeans, layers, qat]
+    no_physical, no_pruning, operand_messages, reference, reranker, from_scratch, no_caution, no_uniform_draws,
+    untrained]
+  compress: [channels, connections, default, distill, int8, kmeans, layers, qat, ranking]
   evaluate: [default]
   experiment: [leaderboard, paper_baseline, paper_gst, quick, winner]
   featurize: [default, published]
   ingest: [default]
   launcher: [joblib, ray, slurm, submitit_local]
+  logger: [none, tensorboard]
   model: [baseline, gst, shared, tgraph]
   predict: [default]
   prune: [default, none]
   rerank: [lightgbm, none]
   submit: [default]
+  sweeper: [optuna]
   train: [default]

@@ -3,6 +3,7 @@
 import inspect
 import json
 import subprocess
+from importlib.metadata import version
 from pathlib import Path
 from unittest import mock
 
@@ -11,12 +12,15 @@ import pytest
 import yaml
 
 import pipeline
+import pipeline.extend
+import tpurank.extend
 from pipeline.cli.hydra_commands import compose
 from tests.conftest import fail, quick, succeed
 
 ROOT = Path(__file__).parents[2]
 CONFIG = yaml.safe_load((Path(__file__).parent / "config.yaml").read_text())
 COMMON = "data cache collections seed device workers memory_mb checkpoint_seconds ingest train out"
+COMMON += " plugins"
 
 
 def overrides(values, prefix=""):
@@ -32,6 +36,8 @@ def overrides(values, prefix=""):
     [
         ("run", CONFIG["run"], []),
         ("cv", CONFIG["run"] | CONFIG["cv"], []),
+        ("tune", CONFIG["run"] | CONFIG["tune"], []),
+        ("run", yaml.safe_load((ROOT / "conf/constants.yaml").read_text()), []),
         ("compress", {key: CONFIG["run"][key] for key in COMMON.split()} | CONFIG["compress"], []),
         *(("run", {"model": v}, [f"model={name}"]) for name, v in CONFIG["models"].items()),
     ],
@@ -51,7 +57,10 @@ def test_config_groups(group):
     command = ["compress", "bundle=teacher"] if group == "compress" else ["cv"]
     for option in CONFIG["groups"][group]:
         assert (ROOT / "conf" / group / f"{option}.yaml").exists()
-        if group != "launcher":  # those need their extras; tests/cli/test_launchers.py runs them
+        if group not in (
+            "launcher",
+            "sweeper",
+        ):  # those need their extras; tests/cli/test_launchers.py runs them
             assert compose(command[0], [*command[1:], f"{group}={option}"]).seed == 0
 
 
@@ -61,10 +70,10 @@ def test_config_groups(group):
         "graphs rank B X Y -o F --device cpu --memory-mb 9 --seed 1",
         "graphs rank B X --output F --scores G --plugins a,b",
         "submissions blend D E -o H --by score --split valid",
-        "costs explain B X --config 1 --plugins a",
-        "costs explain B X --config 1 --against 2 --json --history",
-        "costs search B X --measure C --budget 9 -o D --timeout 5 --history --seed 1",
-        "costs search B X --replay --budget 9 --output D",
+        "autotune explain B X --config 1 --plugins a",
+        "autotune explain B X --config 1 --against 2 --json --history",
+        "autotune search B X --measure C --budget 9 -o D --timeout 5 --history --seed 1",
+        "autotune search B X --replay --budget 9 --output D",
         "graphs convert X Y -o D",
         "graphs convert X --output D",
         "submissions score F --data D --split train --collections tile:xla --json",
@@ -88,7 +97,7 @@ def test_commands_and_flags_reach_their_functions(line):
 
 
 def test_hydra_flags(data, cache, tmp_path):
-    for command in ("run", "cv", "compress"):
+    for command in ("run", "cv", "tune", "compress"):
         assert "memory_mb" in succeed(command, "--help").out
         assert "seed: 7" in succeed(command, "--config-dir", tmp_path, "seed=7", "--cfg", "job").out
     for flag in ("-m", "--multirun"):
@@ -134,8 +143,36 @@ def test_python_names(run, data):
         pipeline.load(data)
 
 
-def test_a_run_folder_has_all_that_a_released_one_had(run):
-    released = ROOT / "tests/stored/format1/run"
+def test_python_names_of_79ecc42(run, data, cache, tmp_path):
+    path, given = data / "npz/layout/xla/default/valid/held.out.npz", quick(data, tmp_path, cache)
+    for command in (pipeline.run, pipeline.cv):
+        assert command(overrides=[*given, "until=ingest"]) == {"out": tmp_path}
+    item = pipeline.torch_dataset(overrides=given, split="valid", configs=9)[0]
+    assert set(item) >= set(
+        "opcode nodes edge_index sites options choices id kind config runtime".split()
+    )
+    rows = pipeline.read_run(run.out, predictions=True)["predictions"]
+    assert set(rows) >= set("id split config seed runtime network reranker options blend".split())
+    bundle = pipeline.load(run.out, plugins=())
+    model = bundle.cost_model(graph=path, history=True, collection=None, seed=0).afresh(seed=1)
+    configs = model.propose(n=2, among=None, short=True)
+    model.update(configs=configs, runtimes=[1, 2])
+    assert model.predict(configs=configs).shape == model.uncertainty(configs=configs).shape == (2,)
+    assert set(model.explain(config=0, against=model.best())) >= {"node", "operation", "percent"}
+    listed = set("group option layout operations largest nodes".split())
+    assert set(model.options) >= listed <= set(model.describe(config=0))
+
+
+def test_tpurank_has_the_names_of_pipeline():
+    assert all(getattr(tpurank, name) is getattr(pipeline, name) for name in pipeline.__all__)
+    for name in ("PlainNetwork", "settings"):
+        assert getattr(tpurank.extend, name) is getattr(pipeline.extend, name)
+    assert succeed("--version").out.split() == ["tpurank", version("tpurank")]
+
+
+@pytest.mark.parametrize("release", ["format1", "format2"])
+def test_a_run_folder_has_all_that_a_released_one_had(run, release):
+    released = ROOT / "tests/stored" / release / "run"
     assert {path.name for path in run.out.iterdir()} >= {path.name for path in released.iterdir()}
     for name in ("job.json", "metrics.json"):
         old, new = (json.loads((folder / name).read_text()) for folder in (released, run.out))

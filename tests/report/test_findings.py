@@ -1,9 +1,9 @@
 import polars as pl
 import pytest
 
+from pipeline.report.column_names import in_words
 from pipeline.report.findings import findings
-from pipeline.report.words import in_words
-from pipeline.rerank.option_rows import COLUMNS
+from pipeline.rerank.features import OPTION_COLUMNS
 
 NAME = "layout:xla:default"
 
@@ -36,7 +36,7 @@ RISING, PEAKING = [0.1, 0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.52], [0.3, 0.5, 0.6, 0
         ({"curves": [[0.1, 0.5]]}, "Nothing stands out"),
         ({"agreement": 0.3}, "mostly noise for a (0.30)"),
         ({"rule": 0.7}, f"padding rule ranks {NAME} better"),
-        ({"ceiling": 0.9}, "0.300 below its ceiling"),
+        ({"ceiling": 0.9}, "0.300 below its additive fit"),
         ({"graphs": 1}, "few graphs"),
     ],
 )
@@ -45,7 +45,7 @@ def test_each_finding_and_no_other(change, message):
 
 
 def test_columns_in_words():
-    assert all("_" not in in_words(name) and in_words(name) != name for name in COLUMNS)
+    assert all("_" not in in_words(name) and in_words(name) != name for name in OPTION_COLUMNS)
     assert in_words("bounds_9.relative") == "output bound 2, against the other configs"
     assert in_words("kernel_count_0") == "second operand: number of tiles on axis 1 from the minor"
     assert in_words("operand_padding_1.products") == "second operand: padding, over products"

@@ -18,7 +18,7 @@ def test_the_report_is_whole_and_self_contained(run):
         "The worst graphs",
         "What the rerankers read",
         "What makes the slowest config slow",
-        "What pruning and sharing saved",
+        "What pruning and deduplication saved",
     ]
     assert re.findall('(?:src|href)="(.{5})', page) == ["data:"] * 4
     assert "(quoted)" not in page

@@ -1,14 +1,13 @@
 import numpy as np
 import pytest
 
-from pipeline.rerank.blend import in_order_of, ranks, weights_for
-from pipeline.rerank.weighing import Ranked, Weigher
+from pipeline.rerank.blend import BlendFitter, Ranked, in_order_of, ranks, weights_for
 
 DEFAULT = {"network": 0.6, "reranker": 0.25, "counting": 0.15}
 ONES = np.ones(300, int)
 
 
-def weigher(graphs, *, network, reranker, counting, ensemble=2):
+def blend_fitter(graphs, *, network, reranker, counting, ensemble=2):
     """Each part is the truth plus that much noise; each of the two networks has its own."""
     rng, made = np.random.default_rng(0), []
     for _ in range(graphs):
@@ -26,22 +25,26 @@ def weigher(graphs, *, network, reranker, counting, ensemble=2):
                 np.arange(len(truth)),
             )
         )
-    return Weigher("layout", made, ensemble, 0)
+    return BlendFitter("layout", made, ensemble, 0)
 
 
 def test_weights_leave_the_default_as_graphs_grow_many():
-    few, many = (weigher(n, network=2, reranker=0.1, counting=0.5).choose(DEFAULT) for n in (3, 60))
+    few, many = (
+        blend_fitter(n, network=2, reranker=0.1, counting=0.5).choose(DEFAULT) for n in (3, 60)
+    )
     assert DEFAULT["reranker"] < few["reranker"] < 0.5 and many["reranker"] > 0.7
     assert sum(few.values()) == pytest.approx(1)
 
 
 def test_a_part_that_does_harm_gets_no_weight_even_with_few_graphs():
-    weights = weigher(3, network=1, reranker=99, counting=0.5).choose(DEFAULT)
+    weights = blend_fitter(3, network=1, reranker=99, counting=0.5).choose(DEFAULT)
     assert weights["reranker"] == 0 < weights["counting"]
 
 
 def test_weights_are_chosen_for_the_whole_ensemble():
-    small, large = (weigher(40, network=1, reranker=0.7, counting=99, ensemble=n) for n in (2, 8))
+    small, large = (
+        blend_fitter(40, network=1, reranker=0.7, counting=99, ensemble=n) for n in (2, 8)
+    )
     of_eight = 2 / np.pi * np.arcsin(1 / np.sqrt(1 + 1 / 8))  # tau, for normal variables
     alone = {"network": 1}
     assert abs(large.score(alone) - of_eight) < abs(small.score(alone) - of_eight) * 0.6
@@ -56,8 +59,8 @@ def test_the_candidates_choose_between_a_sources_weights():
         "layout:nlp:random": {"network": 1},
     }
 
-    def rules(collection, trust):
-        weights = weights_for(by_collection, collection, trust)
+    def rules(collection, evidence):
+        weights = weights_for(by_collection, collection, evidence)
         return weights["counting"], weights["padding"]
 
     assert rules("layout:xla:default", 0) == rules("layout:xla:random", 0) == (0, 0.2)

@@ -7,17 +7,16 @@ import numpy as np
 import pytest
 
 from pipeline.demo import programs
+from pipeline.features.example import Choices
 from pipeline.features.featurizer import layout_columns
 from pipeline.features.moments import sample_columns
-from pipeline.features.views import Choices
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph import opcodes
 from pipeline.graph.effects import fit_effects
-from pipeline.metrics import kendall_tau, ranking_of
-from pipeline.rerank import option_rows
+from pipeline.graph.metrics import kendall_tau, ranking_of
 from pipeline.rerank.blend import PARTS
+from pipeline.rerank.features import candidates, option_rows
 from pipeline.rerank.fitting import Fitter, HeldOut
-from pipeline.rerank.tables import candidates
 from tests.builders import layout_arrays, tile_arrays
 from tests.networks import configured, example_of
 
@@ -27,11 +26,9 @@ CONFIG = configured("rerank.trees=30")
 def fitted(make, graphs, network, effects_weight=1, pairs=500):
     """Rerankers on `graphs` graphs, and the table of one more."""
     examples = [example_of(graph_from_arrays(make(seed)), CONFIG) for seed in range(graphs + 1)]
-    *tables, unseen = (
-        candidates(e, network(e), CONFIG.featurize, 32, np.inf, PARTS) for e in examples
-    )
+    *tables, unseen = (candidates(e, network(e), CONFIG.rerank, np.inf, PARTS) for e in examples)
     options = replace(CONFIG.rerank, pairs=pairs)
-    names, kind = list(sample_columns(examples[0], CONFIG.featurize).names), examples[0].kind
+    names, kind = list(sample_columns(examples[0]).names), examples[0].kind
     held = [
         HeldOut(
             "tile:xla" if kind == "tile" else "layout:xla:random",
@@ -90,13 +87,12 @@ def test_without_any_trees_the_networks_and_the_rule_are_blended():
     assert set(result.reranker.weights["layout:xla:random"]) == {"network", "padding"}
 
 
-def test_a_long_list_gives_the_option_rows_of_all_its_configs(monkeypatch):
+def test_a_long_list_gives_the_option_rows_of_all_its_configs():
     example = example_of(graph_from_arrays(layout_arrays(configs=6000, search="default")), CONFIG)
     effects = np.random.default_rng(0).random(len(example.layouts.options)) ** 4
     network = np.log1p(example.layouts.summed(effects))
-    sampled = option_rows.option_rows(example, network, CONFIG.featurize)
-    monkeypatch.setattr(option_rows, "_FITTED_CONFIGS", 10**6)
-    whole = option_rows.option_rows(example, network, CONFIG.featurize)
+    sampled = option_rows(example, network, CONFIG.rerank)
+    whole = option_rows(example, network, replace(CONFIG.rerank, fitted_configs=10**6))
     assert len(example.configs) > 3000
     np.testing.assert_allclose(sampled, whole, atol=0.02)
 
@@ -113,8 +109,8 @@ def test_the_table_is_the_mean_over_sites(memory):
     configs = np.arange(len(example.configs))
     products = np.flatnonzero(opcodes.IS_PRODUCT[example.sites.opcode])
     rows = [Choices(example, np.full(len(configs), site), configs) for site in products]
-    mean = np.mean([layout_columns(each, CONFIG.featurize).values for each in rows], axis=0)
-    table = candidates(example, example.runtime, CONFIG.featurize, 32, memory, PARTS).features
+    mean = np.mean([layout_columns(each).values for each in rows], axis=0)
+    table = candidates(example, example.runtime, CONFIG.rerank, memory, PARTS).features
     centred = mean - np.average(mean, axis=0, weights=example.configs.counts)
     np.testing.assert_allclose(table[:, : mean.shape[1]], centred, atol=1e-4)
 
@@ -124,8 +120,10 @@ def test_torch_and_lightgbm_never_share_a_process(run, data):
 import sys, pipeline, psutil
 pipeline.load({str(run.out)!r}).score({str(data / "npz/layout/xla/default/test/hidden.npz")!r})
 assert "torch" in sys.modules and "lightgbm" not in sys.modules
-assert len(psutil.Process().children()) == 1
+assert any("lightgbm" in m.path for c in psutil.Process().children() for m in c.memory_maps())
 """
     subprocess.run([sys.executable, "-c", script], check=True)
-    helper = "import sys, pipeline.rerank.trees, lightgbm; assert 'torch' not in sys.modules"
+    helper = (
+        "import sys, pipeline.rerank.lightgbm_process, lightgbm; assert 'torch' not in sys.modules"
+    )
     subprocess.run([sys.executable, "-c", helper], check=True)

@@ -8,11 +8,10 @@ import torch
 
 from pipeline import InputError
 from pipeline.formats.npz import graph_from_arrays
-from pipeline.metrics import kendall_tau, ranking_of
+from pipeline.graph.metrics import kendall_tau, ranking_of
 from pipeline.models.inference import score
-from pipeline.training.batches import Batches
+from pipeline.training.batches import Batches, Supervised, TrainingGraph
 from pipeline.training.fitting import Schedule, fit_network
-from pipeline.training.graphs import Supervised, TrainingGraph
 from pipeline.training.losses import ranking_objective
 from tests.builders import layout_arrays, tile_arrays
 from tests.networks import (

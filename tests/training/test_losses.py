@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.models.registry import grown
-from pipeline.training.fitting import learning_rate
-from pipeline.training.losses import list_mle, pairwise
+from pipeline.models.registry import resolved
+from pipeline.training.fitting import rate_scheduler
+from pipeline.training.losses import differences, list_mle, pairwise, scaled_gaps
 from tests.networks import configured
 
 RECIPE = configured().train.layout
@@ -39,9 +39,21 @@ def test_list_mle():
 
 
 def test_the_rate_warms_up_and_then_follows_a_cosine():
-    recipe = replace(RECIPE, learning_rate=1.0, warmup=0.1)
-    rates = [learning_rate(recipe, step, 100) for step in (0, 9, 55, 99)]
-    assert rates == pytest.approx([0.1, 1, 0.5, 0], abs=1e-3)
+    optimizer, rates = torch.optim.SGD([torch.zeros(1)], 1.0), []
+    scheduler = rate_scheduler(optimizer, replace(RECIPE, warmup=0.1), 100)
+    for _ in range(100):
+        rates += scheduler.get_last_lr()
+        optimizer.step()
+        scheduler.step()
+    assert [rates[step] for step in (0, 9, 55, 99)] == pytest.approx([0.1, 1, 0.5, 0], abs=1e-3)
+
+
+def test_scaled_gaps_and_their_gradient_are_torchs_asinh():
+    values = torch.tensor([[0.0, 1e-4, -3, 500]], requires_grad=True)
+    tuned = scaled_gaps(values, None, SimpleNamespace(resolution=torch.ones(1, 1, 1)))
+    plain, direction = differences(values, None).asinh(), torch.arange(16.0).view(1, 4, 4)
+    torch.testing.assert_close(tuned, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(y, values, direction) for y in (tuned, plain)))
 
 
 def test_the_winners_schedule_depends_on_the_collection():
@@ -61,7 +73,9 @@ def test_the_default_length_grows_with_the_data():
 
 def test_the_network_grows_with_the_data_unless_it_is_given_a_size():
     def sizes(*overrides):
-        found = [grown(configured(*overrides).model, "layout", graphs) for graphs in (4, 48, 535)]
+        found = [
+            resolved(configured(*overrides).model, "layout", graphs) for graphs in (4, 48, 535)
+        ]
         return [model["width"] for model in found]
 
     assert sizes() == [48, 64, 96] and sizes("model.width=8") == [8] * 3

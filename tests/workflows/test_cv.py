@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from pipeline.data.folds import units_of
-from pipeline.data.graph_file import GraphFile
 from pipeline.data.labels import first_half
 from pipeline.data.prepared import PreparedGraph
+from pipeline.data.tree import GraphFile
 from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph.collections import COLLECTIONS
@@ -18,7 +18,7 @@ from tests.networks import configured, example_of
 
 def kernel(stem):
     file = GraphFile.at(Path(f"{stem}.npz"), COLLECTIONS["tile:xla"], "train")
-    return PreparedGraph(file, None, 0, labelled=True, learnable=True)
+    return PreparedGraph(file, None, 0, None, labelled=True, learnable=True)
 
 
 def test_kernels_fold_by_model_where_there_are_enough():

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.models.experience import Experience
-from pipeline.models.weights import model_of
+from pipeline.models.serialization import model_of
+from pipeline.models.shrinkage import Shrinkage
 from pipeline.scoring.stored import read_bundle
 from tests.builders import copy_of
 from tests.conftest import fail, quick, succeed
@@ -69,5 +69,5 @@ def test_the_refusal_of_a_bundle_of_format_1_says_what_makes_it_fit(data, cache,
 
 def test_experience_adds_up():
     graphs = [np.array([i, 100]) for i in range(7)]
-    at_once, in_turn = Experience.of(graphs, 5), Experience.of(graphs[:3], 5).after(graphs, 5)
+    at_once, in_turn = Shrinkage.of(graphs, 5), Shrinkage.of(graphs[:3], 5).after(graphs, 5)
     assert in_turn.elsewhere == pytest.approx(at_once.elsewhere) and in_turn.seen == at_once.seen

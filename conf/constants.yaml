@@ -1,0 +1,64 @@
+# Every number besides the weights that decides a score. A bundle stores its own copy, so a change
+# here affects new runs only. Sweep them like any key: featurize.prior.gain=3,6,12.
+featurize:
+  input_limit: 5.0  # standardised inputs of model=shared and of plug-ins are clipped to this
+
+  tpu:  # a tensor's two most minor axes are padded to tiles of sublanes x lanes
+    lanes: 128
+    sublanes: 8
+    least_rows: 2  # a short second axis gets tiles of fewer rows: a power of two, at least this
+    step_bytes: 65536  # tile: what could be moved in the time that starting a step takes; a guess
+
+  trace:  # following an operand back to the producers of its layout
+    depth: 64  # through at most this many operations
+    nearest: 3  # a node that has this many producers takes no farther ones
+    most: 8  # nor those at one distance that would make more than this, so a hub costs no more
+
+  frequency:  # see pipeline/features/frequency.py
+    # The evidence of a search rises between these divergences from uniform draws, in nats per
+    # group. The dataset's random files have about 0.01, and its searched ones 0.2 or more.
+    uneven_from: 0.03
+    uneven_in_full: 0.12
+    enough_configs: 50  # with this many distinct configs, the evidence counts half
+    highest_floor: 0.3333333333333333  # the floor is the median of the shares below this,
+    usual_floor: 0.15  # or else this; both as fractions of an even share
+    floor_scatter: 0.15  # in nats, between rejected options, beyond that of counting
+    rejected_up_to: 1.5  # standard deviations above the floor
+    steepness: 5.0  # of the step from rejected to kept, per standard deviation
+    # Lower bounds, so that a long file reaches no value that training never saw.
+    least_relative_share: 0.02  # of an even share
+    least_share: 0.001  # one config of a test file
+    rare_below: 0.15  # the counting baseline: of an even share
+    common_weight: 0.05  # the counting baseline: of the rarity of an option that is not rare
+
+  prior:  # the untrained model's coefficients, as shares of the runtime; see models/gnn/prior.py
+    output:  # for the layout of a node's output
+      padded_flops: 0.2  # per share of the multiply-adds x needless tile padding
+      padded_bytes: 0.05  # per share of the bytes x needless tile padding
+      moved_bytes: 0.02  # per share of the bytes, if the minor axis moves for no gain
+      rejected: 0.01  # per group whose option the search rejected
+      rarity: 5.0e-4  # per nat that its option is rarer than the commonest
+      per_group: 1.0e-5  # whatever it chooses; these two take costs that have no other term
+      per_node: 1.0e-4  # likewise, per share of the graph's size
+      chance: 1.0  # that the layout takes effect
+    operands:  # the same for its operands' layouts
+      padded_flops: 2.0e-3
+      padded_bytes: 0.05
+      moved_bytes: 0.02
+      rejected: 5.0e-3
+      rarity: 1.0e-6
+      per_group: 1.0e-5
+      per_node: 1.0e-4
+      chance: 1.0e-3  # an operand mostly keeps its producer's layout
+    copy_mismatch: 1.0e-4  # per share of the bytes on a copy edge whose ends' minor axes differ
+    copy_edge: 1.0e-4  # the same, whether they differ or not
+    chance_if_kept: 3.0e-4  # that what looks wasteful is so, although the search kept it
+    # The matrix unit pads the contracted axis too, but the compiler can fill the gap with a
+    # window's positions. 0 assumes that it fills all of it, and 1 none.
+    contracted_exponent: 0.5
+    gain: 6.0  # nats of a coefficient per unit of a head's output; they must move ten in 300 steps
+    limit: 30.0  # the largest correction, in nats
+
+rerank:
+  small_effect: 3.0e-4  # effects run from 0.01 % to 400 %, so trees fit log(1 + effect / this)
+  fitted_configs: 2000  # the networks' option effects are fitted to about this many configs

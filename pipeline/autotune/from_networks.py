@@ -1,0 +1,83 @@
+"""From networks and a featurized graph to its cost model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pipeline.autotune.layout_rows import Operations
+from pipeline.autotune.layout_space import LayoutSpace
+from pipeline.autotune.probing import probe
+from pipeline.autotune.space import Keys, Space
+from pipeline.autotune.tile_space import TileSpace
+from pipeline.features.example import Example
+from pipeline.graph.configs import Configs, LayoutConfigs, TileConfigs
+from pipeline.models.gnn.attribution import node_costs
+from pipeline.models.gnn.network import LayoutGnn
+from pipeline.models.gnn.prior import node_sizes
+from pipeline.models.inference import member_scores
+from pipeline.models.network import Network
+from pipeline.support.arrays import Floats, Ints
+
+_BY_SIZE = 1e-6  # of the runtime; it settles who is blamed where the networks blame no one
+
+
+@dataclass(frozen=True)
+class CostModelBuilder:
+    """The rerankers take no part: a blend of ranks has no meaning for one config alone."""
+
+    networks: Sequence[Network[Any]]  # with none, all configs seem equal until some are measured
+    memory: float
+
+    def space(
+        self,
+        example: Example,
+        configs: Configs,
+        *,
+        history: bool,
+        names: Sequence[str] | None = None,
+    ) -> Space:
+        """`configs` are the file's, and `example` has the distinct ones."""
+        if isinstance(configs, TileConfigs):
+            return TileSpace(example, configs.bounds, self._scores)
+        terms = probe(example, configs, partial(self._scores_under, example), history=history)
+        blame = partial(self._blame, example, configs)
+        return LayoutSpace(configs, terms, Operations(example, names), blame)
+
+    def alone(self, example: Example) -> Floats:
+        """(configs,) in the order of a cost model without history or measurements."""
+        if example.kind == "tile" or not len(example.layouts.nodes):
+            return self._scores(example)
+        configs, scorer = example.layouts, partial(self._scores_under, example)
+        return probe(example, configs, scorer, history=False).total(configs.choices.T)
+
+    def _scores(self, example: Example) -> Floats:
+        if not self.networks:
+            return np.zeros(len(example.configs))
+        return np.asarray(member_scores(self.networks, [example], self.memory)[0].mean(axis=0))
+
+    def _scores_under(self, example: Example, configs: LayoutConfigs) -> Floats:
+        distinct, number = self._under(example, configs)
+        return self._scores(distinct)[number]
+
+    def _under(self, example: Example, configs: LayoutConfigs) -> tuple[Example, Ints]:
+        """The example with other configs of its graph, merged; and each one's number in it."""
+        configs = replace(configs, nodes=example.layouts.nodes)
+        if self.networks and not example.features.operand_slots:
+            configs = configs.without_operand_slots()
+        return replace(example, configs=configs, runtime=np.full(len(configs), np.nan)).distinct()
+
+    def _blame(self, example: Example, configs: LayoutConfigs, pair: Keys) -> Floats:
+        """(sites,) how differently the networks cost each under the two configs."""
+        choices = pair.T.astype(configs.choices.dtype)
+        both, number = self._under(
+            example, replace(configs, choices=choices, counts=np.ones(2, int))
+        )
+        blame = _BY_SIZE * node_sizes(example)
+        for network in self.networks:
+            if isinstance(network, LayoutGnn):
+                first, second = node_costs(network, both, number, self.memory)
+                blame += np.abs(first - second) / (network.options.has_prior + second.sum())
+        return np.asarray(blame[example.layouts.nodes])

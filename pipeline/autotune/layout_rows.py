@@ -1,0 +1,158 @@
+"""A user's layout configs: read from rows of `node_config_feat`, and written out in words."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.autotune.space import Row
+from pipeline.features.example import Example, Sites
+from pipeline.features.tensors import along, tile_padding
+from pipeline.graph import opcodes
+from pipeline.graph.columns import MAX_RANK
+from pipeline.graph.configs import LAYOUT_WIDTH, SLOTS, LayoutConfigs, impossible
+from pipeline.graph.ties import encode_options
+from pipeline.support.arrays import Floats, Ints
+from pipeline.support.errors import InputError
+
+_VALUES_AT_ONCE = 2**17  # few enough to stay in the processor's cache
+_LARGEST_WEIGHT = 2**14  # so that a checksum's partial sums stay exact in float32
+
+
+def spelt(option: Ints) -> str:
+    """Output / first operand / second operand, each with its minor axis first."""
+    slots = option.reshape(SLOTS, -1)
+    return " / ".join(",".join(map(str, slot[slot >= 0])) or "free" for slot in slots)
+
+
+@dataclass(frozen=True)
+class Operations:
+    example: Example
+    names: Sequence[str] | None  # of the whole graph's instructions, if it had a protobuf
+
+    def about(self, site: int) -> Row:
+        example = self.example
+        node, output = (
+            int(example.rows[example.layouts.nodes[site]]),
+            example.sites.tensors[site, 0],
+        )
+        return {
+            "node": node,
+            "name": self.names[node] if self.names else None,
+            "operation": opcodes.NAMES[example.sites.opcode[site]],
+            "shape": str(output.shape[output.layout >= 0].astype(int).tolist()),
+        }
+
+    def of_group(self, group: int) -> Row:
+        sites = np.flatnonzero(self.example.layouts.group == group)
+        largest = self.about(sites[self.example.sites.tensors.nbytes[sites, 0].argmax()])
+        counted = Counter(opcodes.NAMES[each] for each in self.example.sites.opcode[sites])
+        return {
+            "group": group,
+            "operations": ", ".join(f"{count} {name}" for name, count in counted.most_common()),
+            "largest": f"{largest['name'] or largest['node']}: {largest['shape']}",
+            "nodes": self.example.rows[self.example.layouts.nodes[sites]].tolist(),
+        }
+
+    def padding(self, layouts: Ints) -> Floats:
+        """(sites,) each output's padded size over its true size, under `layouts` (sites, 18).
+
+        Operands are left out: they mostly keep their producer's layout, whatever is asked for.
+        """
+        output, named = self.example.sites.tensors[:, 0], layouts[:, :2]
+        sizes = along(output.shape, np.where(named[:, :1] >= 0, named, output.layout[:, :2]), 1)
+        return tile_padding(sizes[:, 0], sizes[:, 1], self.example.features.tpu)
+
+
+def _tie_checksum(group: Ints, leader: Ints) -> Floats:
+    """(sites x 18,) weights that add up to 0 over each group, and so over a config that keeps its
+    ties. Comparing every value would take three times as long as reading it.
+    A config that breaks a tie gives 0 too about once in 30,000 times.
+    """
+    count, rng = len(group) * LAYOUT_WIDTH, np.random.default_rng(0)
+    largest = max(_LARGEST_WEIGHT, count // 2)
+    numbers = np.r_[-largest:0, 1 : largest + 1]
+    weights = rng.choice(numbers, (len(group), LAYOUT_WIDTH), replace=False)
+    np.subtract.at(weights, leader[group], weights.copy())
+    return weights.astype(np.float32).ravel()
+
+
+class KeyReader:
+    def __init__(self, configs: LayoutConfigs, sites: Sites) -> None:
+        self._configs = configs
+        self._leader = np.unique(configs.group, return_index=True)[1]
+        self._rank = (sites.tensors.layout >= 0).sum(axis=-1)  # (sites, 3)
+        self._rank[:, 1:] = self._rank[:, 1:].max(axis=1, keepdims=True)  # their order is a guess
+        least = np.full((len(self._leader), SLOTS), MAX_RANK)
+        np.minimum.at(least, configs.group, self._rank)
+        self.possible = ~impossible(configs.options, least[configs.option_group])  # (options,)
+        self._codes = np.split(encode_options(configs.options[None])[0], configs.option_start[1:-1])
+        self._checksum = _tie_checksum(configs.group, self._leader)
+
+    def read(self, given: NDArray[Any]) -> Ints:
+        configs = self._configs
+        sites, groups = len(configs.group), len(self._leader)
+        if given.shape[1:] == (sites, LAYOUT_WIDTH):
+            keys = self._decode(given)
+        elif given.shape[1:] == (groups,):
+            keys = (
+                given.astype(np.int64) if np.isfinite(given).all() else -np.ones(given.shape, int)
+            )
+            if (wrong := (keys != given) | (keys < 0) | (keys >= configs.option_counts)).any():
+                number, group = np.argwhere(wrong)[0]
+                raise InputError(
+                    f"config {number}: group {group} has the options 0 to "
+                    f"{configs.option_counts[group] - 1}, and no {given[number, group]}"
+                )
+        else:
+            raise InputError(
+                f"the configs have shape {given.shape}. Give (n, {sites}, {LAYOUT_WIDTH}) rows of "
+                f"node_config_feat, or (n, {groups}) option numbers."
+            )
+        if not self.possible.all():
+            for number in np.flatnonzero(~self.possible[keys + configs.option_start[:-1]].all(1)):
+                self._refuse(
+                    number,
+                    configs.options[(keys[number] + configs.option_start[:-1])[configs.group]],
+                )
+        return keys
+
+    def _decode(self, rows: NDArray[Any]) -> Ints:
+        led, group = rows[:, self._leader], self._configs.group
+        step = _VALUES_AT_ONCE // len(self._checksum) + 1
+        for first in range(0, len(rows), step):
+            flat = rows[first : first + step].reshape(-1, len(self._checksum))
+            for number in first + np.flatnonzero(np.asarray(flat, np.float32) @ self._checksum):
+                if not np.array_equal(led[number, group], rows[number]):
+                    self._refuse(number, rows[number])
+        keys, codes = np.empty(led.shape[:2], np.int64), encode_options(led)
+        for each, known in enumerate(self._codes):  # a group's options ascend by their codes
+            keys[:, each] = known.searchsorted(codes[:, each]).clip(max=len(known) - 1)
+            for number in np.flatnonzero(known[keys[:, each]] != codes[:, each]):
+                self._refuse(number, rows[number])
+        return keys
+
+    def _refuse(self, number: int | np.integer[Any], row: NDArray[Any]) -> None:
+        """Names the first fault of a config (sites, 18) that has one."""
+        configs, codes = self._configs, encode_options(row[None])[0]
+        leader = self._leader[configs.group]
+        pairs = zip(codes, configs.group, strict=True)
+        for faulty, cause in [
+            (impossible(row, self._rank), "names an axis twice, or one that its tensor lacks"),
+            (
+                np.array([code not in self._codes[group] for code, group in pairs]),
+                "it never has in the graph's file. The model knows only those in `options`",
+            ),
+            (
+                codes != codes[leader],
+                "differs from that of its tied group. In the graph's file they always choose alike",
+            ),
+        ]:
+            for site in np.flatnonzero(faulty):
+                node, layout = configs.nodes[site], spelt(row[site].astype(int))
+                raise InputError(
+                    f"config {number}: node {node} has the layout {layout}, which {cause}."
+                )

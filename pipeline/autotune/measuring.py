@@ -1,0 +1,117 @@
+"""Getting a config's runtime: from the user's command, or from the graph's own file."""
+
+import math
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
+
+import numpy as np
+
+from pipeline.formats.npz import write_npz
+from pipeline.graph.configs import LayoutConfigs
+from pipeline.graph.graph import Graph
+from pipeline.support.arrays import Floats
+from pipeline.support.errors import InputError
+
+_TAIL_BYTES = 4096
+
+
+class MeasurementError(Exception):
+    """One config could not be measured. The search goes on."""
+
+
+@dataclass(frozen=True)
+class Command:
+    """It gets a file's path as its last argument, and prints the runtime as its last line."""
+
+    words: list[str]
+    timeout: float
+
+    @classmethod
+    def parse(cls, text: str, timeout: float) -> "Command":
+        try:
+            words = shlex.split(text)
+        except ValueError as error:
+            raise InputError(f"--measure {text!r}: {error}") from None
+        if not words or not shutil.which(words[0]):
+            raise InputError(
+                f"--measure {text!r} does not begin with a program that can be run. No shell is "
+                "involved, so put pipes and variables into a script."
+            )
+        return cls(words, timeout)
+
+    def measure(self, path: Path) -> float:
+        # Files and not pipes, which a child of the command could hold open for ever.
+        with TemporaryFile() as out, TemporaryFile() as err:
+            process = subprocess.Popen(
+                [*self.words, path.absolute()],
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+            )
+            try:
+                process.wait(self.timeout)
+            except BaseException as error:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+                if isinstance(error, subprocess.TimeoutExpired):
+                    raise MeasurementError(f"it took over {self.timeout:g} s") from None
+                raise
+            if process.returncode:
+                raise MeasurementError(f"it exited with {process.returncode}: {_last_line(err)!r}")
+            printed = _last_line(out)
+        with suppress(ValueError):
+            if 0 < float(printed) < math.inf:
+                return float(printed)
+        raise MeasurementError(f"its last line is {printed!r}, and not a positive number")
+
+
+def _last_line(file: IO[bytes]) -> str:
+    file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+    lines = file.read().decode(errors="replace").replace("\ufeff", "").strip().splitlines()
+    return lines[-1].strip()[-200:] if lines else ""
+
+
+class Replay:
+    """The file's measured configs, as keys. One that it repeats takes their mean."""
+
+    def __init__(self, graph: Graph) -> None:
+        if not graph.labelled:
+            raise InputError("--replay needs a file with runtimes, and this one has none")
+        rows = np.flatnonzero(~np.isnan(graph.runtime))
+        distinct, number = graph.configs.take(rows).merged()
+        self.runtimes = np.bincount(number, graph.runtime[rows]) / np.bincount(number)
+        self.keys = distinct.choices.T if isinstance(distinct, LayoutConfigs) else distinct.bounds
+
+    def measure(self, key: Floats) -> float:
+        return float(self.runtimes[(self.keys == key).all(axis=1).argmax()])
+
+
+def write_config(path: Path, graph: Graph, key: Floats, runtime: float = 0) -> None:
+    """The graph with that one config, in the published schema. A runtime of 0 is unmeasured."""
+    arrays = {
+        "node_feat": graph.node_feat,
+        "node_opcode": graph.opcode.astype(np.uint8),
+        "edge_index": graph.edges,
+        "config_runtime": np.array([runtime], np.float64),
+    }
+    if isinstance(graph.configs, LayoutConfigs):
+        one = replace(
+            graph.configs, choices=key[:, None].astype(np.int64), counts=np.ones(1, np.int64)
+        )
+        write_npz(path, arrays | {"node_config_ids": one.nodes}, one, effort=1)
+    else:
+        tile: dict[str, Floats] = {
+            "config_feat": key[None].astype(np.float32),
+            "config_runtime_normalizers": np.ones(1),
+        }
+        write_npz(path, arrays | tile, effort=1)

@@ -1,0 +1,99 @@
+"""The `featurize` config group. `conf/featurize/` and `conf/constants.yaml` explain each key."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator
+
+from pipeline.support.plugins import allowed
+from pipeline.support.settings import (
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    settings,
+)
+
+BUILT_IN_GROUPS = ("dots", "frequency", "physical", "tiling")
+
+Filler = Literal["all", "axes", "none"]
+
+
+@settings
+class Tpu:
+    lanes: PositiveCount
+    sublanes: PositiveCount
+    least_rows: PositiveCount
+    step_bytes: NonNegative
+
+
+@settings
+class TraceLimits:
+    depth: Count
+    nearest: PositiveCount
+    most: PositiveCount
+
+
+@settings
+class FrequencySettings:
+    uneven_from: NonNegative
+    uneven_in_full: Positive
+    enough_configs: NonNegative
+    highest_floor: Positive
+    usual_floor: Positive
+    floor_scatter: NonNegative
+    rejected_up_to: float
+    steepness: Positive
+    least_relative_share: Positive
+    least_share: Positive
+    rare_below: NonNegative
+    common_weight: NonNegative
+
+
+@settings
+class BranchPrior:
+    padded_flops: NonNegative
+    padded_bytes: NonNegative
+    moved_bytes: NonNegative
+    rejected: NonNegative
+    rarity: NonNegative
+    per_group: NonNegative
+    per_node: NonNegative
+    chance: Fraction
+
+
+@settings
+class Prior:
+    output: BranchPrior
+    operands: BranchPrior
+    copy_mismatch: NonNegative
+    copy_edge: NonNegative
+    chance_if_kept: Fraction
+    contracted_exponent: Fraction
+    gain: NonNegative
+    limit: Positive
+
+
+def _known_groups(switches: dict[str, bool]) -> dict[str, bool]:
+    known = [*BUILT_IN_GROUPS, *(name for name, each in allowed().items() if each.is_group)]
+    if unknown := sorted(set(switches) - set(known)):
+        raise ValueError(f"unknown feature group {unknown[0]}; the groups are {', '.join(known)}")
+    return switches
+
+
+@settings
+class FeatureSettings:
+    padding: Filler
+    encoding: Literal["signed_log", "standard"]
+    operand_slots: bool
+    protobuf: bool
+    groups: Annotated[dict[str, bool], AfterValidator(_known_groups)]
+    revision: Literal[1, 2] = 1  # a bundle or config file that does not say is of the first
+    input_limit: Positive
+    tpu: Tpu
+    trace: TraceLimits
+    frequency: FrequencySettings
+    prior: Prior
+
+    def uses(self, group: str) -> bool:
+        return self.groups.get(group, False)

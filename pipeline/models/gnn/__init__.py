@@ -1,0 +1,1 @@
+"""The default model, `model=shared`. Read network.py first."""

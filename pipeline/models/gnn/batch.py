@@ -1,0 +1,259 @@
+"""The GNN's batches: deduplication indexes as tensors.
+
+Most graphs have only a few hundred states, and then each of torch's operations costs more to start
+than to run. So a batch joins both branches and the copy edges, of any number of graphs.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from pipeline.features.copies import COPY_WIDTH, copy_edges
+from pipeline.features.example import Example
+from pipeline.graph.configs import LAYOUT_WIDTH
+from pipeline.graph.states import BYTES_PER_MESSAGE, ROLES, Budget, Layer, OverBudgetError, Round
+from pipeline.models.dense_batch import Kernels, collate_kernels, joined_edges
+from pipeline.models.device import floats, indices
+from pipeline.models.gnn.attention import Pool
+from pipeline.models.gnn.dedup import (
+    CopyIndex,
+    Indexer,
+    StateIndex,
+    copy_blocks,
+    index_copies,
+    indexers,
+)
+from pipeline.models.gnn.prior import BRANCHES, OUTPUTS, work_by_shape
+from pipeline.models.gnn.readout import Readout, copy_terms, node_terms, readout_of
+from pipeline.models.gnn.settings import Settings
+from pipeline.models.network import Collator
+from pipeline.models.sparse import SparseMatrix, SparseRows
+from pipeline.support.arrays import Ints, distinct_rows, starts
+
+# Vectors per state that are alive at once: for the backward pass, with checkpointing, in scoring.
+_KEPT, _RECOMPUTED, _SCORING = 14, 8, 7
+_NARROWEST = 48  # a state's terms and indices take room at any width
+
+
+@dataclass(frozen=True)
+class GraphIndex:
+    """What a batch computes of one graph: all of it, or one block of a branch or of the copies."""
+
+    example: Example
+    branches: Mapping[int, StateIndex]
+    copies: CopyIndex | None = None
+
+
+@dataclass(frozen=True)
+class States:
+    """How the rows of one layer relate to each other and to those of the layer below."""
+
+    state_class: Tensor  # (states,)
+    pool: Pool | None  # for attention only
+    own: Tensor | None  # (states,) own state in the layer below, unless that has the same rows
+    messages: SparseMatrix | SparseRows | None  # (states, states below x ROLES); not in the first
+
+
+@dataclass(frozen=True)
+class FirstStates:
+    """The inputs of the first layer."""
+
+    opcode: Tensor  # (distinct nodes,)
+    node_columns: Tensor  # (distinct nodes, columns)
+    node_layout: Tensor  # (distinct nodes, 6)
+    node: Tensor  # (states,) among those
+    site_state: Tensor  # (k,)
+    site_columns: Tensor  # (k, columns)
+    site_slots: Tensor  # (k,) a row of `slots`
+    slots: Tensor  # (distinct options, 18)
+    states: States
+    by_branch: list[int]  # how many of the states each has; they come in that order
+
+
+@dataclass(frozen=True)
+class StateBatch:
+    first: FirstStates | None  # a block of copy edges has none
+    rounds: Sequence[States]  # of the branch with messages
+    copy_columns: Tensor  # (states, columns)
+    readout: Readout
+    work: Sequence[Mapping[int, float]]  # per graph; see `work_by_shape`
+
+
+@dataclass(frozen=True)
+class StateCollator(Collator[StateBatch]):
+    joins_layouts: ClassVar[bool] = True
+
+    options: Settings
+    checkpointing: bool
+
+    def collate(self, examples: Sequence[Example], memory: float) -> StateBatch:
+        budget = Budget(memory, self._bytes_per_state(_RECOMPUTED if self.checkpointing else _KEPT))
+        return self.batch([self._index(each, self.indexers(each), budget) for each in examples])
+
+    def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, StateBatch]]:
+        return ((slice(None), self.batch([each], memory)) for each in self.blocks(example, memory))
+
+    def blocks(self, example: Example, memory: float) -> Iterator[GraphIndex]:
+        """For scoring: the whole graph if it fits."""
+        branches = self.indexers(example)
+        budget = partial(Budget, memory, self._bytes_per_state(_SCORING), keeps_messages=False)
+        try:
+            whole = self._index(example, branches, budget())
+        except OverBudgetError:
+            pass
+        else:
+            yield whole
+            return
+        for branch, indexer in enumerate(branches):
+            yield from (GraphIndex(example, {branch: each}) for each in indexer.blocks(budget()))
+        if self.options.has_prior:
+            yield from (GraphIndex(example, {}, each) for each in copy_blocks(example, memory))
+
+    def indexers(self, example: Example) -> list[Indexer]:
+        rounds, operands = self.options.rounds, self.options.operand_messages
+        return indexers(
+            example, rounds, operand_messages=operands, every_node=not self.options.has_prior
+        )
+
+    def batch(self, graphs: Sequence[GraphIndex], memory: float = np.inf) -> StateBatch:
+        """With less than infinite `memory`, many messages are made a few at a time."""
+        indexes = [
+            (number, branch, graph.branches[branch])
+            for branch in BRANCHES
+            for number, graph in enumerate(graphs)
+            if branch in graph.branches
+        ]
+        copies = [(number, graph.copies) for number, graph in enumerate(graphs) if graph.copies]
+        terms = [
+            (n, node_terms(graphs[n].example, b, each, self.options)) for n, b, each in indexes
+        ]
+        terms += [(n, copy_terms(graphs[n].example, each)) for n, each in copies]
+        rounds = [index.rounds for _, branch, index in indexes if branch == OUTPUTS]
+        copy_columns = [
+            np.zeros((0, COPY_WIDTH), np.float32),
+            *(each.columns for _, each in copies),
+        ]
+        return StateBatch(
+            first=self._first_states(graphs, indexes) if indexes else None,
+            rounds=[self._round(steps, memory) for steps in zip(*rounds, strict=True)],
+            copy_columns=floats(np.concatenate(copy_columns), self.device),
+            readout=readout_of(terms, self.device),
+            work=[work_by_shape(graph.example) for graph in graphs],
+        )
+
+    def _index(self, example: Example, branches: Sequence[Indexer], budget: Budget) -> GraphIndex:
+        indexes = {branch: indexer.index(budget) for branch, indexer in enumerate(branches)}
+        if self.options.has_prior and len(edges := copy_edges(example)):
+            return GraphIndex(example, indexes, index_copies(example, edges, budget))
+        return GraphIndex(example, indexes)
+
+    def _bytes_per_state(self, vectors: int) -> int:
+        return 4 * vectors * max(self.options.width, _NARROWEST)
+
+    def _first_states(
+        self, graphs: Sequence[GraphIndex], indexes: Sequence[tuple[int, int, StateIndex]]
+    ) -> FirstStates:
+        examples, device = [graph.example for graph in graphs], self.device
+        first_node = starts(np.array([len(example.opcode) for example in examples]))
+        nodes = [first_node[n] + each.nodes[each.first.state_class] for n, _, each in indexes]
+        used, node = np.unique(np.concatenate(nodes), return_inverse=True)
+        bounds = pairwise(used.searchsorted(first_node))
+        rows = [used[a:b] - first for (a, b), first in zip(bounds, first_node, strict=False)]
+
+        def of_nodes(name: str) -> Ints:
+            pairs = zip(examples, rows, strict=True)
+            return np.concatenate([getattr(example, name)[own] for example, own in pairs])
+
+        listed = [index for *_, index in indexes]
+        sizes = [each.first.size for each in listed]
+        slots = np.concatenate([each.choices.slots for each in listed]).reshape(-1, LAYOUT_WIDTH)
+        distinct, option = distinct_rows(slots)
+        return FirstStates(
+            opcode=indices(of_nodes("opcode"), device),
+            node_columns=floats(of_nodes("node_columns"), device),
+            node_layout=indices(of_nodes("node_layout"), device),
+            node=indices(node, device),
+            site_state=indices(_joined([each.site_state for each in listed], sizes), device),
+            site_columns=floats(np.concatenate([e.site_columns.values for e in listed]), device),
+            site_slots=indices(option, device),
+            slots=indices(slots[distinct], device),
+            states=self._states([each.first for each in listed], None, None),
+            by_branch=[sum(e.first.size for _, own, e in indexes if own == b) for b in BRANCHES],
+        )
+
+    def _round(self, steps: Sequence[Round], memory: float) -> States:
+        below = [step.below.size for step in steps]
+
+        def matrix(states: slice) -> SparseMatrix:
+            lengths, columns, weights = zip(*(step.messages(states) for step in steps), strict=True)
+            return SparseMatrix(
+                starts(np.concatenate(lengths)),
+                _joined(columns, [ROLES * size for size in below]),
+                np.concatenate(weights),
+                ROLES * sum(below),
+                self.device,
+            )
+
+        most = max(memory / 4 / BYTES_PER_MESSAGE, 1)
+        messages: SparseMatrix | SparseRows
+        if len(steps) > 1 or steps[0].received.sum() <= most:
+            messages = matrix(slice(None))
+        else:
+            cuts = np.flatnonzero(np.diff(np.cumsum(steps[0].received) // most)) + 1
+            messages = SparseRows(matrix, [slice(*ends) for ends in pairwise([0, *cuts, None])])
+        own = indices(_joined([step.own for step in steps], below), self.device)
+        return self._states([step.layer for step in steps], own, messages)
+
+    def _states(
+        self,
+        layers: Sequence[Layer],
+        own: Tensor | None,
+        messages: SparseMatrix | SparseRows | None,
+    ) -> States:
+        classes = _joined([each.state_class for each in layers], [len(e.partition) for e in layers])
+        on_device, pool = indices(classes, self.device), None
+        if self.options.attention:
+            share, size = np.concatenate([each.share for each in layers]), len(classes)
+            rows = starts(np.bincount(classes))
+            mean = SparseMatrix(rows, np.arange(size), share, size, self.device)
+            pool = Pool(on_device, floats(share[:, None], self.device), mean)
+        return States(on_device, pool, own, messages)
+
+
+def _joined(numbers: Sequence[Ints], sizes: Sequence[int]) -> Ints:
+    """Numbers that are each below their own size, as numbers below the sum of the sizes."""
+    firsts = starts(np.array(sizes))
+    return np.concatenate([each + first for each, first in zip(numbers, firsts, strict=False)])
+
+
+@dataclass(frozen=True)
+class TileBatch:
+    kernels: Kernels
+    layers: Sequence[States]
+
+
+@dataclass(frozen=True)
+class TileCollator(Collator[TileBatch]):
+    rounds: int
+
+    def collate(self, examples: Sequence[Example], memory: float) -> TileBatch:
+        edges = joined_edges(examples)
+        nodes = np.arange(sum(len(example.opcode) for example in examples))
+        by_role = [np.stack([nodes, nodes]), edges.T, edges.T[::-1]]  # (receiver, sender)
+        messages = SparseMatrix.from_entries(
+            np.concatenate([receiver for receiver, _ in by_role]),
+            np.concatenate([sender * ROLES + role for role, (_, sender) in enumerate(by_role)]),
+            np.concatenate([1 / np.bincount(receiver)[receiver] for receiver, _ in by_role]),
+            (len(nodes), len(nodes) * ROLES),
+            self.device,
+        )
+        state_class = indices(nodes, self.device)
+        rounds = [States(state_class, None, None, messages)] * self.rounds
+        return TileBatch(
+            collate_kernels(self.device, examples), [States(state_class, None, None, None), *rounds]
+        )

@@ -1,0 +1,225 @@
+"""The default model: an analytical cost model, whose coefficients a GNN corrects.
+
+For a config c of a layout graph, summed over its configurable nodes and copy edges i, and over
+their cost terms k (prior.py):
+
+    score(c) = log(1 + sum_ik term_ik(c) * prior_k * exp(gain * strength * head_k(x_i(c))))
+
+That is about the log of c's runtime over that of a config that wastes nothing. The heads start at
+0, so the untrained model is the prior. Only waste has a cost: a harmless option then needs a
+coefficient near 0, which is easy to learn. (`readout=total` has no prior, and costs whole nodes.
+Its large coefficients must agree to 0.01 %.) `strength` is from models/shrinkage.py.
+
+x_i comes from one of three branches. Operand layouts mostly change nothing and would multiply the
+states, so messages carry only output layouts, unless `operand_messages` is on:
+
+    outputs    node + its output's layout -> block -> `rounds` blocks with messages -> head 0
+    operands   node + its whole option    -> block ----------------------------------> head 1
+    copies     the layouts at both ends of a copy edge ------------------------------> head 2
+
+Hidden tensors are (states, width). A row is not a node under a config, but a *state*: one of the
+few distinct vectors among those (graph/states.py). benchmarks/plain.py computes the same scores
+with (nodes, configs, width) tensors. One channel means the same in every hidden tensor, which
+channel pruning relies on.
+"""
+
+import math
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import gelu, hardtanh, linear
+
+from pipeline.features.copies import COPY_WIDTH
+from pipeline.graph.columns import MAX_RANK
+from pipeline.graph.configs import LAYOUT_WIDTH
+from pipeline.graph.states import ROLES
+from pipeline.models.gnn.attention import fused_activation
+from pipeline.models.gnn.batch import (
+    FirstStates,
+    StateBatch,
+    StateCollator,
+    States,
+    TileBatch,
+    TileCollator,
+)
+from pipeline.models.gnn.prior import BRANCHES, COPY_TERMS, NODE_TERMS, OPERANDS, OUTPUTS
+from pipeline.models.gnn.settings import Settings, auto_settings
+from pipeline.models.layers import ChannelGate, LayoutEmbedding, mlp, opcode_embedding
+from pipeline.models.network import Footprint, Inputs, Model, Network
+
+_AXIS_SIZE, _BOTTLENECK, _HEAD = 4, 16, 32
+_LEAST_GRADIENT = 3e-5  # of the runtime
+_TILE_RULE = "rule_over_bytes"
+
+
+class Block(nn.Module):
+    """x' = x + attention(gate(gelu(W [x, mean of operands' x, mean of consumers' x]))).
+
+    (states below, width) -> (states, width). Norms and gates are per row, so states stay shared.
+    """
+
+    def __init__(self, options: Settings, roles: int, *, attention: bool) -> None:
+        super().__init__()
+        self.dropout = options.dropout
+        self.norm = nn.LayerNorm(options.width)
+        self.linear = nn.Linear(options.width, roles * options.width)
+        self.gate = ChannelGate(options.width, _BOTTLENECK)
+        if attention:
+            self.log_temperature = nn.Parameter(torch.tensor([math.log(0.5)]))
+            self.mix = nn.Parameter(torch.ones(options.width))
+
+    def forward(self, x: Tensor, states: States) -> Tensor:
+        m = self.linear(self.norm(x))  # transform before gathering: the layer below is smaller
+        if states.messages is not None:
+            m = states.messages @ m.view(-1, x.shape[1])
+        attention = (self.log_temperature, self.mix) if states.pool else ()
+        m = fused_activation(m, self.gate, states.pool, *attention)
+        if self.training and self.dropout:
+            # One mask for all of a node's states: noise between them would drown small differences.
+            classes = int(states.state_class.max()) + 1
+            kept = torch.rand(classes, m.shape[1], device=m.device) >= self.dropout
+            m = m * (kept / (1 - self.dropout)).index_select(0, states.state_class)
+        return x + m if states.own is None else x.float().index_select(0, states.own).add_(m)
+
+
+class Encoder(Network[Any]):
+    """Node embeddings, one block on each node alone, and `rounds` blocks with messages."""
+
+    clips_inputs = True
+
+    def __init__(self, options: Settings, inputs: Inputs, *, attention: bool) -> None:
+        super().__init__(inputs)
+        self.options, width = options, options.width
+        self.opcode = opcode_embedding(width)
+        nn.init.zeros_(self.opcode.weight)  # so an opcode never trained on adds nothing
+        self.axes = LayoutEmbedding(_AXIS_SIZE)
+        self.node_input = nn.Linear(inputs.node_width + MAX_RANK * _AXIS_SIZE, width)
+        roles = [1] + [ROLES] * options.rounds
+        self.blocks = nn.ModuleList(Block(options, count, attention=attention) for count in roles)
+        self.norm = nn.LayerNorm(width)
+
+    def embed_nodes(self, opcode: Tensor, columns: Tensor, layout: Tensor) -> Tensor:
+        joined = torch.cat([self.node_scaler(columns), self.axes.by_product(layout)], dim=-1)
+        x: Tensor = self.opcode(opcode) + self.node_input(joined)
+        return x
+
+
+class LayoutGnn(Encoder):
+    def __init__(self, options: Settings, inputs: Inputs) -> None:
+        super().__init__(options, inputs, attention=options.attention)
+        fan_in = len(inputs.config_columns) + LAYOUT_WIDTH * _AXIS_SIZE
+        self.site_input = nn.Linear(fan_in, options.width)
+        terms = NODE_TERMS if options.has_prior else 1
+        heads = [mlp(options.width, _HEAD, terms) for _ in BRANCHES]
+        if options.has_prior:
+            heads.append(mlp(COPY_WIDTH, _HEAD, _HEAD, COPY_TERMS))
+            for parameter in (each for head in heads for each in head[-1].parameters()):
+                nn.init.zeros_(parameter)
+        self.heads = nn.ModuleList(heads)
+
+    def forward(self, batch: StateBatch) -> Tensor:
+        return self.finish(self.contribution(batch))
+
+    def finish(self, totals: Tensor) -> Tensor:
+        return totals.log1p() if self.options.has_prior else totals.log()
+
+    def contribution(self, piece: StateBatch) -> Tensor:
+        """(configs,) the sum in the formula."""
+        return piece.readout.totals(self.costs(piece))
+
+    def costs(self, batch: StateBatch) -> Tensor:
+        """(terms,) each cost term times its corrected coefficient."""
+        terms, limit = batch.readout, self.inputs.features.prior.limit
+        gain = terms.offset.new_tensor(list(map(self.gain, batch.work))).index_select(
+            0, terms.graph
+        )
+        outputs = self.head_outputs(batch).index_select(0, terms.output).double()
+        correction = hardtanh(torch.addcmul(terms.offset, outputs, gain), -limit, limit)
+        costs = terms.prior_cost * correction.exp()
+        if self.training and self.options.has_prior:
+            # A coefficient that has sunk near 0 would get no gradient, and never rise. This adds 0.
+            zero = correction - correction.detach()
+            costs = costs.addcmul(zero, terms.size, value=_LEAST_GRADIENT)
+        return costs
+
+    def gain(self, work: Mapping[int, float]) -> float:
+        """With its strength, on a graph of that `work_by_shape`."""
+        gain = self.inputs.features.prior.gain * self.inputs.shrinkage.strength(work)
+        return gain if self.options.has_prior else 1
+
+    def head_outputs(self, batch: StateBatch) -> Tensor:
+        """(states x their terms,) of the three branches in turn."""
+        outputs = []
+        if first := batch.first:
+            x = self.embed_nodes(first.opcode, first.node_columns, first.node_layout)
+            sites = self._embed_sites(first)
+            x = x.float().index_select(0, first.node).index_add_(0, first.site_state, sites)
+            x, alone = self.run(self.blocks[0], x, first.states).split(first.by_branch)
+            for block, states in zip(islice(self.blocks, 1, None), batch.rounds, strict=False):
+                x = self.run(block, x, states)
+            outputs = [self.heads[OUTPUTS](self.norm(x)), self.heads[OPERANDS](self.norm(alone))]
+        if self.options.has_prior:
+            outputs.append(self.heads[-1](batch.copy_columns))
+        return torch.cat([each.flatten() for each in outputs])
+
+    def _embed_sites(self, first: FirstStates) -> Tensor:
+        """`site_input` of the columns beside the slots, whose few distinct rows go through once."""
+        layer, columns = self.site_input, first.site_columns.shape[1]
+        of_columns, of_slots = layer.weight.split([columns, layer.in_features - columns], dim=1)
+        slots = linear(self.axes.by_product(first.slots), of_slots, layer.bias)
+        x = slots.index_select(0, first.site_slots)
+        return x.addmm(self.config_scaler(first.site_columns), of_columns.T).float()
+
+    def collator(self) -> StateCollator:
+        return StateCollator(self.device, Footprint(), self.options, self.checkpointing)
+
+
+class TileGnn(Encoder):
+    """For tile sizes. The graph runs once per kernel, and each config joins its pooled vector:
+
+        h = gelu(config * (1 + scale(kernel)) + shift(kernel))
+        score = tile rule + head(h + mlp(h))
+
+    The kernel scales the config's vector, since what a tile size costs depends on the operation.
+    """
+
+    def __init__(self, options: Settings, inputs: Inputs) -> None:
+        super().__init__(options, inputs, attention=False)
+        width = options.width
+        self.kernel = nn.Linear(2 * width, 2 * width)
+        self.config = mlp(len(inputs.config_columns), width, width)
+        self.mixer = mlp(width, width, width)
+        self.head = nn.Linear(width, 1)
+        self.rule = None  # the column that an untrained network ranks by
+        if options.has_prior and _TILE_RULE in inputs.config_columns:
+            self.rule = inputs.config_columns.index(_TILE_RULE)
+            nn.init.zeros_(self.head.weight)
+
+    def forward(self, batch: TileBatch) -> Tensor:
+        kernels, graphs = batch.kernels, batch.kernels.graphs
+        x = self.embed_nodes(graphs.opcode, graphs.node_columns, graphs.node_layout)
+        for block, states in zip(self.blocks, batch.layers, strict=True):
+            x = self.run(block, x, states)
+        x = self.norm(x)
+        pooled = self.kernel(torch.cat([graphs.mean(x), graphs.max(x)], dim=-1))
+        scale, shift = pooled.index_select(0, kernels.kernel).chunk(2, dim=-1)  # (configs, width)
+        config = self.config(self.config_scaler(kernels.config_columns))
+        joined = gelu(torch.addcmul(shift, config, 1 + scale))
+        scores: Tensor = self.head(joined + self.mixer(joined)).squeeze(-1)
+        return scores if self.rule is None else scores + kernels.config_columns[:, self.rule]
+
+    def collator(self) -> TileCollator:
+        footprint = Footprint(8 * self.options.width + 3 * len(self.inputs.config_columns))
+        return TileCollator(self.device, footprint, self.options.rounds)
+
+
+def build(options: Settings, inputs: Inputs) -> Network[Any]:
+    return (LayoutGnn if inputs.kind == "layout" else TileGnn)(options, inputs)
+
+
+MODEL = Model(
+    Settings, build, ["attention", "operand_messages", "padding_prior", "caution"], auto_settings
+)

@@ -1,0 +1,102 @@
+"""The additive readout: the cost terms of each distinct state, and which configs they add to."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.features.example import Example
+from pipeline.graph.states import Layer
+from pipeline.models.gnn.dedup import CopyIndex, StateIndex
+from pipeline.models.gnn.prior import coefficients, copy_coefficients, node_sizes, site_terms
+from pipeline.models.gnn.settings import Settings
+from pipeline.support.arrays import Floats, Ints, starts
+
+NEEDLESS_PADDING = "output_padding_over_swapped"  # the column that `model.padding_prior` reads
+
+
+@dataclass(frozen=True)
+class CostTerms:
+    """Of one branch of one graph, or of its copy edges."""
+
+    states: Layer | CopyIndex
+    values: Floats  # (states, terms) summed over the nodes or edges that a state stands for
+    coefficients: Floats  # (terms,) the prior's
+    offset: Floats  # (states,) a fixed addition to the log of the coefficients
+
+
+@dataclass(frozen=True)
+class Readout:
+    """A batch's terms that are not 0. It is in float64, as near-equal configs decide the order."""
+
+    output: Tensor  # (terms,) its place among the heads' outputs
+    graph: Tensor  # (terms,)
+    offset: Tensor  # (terms,)
+    prior_cost: Tensor  # (terms,) its value times its prior coefficient
+    size: Tensor  # (terms,) its value, over the largest of its kind in its graph
+    part: Tensor  # (terms,) among all partitions' parts
+    parts: int
+    config_parts: Sequence[Tensor]  # per graph, (partitions, configs) each config's part in each
+
+    def totals(self, costs: Tensor) -> Tensor:
+        """(configs,) the sum of each one's `costs` (terms,), one graph's after another."""
+        by_part = costs.new_zeros(self.parts).index_add(0, self.part, costs)
+        chosen = (by_part.index_select(0, p.flatten()).view_as(p) for p in self.config_parts)
+        return torch.cat([each.sum(dim=0) for each in chosen])
+
+
+def node_terms(example: Example, branch: int, index: StateIndex, options: Settings) -> CostTerms:
+    first, last, table = index.first, index.last, index.site_columns
+    prior = coefficients(example.features.prior, branch) if options.has_prior else np.ones(1)
+    values, offset = np.zeros((first.size, len(prior))), np.zeros(first.size)
+    if options.has_prior:
+        values[index.site_state, :-1] = site_terms(index.choices, branch)
+    if options.padding_prior and NEEDLESS_PADDING in table.names:
+        needless = table.values[:, table.names.index(NEEDLESS_PADDING)]
+        offset[index.site_state] = options.padding_prior * np.log1p(needless.clip(min=0))
+    own = np.arange(first.size)  # each last state's own first state
+    for step in index.rounds:
+        own = own[step.own]
+    node_class = last.class_of[index.targets]
+    values = values[own] * np.bincount(node_class)[last.state_class, None]
+    values[:, -1] = np.bincount(node_class, node_sizes(example)[index.targets])[last.state_class]
+    return CostTerms(last, values, prior, offset[own])
+
+
+def copy_terms(example: Example, index: CopyIndex) -> CostTerms:
+    edges = np.bincount(index.edge_class).repeat(np.diff(index.start))
+    prior = copy_coefficients(example.features.prior)
+    return CostTerms(index, index.terms * edges[:, None], prior, np.zeros(len(edges)))
+
+
+def readout_of(terms: Sequence[tuple[int, CostTerms]], device: torch.device) -> Readout:
+    """From (graph, terms), in the order of the heads' outputs."""
+    first_output = starts(np.array([each.values.size for _, each in terms]))
+    first_part = starts(np.array([each.states.part_start[-1] for _, each in terms]))
+    rows: list[list[Floats]] = []
+    config_parts: defaultdict[int, list[Ints]] = defaultdict(list)
+    for (graph, each), output, part in zip(terms, first_output, first_part, strict=False):
+        state, term = each.values.nonzero()
+        value = each.values[state, term]
+        rows.append(
+            [
+                output + state * len(each.coefficients) + term,
+                np.full(len(state), graph),
+                each.offset[state],
+                value * each.coefficients[term],
+                value / each.values.max(axis=0)[term],
+                part + each.states.part[state],
+            ]
+        )
+        first = (part + each.states.part_start[:-1, None]).astype(np.int32)
+        config_parts[graph].append(np.add(each.states.labels, first, dtype=np.int32))
+
+    def joined(arrays: Sequence[Floats]) -> Tensor:
+        return torch.from_numpy(np.concatenate(arrays)).to(device)
+
+    outputs, graphs, offset, prior_cost, size, parts = map(joined, zip(*rows, strict=True))
+    by_graph = [joined(each) for _, each in sorted(config_parts.items())]
+    return Readout(outputs, graphs, offset, prior_cost, size, parts, int(first_part[-1]), by_graph)

@@ -1,0 +1,100 @@
+"""`model=gst`: the network that Graph Segment Training's authors ran on TpuGraphs.
+
+segment_training.py has the method. Tensors are (nodes, configs, channels).
+"""
+
+from dataclasses import fields
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from pipeline.graph.columns import MAX_RANK
+from pipeline.graph.configs import LAYOUT_WIDTH
+from pipeline.models.dense_batch import Graphs, Layouts
+from pipeline.models.layers import mlp, of_joined, opcode_embedding
+from pipeline.models.network import Footprint, Inputs, Load, Model, Network
+from pipeline.models.published import baseline
+from pipeline.models.published.microbatches import microbatch_bytes
+from pipeline.models.published.segment_training import Method, SegmentTraining
+from pipeline.support.settings import PositiveCount, ProperFraction, settings
+
+_OPCODE_SIZE = _MAPPED_SIZE = 128
+_FIRST_EMPHASIS = 100.0
+
+
+@settings
+class Settings(Method):
+    width: PositiveCount
+    rounds: PositiveCount
+    dropout: ProperFraction = 0
+    revision: Literal[1, 2] = 1  # 1 is in legacy/networks.py
+
+
+def build(options: Settings, inputs: Inputs) -> Network[Any]:
+    if inputs.kind == "layout":
+        return GstLayout(options, inputs)
+    width, rounds = options.width, options.rounds  # a kernel is smaller than a segment
+    return baseline.build(
+        baseline.Settings(width=width, rounds=rounds, convolution="sage", join="early"), inputs
+    )
+
+
+def least_bytes(options: Settings, load: Load) -> int:
+    nodes = min(load.nodes, options.segment_size)
+    return microbatch_bytes(nodes, max(load.trained, load.scored), _values(options))
+
+
+def _values(options: Settings) -> int:
+    """That training keeps for each node and config."""
+    return _MAPPED_SIZE + (7 + 2 * options.rounds) * options.width
+
+
+class MeanSage(nn.Module):
+    """Messages come from consumers only. As in the authors' code, no activation follows."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.own, self.heard = nn.Linear(width, width, bias=False), nn.Linear(width, width)
+
+    def forward(self, x: Tensor, graphs: Graphs) -> Tensor:
+        summed: Tensor = self.own(x) + self.heard(graphs.from_consumers @ x)
+        return summed
+
+
+class _UnitRelu(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return normalize(torch.relu(x), dim=-1)
+
+
+class GstLayout(SegmentTraining):
+    def __init__(self, options: Settings, inputs: Inputs) -> None:
+        super().__init__(inputs)
+        width, per_config = options.width, len(inputs.config_columns) + LAYOUT_WIDTH
+        self.method, self.footprint = options, Footprint(0, _values(options))
+        self.opcode = opcode_embedding(_OPCODE_SIZE)
+        self.opcode_emphasis = nn.Parameter(torch.tensor([_FIRST_EMPHASIS]))
+        self.config_emphasis = nn.Parameter(torch.full([per_config], _FIRST_EMPHASIS))
+        self.map = nn.Linear(inputs.node_width + MAX_RANK + _OPCODE_SIZE + per_config, _MAPPED_SIZE)
+        self.stem = nn.Sequential(
+            nn.Linear(_MAPPED_SIZE, width), nn.Dropout(options.dropout), nn.PReLU()
+        )
+        self.rounds = nn.ModuleList(MeanSage(width) for _ in range(options.rounds))
+        self.head = mlp(width, width, 1, between=_UnitRelu)
+
+    def node_vectors(self, segment: Layouts) -> Tensor:
+        graphs = segment.graphs
+        opcode = self.opcode.weight.renorm(2, 0, 1)[graphs.opcode] * self.opcode_emphasis
+        nodes = torch.cat([self.node_scaler(graphs.node_columns), graphs.node_layout, opcode], -1)
+        config = torch.cat([segment.site_slots, self.config_scaler(segment.site_columns)], dim=-1)
+        x = of_joined(self.map, nodes, segment.on_nodes(config * self.config_emphasis, 0))
+        x = normalize(self.stem(x), dim=-1)
+        for layer in self.rounds:
+            x = self.run(layer, x, graphs)
+        return x
+
+
+MODEL = Model(
+    Settings, build, [*(each.name for each in fields(Method)), "dropout"], least_bytes=least_bytes
+)

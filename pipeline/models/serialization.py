@@ -1,0 +1,128 @@
+"""A network as bytes: safetensors, with its spec in the header.
+
+A tensor NAME is stored as NAME (float32), as NAME:int8 with NAME:scale (one per row), or as
+bit-packed NAME:codes with NAME:codebook. With NAME:mask, a bit per element, only the non-zero
+elements are.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+import safetensors.numpy
+import torch
+from numpy.typing import NDArray
+
+from pipeline.features.settings import FeatureSettings
+from pipeline.models.network import Inputs, Network
+from pipeline.models.registry import ModelSpec
+from pipeline.models.shrinkage import Shrinkage
+from pipeline.support.errors import InputError
+from pipeline.support.settings import parse
+
+Storage = Literal["float32", "int8", "codebook"]
+
+INT8_LIMIT = 127
+_WORTH_A_MASK = 0.15  # the fraction of zeros from which a mask saves bytes, even for int8
+
+
+@dataclass(frozen=True)
+class StorableNetwork:
+    spec: ModelSpec
+    network: Network[Any]
+    storage: Storage = "float32"  # of the weight matrices; the rest is always float32
+
+
+def to_bytes(saved: StorableNetwork) -> bytes:
+    matrices = {name for name, value in saved.network.named_parameters() if value.ndim == 2}
+    arrays: dict[str, NDArray[Any]] = {}
+    for name, tensor in saved.network.state_dict().items():
+        values = tensor.cpu().numpy()
+        parts = _encode(values, saved.storage) if name in matrices else {"": values}
+        arrays |= {name + suffix: np.ascontiguousarray(part) for suffix, part in parts.items()}
+    description = json.dumps(asdict(saved.spec) | {"storage": saved.storage}, sort_keys=True)
+    return safetensors.numpy.save(arrays, {"network": description})
+
+
+def model_of(content: bytes) -> dict[str, Any]:
+    """Its model's name and settings, without building it."""
+    return dict(description_of(content)["model"])
+
+
+def description_of(content: bytes) -> Any:
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    return json.loads(header["__metadata__"]["network"])
+
+
+def from_bytes(content: bytes, device: torch.device) -> StorableNetwork:
+    described = description_of(content)
+    features = parse(FeatureSettings, described["inputs"]["features"], "featurize")
+    shrinkage = Shrinkage(**described["inputs"]["shrinkage"])
+    spec = ModelSpec(
+        described["model"],
+        Inputs(**described["inputs"] | {"features": features, "shrinkage": shrinkage}),
+    )
+    with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random numbers
+        network = spec.build()
+    arrays = safetensors.numpy.load(content)
+    try:
+        shapes = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
+        decoded = {name: _decode(arrays, name, shape) for name, shape in shapes.items()}
+    except (KeyError, ValueError):
+        raise InputError(
+            f"the stored weights do not fit the network that model {spec.model['name']} "
+            "builds now; use the version of that plug-in that they were trained with"
+        ) from None
+    network.load_state_dict({name: torch.tensor(values) for name, values in decoded.items()})
+    return StorableNetwork(spec, network.to(device).eval(), described["storage"])
+
+
+def redescribed(content: bytes, **changes: Any) -> bytes:
+    """The same weights, with those entries of the header replaced."""
+    description = json.dumps(description_of(content) | changes, sort_keys=True)
+    return safetensors.numpy.save(safetensors.numpy.load(content), {"network": description})
+
+
+def relabelled(content: bytes, model: dict[str, Any], features: FeatureSettings) -> bytes:
+    """A cached network with this run's settings, which may differ in what it does not read."""
+    inputs = description_of(content)["inputs"] | {"features": asdict(features)}
+    return redescribed(content, model=model, inputs=inputs)
+
+
+def _encode(values: NDArray[Any], storage: Storage) -> dict[str, NDArray[Any]]:
+    parts, suffix, stored = {}, "", values
+    if storage == "int8":
+        scale = np.abs(values).max(axis=1, keepdims=True, initial=0) / np.float32(INT8_LIMIT)
+        parts[":scale"] = scale
+        suffix, stored = ":int8", (values / np.where(scale > 0, scale, 1)).round().astype(np.int8)
+    elif storage == "codebook":
+        parts[":codebook"], stored = np.unique(values, return_inverse=True)
+        suffix = ":codes"
+    if (values == 0).mean() > _WORTH_A_MASK:
+        parts[":mask"], stored = np.packbits(values != 0), stored[values != 0]
+    if storage == "codebook":
+        stored = np.packbits(stored.reshape(-1, 1) >> _code_bits(parts[":codebook"]) & 1)
+    return parts | {suffix: stored}
+
+
+def _decode(arrays: Mapping[str, NDArray[Any]], name: str, shape: tuple[int, ...]) -> NDArray[Any]:
+    values = np.zeros(shape, np.float32)
+    present = np.ones(values.size, bool)
+    if f"{name}:mask" in arrays:
+        present = np.unpackbits(arrays[f"{name}:mask"], count=values.size).astype(bool)
+    if f"{name}:codes" in arrays:
+        codebook = arrays[f"{name}:codebook"]
+        shifts = _code_bits(codebook)
+        bits = np.unpackbits(arrays[f"{name}:codes"], count=int(present.sum()) * len(shifts))
+        stored = codebook[bits.reshape(-1, len(shifts)) @ (1 << shifts)]
+    else:
+        stored = arrays[name if name in arrays else f"{name}:int8"]
+    values.reshape(-1)[present] = stored.ravel()
+    values *= arrays.get(f"{name}:scale", 1)
+    return values
+
+
+def _code_bits(codebook: NDArray[Any]) -> NDArray[Any]:
+    return np.arange(max(len(codebook) - 1, 1).bit_length())

@@ -1,0 +1,41 @@
+"""The `rerank` config group. `conf/rerank/lightgbm.yaml` explains each key."""
+
+from dataclasses import dataclass, fields
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from pipeline.graph.graph import Kind
+from pipeline.support.settings import Count, Fraction, Positive, PositiveCount, settings
+
+_MAX_ROWS_PER_QUERY = 10_000  # LightGBM's limit for lambdarank
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableSettings:
+    """Those that decide the tabular features. A fitted reranker keeps them."""
+
+    shortlist: Annotated[int, Field(ge=5, le=_MAX_ROWS_PER_QUERY)]
+    small_effect: Positive
+    fitted_configs: PositiveCount
+
+    @property
+    def for_tables(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(TableSettings)}
+
+
+@settings
+class RerankSettings(TableSettings):
+    enabled: bool
+    weight: Fraction
+    rule_weight: Fraction
+    trees: PositiveCount
+    leaves: Annotated[int, Field(ge=2, le=4096)]
+    learning_rate: Positive
+    pairs: Count
+    max_rows: PositiveCount
+    anchors: PositiveCount
+
+    def compares_configs(self, kind: Kind) -> bool:
+        """Whether a reranker reads whole configs, and not only options."""
+        return kind == "tile" or self.pairs > 0

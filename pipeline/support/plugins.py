@@ -1,0 +1,151 @@
+"""Models and feature groups in users' own modules. None is imported unless the user names it."""
+
+import ast
+import hashlib
+import os
+import site
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from importlib import import_module, invalidate_caches
+from importlib.metadata import entry_points
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pipeline.support.errors import InputError
+
+ENTRY_POINTS = "tpurank.plugins"
+_HOOKS = ("node_columns", "layout_columns", "tile_columns")
+
+
+@dataclass(frozen=True)
+class Source:
+    module: str
+    path: Path
+    content: bytes
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str  # of its model or its feature group
+    entry: str  # what the user wrote to allow it
+    module: str
+    root: Path  # the folder that it is imported from
+    sources: tuple[Source, ...]  # its own, and those of the user's modules that it imports
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(each.content for each in self.sources)).hexdigest()
+
+    @property
+    def is_model(self) -> bool:
+        return {"Settings", "build"} <= vars(self.load()).keys()
+
+    @property
+    def is_group(self) -> bool:
+        return bool(self.hooks)
+
+    @property
+    def hooks(self) -> dict[str, Any]:
+        """Its feature group's, by "node", "layout" or "tile"."""
+        defined = vars(self.load())
+        return {hook.removesuffix("_columns"): defined[hook] for hook in _HOOKS if hook in defined}
+
+    def load(self) -> ModuleType:
+        return import_module(self.module)
+
+
+_allowed: dict[str, Plugin] = {}
+
+
+def allowed() -> dict[str, Plugin]:
+    """In this process, by name."""
+    return _allowed
+
+
+def installed() -> dict[str, str]:
+    """The modules that packages offer through entry points, by name."""
+    return {point.name: point.module for point in entry_points(group=ENTRY_POINTS)}
+
+
+def allow(entry: str) -> Plugin:
+    """Import an entry point's module, or any other. An edit since the last call takes effect."""
+    module = installed().get(entry)
+    name, module = (entry, module) if module else (entry.rpartition(".")[2], entry)
+    try:
+        root = _root_of(module)
+        plugin = Plugin(name, entry, module, root, _sources(module, root))
+        if _allowed.pop(name, None) != plugin:
+            for source in plugin.sources:
+                sys.modules.pop(source.module, None)
+        usable = plugin.is_model or plugin.is_group
+    except InputError:
+        raise
+    except Exception as error:  # it is the user's own code that failed
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        where = "" if isinstance(error, SyntaxError) else f", at {frame.filename}:{frame.lineno}"
+        raise InputError(f"the plug-in {entry} cannot be imported: {error!r}{where}") from None
+    if not usable:
+        raise InputError(
+            f"{entry} is no plug-in: it needs Settings and build, or one of {', '.join(_HOOKS)}"
+        )
+    _allowed[name] = plugin
+    return plugin
+
+
+def adopt(plugins: Iterable[Plugin]) -> None:
+    """In a worker, those of its parent."""
+    for plugin in plugins:
+        _allowed[plugin.name] = plugin
+        sys.path += [str(plugin.root)] * (str(plugin.root) not in sys.path)
+
+
+def imported_names(tree: ast.AST, package: str = "") -> Iterator[str]:
+    """All that may be a module. `package` resolves relative imports."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+
+
+def _root_of(module: str) -> Path:
+    top = module.partition(".")[0]
+    if module.endswith(".py") or not all(map(str.isidentifier, module.split("."))):
+        raise InputError(f"plugins: {module} is no module name; write it as after `import`")
+    invalidate_caches()
+    if not find_spec(top):  # Python looks in the working folder, but an installed command does not
+        sys.path.append(os.getcwd())
+    spec = find_spec(module) if find_spec(top) else None
+    if not spec or not (spec.origin or "").endswith(".py"):
+        raise InputError(
+            f"the plug-in {module} was not found. Put {top}.py into the working folder or on "
+            "PYTHONPATH, or install its package."
+        )
+    path = Path(spec.origin or "").absolute()
+    return path.parents[module.count(".") + (path.name == "__init__.py")]
+
+
+def _sources(module: str, root: Path) -> tuple[Source, ...]:
+    """Among installed packages only its own counts, and elsewhere all that lies beside it."""
+    among_others = str(root) in (*site.getsitepackages(), site.getusersitepackages())
+    found, pending = dict[str, Source](), [module]
+    while pending:
+        name = pending.pop()
+        top, stem = name.partition(".")[0], root.joinpath(*name.split("."))
+        if (
+            name in found
+            or top in ("pipeline", "tpurank")
+            or (among_others and top != module.split(".")[0])
+        ):
+            continue
+        for path in filter(Path.is_file, [stem / "__init__.py", stem.with_suffix(".py")]):
+            found[name] = Source(name, path, path.read_bytes())
+            package = name if path.parent == stem else name.rpartition(".")[0]
+            pending += imported_names(ast.parse(found[name].content, path), package)
+            pending += name.rsplit(".", 1)[:-1]
+    return tuple(found[name] for name in sorted(found))

@@ -1,0 +1,82 @@
+"""Worker pools that never outlive their parent, Ctrl-C, CPU time, and local ranks."""
+
+import os
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+_local_rank = ContextVar("local_rank", default=0)
+_of_helpers = 0.0
+
+
+def cpu_seconds() -> float:
+    """Of this process, and of the work that a helper has done for it."""
+    return time.process_time() + _of_helpers
+
+
+def add_cpu_seconds(seconds: float) -> None:
+    global _of_helpers
+    _of_helpers += seconds
+
+
+def local_rank() -> int:
+    """Work that runs side by side has consecutive ranks, by which it shares the GPUs out."""
+    return _local_rank.get()
+
+
+@contextmanager
+def with_local_rank(number: int) -> Iterator[None]:
+    token = _local_rank.set(number)
+    try:
+        yield
+    finally:
+        _local_rank.reset(token)
+
+
+def process_pool(count: int, env: dict[str, str], initializer: Callable[[], object]) -> Any:
+    """Its workers leave Ctrl-C to the parent, and end when that does: orphans would hold locks."""
+    from joblib.externals.loky import ProcessPoolExecutor  # slow to import
+
+    # loky replaces a worker that has grown, as one does on importing torch. No work is lost.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
+    arguments = os.getpid(), initializer
+    return ProcessPoolExecutor(count, initializer=_start_worker, initargs=arguments, env=env)
+
+
+def _start_worker(parent: int, initializer: Callable[[], object]) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+    initializer()
+
+
+def make_waits_interruptible() -> None:
+    """Importing polars makes the system resume a wait after Ctrl-C, so Python never sees it."""
+    signal.siginterrupt(signal.SIGINT, True)
+
+
+@contextmanager
+def interrupts_held() -> Iterator[None]:
+    """Ctrl-C takes effect after the block. Children that start in it begin with Ctrl-C blocked."""
+    pressed: list[int] = []
+    handles = threading.current_thread() is threading.main_thread()
+    # The mask is per thread, and any other thread could take the signal: hence the handler too.
+    handler = signal.signal(signal.SIGINT, lambda *_: pressed.append(1)) if handles else None
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        if handles:
+            signal.signal(signal.SIGINT, handler)  # this makes waits interruptible too
+    if pressed:
+        signal.raise_signal(signal.SIGINT)

@@ -1,0 +1,68 @@
+"""Settings and arguments that check their own types and ranges. The values live in `conf/`."""
+
+import os
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, cast, dataclass_transform
+
+import pydantic
+from pydantic import Field
+
+from pipeline.support.errors import InputError, bulleted
+
+T = TypeVar("T")
+
+Count = Annotated[int, Field(ge=0, strict=True)]
+PositiveCount = Annotated[int, Field(ge=1, strict=True)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+ProperFraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def settings(cls: type[T]) -> type[T]:
+    rules = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+    checked = pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=rules)
+    return cast("type[T]", checked)
+
+
+def parse(cls: type[T], values: Mapping[str, Any], section: str = "") -> T:
+    """Build `cls` from plain values, or list every bad key. `section` prefixes the keys' names."""
+    try:
+        return cls(**values)
+    except pydantic.ValidationError as error:
+        problems = [_describe(detail, section) for detail in error.errors()]
+        raise InputError(bulleted("Invalid settings:", problems)) from None
+
+
+def argument(name: str, value: object, kind: Any) -> Any:
+    """What a user passed to the Python interface, as that `kind`."""
+    try:
+        return _adapter(kind).validate_python(value)
+    except pydantic.ValidationError as error:
+        raise InputError(f"{name}={repr(value)[:60]}: {_cause(error.errors()[0])}") from None
+
+
+def path_argument(name: str, value: object) -> Path:
+    if not isinstance(value, str | os.PathLike) or "\0" in (text := os.fsdecode(value)):
+        raise InputError(f"{name}={repr(value)[:60]}: give a path")
+    return Path(os.path.expanduser(text))
+
+
+_adapter = cache(pydantic.TypeAdapter)
+
+
+def _describe(detail: Mapping[str, Any], section: str) -> str:
+    key = ".".join(str(part) for part in (section, *detail["loc"]) if part != "")
+    if detail["type"] == "unexpected_keyword_argument":
+        return f"{key}: unknown key; check its spelling against the files in conf/"
+    if detail["type"] == "missing":
+        return f"{key}: needs a value"
+    return f"{key}={detail['input']!r}: {_cause(detail)}"
+
+
+def _cause(detail: Mapping[str, Any]) -> str:
+    cause = detail["msg"].removeprefix("Value error, ")
+    return cause[0].lower() + cause[1:]

@@ -1,0 +1,113 @@
+"""The `train` config group. `conf/train/default.yaml` explains each key."""
+
+import math
+from dataclasses import replace
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
+
+from pipeline.graph.collections import Collection
+from pipeline.graph.graph import Kind
+from pipeline.support.settings import (
+    Count,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    ProperFraction,
+    settings,
+)
+
+
+@settings
+class Recipe:
+    """How the networks of one kind, layout or tile, are trained."""
+
+    epochs: PositiveCount
+    min_steps: PositiveCount
+    graphs: PositiveCount
+    configs: Annotated[int, Field(ge=2)]
+    reuse: Count
+    loss: Literal["gaps", "hinge", "logistic", "listmle"]
+    margin: Positive
+    top: Count
+    learning_rate: Positive
+    weight_decay: NonNegative
+    warmup: ProperFraction
+    cosine: bool
+    clip: Positive
+    clip_each: bool = False
+    l2: NonNegative = 0
+
+
+@settings
+class ValidationSettings:
+    times: Count
+    graphs: PositiveCount
+    configs: Annotated[int, Field(ge=2)]
+    keep_best: bool
+    patience: PositiveCount | None
+
+    @property
+    def chooses(self) -> bool:
+        """Whether the weights depend on the validation graphs."""
+        return bool(self.times and (self.keep_best or self.patience))
+
+
+@settings
+class WarmSettings:
+    learning_rate: Positive
+    length: Positive
+
+
+@settings
+class TrainSettings:
+    steps: PositiveCount | None
+    seeds: PositiveCount
+    folds: Annotated[int, Field(ge=2)]
+    fold_seeds: PositiveCount
+    balance: bool
+    uniform_draws: Count
+    validation: ValidationSettings
+    per_collection: Literal["joint", "finetune", "separate"]
+    finetune: Positive
+    warm: WarmSettings
+    nlp_epochs: PositiveCount | None
+    random_configs: Annotated[int, Field(ge=2)] | None
+    include_valid: bool
+    accumulate: PositiveCount
+    checkpointing: bool
+    precision: Literal["auto", "float32", "bfloat16"]
+    threads: PositiveCount
+    layout: Recipe
+    tile: Recipe
+
+    def recipe(self, kind: Kind) -> Recipe:
+        return self.layout if kind == "layout" else self.tile
+
+    def for_collection(self, collection: Collection | None) -> Self:
+        """The settings for a network that serves one layout collection, or all of them."""
+        if collection is None:
+            return self
+        recipe = self.layout
+        epochs = (collection.source == "nlp" and self.nlp_epochs) or recipe.epochs
+        configs = (collection.search == "random" and self.random_configs) or recipe.configs
+        return replace(self, layout=replace(recipe, epochs=epochs, configs=configs))
+
+    def paced(self, factor: float) -> Self:
+        """With the learning rates times `factor`."""
+        layout, tile = (
+            replace(recipe, learning_rate=factor * recipe.learning_rate)
+            for recipe in (self.layout, self.tile)
+        )
+        return replace(self, layout=layout, tile=tile)
+
+    def graphs_per_step(self, kind: Kind, graphs: int) -> int:
+        """Learning goes by steps too, so the default recipe does not put a few graphs into one."""
+        wanted = self.recipe(kind).graphs * self.accumulate
+        few = kind == "layout" and self.layout.reuse
+        return max(min(wanted, graphs // 2), 1) if few else wanted
+
+    def steps_for(self, kind: Kind, graphs: int) -> int:
+        recipe = self.recipe(kind)
+        scaled = math.ceil(recipe.epochs * graphs / self.graphs_per_step(kind, graphs))
+        return self.steps or max(recipe.min_steps, scaled)

@@ -1,0 +1,126 @@
+import json
+import shlex
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+from filelock import FileLock
+
+import pipeline
+from pipeline.autotune.measuring import Command, MeasurementError
+from pipeline.demo import programs
+from tests.builders import layout_arrays, save, tile_arrays, with_configs
+from tests.conftest import fail, succeed
+
+# The second trial fails, and the others take as long as their config's sum says.
+MACHINE = """
+import pathlib, sys, numpy
+calls = pathlib.Path(sys.argv[1])
+calls.write_text(calls.read_text() + "x" if calls.exists() else "x")
+(config,) = numpy.load(sys.argv[2])["node_config_feat"]
+print("compiling")
+sys.exit("no luck") if calls.read_text() == "xx" else print(1000 + config.sum())
+"""
+
+
+@pytest.fixture
+def graph(tmp_path):
+    return save(tmp_path / "a graph.npz", layout_arrays(7, configs=200, family=programs.cnn))
+
+
+def logged(out):
+    return [json.loads(line) for line in (out / "measurements.jsonl").read_text().splitlines()][1:]
+
+
+def test_a_search_survives_a_failure_and_resumes(run, graph, tmp_path):
+    out, calls = tmp_path / "it's $out", tmp_path / "the calls"
+    measure = shlex.join([sys.executable, "-c", MACHINE, str(calls)])
+    command = ["search", run.out, graph, "--measure", measure, "-o", out, "--budget"]
+    assert "trial 2 of 3 failed: it exited with 1: 'no luck'" in succeed(*command, 3).err
+    with (out / "measurements.jsonl").open("a") as log:
+        log.write('{"config": [1, 0')  # as a kill leaves it
+    said = succeed(*command, 5)
+    assert "resuming after 3" in said.err and "free" in said.out and calls.read_text() == "x" * 5
+    assert len({str(each["config"]) for each in logged(out)}) == 5
+    best = pipeline.read_graph(out / "best.npz")
+    fastest = min(each["runtime"] or np.inf for each in logged(out))
+    assert best.runtime[0] == fastest == 1000 + best.configs.expand().sum()
+    assert (out / "progress.png").read_bytes().startswith(b"\x89PNG") and (
+        out / "best.csv"
+    ).exists()
+
+
+@pytest.mark.parametrize("arrays", [layout_arrays(7, configs=30), tile_arrays(7, configs=30)])
+def test_a_replay_that_resumes_goes_as_an_unbroken_one(run, arrays, tmp_path):
+    command = ["search", run.out, save(tmp_path / "a.npz", arrays), "--replay", "--budget"]
+    succeed(*command, 4, "-o", tmp_path / "broken")
+    for out in ("broken", "whole"):
+        assert "nothing left to measure" in succeed(*command, 99, "-o", tmp_path / out).err
+    assert logged(tmp_path / "broken") == logged(tmp_path / "whole")
+    best = pipeline.read_graph(tmp_path / "whole/best.npz").runtime[0]
+    assert best == pytest.approx(np.nanmin(pipeline.read_graph(arrays).runtime), rel=0.03)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: b"\xef\xbb\xbf" + text,
+        lambda text: text.replace(b"\n", b"\r\n"),
+        lambda text: text.rstrip(),
+        lambda text: text.replace(b"\n", b"\n\n"),
+    ],
+)
+def test_a_log_that_an_editor_saved_still_resumes(run, change, tmp_path):
+    graph, log = save(tmp_path / "a.npz", tile_arrays(7)), tmp_path / "measurements.jsonl"
+    command = ["search", run.out, graph, "--replay", "-o", tmp_path, "--budget"]
+    succeed(*command, 2)
+    log.write_bytes(change(log.read_bytes()))
+    assert "resuming after 2" in succeed(*command, 3).err
+    assert "resuming after 3" in succeed(*command, 3).err
+
+
+def test_searches_that_cannot_work(run, graph, tmp_path):
+    def search(path, *flags):
+        return ["search", run.out, path, "--budget", 2, "-o", tmp_path / "out", *flags]
+
+    assert "No shell is involved" in fail(*search(graph, "--measure", "A=1 nonesuch | tail"))
+    unmeasured = save(tmp_path / "b.npz", layout_arrays(7) | {"config_runtime": [0] * 40})
+    assert "needs a file with runtimes" in fail(*search(unmeasured, "--replay"))
+    assert "none of the 2 trials" in fail(*search(graph, "--measure", "false"))
+    kept = logged(tmp_path / "out")
+    assert "another source of runtimes" in fail(*search(graph, "--replay"))
+    other = save(tmp_path / "c.npz", with_configs(layout_arrays(8), [0, 1]))
+    assert "another graph" in fail(*search(other, "--measure", "false"))
+    with FileLock(tmp_path / "out/.lock"):
+        assert "another run is writing" in fail(*search(graph, "--measure", "false"))
+    assert logged(tmp_path / "out") == kept
+    with (tmp_path / "out/measurements.jsonl").open("a") as log:
+        log.write("oops\n")
+    assert "line 4 is damaged" in fail(*search(graph, "--measure", "false"))
+
+
+@pytest.mark.parametrize("printed", ["", "nan", "inf", "-1", "0", "12 ms"])
+def test_what_is_no_runtime(printed, tmp_path):
+    with pytest.raises(MeasurementError, match="not a positive number"):
+        Command(["sh", "-c", f"echo {printed}"], 9).measure(tmp_path)
+
+
+def test_a_timeout_kills_the_commands_children(tmp_path):
+    with pytest.raises(MeasurementError, match=r"over 0\.5 s"):
+        Command(["sh", "-c", 'sleep 60 & echo $! > "$0"; wait'], 0.5).measure(tmp_path / "pid")
+    time.sleep(0.2)
+    child = int((tmp_path / "pid").read_text())
+    assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
+
+
+def test_explain(run, graph):
+    command = ["explain", run.out, graph, "--config", 3]
+    told = json.loads(succeed(*command, "--against", 4, "--json").out)
+    model = pipeline.load(run.out).cost_model(graph)
+    assert told["percent"] == pytest.approx(model.explain(3, 4)["percent"].sum())
+    assert {"node", "operation", "shape", "layout", "padding", "percent"} <= set(told["rows"][0])
+    assert "slower than the predicted best" in succeed(*command).out
+    assert "0.00 %" in succeed(*command, "--against", 3).out
+    assert "has the configs 0 to 199" in fail("explain", run.out, graph, "--config", -1)

@@ -1,0 +1,3 @@
+"""The names of `pipeline.extend`."""
+
+from pipeline.extend import *  # noqa: F403
