@@ -11,7 +11,7 @@ from torch.nn.functional import gelu
 from pipeline.features.copies import copy_edges, copy_rows
 from pipeline.features.example import Choices, Example
 from pipeline.models.dense_batch import Graphs, collate_layouts
-from pipeline.models.device import floats
+from pipeline.models.device import floats, indices
 from pipeline.models.gnn.attention import LOGIT_LIMIT
 from pipeline.models.gnn.network import Block, LayoutGnn
 from pipeline.models.gnn.prior import (
@@ -19,7 +19,6 @@ from pipeline.models.gnn.prior import (
     copy_coefficients,
     node_sizes,
     site_terms,
-    work_by_shape,
 )
 from pipeline.models.gnn.readout import NEEDLESS_PADDING
 from pipeline.support.arrays import Floats
@@ -27,13 +26,15 @@ from pipeline.support.arrays import Floats
 
 def plain_scores(network: LayoutGnn, example: Example) -> Tensor:
     counts, prior, has_prior = (
-        example.configs.counts,
+        example.frequencies.configs.counts,
         example.features.prior,
         network.options.has_prior,
     )
     share = floats(counts / counts.sum(), network.device)
     sizes = torch.from_numpy(node_sizes(example)).to(network.device)
-    gain, totals = network.gain(work_by_shape(example)), []
+    gain = sizes.new_tensor(prior.gain * network.strengths(example))
+    gain = gain if has_prior else torch.ones_like(gain)
+    totals = []
 
     def corrected(usual: Floats | float, correction: Tensor) -> Tensor:
         return sizes.new_tensor(usual) * correction.clamp(-prior.limit, prior.limit).exp()
@@ -41,16 +42,17 @@ def plain_scores(network: LayoutGnn, example: Example) -> Tensor:
     for branch, indexer in enumerate(network.collator().indexers(example)):
         batch = collate_layouts(network.device, indexer.example)
         graphs, targets = batch.graphs, np.sort(indexer.targets)
-        x = network.embed_nodes(graphs.opcode, graphs.node_columns, graphs.node_layout)[:, None]
+        embedded = network.embed_nodes(graphs.opcode, graphs.node_columns, graphs.node_layout)
         sites = [network.config_scaler(batch.site_columns), network.axes(batch.site_slots)]
-        x = x + batch.on_nodes(network.site_input(torch.cat(sites, dim=-1)), 0)
+        x = embedded[:, None] + batch.on_nodes(network.site_input(torch.cat(sites, dim=-1)), 0)
         x = x if indexer.rounds else x[targets]
         for block in network.blocks[: indexer.rounds + 1]:
             assert isinstance(block, Block)
             x = _plain_block(block, x, graphs, share)  # (nodes, configs, width)
         offset = batch.on_nodes(_padding_prior(network, batch.site_columns), 0)[targets]
         x = x[targets] if indexer.rounds else x
-        correction = gain * network.heads[branch](network.norm(x)).double() + offset[..., None]
+        outputs = network.heads[branch](network.norm(x)).double()
+        correction = gain[targets, None, None] * outputs + offset[..., None]
         # (targets, configs, terms)
         factors = corrected(coefficients(prior, branch) if has_prior else 1, correction)
         totals.append(sizes[targets] @ factors[..., -1])
@@ -61,8 +63,15 @@ def plain_scores(network: LayoutGnn, example: Example) -> Tensor:
             totals.append((factors[..., :-1] * terms).sum(dim=(0, 2)))
     for edge in copy_edges(example) if has_prior else ():
         configs = np.arange(len(counts))
-        columns, of_edge = copy_rows(example, np.full_like(configs, edge), configs)
-        correction = gain * network.heads[2](floats(columns, network.device)).double()
+        columns, layouts, of_edge = copy_rows(example, np.full_like(configs, edge), configs)
+        own = [floats(columns, network.device), network.axes(indices(layouts, network.device))]
+        nodes, producers, copies = example.layouts.nodes, example.producers, network.copies
+        consumer = nodes[producers.site[edge]]
+        producer = embedded[nodes[producers.identity == producers.source[edge]]].mean(dim=0)
+        x = copies.edge(torch.cat(own, dim=-1))
+        x = x + copies.consumer(embedded[consumer]) + copies.producer(producer)
+        x = network.norm(_plain_block(copies.block, x, graphs, share))
+        correction = gain[consumer] * network.heads[2](x).double()
         factors = corrected(copy_coefficients(prior), correction)
         totals.append((factors * sizes.new_tensor(of_edge)).sum(dim=1))
     return network.finish(torch.stack(totals).sum(dim=0))
@@ -82,6 +91,6 @@ def _plain_block(block: Block, x: Tensor, graphs: Graphs, share: Tensor) -> Tens
     m = block.gate(gelu(m))
     if hasattr(block, "mix"):
         logits = (m / block.log_temperature.exp()).clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
-        attended = torch.softmax(logits + share.log()[:, None], dim=1) / share[:, None]
+        attended = logits.exp() / (share[:, None] * logits.exp()).sum(dim=1, keepdim=True)
         m = m + block.mix * m * attended.log1p()
     return x + m

@@ -6,10 +6,10 @@ from typing import Any
 
 from benchmarks.harness import Bench, configured, example_of, fitted, halves, label, table, tau_of
 from pipeline.data.tree import GraphFile
-from pipeline.features.baselines import RULES, rule_scores
 from pipeline.features.featurizer import distinct_example
 from pipeline.formats.npz import read_npz, read_outline, read_runtime
 from pipeline.graph.metrics import kendall_tau, ranking_of
+from pipeline.models.baselines import RULES, rule_scores
 
 _STEPS = {"winner": 300, "paper_baseline": 2000, "paper_gst": 600}
 _TRAINED_ON, _JUDGED_ON = 1000, 256

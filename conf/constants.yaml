@@ -3,18 +3,26 @@
 featurize:
   input_limit: 5.0  # standardised inputs of model=shared and of plug-ins are clipped to this
 
+  familiarity:  # see pipeline/models/shrinkage.py
+    hops: 4  # a node is familiar if its surroundings this far were trained on, at any size
+    enough: 0.5  # and counts so in full if this share of its graph's nodes is
+    margin: 0.25  # a network sits a graph out if another knows this much more of its nodes
+
   tpu:  # a tensor's two most minor axes are padded to tiles of sublanes x lanes
     lanes: 128
     sublanes: 8
     least_rows: 2  # a short second axis gets tiles of fewer rows: a power of two, at least this
+    packs_rows: true  # a 32-bit row holds two of bf16, or four of 8 bits, which multiplies that
     step_bytes: 65536  # tile: what could be moved in the time that starting a step takes; a guess
 
   trace:  # following an operand back to the producers of its layout
-    depth: 64  # through at most this many operations
+    depth: null  # through at most this many operations; null: any number
     nearest: 3  # a node that has this many producers takes no farther ones
     most: 8  # nor those at one distance that would make more than this, so a hub costs no more
 
   frequency:  # see pipeline/features/frequency.py
+    trimmed: 0.02  # this share of the distinct configs, the least usual ones, is not counted
+    most_copies: 3  # nor are a config's copies beyond this many
     # The evidence of a search rises between these divergences from uniform draws, in nats per
     # group. The dataset's random files have about 0.01, and its searched ones 0.2 or more.
     uneven_from: 0.03
@@ -53,6 +61,7 @@ featurize:
     copy_mismatch: 1.0e-4  # per share of the bytes on a copy edge whose ends' minor axes differ
     copy_edge: 1.0e-4  # the same, whether they differ or not
     chance_if_kept: 3.0e-4  # that what looks wasteful is so, although the search kept it
+    chance_if_paired_kept: 0.03  # the same among uniform draws, if the graph's searched file kept it
     # The matrix unit pads the contracted axis too, but the compiler can fill the gap with a
     # window's positions. 0 assumes that it fills all of it, and 1 none.
     contracted_exponent: 0.5
@@ -60,5 +69,5 @@ featurize:
     limit: 30.0  # the largest correction, in nats
 
 rerank:
-  small_effect: 3.0e-4  # effects run from 0.01 % to 400 %, so trees fit log(1 + effect / this)
+  small_effect: 3.0e-4  # effects run from 0.01 % to 400 %, so trees read log(1 + effect / this)
   fitted_configs: 2000  # the networks' option effects are fitted to about this many configs

@@ -25,11 +25,11 @@ until: submit  # the last stage to run
 member: null  # train this ensemble member alone, and stop; for fanning out with a launcher
 
 cv:
-  # unseen: held-out graphs with their own candidates. uniform: the same with uniform draws and
-  # fitted labels. seen: held-out configs of the graphs that are trained on.
+  # unseen: new architectures, with their own candidates. uniform: the same with uniform draws and
+  # fitted labels. sizes: new sizes of known architectures. seen: new configs of training graphs.
   protocol: unseen
   seeds: 3  # the whole cross-validation repeats for seed, seed + 1, ...
   folds: 5
-  leave_one_out_up_to: 6  # with at most this many graphs, each is a fold
+  leave_one_out_up_to: 6  # with at most this many architectures, or sizes, each is a fold
   pool_valid: true  # with too few models to fold tile by, use the valid kernels too
   configs: 1000  # scored per held-out layout graph, as in a test file

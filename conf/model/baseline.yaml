@@ -21,7 +21,7 @@ train:
   validation: {configs: 64}
   # The authors sum ListMLE over a list and we take its mean, so clip and l2 are theirs over `configs`.
   layout:
-    {epochs: 48, min_steps: 300, graphs: 1, configs: 16, reuse: 0, loss: listmle, learning_rate: 0.001,
+    {epochs: 48, min_steps: 300, graphs: 1, configs: 16, reuse: 0, loss: listmle, optimizer: adamw, learning_rate: 0.001,
      weight_decay: 0.0, warmup: 0.0, cosine: false, clip: 6.25e-4, clip_each: true, l2: 6.25e-6}
   tile:
     {graphs: 10, configs: 10, reuse: 0, loss: listmle, top: 0, learning_rate: 0.001,

@@ -25,6 +25,6 @@ train:
   uniform_draws: 0
   validation: {configs: 64}
   layout:
-    {epochs: 48, min_steps: 300, graphs: 1, configs: 32, reuse: 0, loss: hinge, margin: 0.1, learning_rate: 1.0e-4,
+    {epochs: 48, min_steps: 300, graphs: 1, configs: 32, reuse: 0, loss: hinge, margin: 0.1, optimizer: adamw, learning_rate: 1.0e-4,
      weight_decay: 0.0, warmup: 0.0, cosine: false, clip: 1.0e+9}
   tile: {reuse: 0, loss: logistic}

@@ -3,5 +3,5 @@
 model:
   name: null  # of a plug-in; null: the one model among `plugins`
 train:
-  layout: {graphs: 1, configs: 256, reuse: 3, loss: logistic, learning_rate: 0.002}
+  layout: {graphs: 1, configs: 256, reuse: 3, loss: logistic, optimizer: adamw, learning_rate: 0.002}
   tile: {loss: logistic}

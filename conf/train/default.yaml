@@ -1,8 +1,8 @@
 steps: null  # per network; null: max(min_steps, epochs x training graphs / graphs per step)
 seeds: 1  # networks trained on all graphs
 folds: 3  # networks that hold a fold out teach the rerankers; they join the ensemble too
-fold_seeds: 2  # such networks per fold; a second shows the blend what an ensemble gains
-balance: true  # collections get equal shares of the steps, and noisy graphs fewer
+fold_seeds: 1  # such networks per fold
+balance: true  # n sizes of one architecture get the steps of sqrt(n) graphs, and noisy graphs fewer
 uniform_draws: 4000  # with fitted labels, for a layout graph that has no random file; 0: none
 per_collection: joint  # layout: joint (one model), finetune (then a copy each) or separate
 finetune: 0.3  # the length of fine-tuning, relative to training on that collection alone
@@ -33,6 +33,7 @@ layout:
   loss: gaps  # gaps (the sign and size of differences in log runtime), logistic, hinge or listmle
   margin: 1.0  # of the hinge
   top: 0  # the loss concentrates on this many fastest configs; 0: the whole list
+  optimizer: muon  # or adamw; see pipeline/training/muon.py
   learning_rate: 0.003
   weight_decay: 0.01
   warmup: 0.05  # as a fraction of the steps
@@ -50,6 +51,7 @@ tile:
   loss: gaps
   margin: 1.0
   top: 5
+  optimizer: adamw
   learning_rate: 0.002
   weight_decay: 0.01
   warmup: 0.05

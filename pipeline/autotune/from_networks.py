@@ -17,7 +17,7 @@ from pipeline.graph.configs import Configs, LayoutConfigs, TileConfigs
 from pipeline.models.gnn.attribution import node_costs
 from pipeline.models.gnn.network import LayoutGnn
 from pipeline.models.gnn.prior import node_sizes
-from pipeline.models.inference import member_scores
+from pipeline.models.inference import ensemble_scores
 from pipeline.models.network import Network
 from pipeline.support.arrays import Floats, Ints
 
@@ -56,7 +56,7 @@ class CostModelBuilder:
     def _scores(self, example: Example) -> Floats:
         if not self.networks:
             return np.zeros(len(example.configs))
-        return np.asarray(member_scores(self.networks, [example], self.memory)[0].mean(axis=0))
+        return ensemble_scores(self.networks, [example], self.memory)[0].scores
 
     def _scores_under(self, example: Example, configs: LayoutConfigs) -> Floats:
         distinct, number = self._under(example, configs)
@@ -67,7 +67,8 @@ class CostModelBuilder:
         configs = replace(configs, nodes=example.layouts.nodes)
         if self.networks and not example.features.operand_slots:
             configs = configs.without_operand_slots()
-        return replace(example, configs=configs, runtime=np.full(len(configs), np.nan)).distinct()
+        runtime = np.full(len(configs), np.nan)
+        return replace(example, configs=configs, runtime=runtime, searched=None).distinct()
 
     def _blame(self, example: Example, configs: LayoutConfigs, pair: Keys) -> Floats:
         """(sites,) how differently the networks cost each under the two configs."""

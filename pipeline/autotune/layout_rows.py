@@ -64,7 +64,7 @@ class Operations:
         """
         output, named = self.example.sites.tensors[:, 0], layouts[:, :2]
         sizes = along(output.shape, np.where(named[:, :1] >= 0, named, output.layout[:, :2]), 1)
-        return tile_padding(sizes[:, 0], sizes[:, 1], self.example.features.tpu)
+        return tile_padding(sizes[:, 0], sizes[:, 1], output.itemsize, self.example.features.tpu)
 
 
 def _tie_checksum(group: Ints, leader: Ints) -> Floats:

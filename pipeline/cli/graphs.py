@@ -28,6 +28,7 @@ def rank(
     memory_mb: int,
     seed: int,
     plugins: Sequence[str],
+    history: str | None,
 ) -> None:
     from pipeline.formats.score_table import ScoreSpool  # polars and torch: `convert` does without
     from pipeline.scoring.bundle import load_bundle
@@ -57,7 +58,8 @@ def rank(
                     if row in rankings:
                         raise InputError(f"another input has the ID {row} too; rename one")
                     warnings[row] = graph_warnings(graph)
-                    said = model.by_scorer(graph, collection, parts=bool(scores))
+                    known = _told(history) if history else model.searched_beside(path, graph)
+                    said = model.by_scorer(graph, collection, known, parts=bool(scores))
                     rankings[row] = submitted(graph.kind, ranking_of(said["blend"], seed))
                     if scores:
                         split = path.absolute().parent.name if collection else None
@@ -72,6 +74,10 @@ def rank(
             spool.write(scores)
     write_submission(output, rankings)
     log.info("wrote %s (rows: %d)", output, len(rankings))
+
+
+def _told(history: str) -> bool | Path:
+    return {"true": True, "false": False}.get(history.lower(), Path(history))
 
 
 def convert(inputs: Sequence[Path], output: Path) -> None:

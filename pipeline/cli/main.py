@@ -83,6 +83,11 @@ def _parser() -> argparse.ArgumentParser:
     rank.add_argument("inputs", type=_path, nargs="+", help="files, or folders of them")
     rank.add_argument("-o", "--output", type=_path, required=True, metavar="FILE.csv")
     rank.add_argument("--scores", type=_path, metavar="FILE.parquet", help="write them too")
+    rank.add_argument(
+        "--history",
+        metavar="true|false|FILE",
+        help="whether a search found the candidates, or the same graph's searched file",
+    )
     rank.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     rank.add_argument(
         "--memory-mb", type=int, default=DEFAULT_MEMORY_MB, help="for one block of nodes"

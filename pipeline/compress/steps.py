@@ -10,7 +10,7 @@ from pipeline.compress import distillation, quantisation, weight_pruning
 from pipeline.compress.settings import CompressSettings, Method
 from pipeline.graph.graph import Kind
 from pipeline.models.device import Resources
-from pipeline.models.serialization import StorableNetwork, from_bytes, to_bytes
+from pipeline.models.serialization import StorableNetwork, from_bytes, to_bytes, with_strength
 from pipeline.scoring.scored import ConfigScores
 from pipeline.training.batches import Supervised, TrainingGraph
 from pipeline.training.fitting import NewNetwork, Schedule, fit_network
@@ -47,7 +47,9 @@ class CompressionStep:
     def apply(self, resources: Resources, checkpoint: Path) -> bytes:
         if self.method == "distill":
             student = NewNetwork(distillation.student_model(self.options.student))
-            return to_bytes(self._fit(resources, checkpoint, student, 1))
+            teacher = from_bytes(self.network, resources.claim()).spec
+            strength = teacher.inputs.shrinkage.new if "caution" in teacher.model else None
+            return with_strength(to_bytes(self._fit(resources, checkpoint, student, 1)), strength)
         network = from_bytes(self.network, resources.claim())
         finetune = partial(self._fit, resources, None)
         return to_bytes(apply_method(self.method, network, self.options, finetune))
@@ -68,7 +70,9 @@ class CompressionStep:
             if listens or (graph.learnable and not graph.uniform)
         ]
         steps = math.ceil(fraction * self.train.steps_for(self.kind, len(graphs)))
-        options = self.train.paced(1 if self.method == "distill" else _FINETUNING_RATE)
+        options = self.train
+        if self.method != "distill":  # Muon would fill dropped connections in again
+            options = options.paced(_FINETUNING_RATE, optimizer="adamw")
         schedule = Schedule(f"{self.kind} {self.method}", options, steps, self.seed, checkpoint)
         objective = distillation.distillation_objective(recipe, teaching) if listens else None
         return fit_network(start, graphs, schedule, resources, objective).result
@@ -80,7 +84,7 @@ def _supervised(shard: ConfigScores, index: int, *, listens: bool) -> Supervised
         example = replace(example, runtime=example.runtime * math.nan)
     if not listens:
         return Supervised(example)
-    return Supervised(example, distillation.teacher_logits(example, shard.scores_of(index)))
+    return Supervised(example, distillation.teacher_logits(example, shard.of(index).scores))
 
 
 def apply_method(

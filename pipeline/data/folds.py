@@ -1,4 +1,8 @@
-"""Splitting graphs into folds, so that no model family is on both sides."""
+"""Splitting graphs into folds, so that relatives are on the side that the question needs.
+
+Relatives are sizes of one *architecture*. For layout they are found from the graphs themselves; a
+kernel's is its model. A graph's default and random files, its *family*, always stay together.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,17 +10,45 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline.data.prepared import PreparedGraph
+from pipeline.graph.signatures import relatives
+
+
+def architectures_of(graphs: Sequence[PreparedGraph]) -> list[str]:
+    """Per graph, the first family of its architecture. `graphs` are of one kind."""
+    if graphs[0].file.kind == "tile":
+        return [graph.file.family for graph in graphs]
+    one = dict(sorted({graph.file.family: graph for graph in graphs}.items()))
+    numbers = relatives([graph.moments().signatures for graph in one.values()]).tolist()
+    families = list(one)
+    name = {family: families[numbers.index(n)] for family, n in zip(families, numbers, strict=True)}
+    return [name[graph.file.family] for graph in graphs]
 
 
 def units_of(graphs: Sequence[PreparedGraph], folds: int) -> tuple[list[str], str]:
-    """What must stay together, per graph, and what that is called. `graphs` are of one kind."""
-    families = [graph.file.family for graph in graphs]
+    """To hold out new architectures: what stays together, per graph, and what that is called."""
+    names = architectures_of(graphs)
+    sizes = Counter(names)
     if graphs[0].file.kind == "layout":
-        return families, "graph"
-    sizes = Counter(families)
+        if len(sizes) == 1:
+            return [graph.file.family for graph in graphs], "graph"
+        return names, "architecture"
     if len(sizes) >= folds and 2 * max(sizes.values()) <= len(graphs):
-        return families, "model"
+        return names, "model"
     return [graph.file.id for graph in graphs], "kernel"  # too few models, or one dominates
+
+
+def units_of_both_cases(graphs: Sequence[PreparedGraph], architectures: Sequence[str]) -> list[str]:
+    """For layout folds that hold out both new architectures and new sizes of known ones.
+
+    Of the architectures, from the largest down, every other one is dealt out graph by graph.
+    """
+    families = [graph.file.family for graph in graphs]
+    sizes = Counter(name for name, _ in sorted(set(zip(architectures, families, strict=True))))
+    whole = [name for name, _ in sizes.most_common()][1::2]
+    return [
+        name if name in whole else family
+        for name, family in zip(architectures, families, strict=True)
+    ]
 
 
 def assign_folds(units: Sequence[str], folds: int) -> list[int]:

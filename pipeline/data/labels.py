@@ -1,7 +1,7 @@
 """What a layout graph's measurements say: its option effects, and how reliable all that is.
 
 A noisy graph gets fewer training steps. The effects of one whose runtime is not additive count for
-less, in uniform draws and in the reranker. Results call the additive fit's tau `ceiling`.
+less in uniform draws. Results call the additive fit's tau `ceiling`.
 """
 
 from dataclasses import dataclass

@@ -18,6 +18,7 @@ from pipeline.features.moments import Moments
 from pipeline.features.settings import FeatureSettings
 from pipeline.formats.parquet import scan_table
 from pipeline.formats.records import read_record
+from pipeline.graph.collections import TEST_FILE
 from pipeline.graph.effects import Effects
 from pipeline.support.arrays import Floats, Ints, fixed_sample
 from pipeline.support.entry import Entry
@@ -57,6 +58,7 @@ class PreparedGraph:
     effects_weight: float = 0  # of its option effects; less if runtime is not additive
     fingerprint: str = ""  # of its nodes and edges
     warnings: tuple[tuple[str, str], ...] = ()  # see input_warnings.py
+    searched: "PreparedGraph | None" = None  # the same graph's default file; see `paired`
     # Which configs are read. Each choice always gives the same ones.
     half: Literal["first", "second"] | None = None
     sample: int | None = None  # at most this many of the file's rows
@@ -64,7 +66,8 @@ class PreparedGraph:
 
     @property
     def key(self) -> tuple[object, ...]:
-        return self.entry.digest, self.index, self.half, self.sample, self.uniform
+        searched = self.searched and self.searched.entry.digest
+        return self.entry.digest, self.index, self.half, self.sample, self.uniform, searched
 
     @property
     def may_choose(self) -> bool:
@@ -72,6 +75,15 @@ class PreparedGraph:
         return "runtime" not in dict(self.warnings)
 
     def load(self) -> MergedGraph:
+        graph, searched = self._own(), self.searched
+        if self.uniform and self.features.pairs_files:
+            searched = searched or replace(self, uniform=False)
+        if not searched:
+            return graph
+        listed = replace(searched, sample=TEST_FILE).load().example
+        return replace(graph, example=replace(graph.example, searched=listed))
+
+    def _own(self) -> MergedGraph:
         graph = read_record(MergedGraph, self.entry / MERGED, self.index, features=self.features)
         if self.uniform and self.sample:
             effects = self.effects()
@@ -94,6 +106,21 @@ class PreparedGraph:
         """Of a learnable layout graph. Either half gets the first half's."""
         both = read_record(GraphEffects, self.entry / EFFECTS, self.index)
         return both.of_first_half if self.half else both.of_all
+
+
+def paired(graphs: Sequence[PreparedGraph]) -> list[PreparedGraph]:
+    """Each random file with the default file of the same name and graph, if that group is on."""
+    searched = {
+        (graph.file.family, graph.fingerprint): graph
+        for graph in graphs
+        if graph.file.search == "default" and graph.features.pairs_files
+    }
+    return [
+        replace(graph, searched=searched.get((graph.file.family, graph.fingerprint)))
+        if graph.file.search == "random"
+        else graph
+        for graph in graphs
+    ]
 
 
 def by_shard(graphs: Sequence[PreparedGraph]) -> Iterator[list[PreparedGraph]]:

@@ -76,3 +76,12 @@ def enclosing(root: Path) -> list[Path]:
         if folders[-1].name == name:
             folders.append(folders[-1].parent)
     return folders
+
+
+def default_beside(path: Path) -> Path | None:
+    """For a random file in the dataset's tree: the default file of its name, if that is there."""
+    collection, path = collection_of(path), path.absolute()
+    if not collection or collection.search != "random":
+        return None
+    other = path.parents[2] / "default" / path.parent.name / path.name
+    return other if other.is_file() else None

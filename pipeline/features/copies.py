@@ -79,6 +79,8 @@ def trace_producers(
         slot=place % 2 + 1,
         kind=source % len(PRODUCER_KINDS),
         group=group_of[source // len(PRODUCER_KINDS)],
+        source=source // len(PRODUCER_KINDS) - 1,
+        identity=own,
         distance=distance,
         nearer=np.searchsorted(level, level) - np.searchsorted(place, place),
         axes=(axes[:, None] // _DIGITS % columns.MAX_RANK).astype(np.int8),
@@ -106,19 +108,17 @@ def copy_edges(example: Example) -> Ints:
 
 def edge_ends(example: Example, edges: Ints) -> Ints:
     """(edges, 3) the consumer's group, its slot, and the producer's group."""
-    producers = example.sites.producers
-    assert producers is not None
+    producers = example.producers
     group = example.layouts.group[producers.site[edges]]
     return np.column_stack([group, producers.slot[edges], producers.group[edges]])
 
 
-def copy_rows(example: Example, edges: Ints, config: Ints) -> tuple[Floats, Floats]:
-    """For (edge, config) rows: columns of about unit size, and the two cost terms.
+def copy_rows(example: Example, edges: Ints, config: Ints) -> tuple[Floats, Ints, Floats]:
+    """For (edge, config) rows: columns of about unit size, both ends' minor axes, two cost terms.
 
-    Those are the operand's share of the bytes if the ends' minor axes differ, and in any case.
+    The terms are the operand's share of the bytes if the ends' minor axes differ, and in any case.
     """
-    producers, configs = example.sites.producers, example.layouts
-    assert producers is not None
+    producers, configs = example.producers, example.layouts
     row, slot, source = np.arange(len(edges)), producers.slot[edges], producers.group[edges]
     choices, axes = Choices(example, producers.site[edges], config), producers.axes[edges]
     tensor, wanted = choices.tensors[row, slot], choices.minor_axes[row, slot]
@@ -127,8 +127,10 @@ def copy_rows(example: Example, edges: Ints, config: Ints) -> tuple[Floats, Floa
     source_given, given = named[:, 0] >= 0, choices.given[row, slot]
     made = np.where(source_given[:, None], along(axes, named, -1), tensor.layout[:, :2])
     differs, nbytes = made != wanted, choices.byte_share[row, slot]
-    minor_sizes = [along(tensor.shape, each, 1) for each in (made, wanted)]
-    paddings = [np.log(tile_padding(s[:, 0], s[:, 1], choices.tpu)) / 2 for s in minor_sizes]
+    paddings = [
+        np.log(tile_padding(minor, second, tensor.itemsize, choices.tpu)) / 2
+        for minor, second in (along(tensor.shape, each, 1).T for each in (made, wanted))
+    ]
 
     rejected = np.zeros((len(row), 3))
     if evidence := example.search_evidence:
@@ -151,4 +153,4 @@ def copy_rows(example: Example, edges: Ints, config: Ints) -> tuple[Floats, Floa
     ]
     table = np.column_stack([2.0 * np.column_stack(flags) - 1, *sizes, *paddings, rejected])
     terms = nbytes[:, None] * np.column_stack([differs[:, 0], np.ones(len(row))])
-    return table.clip(-5, 5).astype(np.float32), terms
+    return table.clip(-5, 5).astype(np.float32), np.hstack([made, wanted]), terms

@@ -4,7 +4,6 @@ Columns that depend on the config are not stored: configs x nodes of them would 
 An example keeps the few facts that they are computed from, on demand, for the rows in use.
 """
 
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,13 +11,13 @@ from typing import Self
 
 import numpy as np
 
-from pipeline.features.frequency import OptionFrequencies
+from pipeline.features.frequency import OptionFrequencies, robust_counts
 from pipeline.features.settings import FeatureSettings, Tpu
 from pipeline.features.tensors import Tensors, along, tensors_of, tile_padding
 from pipeline.graph import columns, opcodes
 from pipeline.graph.configs import SLOTS, Configs, LayoutConfigs, TileConfigs
 from pipeline.graph.graph import Graph, Kind
-from pipeline.support.arrays import Bools, Floats, Ints, ranges
+from pipeline.support.arrays import Bools, Floats, Ints, distinct_rows, ranges
 
 Columns = dict[str, Floats]  # by name: one column (rows,), or a block of them (rows, k)
 
@@ -53,7 +52,9 @@ class Producers:
     group: Ints  # -1 unless it is configurable
     distance: Ints  # the operations in between
     nearer: Ints  # how many of this operand's producers are
+    source: Ints  # its `identity`; -1 unless it is configurable
     axes: Ints  # (rows, 6) the operand's number for each of the producer's axes
+    identity: Ints  # (sites,) equal for sites that count as one producer
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Sites:
     tensors: Tensors  # (sites, 3) output, first operand, second operand
     role: Ints  # (sites, 3, 6) of each axis, among AXIS_ROLES
     opcode: Ints  # (sites,)
+    signature: Ints  # (sites,) of their surroundings; see graph/signatures.py
     producers: Producers | None = None
     feeders: Feeders | None = None
 
@@ -81,12 +83,16 @@ class Example:
     edges: Ints  # (edges, 2) consumer first
     node_columns: Floats  # (nodes, columns)
     node_layout: Ints  # (nodes, 6) published columns 134-139, for embedding
+    first_alike: Ints  # (nodes,) the first node with the same opcode, columns and layout
     work: Floats  # (nodes, 2) each node's share of the bytes moved and of the multiply-adds
     rows: Ints  # (nodes,) each node's row in the file
     sites: Sites
     configs: Configs  # its `nodes` are positions in this example
     runtime: Floats  # (configs,)
     features: FeatureSettings = field(metadata={"stored": False})
+    history: bool | None = None  # whether a search found the configs; None: judge from them
+    searched: "Example | None" = None  # the same graph with the candidates of a search
+    with_operands: "Example | None" = None  # what `without_operand_slots` made this from
 
     @property
     def kind(self) -> Kind:
@@ -102,9 +108,18 @@ class Example:
         assert isinstance(self.configs, TileConfigs)
         return self.configs
 
+    @property
+    def producers(self) -> Producers:
+        assert self.sites.producers is not None
+        return self.sites.producers
+
     @cached_property
     def frequencies(self) -> OptionFrequencies:
-        return OptionFrequencies(self.layouts, self.features.frequency)
+        if self.with_operands:
+            return self.with_operands.frequencies.of_outputs(self.layouts)
+        options = self.features.frequency
+        counted = replace(self.layouts, counts=robust_counts(self.layouts, options))
+        return OptionFrequencies(counted, options, self.history)
 
     @property
     def search_evidence(self) -> float:
@@ -113,11 +128,24 @@ class Example:
         return self.frequencies.evidence if reads else 0
 
     @cached_property
-    def site_shapes(self) -> Ints:
-        """(sites,) a checksum of each site's operation and the sizes of its tensors."""
-        sizes = np.sort(self.sites.tensors.shape.prod(axis=-1), axis=1)  # operand order is a guess
-        facts = np.column_stack([self.sites.opcode, sizes, self.sites.tensors.shape[:, 0]])
-        return np.array([zlib.crc32(row) for row in facts.astype("<f8", order="C")], np.int64)
+    def paired(self) -> Columns | None:
+        """By option: the frequency columns of `searched`, if its own candidates say nothing.
+
+        An option that the search left at its floor was measured as slow. No label is read.
+        """
+        if not (searched := self.searched) or self.search_evidence or not searched.search_evidence:
+            return None
+        own, other = self.layouts, searched.layouts
+        group = other.group[np.unique(own.group, return_index=True)[1]][own.option_group]
+        keys = np.r_[np.c_[other.option_group, other.options], np.c_[group, own.options]]
+        known, wanted = np.split(distinct_rows(keys)[1], [len(other.options)])
+        columns = searched.frequencies.columns.items()
+        return {name: np.bincount(known, each, len(keys))[wanted] for name, each in columns}
+
+    def without_operand_slots(self) -> Self:
+        searched = self.searched and self.searched.without_operand_slots()
+        configs = self.layouts.without_operand_slots()
+        return replace(self, configs=configs, searched=searched, with_operands=self)
 
     def take(self, rows: Ints) -> Self:
         """The same graph with some of its configs."""
@@ -150,6 +178,7 @@ class Nodes:
     rows: Ints
     rank: Ints  # of every node of the graph
     operands: Operands  # likewise
+    signature: Ints  # likewise
     producers: Producers | None
     tpu: Tpu
 
@@ -172,7 +201,7 @@ class Nodes:
     def sites(self, positions: Ints) -> Sites:
         rows = self.rows[positions]
         role, opcode = self.operands.role[rows], self.graph.opcode[rows]
-        return Sites(self.tensors[positions], role, opcode, self.producers)
+        return Sites(self.tensors[positions], role, opcode, self.signature[rows], self.producers)
 
 
 @dataclass(frozen=True)
@@ -218,12 +247,16 @@ class Choices:
     @cached_property
     def padding(self) -> Floats:
         """(rows, 3) padded size over true size."""
-        return tile_padding(self.minor_sizes[..., 0], self.minor_sizes[..., 1], self.tpu)
+        return self.padding_with(self.minor_sizes[..., 0], self.minor_sizes[..., 1])
+
+    def padding_with(self, minor: Floats, second: Floats) -> Floats:
+        """(rows, 3) if axes of those sizes were the most minor."""
+        return tile_padding(minor, second, self.tensors.itemsize, self.tpu)
 
     @cached_property
     def least_padding(self) -> Floats:
         """(rows, 3) of any layout. A convolution or dot can only swap its two axes."""
-        swapped = tile_padding(self.minor_sizes[..., 1], self.minor_sizes[..., 0], self.tpu)
+        swapped = self.padding_with(self.minor_sizes[..., 1], self.minor_sizes[..., 0])
         sites, row = np.unique(self.site, return_inverse=True)
         any_two = self.example.sites.tensors[sites].least_padding(self.tpu)[row]
         product = opcodes.IS_PRODUCT[self.example.sites.opcode[self.site], None]
@@ -234,7 +267,7 @@ class Choices:
     def pads_less(self) -> Bools:
         """(rows, 3) it is the best layout, and better than one with the graph's own minor axis."""
         own = along(self.tensors.shape, self.tensors.layout[..., :1], 1)[..., 0]
-        usual = tile_padding(own, self.minor_sizes[..., 0], self.tpu)
+        usual = self.padding_with(own, self.minor_sizes[..., 0])
         return np.asarray((self.padding <= self.least_padding) & (self.padding < usual * 0.999))
 
     @cached_property

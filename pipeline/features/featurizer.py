@@ -22,16 +22,28 @@ from pipeline.graph import columns
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph, Kind
 from pipeline.graph.prune import Pruned, PruneSettings, prune
+from pipeline.graph.signatures import signatures
 from pipeline.graph.states import Partitions
-from pipeline.support.arrays import Floats, Ints, signed_log, starts
+from pipeline.support.arrays import Floats, Ints, distinct_rows, signed_log, starts
 from pipeline.support.errors import InputError
 from pipeline.support.plugins import allowed
 
 Hooks = dict[str, Callable[[Any], Columns]]  # by "node", "layout" or "tile"
 
+
+def _frequency_columns(choices: Choices) -> Columns:
+    """A paired file's frequencies stand in for a file's own, with the evidence negated."""
+    example = choices.example
+    columns = example.frequencies.columns
+    if example.paired is not None:
+        columns = example.paired | {"search_evidence": -example.paired["search_evidence"]}
+    return {name: values[choices.option] for name, values in columns.items()}
+
+
 _GROUPS: dict[str, Hooks] = {
     "dots": {"node": dots.node_columns, "layout": dots.layout_columns},
-    "frequency": {"layout": lambda choices: choices.example.frequencies.columns(choices.option)},
+    "frequency": {"layout": _frequency_columns},
+    "paired": {},  # it fills the columns of `frequency`
     "physical": {"node": physical.node_columns, "layout": physical.layout_columns},
     "tiling": {"tile": tile_sizes.tile_columns},
 }
@@ -50,7 +62,8 @@ def featurize(graph: Graph, pruned: Pruned, features: FeatureSettings) -> Exampl
     operands = dots.read_operands(graph, rank)
     traced = graph.kind == "layout" and features.uses("physical") and features.revision > 1
     producers = trace_producers(graph, rank, operands, features) if traced else None
-    nodes = Nodes(graph, pruned.nodes, rank, operands, producers, features.tpu)
+    signature = signatures(graph, rank, features.familiarity.hops * (graph.kind == "layout"))
+    nodes = Nodes(graph, pruned.nodes, rank, operands, signature, producers, features.tpu)
 
     if isinstance(configs, LayoutConfigs):
         configs = replace(configs, nodes=np.searchsorted(nodes.rows, configs.nodes))
@@ -65,11 +78,18 @@ def featurize(graph: Graph, pruned: Pruned, features: FeatureSettings) -> Exampl
 
     published = fill_lists(graph, rank, nodes.rows, features.padding)
     found = {"published": _encode(published[:, : columns.LAYOUT.start], features)}
+    node_columns = _table(found, "node", nodes, len(nodes.rows), features).values
+    layout = published[:, columns.LAYOUT].clip(-1, columns.MAX_RANK - 1).astype(np.int8)
+    opcode = graph.opcode[nodes.rows]
+    first, alike = distinct_rows(
+        np.hstack([node_columns, layout, opcode[:, None]], dtype=np.float32)
+    )
     return Example(
-        opcode=graph.opcode[nodes.rows],
+        opcode=opcode,
         edges=pruned.edges,
-        node_columns=_table(found, "node", nodes, len(nodes.rows), features).values,
-        node_layout=published[:, columns.LAYOUT].clip(-1, columns.MAX_RANK - 1).astype(np.int8),
+        node_columns=node_columns,
+        node_layout=layout,
+        first_alike=first[alike],
         work=nodes.work,
         rows=nodes.rows,
         sites=sites,
@@ -121,7 +141,7 @@ def site_states(example: Example, sites: Ints, partitions: Partitions) -> SiteSt
 def feature_key(features: FeatureSettings, kind: Kind) -> list[Any]:
     """The settings that graphs of this kind depend on."""
     groups = [name for name, hooks in _enabled(features).items() if {"node", kind} & set(hooks)]
-    of_layouts = ("operand_slots", "protobuf", "trace", "frequency", "prior")
+    of_layouts = ("operand_slots", "protobuf", "familiarity", "trace", "frequency", "prior")
     ignored = ("groups", *(of_layouts if kind == "tile" else ()))
     return [groups, {key: each for key, each in asdict(features).items() if key not in ignored}]
 
@@ -136,7 +156,7 @@ def feature_modules(features: FeatureSettings, kind: Kind) -> list[str]:
 def _enabled(features: FeatureSettings) -> dict[str, Hooks]:
     built_in = _GROUPS | (import_module(_REVISION_1).GROUPS if features.revision == 1 else {})
     names = sorted(filter(features.uses, features.groups))
-    return {name: built_in.get(name) or allowed()[name].hooks for name in names}
+    return {name: built_in[name] if name in built_in else allowed()[name].hooks for name in names}
 
 
 def _encode(values: Floats, features: FeatureSettings) -> Floats:

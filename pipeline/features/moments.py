@@ -18,7 +18,7 @@ _SAMPLED_CHOICES = 100_000  # sites x configs, which is the number of rows if no
 class Moments:
     node: Floats  # (4, columns) the mean, the mean square, the least and the greatest
     config: Floats  # likewise
-    shapes: Ints  # the distinct `site_shapes`
+    signatures: Ints  # the distinct ones of its sites
 
 
 def sample_columns(example: Example) -> Table:
@@ -40,7 +40,7 @@ def moments_of(example: Example) -> Moments:
     return Moments(
         of(example.node_columns),
         of(sample_columns(example).values),
-        np.unique(example.site_shapes),
+        np.unique(example.sites.signature),
     )
 
 
@@ -55,5 +55,5 @@ def pooled(graphs: Iterable[Moments]) -> Moments:
     return Moments(
         of([moments.node for moments in listed]),
         of([moments.config for moments in listed]),
-        np.unique(np.concatenate([moments.shapes for moments in listed])),
+        np.unique(np.concatenate([moments.signatures for moments in listed])),
     )

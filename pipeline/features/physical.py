@@ -18,7 +18,7 @@ def node_columns(nodes: Nodes) -> Columns:
         "multiply_adds": np.log1p(nodes.multiply_adds),
         "work_share": np.log(nodes.work + _SMALLEST_SHARE),
         "minor_sizes": np.log(sizes),
-        "padding": np.log(tile_padding(sizes[:, 0], sizes[:, 1], nodes.tpu)),
+        "padding": np.log(tile_padding(sizes[:, 0], sizes[:, 1], output.itemsize, nodes.tpu)),
         "operand_producer": _producer_kinds(nodes),
     }
 
@@ -26,7 +26,7 @@ def node_columns(nodes: Nodes) -> Columns:
 def layout_columns(choices: Choices) -> Columns:
     tensors, axes, sizes = choices.tensors, choices.minor_axes, choices.minor_sizes
     padding = np.log(choices.padding)
-    swapped = np.log(tile_padding(sizes[..., 1], sizes[..., 0], choices.tpu))
+    swapped = np.log(choices.padding_with(sizes[..., 1], sizes[..., 0]))
     by_slot = {  # each (rows, 3)
         "given": choices.given,
         "minor_size": np.log(sizes[..., 0]),

@@ -11,10 +11,11 @@ from pipeline.support.settings import (
     NonNegative,
     Positive,
     PositiveCount,
+    ProperFraction,
     settings,
 )
 
-BUILT_IN_GROUPS = ("dots", "frequency", "physical", "tiling")
+BUILT_IN_GROUPS = ("dots", "frequency", "paired", "physical", "tiling")
 
 Filler = Literal["all", "axes", "none"]
 
@@ -24,18 +25,28 @@ class Tpu:
     lanes: PositiveCount
     sublanes: PositiveCount
     least_rows: PositiveCount
+    packs_rows: bool
     step_bytes: NonNegative
 
 
 @settings
+class Familiarity:
+    hops: Count
+    enough: Positive
+    margin: Fraction
+
+
+@settings
 class TraceLimits:
-    depth: Count
+    depth: Count | None
     nearest: PositiveCount
     most: PositiveCount
 
 
 @settings
 class FrequencySettings:
+    trimmed: ProperFraction
+    most_copies: PositiveCount | None
     uneven_from: NonNegative
     uneven_in_full: Positive
     enough_configs: NonNegative
@@ -69,6 +80,7 @@ class Prior:
     copy_mismatch: NonNegative
     copy_edge: NonNegative
     chance_if_kept: Fraction
+    chance_if_paired_kept: Fraction
     contracted_exponent: Fraction
     gain: NonNegative
     limit: Positive
@@ -90,6 +102,7 @@ class FeatureSettings:
     groups: Annotated[dict[str, bool], AfterValidator(_known_groups)]
     revision: Literal[1, 2] = 1  # a bundle or config file that does not say is of the first
     input_limit: Positive
+    familiarity: Familiarity
     tpu: Tpu
     trace: TraceLimits
     frequency: FrequencySettings
@@ -97,3 +110,7 @@ class FeatureSettings:
 
     def uses(self, group: str) -> bool:
         return self.groups.get(group, False)
+
+    @property
+    def pairs_files(self) -> bool:
+        return self.uses("paired") and self.uses("frequency") and self.revision > 1

@@ -24,9 +24,14 @@ class Tensors:
     def __getitem__(self, index: Any) -> Self:
         return type(self)(self.shape[index], self.layout[index], self.nbytes[index])
 
+    @property
+    def itemsize(self) -> Floats:
+        return self.nbytes / self.shape.prod(axis=-1)
+
     def least_padding(self, tpu: Tpu) -> Floats:
         """Under the best choice of the two most minor axes."""
-        pairs = tile_padding(self.shape[..., :, None], self.shape[..., None, :], tpu)
+        minor, second = self.shape[..., :, None], self.shape[..., None, :]
+        pairs = tile_padding(minor, second, self.itemsize[..., None, None], tpu)
         return np.where(np.eye(columns.MAX_RANK, dtype=bool), np.inf, pairs).min(axis=(-2, -1))
 
 
@@ -50,9 +55,10 @@ def along(values: Floats, axes: Ints, absent: float) -> Floats:
     return np.where(axes >= 0, values.take(first + axes), absent)
 
 
-def tile_padding(minor: Floats, second: Floats, tpu: Tpu) -> Floats:
-    """Padded size over true size, for the sizes of the two most minor axes."""
-    rows = np.exp2(np.ceil(np.log2(second))).clip(tpu.least_rows, tpu.sublanes)
+def tile_padding(minor: Floats, second: Floats, itemsize: Floats, tpu: Tpu) -> Floats:
+    """Padded size over true size, from the two most minor axes' sizes and an element's bytes."""
+    packed = 4 / np.where(itemsize > 0, itemsize, 4).clip(1, 4) if tpu.packs_rows else 1
+    rows = np.exp2(np.ceil(np.log2(second))).clip(tpu.least_rows * packed, tpu.sublanes)
     return _padded(minor, tpu.lanes) / minor * _padded(second, rows) / second
 
 

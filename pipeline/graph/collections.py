@@ -43,3 +43,6 @@ COLLECTIONS = {
 def collection_in(graph_id: str) -> str | None:
     """The collection of an ID that was read from a submission or from a run's folder."""
     return next((name for name in COLLECTIONS if graph_id.startswith(f"{name}:")), None)
+
+
+TEST_FILE = 1000  # the configs of a layout graph of the test split

@@ -137,6 +137,11 @@ class LayoutConfigs:
         counts = np.bincount(parts.label, self.counts).astype(np.int64)
         return replace(self.take(parts.example), counts=counts), parts.label
 
+    @cached_property
+    def option_shares(self) -> Floats:
+        """(options,) the part of the file's rows that choose each."""
+        return self.option_totals(self.counts) / max(self.counts.sum(), 1)
+
     def without_operand_slots(self) -> Self:
         """The same configs with both operands' layouts left to the compiler."""
         if not len(self.options):

@@ -76,6 +76,21 @@ def fit_effects(configs: LayoutConfigs, runtime: Floats) -> Effects:
     return Effects((effect - best[configs.option_group]) / fastest, error / fastest)
 
 
+def mean_effects(configs: LayoutConfigs, values: Floats) -> Floats:
+    """(options,) the least-squares fit of any (configs,) values; 0 in each group's mean."""
+    weight = configs.counts * ~np.isnan(values) + 1e-9
+    effect, residual = np.zeros(len(configs.options)), np.nan_to_num(values)
+    for _ in range(_PLAIN_SWEEPS):
+        _sweep(configs, effect, residual, weight)
+    return centred(configs, effect)
+
+
+def centred(configs: LayoutConfigs, by_option: Floats) -> Floats:
+    """Less its group's mean over the configs."""
+    mean = np.bincount(configs.option_group, by_option * configs.option_shares)
+    return by_option - mean[configs.option_group]
+
+
 def _sweep(configs: LayoutConfigs, effect: Floats, residual: Floats, weight: Floats) -> None:
     """Updates `effect` and `residual` in place."""
     for first, count, small in zip(

@@ -16,7 +16,7 @@ def propagate(
     sources: Ints,
     labels: Ints,
     *,
-    depth: int,
+    depth: int | None,
     nearest: float = np.inf,
     most: float = np.inf,
     relabel: Callable[[Ints, Ints], Ints] = lambda nodes, labels: labels,
@@ -28,6 +28,7 @@ def propagate(
     Returns a row for each label that reaches a target: the target's index, the distance, the label.
     """
     size = 1 + max(each.max(initial=0) for each in (edges, targets, sources))
+    depth = size if depth is None else depth
     needed, edges = _leading_to(targets, edges, size, depth)
     leaving = np.bincount(edges[:, 1], minlength=size)
     first_edge, held = starts(leaving), np.zeros(size, np.int64)

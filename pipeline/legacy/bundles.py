@@ -5,18 +5,22 @@ that both were made with.
 """
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pipeline.models.serialization import description_of, redescribed
-from pipeline.rerank.features import Candidates, standardised
+from pipeline.rerank.blend import Weights
+from pipeline.rerank.features import COPY_COLUMNS, Candidates, standardised
+from pipeline.rerank.lightgbm_process import predict_trees
 from pipeline.rerank.reranker import Reranker, Scores
 from pipeline.support.arrays import Floats
 
 CONSTANTS = json.loads(Path(__file__).with_name("constants.json").read_bytes())
+_OPTION_COLUMNS = 16
 
 
 def upgraded_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -26,18 +30,38 @@ def upgraded_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgraded_network(content: bytes) -> bytes:
-    inputs = description_of(content)["inputs"]
+    model, inputs = (description_of(content)[key] for key in ("model", "inputs"))
     inputs["features"] = CONSTANTS["featurize"] | inputs["features"]
-    inputs["shrinkage"] = inputs.pop("experience", {})
-    return redescribed(content, inputs=inputs)
+    shrinkage = inputs.pop("experience", {})
+    inputs["shrinkage"] = {"new": shrinkage.get("elsewhere", 1)}
+    if model["name"] == "shared" and inputs["kind"] == "layout":
+        model |= {"revision": 1, "shapes": shrinkage.get("seen", [])}
+    return redescribed(content, model=model, inputs=inputs)
 
 
 @dataclass(frozen=True)
-class StandardScoreReranker(Reranker):
+class AdditiveReranker(Reranker):
+    """Before format 3 the trees read no copies, and predicted whole effects."""
+
+    def _by_configs(self, model: str, graphs: Sequence[Candidates]) -> list[Floats]:
+        if self.kind == "layout":
+            graphs = [replace(g, features=g.features[:, : -len(COPY_COLUMNS)]) for g in graphs]
+        return super()._by_configs(model, graphs)
+
+    def _by_options(self, model: str, graph: Candidates) -> Floats:
+        assert graph.layouts is not None and graph.options is not None
+        if not len(graph.options):
+            return np.zeros(len(graph.rows))
+        effects = np.expm1(predict_trees(model, graph.options[:, :_OPTION_COLUMNS]))
+        return graph.layouts.summed(self.small_effect * effects)
+
+
+@dataclass(frozen=True)
+class StandardScoreReranker(AdditiveReranker):
     """Format 1 has no `weights`. It blends standard scores, by the one `weight`."""
 
-    def parts_in_use(self, collection: str | None, evidence: float) -> set[str]:
-        return {"reranker"} if self.weight else set()
+    def weights_of(self, collection: str | None, evidence: float, familiarity: float) -> Weights:
+        return {"reranker": self.weight} if self.weight else {}
 
     def blended(self, graph: Candidates, scores: Scores, collection: str | None) -> Floats:
         counts, network = graph.counts[graph.rows], graph.network[graph.rows]
@@ -46,3 +70,10 @@ class StandardScoreReranker(Reranker):
         final = mixed.max() + 1 + graph.network - network.max()  # the others follow the shortlist
         final[graph.rows] = mixed
         return np.asarray(final)
+
+
+def reranker_class(fields: Mapping[str, Any]) -> type[Reranker]:
+    """By its fields, and not by the format: a copy of an older bundle is written in today's."""
+    if fields.get("weights_if_familiar"):
+        return Reranker
+    return AdditiveReranker if fields.get("weights") else StandardScoreReranker

@@ -1,22 +1,33 @@
-"""`model.revision=1` of the published models: the networks that bundles of format 1 hold.
+"""`model.revision=1`: the published models of format 1, and the default of formats 1 and 2.
 
-They depart from their papers. Tensors are (nodes, configs, channels).
+The published ones depart from their papers. Their tensors are (nodes, configs, channels).
 """
 
+import zlib
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pipeline.features.copies import COPY_WIDTH
+from pipeline.features.example import Example
 from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import LAYOUT_WIDTH
 from pipeline.models.dense_batch import Graphs, KernelCollator, Kernels, LayoutCollator, Layouts
+from pipeline.models.gnn import network as gnn
+from pipeline.models.gnn.batch import CopyStates, StateCollator
+from pipeline.models.gnn.dedup import Indexer
+from pipeline.models.gnn.prior import COPY_TERMS, node_sizes
+from pipeline.models.gnn.settings import Settings
 from pipeline.models.layers import mlp, opcode_embedding
 from pipeline.models.network import Footprint, Inputs, Network
 from pipeline.models.published import baseline, gst, tgraph
 from pipeline.models.published.segment_training import Method, SegmentTraining
+from pipeline.support.arrays import Floats
+from pipeline.support.settings import settings
 
 _OPCODE_SIZE = 32
 
@@ -142,7 +153,50 @@ def _tgraph(options: tgraph.Settings, inputs: Inputs) -> Network[Any]:
     return network
 
 
+@settings
+class SharedSettings(Settings):
+    revision: int = 1
+    shapes: tuple[int, ...] = ()  # checksums of the sites that it trained on
+
+
+class ShapeShrunkGnn(gnn.LayoutGnn):
+    """Its copy head reads an edge's own columns. A graph has one strength, by its exact shapes."""
+
+    options: SharedSettings
+
+    def __init__(self, options: SharedSettings, inputs: Inputs) -> None:
+        super().__init__(options, inputs)
+        if options.has_prior:
+            self.copies = _EdgeColumns()  # type: ignore[assignment]
+            self.heads[-1] = mlp(COPY_WIDTH, 32, 32, COPY_TERMS)
+
+    def collator(self) -> StateCollator:
+        return _OutputsJudgedAlone(**vars(super().collator()))
+
+    def site_strengths(self, example: Example) -> Floats:
+        shape, work = example.sites.tensors.shape, node_sizes(example)[example.layouts.nodes]
+        sizes = np.sort(shape.prod(axis=-1), axis=1)
+        facts = np.column_stack([example.sites.opcode, sizes, shape[:, 0]]).astype("<f8", order="C")
+        seen = np.isin([zlib.crc32(row) for row in facts], self.options.shapes)
+        strengths = super().site_strengths(example)
+        return strengths + (1 - strengths) * np.average(seen, weights=work)
+
+
+class _OutputsJudgedAlone(StateCollator):
+    """The branch with messages finds its own evidence of a search, from the output layouts."""
+
+    def indexers(self, example: Example) -> list[Indexer]:
+        sending, alone = super().indexers(example)
+        return [replace(sending, example=replace(sending.example, with_operands=None)), alone]
+
+
+class _EdgeColumns(nn.Module):
+    def forward(self, copies: CopyStates, encoder: gnn.Encoder) -> Tensor:
+        return copies.columns
+
+
 MODELS = {
+    "shared": replace(gnn.MODEL, settings=SharedSettings, build=ShapeShrunkGnn),
     "baseline": replace(baseline.MODEL, build=_baseline),
     "gst": replace(gst.MODEL, build=_gst),
     "tgraph": replace(tgraph.MODEL, build=_tgraph),

@@ -8,30 +8,37 @@ import torch
 
 from pipeline.features.example import Example
 from pipeline.models.network import Footprint, Network
+from pipeline.models.shrinkage import NetworkScores
 from pipeline.support.arrays import Floats, starts
 from pipeline.support.errors import InputError
 
 
-def member_scores(
+def ensemble_scores(
     networks: Sequence[Network[Any]], examples: Sequence[Example], memory: float
-) -> list[Floats]:
-    """Per example, (networks, configs) scores. A graph with nothing to configure scores 0."""
+) -> list[NetworkScores]:
+    """Per example, the mean of its best-informed networks' scores.
+
+    A network whose fold held the graph's architecture out would only dilute those that know it.
+    A graph with nothing to configure scores 0.
+    """
     totals = [np.zeros((len(networks), len(example.configs))) for example in examples]
     open_ = [i for i, each in enumerate(examples) if len(each.sites.opcode) and len(each.configs)]
     for collection in dict.fromkeys(network.inputs.collection for network in networks):
         alike = [i for i, network in enumerate(networks) if network.inputs.collection == collection]
-        for i, scores in zip(
-            open_,
-            score([networks[j] for j in alike], [examples[i] for i in open_], memory),
-            strict=True,
-        ):
+        found = score([networks[j] for j in alike], [examples[i] for i in open_], memory)
+        for i, scores in zip(open_, found, strict=True):
             totals[i][alike] = scores
     if not all(np.isfinite(scores).all() for scores in totals):
         raise InputError(
             "a network gave a score that is not finite. Either its training diverged (lower the "
             "learning rate), or a file holds values far outside the dataset's."
         )
-    return totals
+    margin, results = networks[0].inputs.features.familiarity.margin, []
+    for example, scores in zip(examples, totals, strict=True):
+        known = np.array([network.inputs.shrinkage.familiarity(example) for network in networks])
+        most = known.max(keepdims=True)
+        results.append(NetworkScores(scores[known >= most - margin].mean(axis=0), most))
+    return results
 
 
 @torch.inference_mode()

@@ -34,7 +34,7 @@ class ModelSpec:
 def module_name(model: Mapping[str, Any]) -> str:
     name = str(model.get("name"))
     if name in BUILT_IN_MODELS:
-        is_old = name != "shared" and model.get("revision", 1) == 1
+        is_old = model.get("revision", 2 if name == "shared" else 1) == 1
         return _REVISION_1 if is_old else BUILT_IN_MODELS[name]
     if (plugin := allowed().get(name)) and plugin.is_model:
         return plugin.module

@@ -91,6 +91,15 @@ def relabelled(content: bytes, model: dict[str, Any], features: FeatureSettings)
     return redescribed(content, model=model, inputs=inputs)
 
 
+def with_strength(content: bytes, strength: float | None) -> bytes:
+    """With that strength on new nodes, if there is one; see models/shrinkage.py."""
+    if strength is None:
+        return content
+    inputs = description_of(content)["inputs"]
+    inputs["shrinkage"]["new"] = strength
+    return redescribed(content, inputs=inputs)
+
+
 def _encode(values: NDArray[Any], storage: Storage) -> dict[str, NDArray[Any]]:
     parts, suffix, stored = {}, "", values
     if storage == "int8":

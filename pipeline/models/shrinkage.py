@@ -1,43 +1,57 @@
-"""Shrinkage: how far a network's corrections to the prior count on a given graph.
+"""Shrinkage: how far a network's corrections to the prior count at each configurable node.
 
-What a network learns from a handful of graphs mostly does not carry over. With n training graphs,
-its corrections count n^3 / (n^3 + `model.caution`^3) on tensor shapes that it has not seen, and in
-full on those that it has.
+A network learns the architectures that it trains on, at any size, and little of that may carry over
+to others. So a node is *familiar* if its signature (graph/signatures.py) is among those trained on.
+Corrections count in full there, and with the strength `new` elsewhere:
+
+    strength = new + (1 - new) * familiar * min(1, the graph's share of familiar sites / enough)
+
+The last factor discounts a few likenesses in a graph that is otherwise new, which are mostly
+chance. A run fits `new` on the architectures that its folds hold out, so it grows as far as the
+user's graphs teach each other.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
-from pipeline.support.arrays import Ints
+import numpy as np
 
-_SURE = 0.99
+from pipeline.features.example import Example
+from pipeline.support.arrays import Floats, Ints
+
+USUAL_STRENGTH = 0.1  # on new nodes, before any architecture has been held out
+STRENGTHS = (0, 0.1, 0.2, 0.4, 0.7, 1)  # those that a run tries
+_USUAL_LOSS = 0.15  # of tau, times the squared distance from that; as seen on five real graphs
+
+
+@dataclass
+class Shrinkage:
+    new: float = 1
+    seen: Sequence[int] = ()  # signatures
+
+    def add(self, signatures: Ints) -> None:
+        self.seen = sorted({*self.seen, *signatures.tolist()})
+
+    def familiarity(self, example: Example) -> float:
+        """The share of its sites that are familiar."""
+        familiar = np.isin(example.sites.signature, self.seen) if self.seen else np.zeros(0)
+        return float(familiar.mean()) if len(familiar) else 0
+
+    def strengths(self, example: Example) -> Floats:
+        """(sites,)."""
+        sure = min(self.familiarity(example) / example.features.familiarity.enough, 1)
+        return self.new + (1 - self.new) * sure * np.isin(example.sites.signature, self.seen)
 
 
 @dataclass(frozen=True)
-class Shrinkage:
-    elsewhere: float = 1  # what a correction counts for on tensors that it has not seen
-    seen: Sequence[int] = ()  # see `site_shapes`
+class NetworkScores:
+    """An ensemble's, of one graph."""
 
-    @classmethod
-    def of(cls, graphs: Sequence[Ints], caution: float) -> "Shrinkage":
-        return cls(0).after(graphs, caution) if caution else cls()
+    scores: Floats  # (configs,)
+    familiarity: Floats  # (1,) the share of its sites that are familiar; 0 for a kernel
 
-    def after(self, graphs: Sequence[Ints], caution: float) -> "Shrinkage":
-        """Of training on these too. Files of one graph count once, and familiar graphs not."""
-        new = {each.tobytes() for each in graphs if not self._seen.issuperset(each.tolist())}
-        if self.elsewhere == 1 or not new:
-            return self
-        count = caution * (self.elsewhere / (1 - self.elsewhere)) ** (1 / 3) + len(new)
-        if (elsewhere := count**3 / (count**3 + caution**3)) > _SURE:
-            return Shrinkage()
-        return Shrinkage(elsewhere, sorted(self._seen.union(*(each.tolist() for each in graphs))))
 
-    def strength(self, work: Mapping[int, float]) -> float:
-        """`work` is a graph's, by the shapes of its sites."""
-        familiar = sum(share for shape, share in work.items() if shape in self._seen)
-        return self.elsewhere + (1 - self.elsewhere) * familiar
-
-    @cached_property
-    def _seen(self) -> frozenset[int]:
-        return frozenset(self.seen)
+def fitted_strength(taus: Sequence[Floats], caution: float) -> float:
+    """From each held-out architecture's (STRENGTHS,) taus, and `caution` more with the usual."""
+    usual = -_USUAL_LOSS * (np.array(STRENGTHS) - USUAL_STRENGTH) ** 2
+    return STRENGTHS[np.argmax(sum(taus) + caution * usual)]

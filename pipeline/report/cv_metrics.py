@@ -18,8 +18,9 @@ from pipeline.report.evaluation import (
 from pipeline.support.progress import log
 
 _TITLES = {
-    "unseen": "Cross-validation: unseen graphs, with their own candidates",
-    "uniform": "Cross-validation: unseen graphs, with uniform draws and FITTED labels",
+    "unseen": "Cross-validation: new architectures, with their own candidates",
+    "sizes": "Cross-validation: new sizes of known architectures",
+    "uniform": "Cross-validation: new architectures, with uniform draws and FITTED labels",
     "seen": "Unseen configs of the graphs that were trained on",
 }
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from pipeline.features.baselines import RULES
 from pipeline.formats.score_table import SCORERS
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.metrics import competition_score
+from pipeline.models.baselines import RULES
 from pipeline.support.progress import print_table
 
 BASELINES = ("random", *RULES)
@@ -59,14 +59,14 @@ def score_rows(result: Mapping[str, Any]) -> list[list[str]]:
 
 def show_scores(title: str, result: Mapping[str, Any]) -> None:
     print(f"{title}. Layout: Kendall tau. Tile: 1 - top-5 slowdown.")
-    print("The first three columns need no training; for tile, both rules are its one rule.")
+    print("The first four columns need no training; for tile, the last three are its one rule.")
     print_table(SCORE_HEADER, score_rows(result))
 
 
 def show_layout_graphs(graphs: Mapping[str, Mapping[str, float | None]]) -> None:
     """By ID and column."""
     if graphs:
-        names = [*RULES, "network", "blend", "ceiling"]
+        names = ["familiarity", *RULES, "network", "blend", "ceiling"]
         rows = [
             [graph, *(cell(values[name]) for name in names)] for graph, values in graphs.items()
         ]
@@ -74,13 +74,13 @@ def show_layout_graphs(graphs: Mapping[str, Mapping[str, float | None]]) -> None
 
 
 def layout_scores(runs: Sequence[Mapping[str, Mapping[str, Any]]]) -> dict[str, dict[str, Any]]:
-    """By layout graph: the means over runs of the rules, networks, blend and additive fit."""
+    """By layout graph: the means over runs of each scorer; its additive fit and familiarity."""
     return {
         graph: {
             name: fmean((measures_of(run[graph], name) or {})["score"] for run in runs)
             for name in (*RULES, "network", "blend")
         }
-        | {"ceiling": about["ceiling"]}
+        | {name: about[name] for name in ("ceiling", "familiarity")}
         for graph, about in sorted(runs[0].items())
         if COLLECTIONS[about["collection"]].kind == "layout"
     }

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from pipeline.features.baselines import RULES
 from pipeline.graph.graph import Kind
+from pipeline.models.baselines import RULES
 from pipeline.support.progress import some
 
 _MATTERS = {"layout": 0.01, "tile": 0.002}  # a difference in score

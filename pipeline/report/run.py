@@ -37,6 +37,10 @@ class FinishedRun:
         return [shard for trial in self.ranked for shard in trial.shards]
 
     @property
+    def strengths(self) -> list[float | None]:
+        return [trial.strength for trial in self.ranked]
+
+    @property
     def rerankers(self) -> dict[Kind, FittedReranker]:
         pairs = zip(self.trials, self.ranked, strict=True)
         return {trial.kind: ranked.fitted for trial, ranked in pairs if ranked.fitted}
@@ -48,7 +52,7 @@ class FinishedRun:
             self.init and [self.init.simulated, sorted(self.init.trained_on or ["unknown"])],
             [plugin.digest for plugin in allowed().values()],
             [(member.name, member.model, network) for member, network in self.networks.items()],
-            [self.rerankers, [shard.key for shard in self.shards]],
+            [self.strengths, self.rerankers, [shard.key for shard in self.shards]],
         ]
 
     def curves(self) -> pl.DataFrame:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pipeline.graph.collections import COLLECTIONS
 from pipeline.report.evaluation import (
     Evaluation,
     layout_scores,
@@ -35,6 +36,7 @@ def run_metrics(
             for t in ranked
             if t.fitted
         },
+        "strength_on_new_nodes": next((t.strength for t in ranked if t.strength is not None), None),
         "paper_protocol": paper if paper_protocol else None,
         "graphs": graphs,
     }
@@ -44,19 +46,22 @@ def _about(fitted: FittedReranker, *, biased: bool) -> dict[str, Any]:
     return {
         "weight": fitted.reranker.weight,
         "weights": fitted.reranker.weights,
+        "weights_if_familiar": fitted.reranker.weights_if_familiar,
         "chosen": "chosen out of fold" + ", on graphs that chose the checkpoints too" * biased,
         "out_of_fold": fitted.out_of_fold,
     }
 
 
 def blend_weights(metrics: Mapping[str, Any]) -> list[str]:
-    """One line per collection."""
-    return [
-        f"{name}: "
-        + ", ".join(f"{part} {weight:.2f}" for part, weight in weights.items() if weight)
-        for about in metrics["rerankers"].values()
-        for name, weights in about["weights"].items()
-    ]
+    """One line per case that the blend tells apart. A graph's source is none."""
+    cases = {}
+    for about in metrics["rerankers"].values():
+        for key, architectures in [("weights", "new"), ("weights_if_familiar", "familiar")]:
+            for name, weights in about[key].items():
+                search = COLLECTIONS[name].search
+                case = f"{search} files of {architectures} architectures" if search else name
+                cases[case] = ", ".join(f"{part} {w:.2f}" for part, w in weights.items() if w)
+    return [f"{case}: {weights}" for case, weights in cases.items()]
 
 
 def caveat(metrics: Mapping[str, Any]) -> str:
@@ -68,6 +73,8 @@ def caveat(metrics: Mapping[str, Any]) -> str:
 
 
 def show_metrics(metrics: Mapping[str, Any]) -> None:
+    if (strength := metrics["strength_on_new_nodes"]) is not None:
+        log.info("predict: on unfamiliar nodes, the networks' corrections count %.2f", strength)
     for line in blend_weights(metrics):
         log.info("rerank: the blend for %s", line)
     if not metrics["graphs"]:

@@ -8,7 +8,6 @@ from statistics import fmean
 import numpy as np
 
 from pipeline.data.prepared import PreparedGraph, sizes_of
-from pipeline.features.baselines import RULES
 from pipeline.graph.metrics import ranking_of
 from pipeline.graph.states import Budget
 from pipeline.models.device import Resources
@@ -65,20 +64,16 @@ def _scores(run: FinishedRun) -> Section:
         return Section("Validation scores", "There are no labelled valid files.")
     limits = additive_fits(metrics)
     limits["mean"] = fmean(limits.values())
-    by_rule = fmean(
-        max(metrics["baselines"][rule]["collections"][name] for rule in RULES)
-        for name in metrics["collections"]
-    )
     headline = (
         f"The score on the valid split{caveat(metrics)}{',' * bool(caveat(metrics))} is "
         f"{metrics['score']:.3f}.",
-        f"The better untrained rule of each collection gets {by_rule:.3f}, and the additive fit "
-        f"{limits['mean']:.3f}.",
+        f"The untrained model gets {metrics['baselines']['untrained']['score']:.3f}, and the "
+        f"additive fit {limits['mean']:.3f}.",
     )
     text = (
         "Layout: Kendall tau. Tile: 1 - top-5 slowdown. The blend is what is submitted. The first "
-        "three columns need no training; for tile, both rules are its one rule. A layout graph's "
-        "additive fit is to half of its own measurements: noise lowers it, "
+        "four columns need no training; for tile, the last three are its one rule. A layout "
+        "graph's additive fit is to half of its own measurements: noise lowers it, "
         "and a model that knows pairs of choices can pass it."
     )
     header = [*SCORE_HEADER, "additive fit"]
@@ -124,15 +119,16 @@ def _worst(run: FinishedRun) -> list[Section]:
         names = sorted(names, key=lambda name: graphs[name]["score"])[: _LISTED // len(run.trials)]
         for name in (name for name in names if graphs[name]["score"] < _PERFECT):
             graph = graphs[name]
-            by_rule = max(graph["baselines"][rule]["score"] for rule in RULES)
-            scores = [cell(each, ".3f") for each in (graph["score"], by_rule, graph["ceiling"])]
+            scores = [graph["score"], graph["baselines"]["untrained"]["score"], graph["ceiling"]]
+            scores = [cell(graph["familiarity"], ".0%"), *(cell(each, ".3f") for each in scores)]
             slowdowns = [f"{graph[f'slowdown_at_{k}']:.2%}" for k in (1, 5)]
             rows.append([name, f"{graph['configs']:,}", *scores, *slowdowns])
     header = [
         "graph",
         "configs",
+        "familiar nodes",
         "score",
-        "better rule",
+        "untrained",
         "additive fit",
         "top 1 slower",
         "top 5 slower",
@@ -164,9 +160,8 @@ def _inside_layout(
         ["graph", "nodes", "kept", "rows", "states", "rows per state"],
         [_saved(graph, resources.memory) for graph in listed],
     )
-    networks = [
-        run.networks[m].load(resources.claim()) for m in trial.serving(best.file.collection)
-    ]
+    device, strength = resources.claim(), run.strengths[run.trials.index(trial)]
+    networks = [run.networks[m].load(device, strength) for m in trial.serving(best.file.collection)]
     return [explain(best, networks, resources.memory), savings]
 
 

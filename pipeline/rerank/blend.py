@@ -1,8 +1,9 @@
-"""Blending the networks, the rerankers and the rules: a weighted mean of their ranks.
+"""Blending the networks, the rerankers and the untrained rules: a weighted mean of their ranks.
 
-Each collection gets its own weights, from graphs that the parts did not train on. With n such
-graphs the best weights count n / (n + 12), and the defaults the rest. A part that lowers the
-out-of-fold score gives its weight to the networks.
+Each case gets its own weights: searched or uniform candidates, of a new or a familiar architecture.
+A graph tells its case without labels. The weights come from graphs that the parts did not train on.
+With n such graphs the best weights count n / (n + 12), and the defaults the rest. A part that
+lowers the out-of-fold score gives its weight to the networks.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,12 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.graph.collections import COLLECTIONS, Collection
+from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.graph import Kind
 from pipeline.graph.metrics import graph_score, ranking_of
+from pipeline.models.baselines import RULES
 from pipeline.support.arrays import Floats, Ints, weighted_rank
 
-PARTS = ("network", "reranker", "options", "counting", "padding")
+PARTS = ("network", "reranker", "options", *RULES)
 
 Weights = dict[str, float]  # by part; they add up to 1
 
@@ -26,20 +28,12 @@ _HALF_SURE_AT = 12  # graphs
 _MOST_SLOWDOWN = 0.5
 
 
-def collection_by_candidates(collection: str, evidence: float) -> str:
-    """The candidates tell whether they were searched; only the source is from the path."""
-    named = COLLECTIONS[collection]
-    if named.kind == "tile":
-        return collection
-    return Collection("layout", named.source, "default" if evidence > 0.5 else "random").name
-
-
 def weights_for(
     by_collection: Mapping[str, Weights], collection: str | None, evidence: float
 ) -> Weights:
     """Between the weights for random and for searched candidates, by the evidence of a search.
 
-    A graph of no known source gets the mean over sources.
+    Bundles of format 2 have weights by source. There a graph of no known source gets their mean.
     """
     named = COLLECTIONS.get(collection or "")
     known = [COLLECTIONS[name] for name in by_collection]
@@ -75,17 +69,16 @@ def in_order_of(mixed: Floats, rows: Ints, network: Floats, counts: Ints) -> Flo
 class Ranked:
     """One held-out graph. Each array has an entry per row of its file, duplicates included."""
 
-    parts: Mapping[str, Floats]  # ranks; `network` is the mean of the fold's networks
-    single: Sequence[Floats]  # ranks by each of those networks alone
+    parts: Mapping[str, Floats]  # ranks
     runtime: Floats
     reranked: Ints  # the rows that the ranks are of; the others cannot reach the top
+    weight: float = 1
 
 
 @dataclass(frozen=True)
 class BlendFitter:
     kind: Kind
     graphs: Sequence[Ranked]
-    ensemble: int  # the number of networks that the weights will be used with
     seed: int
 
     @property
@@ -95,7 +88,8 @@ class BlendFitter:
     def choose(self, default: Weights) -> Weights:
         """The best weights, shrunk toward `default`; then without the parts that do harm."""
         best = self._climb(default)
-        sure = len(self.graphs) / (len(self.graphs) + _HALF_SURE_AT)
+        count = sum(graph.weight for graph in self.graphs)
+        sure = count / (count + _HALF_SURE_AT)
         weights = {part: sure * best[part] + (1 - sure) * default[part] for part in default}
         for part in [part for part in default if part != "network"]:
             without = weights | {part: 0, "network": weights["network"] + weights[part]}
@@ -106,28 +100,13 @@ class BlendFitter:
         return alone if self.score(alone) > self.score(weights) else weights
 
     def score(self, weights: Weights) -> float:
-        """With the whole ensemble as the partner, although each graph has few networks of its own.
-
-        The error of a mean of n networks goes as 1 / n, so the score is extrapolated along that.
-        """
-        count = len(self.graphs[0].single)
-        together = self._mean(weights, None)
-        if count < 2 or not weights["network"]:
-            return together
-        alone = float(np.mean([self._mean(weights, i) for i in range(count)]))
-        return together + (together - alone) * (1 / count - 1 / self.ensemble) / (1 - 1 / count)
-
-    def _mean(self, weights: Weights, single: int | None) -> float:
         scores = []
         for graph in self.graphs:
-            parts = (
-                graph.parts if single is None else {**graph.parts, "network": graph.single[single]}
-            )
-            mixed = np.sum([weight * parts[part] for part, weight in weights.items()], axis=0)
+            mixed = np.sum([weight * graph.parts[part] for part, weight in weights.items()], axis=0)
             ranking = graph.reranked[ranking_of(mixed.round(12), self.seed)]
             # A slowdown has no bound, and one kernel must not decide for all.
             scores.append(max(graph_score(self.kind, ranking, graph.runtime), self._least))
-        return float(np.mean(scores))
+        return float(np.average(scores, weights=[graph.weight for graph in self.graphs]))
 
     def _climb(self, weights: Weights) -> Weights:
         score = self.score(weights)

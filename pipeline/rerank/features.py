@@ -1,19 +1,23 @@
 """The reranker's tabular features: a row per option of a layout graph, or a row per config."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.features.baselines import RULES, rule_scores
 from pipeline.features.example import Example, option_choices
 from pipeline.features.featurizer import site_states, tile_columns
 from pipeline.features.frequency import OUTPUT, WHOLE
+from pipeline.features.tensors import along
 from pipeline.graph import opcodes
 from pipeline.graph.configs import LayoutConfigs
-from pipeline.graph.effects import as_runtimes, fit_effects
+from pipeline.graph.effects import as_runtimes, centred, fit_effects, mean_effects
 from pipeline.graph.states import Budget, OverBudgetError, Partitions
-from pipeline.models.gnn.prior import BRANCHES, NODE_TERMS, OUTPUTS, coefficients, site_terms
+from pipeline.models.baselines import RULES, implied_copies, option_terms, prior_costs, rule_scores
+from pipeline.models.gnn.prior import OUTPUTS
+from pipeline.models.shrinkage import NetworkScores
+from pipeline.rerank.blend import ranks
 from pipeline.rerank.settings import TableSettings
 from pipeline.support.arrays import Floats, Ints
 
@@ -21,25 +25,24 @@ _POOLS = ("products", "products_by_work", "reshapes_by_work")
 _KERNEL_COLUMNS = ("nodes", "output_bytes", "lhs_bytes", "rhs_bytes")
 # Trees tell 1e-17 from 0. Rounding keeps the order of a sum, and so of the nodes, from mattering.
 DECIMALS = 5
-# By name: 1 where the effect can only grow with the column.
-OPTION_COLUMNS = {
-    "network": 1,
-    "prior_cost": 1,
-    "output_prior_cost": 1,
-    "operand_prior_cost": 1,
-    "padded_multiply_adds": 1,
-    "padded_bytes": 1,
-    "moved_bytes": 1,
-    "output_rejected": 1,
-    "option_rejected": 1,
-    "output_rarity": 1,
-    "option_rarity": 1,
-    "search_evidence": 0,
-    "sites": 0,
-    "byte_share": 0,
-    "multiply_add_share": 0,
-    "is_reshape": 0,
-}
+COPY_COLUMNS = ("copied_bytes", "copies")
+_COSTS = (
+    *("prior_cost", "output_prior_cost", "operand_prior_cost"),
+    *("padded_multiply_adds", "padded_bytes", "moved_bytes"),
+)
+OPTION_COLUMNS = (
+    *("network", *_COSTS),  # over the group's best option, on a log scale
+    *("output_rejected", "option_rejected", "output_rarity", "option_rarity", "search_evidence"),
+    *("sites", "byte_share", "multiply_add_share", "is_reshape"),  # older bundles read up to here
+    *(*COPY_COLUMNS, "paired_output_rejected", "paired_option_rejected"),
+    *("familiarity", "network_rank"),
+    *(f"{name}.standardised" for name in (*_COSTS, *COPY_COLUMNS)),
+    *(
+        f"{slot}_{fact}"
+        for fact in ("given", "minor_axis", "minor_role", "minor_size", "second_size", "rank")
+        for slot in ("output", "lhs", "rhs")
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -53,24 +56,28 @@ class Candidates:
     features: Floats  # (rows, columns) float32
     rules: Floats  # (rules, rows)
     evidence: Floats  # (1,) that a search found the candidates
+    familiarity: Floats  # (1,) to the networks
     layouts: LayoutConfigs | None = None
     options: Floats | None = None  # (options, columns) of a layout graph
-    single: Floats | None = None  # (networks, configs) out of fold, each network's own score
+
+    @property
+    def is_familiar(self) -> bool:
+        return bool(self.familiarity.item() > 0.5)
 
     def rule_scores(self) -> dict[str, Floats]:
         return dict(zip(RULES, self.rules, strict=True))
 
 
 def candidates(
-    example: Example, network: Floats, how: TableSettings, memory: float, parts: Collection[str]
+    example: Example, said: NetworkScores, how: TableSettings, memory: float, parts: Collection[str]
 ) -> Candidates:
     """The tables of parts that are not among `parts` stay empty, and their rules at 0."""
-    counts, layouts, options = example.configs.counts, None, None
+    network, counts, layouts, options = said.scores, example.configs.counts, None, None
     if example.kind == "layout":
         rows, layouts = np.arange(len(network)), example.layouts
         table = _layout_table(example, memory) if "reranker" in parts else np.zeros((0, 0))
         if "options" in parts:
-            options = option_rows(example, network, how).round(DECIMALS - 2)
+            options = option_rows(example, said, how).round(DECIMALS - 2)
     else:
         rows = np.argsort(network, kind="stable")[: how.shortlist]
         table = _tile_table(example.take(rows), network[rows])
@@ -79,12 +86,21 @@ def candidates(
     rules = np.array([scored[rule][rows] if rule in scored else 0.0 * rows for rule in RULES])
     evidence = np.array([example.search_evidence])
     return Candidates(
-        network, counts, example.runtime, rows, table, rules, evidence, layouts, options
+        network,
+        counts,
+        example.runtime,
+        rows,
+        table,
+        rules,
+        evidence,
+        said.familiarity,
+        layouts,
+        options,
     )
 
 
 def layout_names(config_columns: list[str]) -> list[str]:
-    return [f"{column}.{pool}" for pool in _POOLS for column in config_columns]
+    return [f"{column}.{pool}" for pool in _POOLS for column in config_columns] + [*COPY_COLUMNS]
 
 
 def tile_names(config_columns: list[str]) -> list[str]:
@@ -99,7 +115,7 @@ def standardised(values: Floats, counts: Ints) -> Floats:
 
 
 def _layout_table(example: Example, memory: float) -> Floats:
-    """The sites' columns, averaged in three ways and centred on the graph's own mean."""
+    """The sites' columns averaged in three ways, and the copies; less the graph's own mean."""
     configs = example.layouts
     product = opcodes.IS_PRODUCT[example.sites.opcode]
     work = example.work[configs.nodes].mean(axis=1)
@@ -124,6 +140,7 @@ def _layout_table(example: Example, memory: float) -> Floats:
             sums[group_set] = sums.get(group_set, 0) + weighted
         for group_set, summed in sums.items():
             table += summed.reshape(len(summed), -1)[partitions[group_set].label]
+    table = np.column_stack([table, *implied_copies(example)])
     table -= configs.counts @ table / configs.counts.sum()
     return table
 
@@ -142,36 +159,59 @@ def _tile_table(shortlist: Example, network: Floats) -> Floats:
     )
 
 
-def option_rows(example: Example, network: Floats, how: TableSettings) -> Floats:
-    """(options, OPTION_COLUMNS). The networks' column is the additive fit to their scores."""
-    configs, frequencies = example.layouts, example.frequencies
+def option_rows(example: Example, said: NetworkScores, how: TableSettings) -> Floats:
+    """(options, OPTION_COLUMNS). The columns of the networks and the copies are additive fits."""
+    configs, frequencies, network = example.layouts, example.frequencies, said.scores
     group, count = configs.option_group, len(configs.options)
-    terms = np.zeros((len(BRANCHES), count, NODE_TERMS - 1))
-    for choices in option_choices(example):
-        for branch in BRANCHES:
-            np.add.at(terms[branch], choices.option, site_terms(choices, branch))
-    prior = np.array([coefficients(example.features.prior, branch)[:-1] for branch in BRANCHES])
-    prior_costs = np.einsum("bot,bt->bo", terms, prior)
-    fitted = _additive_part(configs, network, how.fitted_configs)
-    costs = [fitted, prior_costs.sum(axis=0), *prior_costs, *terms[OUTPUTS, :, :3].T]
+    # Scores have no noise, so of a long list some configs and every option will do.
+    some = np.arange(0, len(configs), len(configs) // how.fitted_configs + 1)
+    rows = np.union1d(some, configs.option_example[configs.option_example >= 0])
+    fitted, *copies = (
+        fit_effects(configs.take(rows), each).effect
+        for each in [as_runtimes(network)[rows], *1 + implied_copies(example.take(rows))]
+    )
+    rank = mean_effects(configs.take(rows), ranks(network, configs.counts)[rows])
+    terms = option_terms(example)
+    by_prior = prior_costs(example, terms)
+    costs = [fitted, by_prior.sum(axis=0), *by_prior, *terms[OUTPUTS, :, :3].T]
     searched = [f(s) for f in (frequencies.rejected, frequencies.rarity) for s in (OUTPUT, WHOLE)]
     sites = np.bincount(configs.group)
     work = [np.bincount(configs.group, share) for share in example.work[configs.nodes].T]
     reshapes = np.bincount(configs.group, example.sites.opcode == opcodes.RESHAPE) / sites
+    paired = example.paired or defaultdict(lambda: np.zeros(count))
+
+    def scaled(cost: Floats) -> Floats:
+        return np.log1p(_over_the_best(example, cost) / how.small_effect)
+
+    def beside_the_graphs(cost: Floats) -> Floats:
+        cost = centred(frequencies.configs, np.nan_to_num(cost))
+        return cost / (np.sqrt(frequencies.share @ cost**2) + 1e-7)
+
     return np.column_stack(
         [
-            *(np.log1p(_over_the_best(example, cost) / how.small_effect) for cost in costs),
+            *map(scaled, costs),
             *(example.search_evidence * values for values in [*searched, np.ones(count)]),
             *(values[group] for values in (np.log(sites), *np.log(np.add(work, 1e-7)), reshapes)),
+            *map(scaled, copies),
+            *(paired["output_rejected"], paired["option_rejected"]),
+            *(said.familiarity.repeat(count), rank),
+            *map(beside_the_graphs, [*costs[1:], *copies]),
+            _layout_facts(example),
         ]
     )
 
 
-def _additive_part(configs: LayoutConfigs, network: Floats, wanted: int) -> Floats:
-    """(options,). Scores have no noise, so of a long list some configs and every option will do."""
-    some = np.arange(0, len(configs), len(configs) // wanted + 1)
-    rows = np.union1d(some, configs.option_example[configs.option_example >= 0])
-    return fit_effects(configs.take(rows), as_runtimes(network)[rows]).effect
+def _layout_facts(example: Example) -> Floats:
+    """(options, facts x 3 slots) what each option's layouts are, in the mean over its sites."""
+    configs = example.layouts
+    sums = np.zeros((len(configs.options), 18))
+    for choices in option_choices(example):
+        minor, sizes = choices.minor_axes[..., :1], np.log(choices.minor_sizes)
+        role = along(example.sites.role[choices.site], minor, 0)[..., 0]
+        rank = (choices.tensors.layout >= 0).sum(axis=-1)
+        facts = [choices.given, minor[..., 0], role, sizes[..., 0], sizes[..., 1], rank]
+        np.add.at(sums, choices.option, np.hstack(facts))
+    return sums / np.bincount(configs.group)[configs.option_group, None]
 
 
 def _over_the_best(example: Example, cost: Floats) -> Floats:

@@ -1,14 +1,17 @@
 """Training the rerankers of one kind, and choosing the blend's weights."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from pipeline.features.settings import FeatureSettings
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.graph.effects import Effects
+from pipeline.graph.effects import mean_effects
 from pipeline.graph.graph import Kind
 from pipeline.graph.metrics import TILE_TOP
 from pipeline.rerank import pairs
@@ -17,19 +20,20 @@ from pipeline.rerank.blend import (
     BlendFitter,
     Ranked,
     Weights,
-    collection_by_candidates,
     ranks,
 )
 from pipeline.rerank.features import OPTION_COLUMNS, Candidates, layout_names, tile_names
 from pipeline.rerank.lightgbm_process import Trained, train_trees
 from pipeline.rerank.reranker import Reranker, Scores
 from pipeline.rerank.settings import RerankSettings
-from pipeline.support.arrays import Floats, fixed_sample
+from pipeline.support.arrays import Floats, fixed_sample, weighted_rank
 
 _GRADES = 20  # a tile config loses one for every 2 % that it is slower than the shortlist's best
 _GRAPHS_PER_CALL = {"layout": 1, "tile": 256}
 _MOST_TO_WEIGH = {"layout": 400, "tile": 1500}  # graphs; more would change the weights little
-_OPTION_LEAVES = 6
+_OPTIONS_PER_GROUP = 5  # about; so that rows weigh about 1
+
+Case = tuple[str | None, bool]  # the search that the candidates look like; and if it is familiar
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,32 @@ class HeldOut:
     """A training graph, scored by networks that did not train on it."""
 
     collection: str
+    architecture: str
     fold: int
     load: Callable[[], Candidates]
     weight: float = 1
-    effects: Callable[[], Effects] | None = None
-    effects_weight: float = 0
     may_choose: bool = True  # the blend's weights
+
+
+@dataclass(frozen=True)
+class _OptionRows:
+    """Of one `HeldOut`. A label is how far the networks misplace the configs with that option."""
+
+    fold: int
+    is_familiar: bool
+    columns: Floats
+    labels: Floats
+    weights: Floats
+
+
+@dataclass(frozen=True)
+class _Scored:
+    """A `HeldOut`, with each part's ranks."""
+
+    collection: str
+    architecture: str
+    case: Case
+    ranked: Ranked
 
 
 @dataclass(frozen=True)
@@ -59,53 +83,71 @@ class Fitter:
     config_columns: list[str]
     features: FeatureSettings
     options: RerankSettings
-    ensemble: int  # the number of networks that score a new graph
     seed: int
 
     def fit(self, graphs: Sequence[HeldOut]) -> FittedReranker:
-        reranker, importance = self._train(graphs)
+        options = [_option_rows(graph) for graph in graphs if self.kind == "layout"]
+        reranker, importance = self._train(graphs, options, None)
         by_fold = [
-            self._train([graph for graph in graphs if graph.fold != fold])[0]
+            self._train(graphs, options, fold)[0]
             for fold in range(max(graph.fold for graph in graphs) + 1)
         ]
         held = self._out_of_fold([g for g in graphs if g.may_choose] or graphs, by_fold)
-        weights, scores = {}, {}
-        for name in (name for name, each in COLLECTIONS.items() if each.kind == self.kind):
-            weights[name] = default = self._default_weights(name, reranker)
-            if name in held:
-                fitter = BlendFitter(self.kind, held[name], self.ensemble, self.seed)
-                weights[name] = fitter.choose(default)
-                alone = {part: fitter.score({"network": 0, part: 1}) for part in default}
-                scores[name] = alone | {"blend": fitter.score(weights[name])}
-        # A source without graphs of its own then gets the weights that were chosen for the other.
-        sources = {COLLECTIONS[name].source for name in held}
-        weights = {
-            name: each for name, each in weights.items() if COLLECTIONS[name].source in sources
+        searches = {name: c.search for name, c in COLLECTIONS.items() if c.kind == self.kind}
+        by_case: dict[Case, Weights] = {
+            case: self._weights(case, reranker, [each for each in held if each.case == case])
+            for case in product(set(searches.values()), [False, True])
         }
-        share = np.mean([sum(each[part] for part in reranker.learnt) for each in weights.values()])
-        final, *by_fold = (
-            replace(each, weight=float(share), weights=weights) for each in [reranker, *by_fold]
+        new, familiar = (
+            {name: by_case[search, known] for name, search in searches.items()}
+            for known in (False, self.kind == "layout")
         )
-        return FittedReranker(final, importance, scores, by_fold)
+        share = np.mean([sum(each[part] for part in reranker.learnt) for each in new.values()])
+        final, *by_fold = (
+            replace(each, weight=float(share), weights=new, weights_if_familiar=familiar)
+            for each in [reranker, *by_fold]
+        )
+        return FittedReranker(final, importance, self._scores(held, by_case), by_fold)
 
-    def _default_weights(self, collection: str, reranker: Reranker) -> Weights:
-        """Each rule counts on its own ground only, and only if its features are switched on."""
-        search, weight = COLLECTIONS[collection].search, self.options.weight
-        rule, group = {
-            "default": ("counting", "frequency"),
-            "random": ("padding", "physical"),
-            None: ("padding", "tiling"),
+    def _weights(self, case: Case, reranker: Reranker, held: Sequence[_Scored]) -> Weights:
+        """The n sizes of a new architecture count as one graph."""
+        default, sizes = (
+            self._default_weights(case, reranker),
+            Counter(g.architecture for g in held),
+        )
+        graphs = [each.ranked for each in held]
+        if self.kind == "layout" and not case[1]:
+            graphs = [replace(each.ranked, weight=1 / sizes[each.architecture]) for each in held]
+        return BlendFitter(self.kind, graphs, self.seed).choose(default) if held else default
+
+    def _default_weights(self, case: Case, reranker: Reranker) -> Weights:
+        """A rule counts on its own ground, if its features are on and the architecture is new."""
+        (search, familiar), weight = case, self.options.weight
+        rules, group = {
+            "default": (["counting", "untrained"], "frequency"),
+            "random": (["padding", "untrained"], "physical"),
+            None: (["padding"], "tiling"),
         }[search]
         weights = {part: weight / len(reranker.learnt) for part in reranker.learnt}
         if self.features.uses(group):
-            weights[rule] = min(self.options.rule_weight, 1 - weight)
+            share = 0 if familiar else min(self.options.rule_weight, 1 - weight)
+            weights |= dict.fromkeys(rules, share / len(rules))
         return {"network": max(1 - sum(weights.values()), 0)} | weights
 
-    def _out_of_fold(
-        self, graphs: Sequence[HeldOut], by_fold: Sequence[Reranker]
-    ) -> dict[str, list[Ranked]]:
-        found: dict[str, list[Ranked]] = {}
-        step = _GRAPHS_PER_CALL[self.kind]
+    def _scores(
+        self, held: Sequence[_Scored], weights: Mapping[Case, Weights]
+    ) -> dict[str, dict[str, float]]:
+        found: defaultdict[str, defaultdict[str, list[float]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+        for graph in held:
+            blend, fitter = weights[graph.case], BlendFitter(self.kind, [graph.ranked], self.seed)
+            for name, each in ({part: {part: 1.0} for part in blend} | {"blend": blend}).items():
+                found[graph.collection][name].append(fitter.score(each))
+        return {name: {k: fmean(v) for k, v in parts.items()} for name, parts in found.items()}
+
+    def _out_of_fold(self, graphs: Sequence[HeldOut], by_fold: Sequence[Reranker]) -> list[_Scored]:
+        found, step = [], _GRAPHS_PER_CALL[self.kind]
         weighed = [graphs[i] for i in sorted(fixed_sample(len(graphs), _MOST_TO_WEIGH[self.kind]))]
         for fold, reranker in enumerate(by_fold):
             held = [graph for graph in weighed if graph.fold == fold]
@@ -114,12 +156,17 @@ class Fitter:
                 for graph, table, parts in zip(
                     some, tables, reranker.part_scores(tables, PARTS), strict=True
                 ):
-                    name = collection_by_candidates(graph.collection, float(table.evidence[0]))
-                    found.setdefault(name, []).append(_ranked(table, parts))
+                    search = "default" if table.evidence[0] > 0.5 else "random"
+                    case = None if self.kind == "tile" else search, table.is_familiar
+                    ranked = _ranked(table, parts)
+                    found.append(_Scored(graph.collection, graph.architecture, case, ranked))
         return found
 
-    def _train(self, graphs: Sequence[HeldOut]) -> tuple[Reranker, dict[str, dict[str, float]]]:
-        options = self.options
+    def _train(
+        self, graphs: Sequence[HeldOut], rows: Sequence[_OptionRows], without: int | None
+    ) -> tuple[Reranker, dict[str, dict[str, float]]]:
+        graphs, options = [graph for graph in graphs if graph.fold != without], self.options
+        rows = [each for each in rows if each.fold != without and len(each.labels)]
         params: dict[str, Any] = {
             "num_iterations": options.trees,
             "num_leaves": options.leaves,
@@ -135,11 +182,11 @@ class Fitter:
                 graphs, params | {"feature_fraction": 0.3}
             )
         reranker = Reranker(self.kind, model, options.weight, options.anchors, **options.for_tables)
-        if additive := [graph for graph in graphs if graph.effects_weight]:
-            option_model, importance["layout options"] = _on_options(
-                additive, params, options.small_effect
-            )
-            reranker = replace(reranker, option_model=option_model)
+        if rows:
+            model, importance["layout options"] = _on_options(rows, params)
+            reranker = replace(reranker, option_model=model)
+        if familiar := [each for each in rows if each.is_familiar]:
+            reranker = replace(reranker, familiar_model=_on_options(familiar, params)[0])
         return reranker, importance
 
     def _on_pairs(self, graphs: Sequence[HeldOut], params: dict[str, Any]) -> Trained:
@@ -167,38 +214,39 @@ class Fitter:
         return np.random.default_rng(self.seed)
 
 
-def _on_options(graphs: Sequence[HeldOut], params: dict[str, Any], small: float) -> Trained:
-    """An option counts for less if its effect is unsure, or its graph's runtime is not additive."""
-    parts = []
-    for graph in graphs:
-        table = graph.load()
-        assert graph.effects and table.layouts is not None and table.options is not None
-        configs, effects = table.layouts, graph.effects()
-        varies = configs.option_counts[configs.option_group] > 1
-        kept = varies & (configs.option_totals(configs.counts) > 0) & ~np.isnan(effects.effect)
-        sure = 1 / (1 + (effects.error / (effects.effect + small)) ** 2)
-        weight = graph.weight * graph.effects_weight * sure[kept]
-        parts.append((table.options[kept], np.log1p(effects.effect[kept] / small), weight))
+def _option_rows(graph: HeldOut) -> _OptionRows:
+    table = graph.load()
+    assert table.layouts is not None and table.options is not None
+    measured = table.counts * ~np.isnan(table.runtime)
+    error = weighted_rank(table.runtime, measured) - ranks(table.network, measured)
+    labels = mean_effects(table.layouts, np.where(measured, error, np.nan))
+    share = table.layouts.option_shares
+    kept, weights = (share > 0) & (share < 1), graph.weight * _OPTIONS_PER_GROUP * share
+    return _OptionRows(
+        graph.fold, table.is_familiar, table.options[kept], labels[kept], weights[kept]
+    )
+
+
+def _on_options(graphs: Sequence[_OptionRows], params: dict[str, Any]) -> Trained:
+    parts = [(graph.columns, graph.labels, graph.weights) for graph in graphs]
     rows, labels, weights = map(np.concatenate, zip(*parts, strict=True))
     params = params | {
         "objective": "regression",
-        "num_leaves": min(params["num_leaves"], _OPTION_LEAVES + len(rows) // 2000),
+        "lambda_l2": 30,
         "min_data_in_leaf": 5,
+        "boost_from_average": False,
         "feature_fraction": 0.7,
-        "monotone_constraints": list(OPTION_COLUMNS.values()),
     }
-    return train_trees(rows, labels, list(OPTION_COLUMNS), params, weights=weights)
+    return train_trees(rows, labels, OPTION_COLUMNS, params, weights=weights)
 
 
 def _ranked(graph: Candidates, parts: Scores) -> Ranked:
     counts = graph.counts[graph.rows]
     first_row = np.cumsum(graph.counts) - graph.counts
-    # A fold whose other graphs have no effects has no option model, and so no scores.
+    # A fold whose other graphs vary no option has no option model, and so no scores.
     parts = {"options": np.zeros(len(counts))} | parts
-    single = [] if graph.single is None else list(graph.single[:, graph.rows])
     return Ranked(
         parts={part: ranks(scores, counts).repeat(counts) for part, scores in parts.items()},
-        single=[ranks(scores, counts).repeat(counts) for scores in single],
         runtime=graph.runtime.repeat(graph.counts),
         reranked=first_row[graph.rows].repeat(counts),
     )

@@ -1,7 +1,8 @@
 """Scoring with the fitted LightGBM models, and blending them with the networks and the rules.
 
-- Layout, by options: a row per option, with its effect as the target, so all of a graph's configs
-  count. A config's score is the sum of its predicted effects.
+- Layout, by options: a config's score is its rank by the networks, plus a correction for each of
+  its options. Ranks are what tau counts, and trees that find nothing leave the networks' order.
+  Networks err in other ways on architectures that they know, so those have trees of their own.
 - Layout, by pairs (pairs.py): off unless `rerank.pairs` is set, as it costs many times what the
   networks do. Results then call it `reranker`, and the one by options `options`.
 - Tile: LambdaRank on the networks' best `shortlist` configs. The rest follow in their order.
@@ -29,8 +30,10 @@ class Reranker(TableSettings):
     model: str | None  # LightGBM's text format; for layout it compares pairs of configs
     weight: float  # of the rerankers in the blend; with `weights`, their mean over collections
     anchors: int
-    option_model: str | None = None  # for layout: predicts each option's effect
-    weights: dict[str, Weights] = field(default_factory=dict)  # by collection
+    option_model: str | None = None  # for layout: predicts each option's correction
+    weights: dict[str, Weights] = field(default_factory=dict)  # by collection, on new architectures
+    weights_if_familiar: dict[str, Weights] = field(default_factory=dict)
+    familiar_model: str | None = None  # in place of `option_model`, on a familiar architecture
 
     @property
     def learnt(self) -> list[str]:
@@ -38,10 +41,14 @@ class Reranker(TableSettings):
         models = {"reranker": self.model, "options": self.option_model}
         return [part for part, model in models.items() if model]
 
-    def parts_in_use(self, collection: str | None, evidence: float) -> set[str]:
-        """Those beside the networks that count for such a graph."""
-        weights = weights_for(self.weights, collection, evidence)
-        return {part for part, weight in weights.items() if weight} - {"network"}
+    def weights_of(self, collection: str | None, evidence: float, familiarity: float) -> Weights:
+        """Of the parts that count for such a graph."""
+        new, familiar = (
+            weights_for(each or self.weights, collection, evidence)
+            for each in (self.weights, self.weights_if_familiar)
+        )
+        mixed = {part: new[part] + familiarity * (familiar[part] - new[part]) for part in PARTS}
+        return {part: weight for part, weight in mixed.items() if weight}
 
     def blends(
         self, graphs: Sequence[Candidates], collection: str | None, parts: Collection[str]
@@ -79,14 +86,15 @@ class Reranker(TableSettings):
 
     def _by_options(self, model: str, graph: Candidates) -> Floats:
         assert graph.layouts is not None and graph.options is not None
-        if not len(graph.options):
-            return np.zeros(len(graph.rows))
-        effects = self.small_effect * np.expm1(predict_trees(model, graph.options))
-        return graph.layouts.summed(effects)
+        rank = ranks(graph.network, graph.counts)
+        trees = self.familiar_model if graph.is_familiar else model
+        if not trees or not len(graph.options):
+            return rank
+        return rank + graph.layouts.summed(predict_trees(trees, graph.options))
 
     def blended(self, graph: Candidates, scores: Scores, collection: str | None) -> Floats:
-        weights = weights_for(self.weights, collection, float(graph.evidence[0]))
-        used = {part: weight for part, weight in weights.items() if weight and part in scores}
+        weights = self.weights_of(collection, graph.evidence.item(), graph.familiarity.item())
+        used = {part: weight for part, weight in weights.items() if part in scores}
         if set(used) <= {"network"}:
             return graph.network
         counts = graph.counts[graph.rows]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,15 +12,15 @@ from pydantic import PositiveFloat
 
 from pipeline.data.input_warnings import graph_warnings, log_input_warnings
 from pipeline.data.inputs import Source, read_graph, require_candidates
-from pipeline.data.tree import collection_of
-from pipeline.features.baselines import RULES
+from pipeline.data.tree import collection_of, default_beside
 from pipeline.features.example import Example
 from pipeline.features.featurizer import distinct_example
-from pipeline.graph.collections import COLLECTIONS
+from pipeline.graph.collections import COLLECTIONS, TEST_FILE
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph
+from pipeline.models.baselines import RULES
 from pipeline.models.device import choose_device
-from pipeline.models.inference import member_scores
+from pipeline.models.inference import ensemble_scores
 from pipeline.models.network import Load, Network
 from pipeline.models.registry import warn_if_over_budget
 from pipeline.models.serialization import from_bytes, model_of
@@ -35,6 +35,8 @@ from pipeline.support.settings import argument, path_argument
 if TYPE_CHECKING:
     from pipeline.autotune.cost_model import CostModel
 
+
+History = bool | Source | None
 
 # OpenMP's threads do not survive a fork, and a child that waits for them waits for ever.
 os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
@@ -51,24 +53,24 @@ class Ranker:
         self, examples: Sequence[Example], collection: str | None, memory: float
     ) -> list[Floats]:
         """The final score of each example's configs, which must be distinct."""
-        network = [each.mean(axis=0) for each in member_scores(self.networks, examples, memory)]
-        if not (reranker := self.reranker):
-            return network
-        evidences = {example.search_evidence for example in examples}
-        if not (
-            parts := {p for each in evidences for p in reranker.parts_in_use(collection, each)}
-        ):
-            return network
-        pairs = zip(examples, network, strict=True)
+        said = ensemble_scores(self.networks, examples, memory)
+        pairs, reranker = list(zip(examples, said, strict=True)), self.reranker
+        parts = reranker and {
+            part
+            for example, each in pairs
+            for part in reranker.weights_of(collection, example.search_evidence, *each.familiarity)
+        }
+        if not reranker or not parts or parts == {"network"}:
+            return [each.scores for each in said]
         tables = [candidates(*each, reranker, memory, parts) for each in pairs]
         return reranker.blends(tables, collection, parts)
 
     def by_scorer(self, example: Example, collection: str | None, memory: float) -> Scores:
         """The final score beside its parts', also those that have no weight in it."""
-        network = member_scores(self.networks, [example], memory)[0].mean(axis=0)
+        (said,) = ensemble_scores(self.networks, [example], memory)
         if not (reranker := self.reranker):
-            return {"network": network, "blend": network}
-        table = candidates(example, network, reranker, memory, [*RULES, *reranker.learnt])
+            return {"network": said.scores, "blend": said.scores}
+        table = candidates(example, said, reranker, memory, [*RULES, *reranker.learnt])
         return reranker.scores([table], collection)[0]
 
 
@@ -95,20 +97,39 @@ class Bundle:
         return self._stored.simulated
 
     @failures_explained()
-    def score(self, graph: Source, collection: str | None = None) -> Floats:
+    def score(
+        self, graph: Source, collection: str | None = None, *, history: History = None
+    ) -> Floats:
         """One float64 per config, in the file's order; lower is faster.
 
-        `collection` picks that collection's own networks, if the bundle has any, and the blend's
-        weights for its source. It is read from the path of a file in the dataset's tree.
+        `collection` picks that collection's own networks, if the bundle has any. It is read from
+        the path of a file in the dataset's tree. `history` says whether a search found the
+        candidates; by default they tell that themselves. Or it is the same graph's searched file.
         """
-        return self.by_scorer(*self._open(graph, collection), parts=False)["blend"]
+        read, collection = self._open(graph, collection)
+        if history is None and isinstance(graph, str | os.PathLike):
+            history = self.searched_beside(Path(graph).expanduser(), read)
+        return self.by_scorer(read, collection, history, parts=False)["blend"]
 
-    def by_scorer(self, graph: Graph, collection: str | None, *, parts: bool) -> dict[str, Floats]:
+    def searched_beside(self, path: Path, graph: Graph) -> Graph | None:
+        """For `rank`: the file that a run would pair with this one of the dataset's tree."""
+        if not (self._stored.features.pairs_files and (other := default_beside(path))):
+            return None
+        searched = read_graph(other)
+        return searched if searched.fingerprint() == graph.fingerprint() else None
+
+    def by_scorer(
+        self, graph: Graph, collection: str | None, history: History, *, parts: bool
+    ) -> dict[str, Floats]:
         """For `rank`: the blend's scores, and perhaps those of its parts."""
         ranker = self._rankers[self._serving(graph, collection)]
         if not len(graph.configs):
             return {"blend": np.zeros(0)}
         example, number = self._example(graph, collection)
+        if history is None or isinstance(history, bool | np.bool_):
+            example = replace(example, history=None if history is None else bool(history))
+        else:
+            example = replace(example, searched=self._searched(graph, read_graph(history)))
         scores = (
             ranker.by_scorer(example, collection, self._memory)
             if parts
@@ -149,6 +170,17 @@ class Bundle:
         log_input_warnings({name: new})
         self._warned |= set(new)
         return graph, collection
+
+    def _searched(self, graph: Graph, searched: Graph) -> Example:
+        if not self._stored.features.pairs_files or graph.kind == "tile":
+            raise InputError(
+                "history can name a searched file only for a layout graph, and a bundle that was "
+                "trained with featurize.groups.frequency and .paired"
+            )
+        if searched.kind != "layout" or searched.fingerprint() != graph.fingerprint():
+            raise InputError("history is the file of another graph; name the same graph's")
+        listed = searched.sampled(TEST_FILE)
+        return distinct_example(listed, self._stored.prune, self._stored.features)[0]
 
     def _serving(self, graph: Graph, collection: str | None) -> str:
         """The name of the networks for it."""

@@ -12,6 +12,7 @@ from pipeline.scoring.scored import FinalScores
 @dataclass(frozen=True)
 class RankedTrial:
     seed: int
+    strength: float | None  # of the networks' corrections on new nodes, if they have shrinkage
     shards: Sequence[FinalScores]
     fitted: FittedReranker | None
     out_of_fold: Sequence[FinalScores]  # the training graphs', if they were asked for

@@ -1,6 +1,6 @@
 """Scores in the cache: the networks' own, and the final ones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,15 +10,12 @@ from pipeline.data.prepared import PreparedGraph
 from pipeline.formats.parquet import scan_table
 from pipeline.formats.records import read_record, write_records
 from pipeline.formats.score_table import SCORES
+from pipeline.models.shrinkage import NetworkScores
 from pipeline.support.arrays import Floats
 from pipeline.support.entry import Entry
+from pipeline.support.files import read_json
 
-_CONFIG_SCORES = "scores.bin"
-
-
-@dataclass(frozen=True)
-class _Scores:
-    values: Floats
+FAMILIARITY, _CONFIG_SCORES = "familiarity.json", "scores.bin"
 
 
 @dataclass(frozen=True)
@@ -29,22 +26,18 @@ class ConfigScores:
     entry: Entry
 
     def scores(self) -> list[Floats]:
-        return [self.scores_of(index) for index in range(len(self.graphs))]
+        return [self.of(index).scores for index in range(len(self.graphs))]
 
-    def scores_of(self, index: int) -> Floats:
-        return self.by_network(index).mean(axis=0)
-
-    def by_network(self, index: int) -> Floats:
-        """(networks, configs)."""
-        return read_record(_Scores, self.entry / _CONFIG_SCORES, index).values
+    def of(self, index: int) -> NetworkScores:
+        return read_record(NetworkScores, self.entry / _CONFIG_SCORES, index)
 
     @property
     def key(self) -> object:
         return [graph.key for graph in self.graphs], self.entry
 
 
-def write_config_scores(folder: Path, scores: Sequence[Floats]) -> None:
-    write_records(folder / _CONFIG_SCORES, map(_Scores, scores))
+def write_config_scores(folder: Path, scores: Iterable[NetworkScores]) -> None:
+    write_records(folder / _CONFIG_SCORES, scores)
 
 
 @dataclass(frozen=True)
@@ -52,9 +45,10 @@ class Predictions:
     """What one trial's networks say."""
 
     seed: int
-    ensemble: int  # the number of networks that score a target
+    strength: float | None  # of their corrections on new nodes, if they have shrinkage
     targets: Sequence[ConfigScores]  # by the whole ensemble
     out_of_fold: Sequence[tuple[int, ConfigScores]]  # the training graphs, with their folds
+    architectures: Mapping[str, str]  # of the training graphs, by family
 
 
 @dataclass(frozen=True)
@@ -69,6 +63,10 @@ class FinalScores:
         by_id = {graph.file.id: graph for graph in self.graphs}
         parts = self.rows().collect().partition_by("id", as_dict=True)
         return ((by_id[name], table) for (name,), table in parts.items())
+
+    def familiarity(self) -> dict[str, float]:
+        """By ID."""
+        return dict(read_json(self.entry / FAMILIARITY))
 
     def rows(self) -> pl.LazyFrame:
         return scan_table(self.entry / SCORES)

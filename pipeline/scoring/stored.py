@@ -17,7 +17,7 @@ from typing import Any
 from pipeline.data.prepared import PreparedGraph
 from pipeline.features.settings import FeatureSettings
 from pipeline.graph.prune import PruneSettings
-from pipeline.legacy.bundles import StandardScoreReranker, upgraded_manifest, upgraded_network
+from pipeline.legacy.bundles import reranker_class, upgraded_manifest, upgraded_network
 from pipeline.models.serialization import model_of
 from pipeline.rerank.reranker import Reranker
 from pipeline.support.errors import InputError
@@ -28,7 +28,7 @@ from pipeline.support.settings import parse
 
 FORMAT = 3
 MANIFEST = "bundle.json"
-_TREES = ("model", "option_model")
+_TREES = ("model", "option_model", "familiar_model")
 _CONTENT_NAME = re.compile(r"[0-9a-f]{64}\.(safetensors|txt)")
 
 
@@ -129,7 +129,7 @@ def read_bundle(folder: Path) -> StoredBundle:
             simulated=manifest["simulated"],
             networks=networks,
             rerankers={
-                kind: (Reranker if fields.get("weights") else StandardScoreReranker)(
+                kind: reranker_class(fields)(
                     **fields
                     | {key: checked(fields[key]).decode() for key in _TREES if fields.get(key)}
                 )

@@ -12,7 +12,6 @@ import polars as pl
 from pipeline.data.eval_indices import Indices
 from pipeline.data.prepared import PreparedGraph
 from pipeline.engine.task import Task
-from pipeline.features.baselines import rule_scores
 from pipeline.formats.score_table import SCORERS
 from pipeline.graph.metrics import (
     TILE_TOP,
@@ -22,6 +21,7 @@ from pipeline.graph.metrics import (
     ranking_of,
     slowdown,
 )
+from pipeline.models.baselines import rule_scores
 from pipeline.report.evaluation import Evaluation
 from pipeline.scoring.ranked import RankedTrial
 from pipeline.scoring.scored import FinalScores, labelled_tables
@@ -51,6 +51,7 @@ def tasks(trials: Sequence[RankedTrial], indices: Indices | None) -> list[Task[E
 
 def _build(shards: Sequence[FinalScores], indices: Indices | None, seed: int, folder: Path) -> None:
     graphs = {}
+    familiarity = {name: each for shard in shards for name, each in shard.familiarity().items()}
     for graph, table in labelled_tables(shards):
         file, runtime = graph.file, table["runtime"].to_numpy()
         by_scorer = {
@@ -59,6 +60,7 @@ def _build(shards: Sequence[FinalScores], indices: Indices | None, seed: int, fo
             if not table[name].has_nulls()
         }
         about = {"collection": file.collection, "configs": len(table)} | _baselines(graph, seed)
+        about["familiarity"] = familiarity[file.id] if file.kind == "layout" else None
         graphs[file.id] = about | by_scorer.pop("blend") | by_scorer
     paper, skipped = _paper_protocol(shards, indices, seed) if indices else ({}, [])
     (folder / _MEASURES).write_text(json.dumps([graphs, paper, skipped]))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,16 +17,16 @@ from pipeline.formats.parquet import write_table
 from pipeline.formats.records import read_record, write_records
 from pipeline.formats.score_table import SCORES, rows_of
 from pipeline.graph.graph import Kind
+from pipeline.models.shrinkage import NetworkScores
 from pipeline.rerank.blend import PARTS
 from pipeline.rerank.features import Candidates, candidates
 from pipeline.rerank.fitting import FittedReranker, Fitter, HeldOut
 from pipeline.rerank.reranker import Reranker
 from pipeline.rerank.settings import RerankSettings
 from pipeline.scoring.ranked import RankedTrial
-from pipeline.scoring.scored import ConfigScores, FinalScores, Predictions
-from pipeline.support.arrays import Floats
+from pipeline.scoring.scored import FAMILIARITY, ConfigScores, FinalScores, Predictions
 from pipeline.support.entry import Entry
-from pipeline.support.files import read_json
+from pipeline.support.files import read_json, write_json
 
 _TABLES, _FITTED = "tables.bin", "reranker.json"
 
@@ -58,7 +58,9 @@ class _Reranking:
 
         def combine(*done: Any) -> RankedTrial:
             targets, rest = done[: len(scores)], done[len(scores) :]
-            return RankedTrial(trial.seed, targets, rest[0] if fit else None, rest[1:])
+            return RankedTrial(
+                trial.seed, trial.strength, targets, rest[0] if fit else None, rest[1:]
+            )
 
         return Gathered([*scores, *fit, *held], combine)
 
@@ -82,7 +84,7 @@ class _Reranking:
         held = [(fold, shard.key) for fold, shard in trial.out_of_fold]
         return Task(
             "rerank (fit)",
-            [held, self.options, trial.ensemble, trial.seed],
+            [held, self.options, trial.architectures, trial.seed],
             partial(self._build_fit, trial),
             _read_fitted,
             needs=[self._table(shard) for _, shard in trial.out_of_fold],
@@ -102,15 +104,12 @@ class _Reranking:
             modules=feature_modules(shard.graphs[0].features, kind),
         )
 
-    def _candidates(self, example: Example, network: Floats) -> Candidates:
+    def _candidates(self, example: Example, network: NetworkScores) -> Candidates:
         return candidates(example, network, self.options, self.memory, self._parts(example.kind))
 
     def _build_table(self, shard: ConfigScores, folder: Path) -> None:
         tables = (
-            replace(
-                self._candidates(graph.load().example, shard.scores_of(i)),
-                single=shard.by_network(i),
-            )
+            self._candidates(graph.load().example, shard.of(i))
             for i, graph in enumerate(shard.graphs)
         )
         write_records(folder / _TABLES, tables)
@@ -119,11 +118,10 @@ class _Reranking:
         graphs = [
             HeldOut(
                 graph.file.collection,
+                trial.architectures[graph.file.family],
                 fold,
                 partial(read_record, Candidates, table / _TABLES, i),
                 graph.weight,
-                graph.effects,
-                graph.effects_weight,
                 graph.may_choose,
             )
             for (fold, shard), table in zip(trial.out_of_fold, tables, strict=True)
@@ -131,9 +129,7 @@ class _Reranking:
         ]
         first = trial.out_of_fold[0][1].graphs[0].load().example
         names = list(sample_columns(first).names)
-        fitted = Fitter(
-            first.kind, names, first.features, self.options, trial.ensemble, trial.seed
-        ).fit(graphs)
+        fitted = Fitter(first.kind, names, first.features, self.options, trial.seed).fit(graphs)
         (folder / _FITTED).write_text(json.dumps(asdict(fitted)))
 
     def _build_scores(
@@ -144,11 +140,12 @@ class _Reranking:
         fitted: FittedReranker | None = None,
     ) -> None:
         loaded = [graph.load() for graph in shard.graphs]
-        scores = [{"network": each, "blend": each} for each in shard.scores()]
+        said = [shard.of(i) for i in range(len(loaded))]
+        scores = [{"network": each.scores, "blend": each.scores} for each in said]
         if fitted:
             graphs = [
-                self._candidates(each.example, by["network"])
-                for each, by in zip(loaded, scores, strict=True)
+                self._candidates(each.example, network)
+                for each, network in zip(loaded, said, strict=True)
             ]
             reranker = fitted.reranker if fold is None else fitted.by_fold[fold]
             scores = reranker.scores(graphs, shard.graphs[0].file.collection)
@@ -161,6 +158,8 @@ class _Reranking:
             for graph, each, by in zip(shard.graphs, loaded, scores, strict=True)
         ]
         write_table(folder / SCORES, pl.concat(tables))
+        pairs = zip(shard.graphs, said, strict=True)
+        write_json(folder / FAMILIARITY, {g.file.id: each.familiarity.item() for g, each in pairs})
 
 
 def _read_fitted(entry: Entry) -> FittedReranker:

@@ -12,7 +12,7 @@ from pipeline.formats.checking import checked
 from pipeline.formats.submission import Row, submitted, write_submission
 from pipeline.graph.metrics import ranking_of
 from pipeline.models.device import Resources
-from pipeline.models.serialization import relabelled
+from pipeline.models.serialization import relabelled, with_strength
 from pipeline.report.run import FinishedRun
 from pipeline.report.run_report import write_report
 from pipeline.scoring.scored import FinalScores
@@ -90,8 +90,11 @@ def _csv(
 
 def _bundle(run: FinishedRun, folder: Path) -> None:
     networks = {
-        name: [relabelled(run.networks[m].content(), m.model, run.features) for m in members]
-        for trial in run.trials
+        name: [
+            with_strength(relabelled(run.networks[m].content(), m.model, run.features), strength)
+            for m in members
+        ]
+        for trial, strength in zip(run.trials, run.strengths, strict=True)
         for name, members in [(trial.kind, trial.joint), *trial.own.items()]
     }
     rerankers = {str(kind): fitted.reranker for kind, fitted in run.rerankers.items()}

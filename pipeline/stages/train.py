@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -89,10 +88,8 @@ def _build(
 ) -> None:
     began, watched = time.process_time(), [partial(_example, graph) for graph in member.watched]
     start: NewNetwork | StorableNetwork = new
-    if base:
-        start = from_bytes(base.content(), resources.claim())
-    elif member.start:
-        start = _resumed(member, member.start, resources)
+    if content := base.content() if base else member.start:
+        start = from_bytes(content, resources.claim())
     graphs = [
         TrainingGraph(partial(supervised, graph), None if graph.uniform else graph.moments, visits)
         for graph, visits in zip(member.graphs, member.visits, strict=True)
@@ -112,15 +109,6 @@ def _build(
     write_table(
         folder / CURVE, curve.with_columns(cpu_seconds=time.process_time() - began, cut_to=cut_to)
     )
-
-
-def _resumed(member: Member, content: bytes, resources: Resources) -> StorableNetwork:
-    """A bundle's network, which is about to see the member's graphs too."""
-    stored = from_bytes(content, resources.claim())
-    shapes = [graph.moments().shapes for graph in member.graphs]
-    shrinkage = stored.spec.inputs.shrinkage.after(shapes, member.model.get("caution", 0))
-    stored.network.inputs = inputs = replace(stored.spec.inputs, shrinkage=shrinkage)
-    return StorableNetwork(replace(stored.spec, inputs=inputs), stored.network)
 
 
 def _example(graph: PreparedGraph) -> Example:

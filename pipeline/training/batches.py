@@ -26,6 +26,7 @@ from pipeline.training.settings import TrainSettings
 
 _ORDER, _CONFIGS = range(2)  # separate random streams
 _TAKING_TURNS = 12  # batches
+_UNPAIRED = 0.25  # of the draws; a network must rank a random file that comes alone, too
 _RANKS_APART, _FINEST = 30, 5e-5  # a thirtieth of the list; the finest resolution, in nats
 
 
@@ -101,7 +102,8 @@ class Batches:
     """An epoch has as many visits as there are graphs, shared out by their `visits`.
 
     Making a batch costs as much as several steps, and not every batch can be kept. So with
-    `recipe.reuse`, a few batches take turns for that many epochs before the next few do.
+    `recipe.reuse`, each serves that many steps, in turn with a few others. Those are replaced one
+    at a time, so that the graphs in training change gradually.
     """
 
     def __init__(
@@ -117,17 +119,19 @@ class Batches:
         recipe = options.recipe(kind)
         self._graphs, self._collator, self._recipe, self._seed = graphs, collator, recipe, seed
         self._kind, self._memory = kind, memory
-        self.were_cut = False  # a batch got fewer configs, to fit in `memory`
+        self.cut_to = 0  # the configs that a graph last got to fit in `memory`, if fewer than asked
         self.per_step = options.graphs_per_step(kind, len(graphs))
         self._per_epoch = math.ceil(len(graphs) / self.per_step)
         self._reuse = max(1, min(recipe.reuse, steps // self._per_epoch))
+        batch, use = np.divmod(np.arange(math.ceil(steps / self._reuse) * self._reuse), self._reuse)
+        due = batch + use * min(_TAKING_TURNS, self._per_epoch) / self._reuse
+        self._batch_at = batch[due.argsort(kind="stable")]  # by step
         self._kept: LRUCache[tuple[int, ...], Any] = LRUCache(memory / 2, getsizeof=_nbytes)
 
     def draw(self, step: int) -> Iterable[Labelled]:
         """The batches of one step. Unless they are kept, each is made when its turn comes."""
-        turn, place = divmod(step, self._per_epoch * self._reuse)
-        visited, order = self._keep((_ORDER, turn), lambda: self._schedule(turn))
-        batch = int(order[place])
+        turn, batch = divmod(int(self._batch_at[step]), self._per_epoch)
+        visited = self._keep((_ORDER, turn), lambda: self._schedule(turn))
         made = self._batches(visited[batch].tolist(), self._rng(_CONFIGS, batch, turn))
         return self._keep((_CONFIGS, batch, turn), lambda: list(made)) if self._reuse > 1 else made
 
@@ -138,22 +142,20 @@ class Batches:
                 [self._sample(i, rng) for i in graphs[first : first + size]]
             )
 
-    def _schedule(self, turn: int) -> tuple[Ints, Ints]:
-        """(batches, graphs) the graphs that share a step, and (steps,) the batches' order."""
+    def _schedule(self, turn: int) -> Ints:
+        """(batches, graphs) the graphs that share a step."""
         rng, count = self._rng(_ORDER, turn), self._per_epoch * self.per_step
         order = rng.permutation(len(self._graphs))
         due = np.cumsum([self._graphs[i].visits for i in order])
         # Evenly spaced draws, so each graph gets its due to within one visit.
         marks = (np.arange(count) + rng.random()) / count * due[-1]
         visited = rng.permutation(order[due.searchsorted(marks).clip(max=len(order) - 1)])
-        few = np.array_split(np.arange(self._per_epoch), math.ceil(self._per_epoch / _TAKING_TURNS))
-        batches = np.concatenate(
-            [rng.permutation(each) for each in few for _ in range(self._reuse)]
-        )
-        return visited.reshape(self._per_epoch, self.per_step), batches
+        return visited.reshape(self._per_epoch, self.per_step)
 
     def _sample(self, graph: int, rng: np.random.Generator) -> Supervised:
         source = self._load(graph)
+        if source.example.searched and rng.random() < _UNPAIRED:
+            source = replace(source, example=replace(source.example, searched=None))
         configs, wanted = source.example.configs, self._recipe.configs
         if self._recipe.top and len(configs) > wanted:
             return source.take(_favouring_the_fastest(source, wanted, rng))
@@ -175,8 +177,8 @@ class Batches:
             return [(batch, lists_of(sources, self._collator.device))]
         if half := len(sources) // 2:
             return self._affordable(sources[:half]) + self._affordable(sources[half:])
-        self.were_cut = True
-        return self._affordable([sources[0].take(np.arange(max(2, size // 2)))])
+        self.cut_to = max(2, size // 2)
+        return self._affordable([sources[0].take(np.arange(self.cut_to))])
 
     def _load(self, graph: int) -> Supervised:
         """Graphs are kept only where batches are not, which they would crowd out."""

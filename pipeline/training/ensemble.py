@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from pipeline.data.folds import assign_folds, units_of
+from pipeline.data.folds import architectures_of, assign_folds, units_of, units_of_both_cases
 from pipeline.data.prepared import PreparedGraph
 from pipeline.graph.collections import COLLECTIONS, Collection
 from pipeline.models.registry import resolved
@@ -18,7 +18,6 @@ from pipeline.training.settings import TrainSettings
 
 _FEWEST_TO_FOLD = 3
 _WORTH_DRAWING_FROM = 0.05  # the least weight of a graph's effects
-_MOST_EXTRA_VISITS = 4  # that balancing gives the graphs of a small collection
 _KERNELS_PER_GRAPH = 16  # in validation
 
 
@@ -37,11 +36,16 @@ def plan_trial(
     With `folded`, `train.fold_seeds` more hold each fold out, and follow their score on that.
     """
     kind = measured[0].file.kind
-    units, _ = units_of(measured, options.folds)
+    names = architectures_of(measured)
+    units = units_of_both_cases(measured, names)
+    if kind == "tile":
+        units, _ = units_of(measured, options.folds)
     folded = folded and len(set(units)) >= _FEWEST_TO_FOLD
     folds = assign_folds(units, options.folds) if folded else []
     sources, drawn = _uniform_stand_ins(measured, options.uniform_draws)
     training, folds = [*measured, *drawn], folds and [*folds, *(folds[i] for i in sources)]
+    names += [names[i] for i in sources]
+    architecture = dict(zip((graph.file.family for graph in training), names, strict=True))
     slots: list[tuple[str, int, int | None]] = [
         *((f"seed {i}", i, None) for i in range(options.seeds)),
         *(
@@ -63,7 +67,7 @@ def plan_trial(
             name=f"{collection or kind} {name}",
             model=resolved(model, kind, len(measured)),
             graphs=chosen,
-            visits=_visits(chosen, options),
+            visits=_visits(chosen, architecture) if options.balance else [1.0] * len(chosen),
             watched=_some_of_each(own(held or watched), options),
             seed=int(np.random.SeedSequence(stream).generate_state(1)[0]),
             steps=recipe.steps_for(kind, len(chosen)),
@@ -71,7 +75,7 @@ def plan_trial(
             collection=collection,
         )
 
-    trial = partial(Trial, kind, seed, training, folds, targets)
+    trial = partial(Trial, kind, seed, training, folds, names, targets)
     joint = [member(None, *slot) for slot in slots]
     if options.per_collection == "joint" or kind == "tile":
         return trial(joint, {})
@@ -112,13 +116,13 @@ def _uniform_stand_ins(
     return places, drawn
 
 
-def _visits(graphs: Sequence[PreparedGraph], options: TrainSettings) -> list[float]:
-    """How often training comes to each. Collections count equally, as in the metric."""
-    if not options.balance:
-        return [1.0] * len(graphs)
-    sizes = Counter(graph.file.collection for graph in graphs)
-    least = max(sizes.values()) / _MOST_EXTRA_VISITS
-    return [graph.weight / max(sizes[graph.file.collection], least) for graph in graphs]
+def _visits(graphs: Sequence[PreparedGraph], architecture: Mapping[str, str]) -> list[float]:
+    """How often training comes to each. The n sizes of one architecture count as sqrt(n) graphs."""
+    if graphs[0].file.kind == "tile":
+        return [graph.weight for graph in graphs]
+    cases = [(architecture[graph.file.family], graph.file.search) for graph in graphs]
+    sizes = Counter(cases)
+    return [graph.weight / sizes[case] ** 0.5 for graph, case in zip(graphs, cases, strict=True)]
 
 
 def _some_of_each(graphs: Sequence[PreparedGraph], options: TrainSettings) -> list[PreparedGraph]:

@@ -15,18 +15,19 @@ from torch.nn.utils import clip_grad_norm_
 from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR, LRScheduler, SequentialLR
 
 from pipeline.features.example import Example
-from pipeline.features.moments import moments_of, pooled, sample_columns
+from pipeline.features.moments import Moments, moments_of, pooled, sample_columns
 from pipeline.models.device import Resources
 from pipeline.models.network import Inputs, Network
 from pipeline.models.registry import ModelSpec, resolved
 from pipeline.models.serialization import StorableNetwork
-from pipeline.models.shrinkage import Shrinkage
+from pipeline.models.shrinkage import USUAL_STRENGTH, Shrinkage
 from pipeline.support.errors import InputError
 from pipeline.support.files import write_bytes
 from pipeline.support.progress import log, track
 from pipeline.training.batches import Batches, Lists, TrainingGraph
 from pipeline.training.losses import Objective, ranking_objective
 from pipeline.training.monitoring import History, Validation
+from pipeline.training.muon import Muon
 from pipeline.training.settings import Recipe, TrainSettings
 
 _DIGEST_BYTES = 32
@@ -65,9 +66,12 @@ def fit_network(
     objective: Objective | None = None,
 ) -> FittedNetwork:
     """Build a network and train it, or train an existing one further, in place."""
+    moments = pooled(g.moments() if g.moments else moments_of(g.load().example) for g in graphs)
     if isinstance(start, NewNetwork):
-        start = _build(start, graphs, schedule.seed, resources.claim())
+        start = _build(start, graphs, moments, schedule.seed, resources.claim())
     network, options, kind = start.network, schedule.options, start.network.inputs.kind
+    if kind == "layout":
+        network.inputs.shrinkage.add(moments.signatures)
     recipe = options.recipe(kind)
     objective = objective or ranking_objective(recipe)
     network.checkpointing, network.memory = options.checkpointing, resources.memory
@@ -75,8 +79,11 @@ def fit_network(
         graphs, network.collator(), kind, options, schedule.seed, resources.memory, schedule.steps
     )
     parameters = list(network.parameters())
-    optimizer = torch.optim.AdamW(
-        parameters, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
+    rate, decay = recipe.learning_rate, recipe.weight_decay
+    optimizer = (
+        Muon(network, rate, decay)
+        if recipe.optimizer == "muon"
+        else torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=True)
     )
     scheduler, path = rate_scheduler(optimizer, recipe, schedule.steps), schedule.checkpoint
     history = load_checkpoint(path, network, scheduler) if path else History()
@@ -108,7 +115,13 @@ def fit_network(
         optimizer.step()
         scheduler.step()
         history.losses.append(loss)
-        history.short_of_memory |= batches.were_cut
+        if batches.cut_to and not history.short_of_memory:
+            history.short_of_memory = True
+            log.warning(
+                "%s: a graph gets %d configs a step, and not %d, to fit in memory_mb=%d. "
+                "Raise that to train it in full.",
+                *(schedule.name, batches.cut_to, recipe.configs, resources.memory / 2**20),
+            )
         if validation.is_due(step + 1, schedule.steps):
             validation.record(network, history, resources.memory)
         schedule.watcher(history)
@@ -122,21 +135,22 @@ def fit_network(
 
 
 def _build(
-    new: NewNetwork, graphs: Sequence[TrainingGraph], seed: int, device: torch.device
+    new: NewNetwork,
+    graphs: Sequence[TrainingGraph],
+    moments: Moments,
+    seed: int,
+    device: torch.device,
 ) -> StorableNetwork:
     first = graphs[0].load().example
     names = sample_columns(first).names
-    moments = [
-        graph.moments() if graph.moments else moments_of(graph.load().example) for graph in graphs
-    ]
-    caution = new.model.get("caution", 0) if first.kind == "layout" else 0
-    shrinkage = Shrinkage.of([each.shapes for each in moments], caution)
+    shrunk = first.kind == "layout" and new.model.get("caution")
+    shrinkage = Shrinkage(USUAL_STRENGTH if shrunk else 1)
     width = first.node_columns.shape[1]
     inputs = Inputs(first.kind, first.features, width, names, new.collection, shrinkage)
     spec = ModelSpec(resolved(new.model, first.kind, len(graphs)), inputs)
     torch.manual_seed(seed)
     network = spec.build().to(device)
-    network.fit_scalers(pooled(moments))
+    network.fit_scalers(moments)
     return StorableNetwork(spec, network)
 
 

@@ -1,5 +1,6 @@
 """A trial's ensemble members: as they are planned, and as the cache holds them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from pipeline.data.prepared import PreparedGraph
 from pipeline.formats.parquet import scan_table
 from pipeline.graph.graph import Kind
 from pipeline.models.network import Network
-from pipeline.models.serialization import from_bytes
+from pipeline.models.serialization import from_bytes, with_strength
 from pipeline.support.entry import Entry
 
 WEIGHTS, CURVE = "network.safetensors", "curve.parquet"
@@ -45,8 +46,8 @@ class TrainedNetwork:
     def content(self) -> bytes:
         return (self.entry / WEIGHTS).read_bytes()
 
-    def load(self, device: torch.device) -> Network[Any]:
-        return from_bytes(self.content(), device).network
+    def load(self, device: torch.device, strength: float | None) -> Network[Any]:
+        return from_bytes(with_strength(self.content(), strength), device).network
 
     def curve(self) -> pl.DataFrame:
         """One row per step."""
@@ -59,12 +60,19 @@ class Trial:
     seed: int
     training: Sequence[PreparedGraph]  # the measured graphs, then any uniform draws
     folds: Sequence[int]  # per training graph; empty if there is no reranker
+    architectures: Sequence[str]  # per training graph
     targets: Sequence[PreparedGraph]
     joint: Sequence[Member]  # for any collection without members of its own
     own: dict[str, list[Member]]  # by collection
 
     def serving(self, collection: str) -> Sequence[Member]:
         return self.own.get(collection) or self.joint
+
+    @property
+    def new_architectures(self) -> set[str]:
+        """Those that one fold holds out whole."""
+        folds = Counter(name for name, _ in set(zip(self.architectures, self.folds, strict=False)))
+        return {name for name, count in folds.items() if count == 1}
 
     @property
     def members(self) -> list[Member]:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -35,6 +35,7 @@ class Recipe:
     warmup: ProperFraction
     cosine: bool
     clip: Positive
+    optimizer: Literal["adamw", "muon"] = "adamw"
     clip_each: bool = False
     l2: NonNegative = 0
 
@@ -93,10 +94,10 @@ class TrainSettings:
         configs = (collection.search == "random" and self.random_configs) or recipe.configs
         return replace(self, layout=replace(recipe, epochs=epochs, configs=configs))
 
-    def paced(self, factor: float) -> Self:
-        """With the learning rates times `factor`."""
+    def paced(self, factor: float, **changes: Any) -> Self:
+        """With the learning rates times `factor`, and those changes to both recipes."""
         layout, tile = (
-            replace(recipe, learning_rate=factor * recipe.learning_rate)
+            replace(recipe, learning_rate=factor * recipe.learning_rate, **changes)
             for recipe in (self.layout, self.tile)
         )
         return replace(self, layout=layout, tile=tile)

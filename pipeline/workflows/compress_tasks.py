@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from pipeline.autotune.from_networks import CostModelBuilder
@@ -15,10 +16,12 @@ from pipeline.features.featurizer import feature_modules
 from pipeline.models import registry
 from pipeline.models.device import Resources, choose_device
 from pipeline.models.serialization import from_bytes
+from pipeline.models.shrinkage import NetworkScores
 from pipeline.rerank.reranker import Reranker
 from pipeline.scoring.bundle import Ranker
 from pipeline.scoring.scored import ConfigScores, write_config_scores
 from pipeline.scoring.stored import StoredBundle
+from pipeline.support.arrays import Floats
 from pipeline.training.member import WEIGHTS
 
 
@@ -72,13 +75,7 @@ def _score(
 ) -> None:
     ranker = Ranker([from_bytes(each, resources.claim()).network for each in networks], reranker)
     examples = [graph.load().example for graph in graphs]
-    write_config_scores(
-        folder,
-        [
-            each[None]
-            for each in ranker.scores(examples, graphs[0].file.collection, resources.memory)
-        ],
-    )
+    _write(folder, ranker.scores(examples, graphs[0].file.collection, resources.memory))
 
 
 def _score_alone(
@@ -86,7 +83,12 @@ def _score_alone(
 ) -> None:
     loaded = [from_bytes(each, resources.claim()).network for each in networks]
     builder = CostModelBuilder(loaded, resources.memory)
-    write_config_scores(folder, [builder.alone(graph.load().example)[None] for graph in graphs])
+    _write(folder, [builder.alone(graph.load().example) for graph in graphs])
+
+
+def _write(folder: Path, scores: Sequence[Floats]) -> None:
+    """A student needs no familiarity."""
+    write_config_scores(folder, (NetworkScores(each, np.zeros(1)) for each in scores))
 
 
 def _apply(step: CompressionStep, resources: Resources, folder: Path) -> None:

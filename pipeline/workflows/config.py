@@ -128,7 +128,7 @@ class RunConfig(CommonConfig):
 
 @settings
 class CvSettings:
-    protocol: Literal["unseen", "uniform", "seen"]
+    protocol: Literal["unseen", "sizes", "uniform", "seen"]
     seeds: PositiveCount
     folds: Annotated[int, Field(ge=2)]
     leave_one_out_up_to: Count

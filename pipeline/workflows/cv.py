@@ -1,4 +1,4 @@
-"""`tpurank cv`: cross-validation by graph, with the whole pipeline inside each fold."""
+"""`tpurank cv`: cross-validation, with the whole pipeline inside each fold."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.data.dataset import Dataset
-from pipeline.data.folds import assign_folds, units_of
+from pipeline.data.folds import architectures_of, assign_folds, units_of
 from pipeline.data.prepared import PreparedGraph
 from pipeline.engine.runner import Runner
 from pipeline.formats.score_table import SCORES
@@ -64,8 +64,8 @@ def _trials(
             splits.append(_halves(config, pool))
             folding[str(kind)] = "half of each graph's configs"
             continue
-        if kind == "tile" and config.cv.protocol == "uniform":
-            log.warning("cv.protocol=uniform is for layout graphs, so tile is left out")
+        if kind == "tile" and config.cv.protocol != "unseen":
+            log.warning("cv.protocol=%s is for layout, so tile is left out", config.cv.protocol)
             continue
         may_pool = config.cv.pool_valid and not config.train.include_valid
         if may_pool and units_of(pool, config.cv.folds)[1] == "kernel":
@@ -74,7 +74,7 @@ def _trials(
         folds, folding[str(kind)] = _folds(config, pool)
         splits += folds
     if not splits:
-        raise InputError("cv.protocol=uniform needs labelled layout graphs; add some collections")
+        raise InputError(f"cv.protocol={config.cv.protocol} needs labelled layout graphs; add some")
     options = config.train
     if not (options.validation.chooses or config.logger.tensorboard):  # cv writes no curves
         options = replace(options, validation=replace(options.validation, times=0))
@@ -101,6 +101,11 @@ def _folds(
     """Each fold's training and held-out graphs. A graph excluded from training is still scored."""
     graphs, kind = [graph for graph in pool if graph.learnable], pool[0].file.kind
     units, unit = units_of(graphs, config.cv.folds)
+    if config.cv.protocol == "sizes":
+        graphs, unit = _with_relatives(graphs), "size"
+        units = [graph.file.family for graph in graphs]
+    elif unit == "graph":
+        log.warning("the layout graphs are sizes of one architecture, so none held out is new")
     distinct = len(set(units))
     count = (
         distinct if distinct <= config.cv.leave_one_out_up_to else min(distinct, config.cv.folds)
@@ -110,7 +115,7 @@ def _folds(
     allowed, uniform = usable(pool, config.ingest), config.cv.protocol == "uniform"
     folds = [
         (
-            [graph for graph in allowed if fold_of[graph.key] != fold],
+            [graph for graph in allowed if fold_of.get(graph.key) != fold],
             [
                 replace(graph, sample=sample, uniform=uniform)
                 for graph in graphs
@@ -127,3 +132,14 @@ def _folds(
     how = f"leave one {unit} out" if count == distinct else f"by {unit}"
     log.info("cv: %s has %d folds, %s", kind, count, how)
     return folds, f"{count} folds, {how}"
+
+
+def _with_relatives(graphs: Sequence[PreparedGraph]) -> list[PreparedGraph]:
+    names = architectures_of(graphs)
+    several = {name for name, graph in zip(names, graphs, strict=True) if name != graph.file.family}
+    if not several:
+        raise InputError(
+            "cv.protocol=sizes needs two layout graphs of one architecture, and no two are alike; "
+            "add files, or use cv.protocol=unseen"
+        )
+    return [graph for graph, name in zip(graphs, names, strict=True) if name in several]

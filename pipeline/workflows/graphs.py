@@ -6,7 +6,7 @@ from itertools import chain
 
 from pipeline.data.dataset import Dataset
 from pipeline.data.input_warnings import log_input_warnings
-from pipeline.data.prepared import PreparedGraph, sizes_of
+from pipeline.data.prepared import PreparedGraph, paired, sizes_of
 from pipeline.data.shards import Shard
 from pipeline.data.tree import GraphFile
 from pipeline.engine.runner import Runner
@@ -52,7 +52,7 @@ def _readable(shards: Sequence[Shard], options: IngestSettings) -> list[Shard]:
 
 def _joined(shards: Sequence[Sequence[PreparedGraph]]) -> list[PreparedGraph]:
     """The graphs as one list. It says which are odd, and how many had a protobuf."""
-    graphs = list(chain(*shards))
+    graphs = paired(list(chain(*shards)))
     log_input_warnings({str(graph.file.path): dict(graph.warnings) for graph in graphs})
     if layouts := [graph for graph in graphs if graph.file.kind == "layout"]:
         exact = int(sizes_of(layouts)["exact"].sum())

@@ -68,7 +68,8 @@ def train_and_evaluate(
     if config.member is not None:
         return None
     networks = dict(zip(members, trained, strict=True))
-    scores = runner.run(predict.tasks(trials, networks, config.predict, resources))
+    strengths = runner.run(predict.strength_tasks(trials, networks, config.predict, resources))
+    scores = runner.run(predict.tasks(trials, networks, strengths, config.predict, resources))
     ranked = runner.run(rerank.tasks(scores, config.rerank, config.memory, out_of_fold=out_of_fold))
     return Outcome(trials, networks, ranked, runner.run(evaluate.tasks(ranked, indices)), seen)
 

@@ -48,9 +48,10 @@ def warmed(trial: Trial, bundle: StoredBundle | None, config: RunConfig) -> Tria
         networks = bundle.networks.get(member.collection or "") or bundle.networks[trial.kind]
         start = networks[trial.serving(member.collection or "").index(member) % len(networks)]
         stored = model_of(start)
+        taken = {k: v for k, v in stored.items() if config.model.get(k, "auto") == "auto"}
         return replace(
             member,
-            model=member.model | {k: stored[k] for k, v in config.model.items() if v == "auto"},
+            model=member.model | taken,
             steps=math.ceil(length * member.steps),
             base=member.base and warm(member.base),
             start=None if member.base else start,
@@ -96,8 +97,12 @@ def _differences(config: RunConfig, bundle: StoredBundle, kind: Kind) -> Iterato
     stored |= asdict(model_settings(stored))  # with the defaults that an older format leaves out
     wanted = {k: v for k, v in settings_read_by(kind, config.model).items() if v != "auto"}
     yield from _unlike("model", {key: stored[key] for key in wanted}, wanted)
-    if feature_key(bundle.features, kind) != feature_key(config.featurize, kind):
-        yield from _unlike("featurize", asdict(bundle.features), asdict(config.featurize))
+    ours = config.featurize
+    # These change the inputs' values a little, and neither their number nor their meaning.
+    theirs = replace(bundle.features, tpu=ours.tpu, trace=ours.trace, frequency=ours.frequency)
+    theirs = replace(theirs, groups=theirs.groups | {"paired": ours.uses("paired")})
+    if feature_key(theirs, kind) != feature_key(ours, kind):
+        yield from _unlike("featurize", asdict(theirs), asdict(ours))
     if kind == "layout":
         yield from _unlike("prune", asdict(bundle.prune), asdict(config.prune))
 

@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pipeline.features.baselines import rule_scores
 from pipeline.features.featurizer import tile_columns
+from pipeline.features.tensors import tile_padding
 from pipeline.features.tile_sizes import covers, tile_costs
-from pipeline.formats.npz import graph_from_arrays, read_npz
-from tests.builders import layout_arrays
+from pipeline.formats.npz import read_npz
+from pipeline.models.baselines import rule_scores
 from tests.features.test_features import SWAPPED, USUAL, two_dots
 from tests.networks import configured, example_of
 
@@ -17,37 +17,17 @@ CONFIG = configured()
 @pytest.mark.parametrize(("swapped", "expected"), [(1, 1 + np.log(19)), (4, 0.05 * np.log(4))])
 def test_the_rules_on_a_worked_example(swapped, expected):
     graph = two_dots([[SWAPPED, USUAL]] * swapped + [[USUAL, USUAL]] * (20 - swapped))
-    rules = rule_scores(example_of(graph, CONFIG))
+    rules = rule_scores(example_of(graph, configured("featurize.frequency.most_copies=null")))
     np.testing.assert_allclose(rules["counting"], [expected, 0])
     first, second = np.array([2 * 256 * 64, 2 * 64 * 10]) / (2 * 256 * 64 + 2 * 64 * 10)
     np.testing.assert_allclose(rules["padding"], first * np.array([64, 8]) + second * 12.8 * 4)
 
 
 @pytest.mark.parametrize(
-    ("search", "configs", "low", "high"),
-    [
-        ("default", 1000, 0.95, 1),
-        ("random", 1000, 0, 0),
-        ("random", 30, 0, 0.1),
-        ("default", 3, 0, 0.01),
-    ],
+    ("itemsize", "rows", "padding"), [(2, 1, 4), (2, 2, 2), (2, 4, 1), (4, 1, 2), (1, 4, 2)]
 )
-def test_the_evidence_of_a_search(search, configs, low, high):
-    example = example_of(graph_from_arrays(layout_arrays(search=search, configs=configs)), CONFIG)
-    assert low <= example.search_evidence <= high
-
-
-def test_copies_of_a_few_configs_are_no_evidence():
-    example = example_of(graph_from_arrays(layout_arrays(configs=3)), CONFIG)
-    counts = np.ones(len(example.configs), int)
-    counts[0] = 5000
-    assert replace(example, configs=replace(example.configs, counts=counts)).search_evidence < 0.01
-
-
-def test_the_evidence_in_real_files(sample):
-    for path in sample.glob("npz/layout/*/*/*/*.npz"):
-        evidence = example_of(read_npz(path).sampled(1000), CONFIG).search_evidence
-        assert evidence > 0.95 if path.parts[-3] == "default" else evidence == 0, path
+def test_narrow_elements_pack_more_rows_into_the_least_tile(itemsize, rows, padding):
+    assert tile_padding(512, rows, np.array(itemsize), CONFIG.featurize.tpu) == padding
 
 
 def test_no_tile_of_a_real_kernel_exceeds_its_tensor(sample):

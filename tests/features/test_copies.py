@@ -24,7 +24,7 @@ def example_with(program, layouts):
 
 @pytest.mark.parametrize("transposed", [False, True])
 def test_a_mismatch_is_seen_through_many_operations_with_its_axes_mapped(transposed):
-    program = programs.Program(np.random.default_rng(0), 30)
+    program = programs.Program(np.random.default_rng(0), 100)
     x = program.activation(program.dense(program.add("parameter", (48, 256)), 64, "first"))
     if transposed:
         x = program.add("transpose", (64, 48), x, dimensions=[1, 0])
@@ -38,11 +38,11 @@ def test_a_mismatch_is_seen_through_many_operations_with_its_axes_mapped(transpo
     ] == [
         (0, 1, "parameter", 0),
         (0, 2, "parameter", 0),
-        (1, 1, "product", 31 + transposed),
+        (1, 1, "product", 101 + transposed),
         (1, 2, "parameter", 0),
     ]
     (edge,) = copy_edges(example)
-    _, terms = copy_rows(example, np.array([edge, edge]), np.arange(2))
+    *_, terms = copy_rows(example, np.array([edge, edge]), np.arange(2))
     made_minor = example.layouts.expand()[:, 0, 0]
     assert (terms[:, 0] > 0).tolist() == (made_minor == int(transposed)).tolist()
 

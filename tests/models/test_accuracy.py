@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from pipeline.features.baselines import rule_scores
+from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.graph import opcodes
-from pipeline.models.inference import score
-from pipeline.models.shrinkage import Shrinkage
+from pipeline.models.baselines import rule_scores, untrained
+from pipeline.models.inference import ensemble_scores, score
+from pipeline.models.shrinkage import STRENGTHS, USUAL_STRENGTH, fitted_strength
 from pipeline.support.arrays import tau_between
 from tests.builders import layout_arrays
 from tests.networks import configured, example_of, network_for, trained_on
@@ -51,9 +52,9 @@ def test_a_network_fits_its_graphs_in_units_of_time_and_ranks_another(sample, wi
     unseen, *seen = (real(sample, name) for name in FOUR[:3])
     for example in seen:
         said = scores(without_alexnet, example)
-        assert tau(example, said) > 0.62
+        assert tau(example, said) > tau(example, untrained(example)) + 0.04
         assert 0.5 < said.std() / np.log(example.runtime).std() < 2
-    assert tau(unseen, scores(without_alexnet, unseen)) > 0.65
+    assert tau(unseen, scores(without_alexnet, unseen)) > tau(unseen, untrained(unseen)) - 0.03
 
 
 def test_the_fastest_beats_two_copies_of_the_slowest(sample, without_alexnet):
@@ -105,20 +106,50 @@ def test_copies_that_are_planted_in_real_transformers_are_learnt(sample, search)
     assert np.corrcoef(said, np.log(unseen.runtime))[0, 1] > 0.9
 
 
-def test_corrections_from_few_graphs_count_in_part_on_new_shapes():
-    known, new = (example_of(graph_from_arrays(layout_arrays(seed)), CONFIG) for seed in (0, 1))
-    untrained, cautious = (trained_on([known], CONFIG, steps) for steps in (0, 30))
-    bold = trained_on([known], configured("model.caution=0"), 30)
-    np.testing.assert_allclose(scores(cautious, known), scores(bold, known), atol=1e-4)
-    moved = [np.abs(scores(n, new) - scores(untrained, new)).mean() for n in (cautious, bold)]
-    assert 0 < moved[0] < moved[1] / 5
+def made_up(seed, family, **more):
+    return example_of(graph_from_arrays(layout_arrays(seed, family=family, **more)), CONFIG)
 
 
-@pytest.mark.parametrize(("graphs", "strength"), [(1, 1 / 126), (5, 0.5), (25, 1)])
-def test_strength_grows_with_the_number_of_distinct_graphs(graphs, strength):
-    shrinkage = Shrinkage.of([np.array([i]) for i in range(graphs)] * 2, 5)
-    assert shrinkage.strength({-1: 1}) == pytest.approx(strength)
-    assert shrinkage.strength({0: 1}) == pytest.approx(1)
+def test_training_helps_a_known_architecture_and_does_not_harm_a_new_one():
+    """The known one has a quirk that does not carry over: its runtimes are inverted."""
+    sizes = [made_up(seed, programs.transformer, configs=200) for seed in range(9)]
+    sizes = [replace(each, runtime=1 / each.runtime) for each in sizes]
+    others = [made_up(seed, programs.cnn, configs=200) for seed in range(4)]
+    network = trained_on(sizes[:6], configured("model.width=32"), 100)
+
+    def gain(examples):
+        return np.mean([tau(e, scores(network, e)) - tau(e, untrained(e)) for e in examples])
+
+    assert gain(sizes[6:]) > 0.3
+    assert gain(others) > -0.02
+    network.inputs.shrinkage.new = 1  # without shrinkage it would do harm
+    assert gain(others) < -0.05
+
+
+def test_the_untrained_baseline_is_the_network_before_training():
+    uniform = made_up(0, programs.cnn, configs=300)
+    paired = replace(uniform, searched=made_up(0, programs.cnn, configs=300, search="default"))
+    network = network_for(uniform, CONFIG)
+    for example in (uniform, paired):
+        assert tau_between(scores(network, example), untrained(example)) > 0.995
+    assert tau_between(untrained(paired), untrained(uniform)) < 0.98
+
+
+def test_a_network_that_never_saw_an_architecture_sits_it_out():
+    graphs = [made_up(0, family) for family in (programs.cnn, programs.transformer)]
+    networks = [trained_on([graph], CONFIG, 5) for graph in graphs]
+    for network, graph, said in zip(
+        networks, graphs, ensemble_scores(networks, graphs, np.inf), strict=True
+    ):
+        np.testing.assert_array_equal(said.scores, scores(network, graph))
+        assert said.familiarity == 1
+
+
+def test_the_strength_on_new_nodes_follows_the_evidence():
+    helps = 0.02 * np.array(STRENGTHS)
+    found = [fitted_strength([helps] * n, 5) for n in (0, 3, 30, 300)]
+    assert found == [USUAL_STRENGTH, USUAL_STRENGTH, 0.4, 1]
+    assert fitted_strength([-5 * helps] * 3, 5) == 0
 
 
 def test_a_coefficient_that_has_sunk_still_gets_a_gradient():

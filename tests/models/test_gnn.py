@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -68,11 +69,23 @@ def test_graphs_in_one_batch_score_as_they_do_alone():
         graph_from_arrays(layout_arrays(seed, family=family, configs=configs))
         for seed, (family, configs) in enumerate(kinds)
     ]
-    network, _ = prepared(graphs[0], "model.padding_prior=1")  # it is cautious on the others
+    network, _ = prepared(graphs[0], "model.padding_prior=1", "model.caution=0")
     examples = [example_of(graph, configured()) for graph in graphs]
     together = network(network.collator().collate(examples, np.inf))
     alone = torch.cat([plain_scores(network, example) for example in examples])
     torch.testing.assert_close(together, alone, rtol=0, atol=1e-6)
+
+
+def test_a_new_graph_with_its_searched_file_scores_as_in_the_plain_computation():
+    network, _ = prepared(graph_from_arrays(layout_arrays()))
+    uniform, searched = (
+        example_of(graph_from_arrays(layout_arrays(family=programs.cnn, search=s)), configured())
+        for s in ("random", "default")
+    )
+    example = replace(uniform, searched=searched)
+    assert example.paired and network.site_strengths(example).max() < 1
+    plain = plain_scores(network, example).detach()
+    np.testing.assert_allclose(score([network], [example], np.inf)[0][0], plain, atol=1e-6)
 
 
 def test_attention_that_reaches_its_limit_has_the_plain_gradient():

@@ -12,9 +12,12 @@ import pytest
 import yaml
 
 import pipeline
-from pipeline.features.baselines import rule_scores
 from pipeline.features.featurizer import distinct_example
 from pipeline.legacy import bundles
+from pipeline.models.baselines import rule_scores, untrained
+from pipeline.models.inference import ensemble_scores
+from pipeline.models.serialization import from_bytes
+from pipeline.models.shrinkage import NetworkScores
 from pipeline.rerank.features import option_rows
 from pipeline.scoring.stored import copy_bundle, read_bundle
 from tests.conftest import quick, succeed
@@ -22,6 +25,7 @@ from tests.released.test_surface import ROOT, overrides
 
 STORED = ROOT / "tests/stored"
 PARTS = json.loads((STORED / "format2/parts.json").read_text())
+TODAYS = yaml.safe_load((ROOT / "conf/constants.yaml").read_text())
 CONSTANTS = [each.partition("=")[0] for each in overrides(bundles.CONSTANTS)]
 
 
@@ -59,7 +63,7 @@ def test_run_folders_of_format_1_still_open():
 
 def part_scores(folder, file):
     graph = pipeline.read_graph(STORED / "format2" / file)
-    return pipeline.load(folder).by_scorer(graph, None, parts=True)
+    return pipeline.load(folder).by_scorer(graph, None, None, parts=True)
 
 
 @pytest.mark.parametrize("name", PARTS)
@@ -75,29 +79,33 @@ def test_each_part_of_a_bundle_of_format_2_keeps_its_scores_also_when_saved_agai
 
 def test_the_constants_of_older_bundles_are_never_edited():
     digest = hashlib.sha256(json.dumps(bundles.CONSTANTS, sort_keys=True).encode()).hexdigest()
-    assert digest.startswith("066ce318636b0f42")
+    assert digest.startswith("cc80682bf3e97521")
 
 
 def test_every_constant_of_the_config_has_a_value_for_older_bundles():
-    listed = yaml.safe_load((ROOT / "conf/constants.yaml").read_text())
-    assert {each.partition("=")[0] for each in overrides(listed)} == set(CONSTANTS)
+    assert {each.partition("=")[0] for each in overrides(TODAYS)} == set(CONSTANTS)
 
 
 def probes():
     graphs = [pipeline.read_graph(STORED / "format2" / file) for file in PARTS["run"]]
     choices = graphs[1].configs.choices % 2
-    choices[:, ::2] = 0  # uneven, with no option at a floor
+    choices[:, ::5] = 0  # uneven, with no option at a floor
     return [*graphs, replace(graphs[1], configs=replace(graphs[1].configs, choices=choices))]
 
 
 def all_scores(graph):
-    """The parts' scores, and the columns that the reranker reads."""
+    """The parts' scores, the columns that the reranker reads, and what format 3 added."""
     stored, bundle = read_bundle(STORED / "format2/run"), pipeline.load(STORED / "format2/run")
     example, _ = distinct_example(graph, stored.prune, stored.features)
     found = [bundle.score(graph), *rule_scores(example).values()]
     if graph.kind == "layout":
-        scores = np.cos(np.arange(len(example.configs)))
+        scores = NetworkScores(np.cos(np.arange(len(example.configs))), np.zeros(1))
         found.append(option_rows(example, scores, stored.rerankers["layout"]).ravel())
+        found.append(untrained(replace(example, searched=example, history=False)))
+        networks = [from_bytes(each, "cpu").network for each in stored.networks["layout"]]
+        networks[0].inputs.shrinkage.add(example.sites.signature[:1])
+        found.append(networks[0].inputs.shrinkage.strengths(example))
+        found.append(ensemble_scores(networks, [example], np.inf)[0].scores)
     return np.concatenate(found)
 
 
@@ -118,7 +126,10 @@ def test_a_bundle_is_scored_with_its_own_value_of_each_constant(key, unchanged, 
         section[name] = value
         return any(not np.array_equal(all_scores(graph), scores) for graph, scores in unchanged)
 
-    assert matters(max(old // 20, 1) if type(old) is int else old / 20) or matters(old * 3)
+    if not old:  # off before format 3
+        assert matters(reduce(dict.get, [*path, name], TODAYS))
+    else:
+        assert matters(max(old // 20, 1) if type(old) is int else old / 20) or matters(old * 3)
 
 
 def test_a_run_folder_of_79ecc42_opens_whole(data, cache, tmp_path):

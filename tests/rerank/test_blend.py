@@ -2,30 +2,20 @@ import numpy as np
 import pytest
 
 from pipeline.rerank.blend import BlendFitter, Ranked, in_order_of, ranks, weights_for
+from pipeline.rerank.reranker import Reranker
 
 DEFAULT = {"network": 0.6, "reranker": 0.25, "counting": 0.15}
 ONES = np.ones(300, int)
 
 
-def blend_fitter(graphs, *, network, reranker, counting, ensemble=2):
-    """Each part is the truth plus that much noise; each of the two networks has its own."""
+def blend_fitter(graphs, **noise):
+    """Each part is the truth plus that much noise."""
     rng, made = np.random.default_rng(0), []
     for _ in range(graphs):
         truth = rng.normal(size=len(ONES))
-        *single, trees, rule = (
-            truth + rng.normal(0, noise, len(truth))
-            for noise in (network, network, reranker, counting)
-        )
-        parts = {"network": np.mean(single, axis=0), "reranker": trees, "counting": rule}
-        made.append(
-            Ranked(
-                {k: ranks(v, ONES) for k, v in parts.items()},
-                [ranks(s, ONES) for s in single],
-                np.exp(truth),
-                np.arange(len(truth)),
-            )
-        )
-    return BlendFitter("layout", made, ensemble, 0)
+        parts = {k: ranks(truth + rng.normal(0, v, len(truth)), ONES) for k, v in noise.items()}
+        made.append(Ranked(parts, np.exp(truth), np.arange(len(truth))))
+    return BlendFitter("layout", made, 0)
 
 
 def test_weights_leave_the_default_as_graphs_grow_many():
@@ -41,14 +31,12 @@ def test_a_part_that_does_harm_gets_no_weight_even_with_few_graphs():
     assert weights["reranker"] == 0 < weights["counting"]
 
 
-def test_weights_are_chosen_for_the_whole_ensemble():
-    small, large = (
-        blend_fitter(40, network=1, reranker=0.7, counting=99, ensemble=n) for n in (2, 8)
-    )
-    of_eight = 2 / np.pi * np.arcsin(1 / np.sqrt(1 + 1 / 8))  # tau, for normal variables
-    alone = {"network": 1}
-    assert abs(large.score(alone) - of_eight) < abs(small.score(alone) - of_eight) * 0.6
-    assert large.choose(DEFAULT)["network"] > small.choose(DEFAULT)["network"]
+def test_a_graphs_familiarity_chooses_between_the_weights():
+    new, familiar = ({"layout:xla:random": {part: 1}} for part in ("untrained", "network"))
+    tables = {"shortlist": 5, "small_effect": 1, "fitted_configs": 1}
+    reranker = Reranker("layout", None, 0, 1, None, new, familiar, **tables)
+    assert reranker.weights_of(None, 0, 0) == {"untrained": 1}
+    assert reranker.weights_of(None, 0, 0.75) == {"network": 0.75, "untrained": 0.25}
 
 
 def test_the_candidates_choose_between_a_sources_weights():

@@ -12,34 +12,40 @@ from pipeline.features.featurizer import layout_columns
 from pipeline.features.moments import sample_columns
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph import opcodes
-from pipeline.graph.effects import fit_effects
 from pipeline.graph.metrics import kendall_tau, ranking_of
+from pipeline.models.shrinkage import NetworkScores
 from pipeline.rerank.blend import PARTS
 from pipeline.rerank.features import candidates, option_rows
 from pipeline.rerank.fitting import Fitter, HeldOut
+from pipeline.support.arrays import tau_between
 from tests.builders import layout_arrays, tile_arrays
 from tests.networks import configured, example_of
 
-CONFIG = configured("rerank.trees=30")
+CONFIG = configured("rerank.trees=30", "rerank.learning_rate=0.2")
 
 
-def fitted(make, graphs, network, effects_weight=1, pairs=500):
+def said(scores):
+    return NetworkScores(scores, np.zeros(1))
+
+
+def fitted(make, graphs, network, pairs=500):
     """Rerankers on `graphs` graphs, and the table of one more."""
     examples = [example_of(graph_from_arrays(make(seed)), CONFIG) for seed in range(graphs + 1)]
-    *tables, unseen = (candidates(e, network(e), CONFIG.rerank, np.inf, PARTS) for e in examples)
+    *tables, unseen = (
+        candidates(e, said(network(e)), CONFIG.rerank, np.inf, PARTS) for e in examples
+    )
     options = replace(CONFIG.rerank, pairs=pairs)
     names, kind = list(sample_columns(examples[0]).names), examples[0].kind
     held = [
         HeldOut(
             "tile:xla" if kind == "tile" else "layout:xla:random",
+            f"architecture {i}",
             i % 3,
             partial(replace, table),
-            effects=partial(fit_effects, table.layouts, table.runtime),
-            effects_weight=effects_weight * (kind == "layout"),
         )
         for i, table in enumerate(tables)
     ]
-    return Fitter(kind, names, CONFIG.featurize, options, 1, 0).fit(held), unseen
+    return Fitter(kind, names, CONFIG.featurize, options, 0).fit(held), unseen
 
 
 def noise(example):
@@ -68,9 +74,11 @@ def test_no_part_is_allowed_to_spoil_a_perfect_network():
     assert result.reranker.weights["layout:xla:random"]["padding"] == 0
 
 
-def test_without_additive_graphs_there_is_no_option_model():
-    result, unseen = fitted(layout_arrays, 3, noise, effects_weight=0)
-    assert "options" not in result.reranker.scores([unseen], None)[0]
+def test_the_errors_on_new_architectures_do_not_correct_a_familiar_one():
+    result, unseen = fitted(partial(layout_arrays, family=programs.cnn), 4, noise, pairs=0)
+    new, familiar = result.reranker.scores([unseen, replace(unseen, familiarity=np.ones(1))], None)
+    assert tau_between(new["reranker"], unseen.network) < 0.95
+    assert tau_between(familiar["reranker"], unseen.network) == pytest.approx(1)
 
 
 def test_without_pairs_the_option_model_is_the_reranker():
@@ -81,20 +89,15 @@ def test_without_pairs_the_option_model_is_the_reranker():
     assert kendall_tau(ranking_of(scores["reranker"], 0), unseen.runtime) > 0.3
 
 
-def test_without_any_trees_the_networks_and_the_rule_are_blended():
-    result, unseen = fitted(layout_arrays, 3, noise, effects_weight=0, pairs=0)
-    assert set(result.reranker.scores([unseen], None)[0]) == {"network", "blend"}
-    assert set(result.reranker.weights["layout:xla:random"]) == {"network", "padding"}
-
-
 def test_a_long_list_gives_the_option_rows_of_all_its_configs():
     example = example_of(graph_from_arrays(layout_arrays(configs=6000, search="default")), CONFIG)
     effects = np.random.default_rng(0).random(len(example.layouts.options)) ** 4
-    network = np.log1p(example.layouts.summed(effects))
+    network = said(np.log1p(example.layouts.summed(effects)))
     sampled = option_rows(example, network, CONFIG.rerank)
     whole = option_rows(example, network, replace(CONFIG.rerank, fitted_configs=10**6))
     assert len(example.configs) > 3000
-    np.testing.assert_allclose(sampled, whole, atol=0.02)
+    np.testing.assert_allclose(sampled[:, :16], whole[:, :16], atol=0.02)
+    assert np.median(np.abs(sampled - whole), axis=0).max() < 0.1  # copies are not additive
 
 
 def test_lists_beyond_lightgbms_query_limit():
@@ -110,7 +113,7 @@ def test_the_table_is_the_mean_over_sites(memory):
     products = np.flatnonzero(opcodes.IS_PRODUCT[example.sites.opcode])
     rows = [Choices(example, np.full(len(configs), site), configs) for site in products]
     mean = np.mean([layout_columns(each).values for each in rows], axis=0)
-    table = candidates(example, example.runtime, CONFIG.rerank, memory, PARTS).features
+    table = candidates(example, said(example.runtime), CONFIG.rerank, memory, PARTS).features
     centred = mean - np.average(mean, axis=0, weights=example.configs.counts)
     np.testing.assert_allclose(table[:, : mean.shape[1]], centred, atol=1e-4)
 

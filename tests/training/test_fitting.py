@@ -13,6 +13,7 @@ from pipeline.models.inference import score
 from pipeline.training.batches import Batches, Supervised, TrainingGraph
 from pipeline.training.fitting import Schedule, fit_network
 from pipeline.training.losses import ranking_objective
+from pipeline.training.muon import orthogonalised
 from tests.builders import layout_arrays, tile_arrays
 from tests.networks import (
     configured,
@@ -122,24 +123,32 @@ def test_a_loss_that_is_not_finite_stops_training():
         train(network, examples, config, 9)
 
 
-def test_a_small_budget_means_fewer_configs_per_step():
-    config = configured()
+@pytest.mark.parametrize(("memory_mb", "warnings"), [(8, 1), (384, 0)])
+def test_a_graph_that_gets_fewer_configs_to_fit_the_budget_is_reported(memory_mb, warnings):
+    config = configured(f"memory_mb={memory_mb}")
     example = example_of(graph_from_arrays(layout_arrays(tied=False, configs=400)), config)
-    network = network_for(example, config)
+    with mock.patch("pipeline.training.fitting.log") as log:
+        trained_on([example], config, 3)
+    assert log.warning.call_count == warnings
+    for (_, _, configs, *_), _ in log.warning.call_args_list:
+        assert 2 <= configs < len(example.configs)
 
-    def configs(memory):
-        ((_, lists),) = Batches(
-            training_graphs([example]),
-            network.collator(),
-            "layout",
-            config.train,
-            0,
-            memory,
-            1,
-        ).draw(0)
-        return lists.index.shape[1]
 
-    assert 2 <= configs(8e6) < configs(1e9) == len(example.configs)
+def test_muon_gives_every_direction_a_like_step():
+    gradient = torch.randn(2, 48, 16) * torch.logspace(0, -1.5, 16)
+    values = torch.linalg.svdvals(orthogonalised(gradient))
+    assert 0.6 < values.min() < values.max() < 1.3
+
+
+def test_the_graphs_in_training_change_gradually():
+    network, (example,), config = prepared("shared", "layout", graphs=1)
+    collator = mock.Mock(device=network.device, **{"collate.return_value": None})
+    graphs = training_graphs([example] * 160)
+    batches, made = Batches(graphs, collator, "layout", config.train, 0, 6e7, 1200), []
+    for step in range(600):
+        batches.draw(step)
+        made.append(collator.collate.call_count)
+    assert np.bincount(made).max() <= 2 * config.train.layout.reuse
 
 
 def test_with_many_graphs_each_plan_still_serves_several_steps():
@@ -181,7 +190,7 @@ def test_graphs_that_do_not_fit_together_go_in_turn_and_teach_the_same():
         batches = Batches(graphs, network.collator(), "layout", config.train, 0, config.memory, 3)
         return (
             len(list(batches.draw(0))),
-            batches.were_cut,
+            batches.cut_to,
             score([network], examples[:1], np.inf)[0],
         )
 

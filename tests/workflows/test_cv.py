@@ -4,7 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pipeline.data.folds import units_of
+import pipeline
+from pipeline.data.folds import units_of, units_of_both_cases
 from pipeline.data.labels import first_half
 from pipeline.data.prepared import PreparedGraph
 from pipeline.data.tree import GraphFile
@@ -43,6 +44,31 @@ def test_cv_scores_every_graph_for_every_seed(data, cache, tmp_path):
     )
     assert result["scorers"]["reranker"]["score"] is not None
     assert result["tile"]["top_5"]["random_order"] < result["tile"]["top_1"]["random_order"]
+
+
+def test_relatives_are_found_from_the_graphs_and_not_their_names(tmp_path, cache):
+    for seed, family in enumerate([programs.transformer] * 3 + [programs.cnn]):
+        arrays = layout_arrays(seed, family=family, sites=22 + 11 * seed)
+        save(tmp_path / f"data/layout/xla/random/train/{'abcd'[seed]}.npz", arrays)
+    overrides = [*quick(tmp_path / "data", tmp_path / "out", cache), "cv.seeds=1", "train.steps=1"]
+    new, sizes = (
+        pipeline.cv([*overrides, "rerank=none", f"cv.protocol={each}"])
+        for each in ("unseen", "sizes")
+    )
+    assert new["folds"] == {"layout": "2 folds, leave one architecture out"}
+    assert sizes["folds"] == {"layout": "3 folds, leave one size out"}
+    assert [graph["familiarity"] < 0.1 for graph in new["layout"].values()] == [True] * 4
+    assert [graph["familiarity"] > 0.8 for graph in sizes["layout"].values()] == [True] * 3
+
+
+def test_a_runs_folds_hold_out_new_architectures_and_new_sizes():
+    names = ["a_1", "a_2", "a_3", "b_1", "b_2", "c_1"]
+    files = [
+        GraphFile.at(Path(f"{n}.npz"), COLLECTIONS["layout:xla:random"], "train") for n in names
+    ]
+    graphs = [PreparedGraph(file, None, 0, None, labelled=True, learnable=True) for file in files]
+    units = units_of_both_cases(graphs, [name[0] for name in names])
+    assert len(set(units[:3])) == 3 and units[3] == units[4] != units[5]
 
 
 def test_a_held_out_graphs_labels_do_not_reach_its_scores(data, cache, tmp_path):

@@ -2,11 +2,9 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 import pipeline
 from pipeline.models.serialization import model_of
-from pipeline.models.shrinkage import Shrinkage
 from pipeline.scoring.stored import read_bundle
 from tests.builders import copy_of
 from tests.conftest import fail, quick, succeed
@@ -65,9 +63,3 @@ def test_the_refusal_of_a_bundle_of_format_1_says_what_makes_it_fit(data, cache,
     fixes = [line[4:].partition(",")[0] for line in fail(*command).splitlines() if "  - " in line]
     assert "may have trained on layout:xla:default:held.out" in succeed(*command, *fixes).err
     assert pipeline.load(tmp_path).simulated and read_bundle(tmp_path).trained_on is None
-
-
-def test_experience_adds_up():
-    graphs = [np.array([i, 100]) for i in range(7)]
-    at_once, in_turn = Shrinkage.of(graphs, 5), Shrinkage.of(graphs[:3], 5).after(graphs, 5)
-    assert in_turn.elsewhere == pytest.approx(at_once.elsewhere) and in_turn.seen == at_once.seen

@@ -31,11 +31,10 @@ def node_costs(network: LayoutGnn, example: Example, configs: Ints, memory: floa
             by_size = costs[state, -1] * size / np.bincount(classes, size)[classes]
             totals[:, index.targets] += equal + by_size
         if copies := block.copies:
-            assert example.sites.producers is not None
             terms_of = by_state(GraphIndex(example, {}, copies), len(copies.part), COPY_TERMS)
             costs, classes = terms_of.sum(axis=1), copies.edge_class
             part = copies.labels[copies.partition[classes], configs[:, None]]
             state = copies.start[classes] + part
-            consumers = example.layouts.nodes[example.sites.producers.site[copies.edges]]
+            consumers = example.layouts.nodes[example.producers.site[copies.edges]]
             np.add.at(totals.T, consumers, (costs[state] / np.bincount(classes)[classes]).T)
     return totals

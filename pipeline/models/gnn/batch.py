@@ -5,7 +5,7 @@ than to run. So a batch joins both branches and the copy edges, of any number of
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import ClassVar
@@ -13,7 +13,7 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor
 
-from pipeline.features.copies import COPY_WIDTH, copy_edges
+from pipeline.features.copies import copy_edges
 from pipeline.features.example import Example
 from pipeline.graph.configs import LAYOUT_WIDTH
 from pipeline.graph.states import BYTES_PER_MESSAGE, ROLES, Budget, Layer, OverBudgetError, Round
@@ -28,7 +28,7 @@ from pipeline.models.gnn.dedup import (
     index_copies,
     indexers,
 )
-from pipeline.models.gnn.prior import BRANCHES, OUTPUTS, work_by_shape
+from pipeline.models.gnn.prior import BRANCHES, OUTPUTS
 from pipeline.models.gnn.readout import Readout, copy_terms, node_terms, readout_of
 from pipeline.models.gnn.settings import Settings
 from pipeline.models.network import Collator
@@ -60,12 +60,17 @@ class States:
 
 
 @dataclass(frozen=True)
+class NodeInputs:
+    opcode: Tensor  # (nodes,)
+    columns: Tensor  # (nodes, columns)
+    layout: Tensor  # (nodes, 6)
+
+
+@dataclass(frozen=True)
 class FirstStates:
     """The inputs of the first layer."""
 
-    opcode: Tensor  # (distinct nodes,)
-    node_columns: Tensor  # (distinct nodes, columns)
-    node_layout: Tensor  # (distinct nodes, 6)
+    nodes: NodeInputs  # the distinct ones
     node: Tensor  # (states,) among those
     site_state: Tensor  # (k,)
     site_columns: Tensor  # (k, columns)
@@ -76,12 +81,24 @@ class FirstStates:
 
 
 @dataclass(frozen=True)
+class CopyStates:
+    """The inputs of the copy edges."""
+
+    sites: NodeInputs  # the distinct ones
+    consumer: Tensor  # (states,) among those
+    mean: SparseMatrix  # (producers, distinct sites); tied sites count as one producer
+    producer: Tensor  # (states,)
+    columns: Tensor  # (states, COPY_WIDTH)
+    layouts: Tensor  # (states, 4)
+
+
+@dataclass(frozen=True)
 class StateBatch:
     first: FirstStates | None  # a block of copy edges has none
     rounds: Sequence[States]  # of the branch with messages
-    copy_columns: Tensor  # (states, columns)
+    copies: CopyStates | None
     readout: Readout
-    work: Sequence[Mapping[int, float]]  # per graph; see `work_by_shape`
+    examples: Sequence[Example]  # for shrinkage. Training keeps none: all that it sees is familiar
 
 
 @dataclass(frozen=True)
@@ -93,7 +110,8 @@ class StateCollator(Collator[StateBatch]):
 
     def collate(self, examples: Sequence[Example], memory: float) -> StateBatch:
         budget = Budget(memory, self._bytes_per_state(_RECOMPUTED if self.checkpointing else _KEPT))
-        return self.batch([self._index(each, self.indexers(each), budget) for each in examples])
+        batch = self.batch([self._index(each, self.indexers(each), budget) for each in examples])
+        return replace(batch, examples=())
 
     def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, StateBatch]]:
         return ((slice(None), self.batch([each], memory)) for each in self.blocks(example, memory))
@@ -117,7 +135,10 @@ class StateCollator(Collator[StateBatch]):
     def indexers(self, example: Example) -> list[Indexer]:
         rounds, operands = self.options.rounds, self.options.operand_messages
         return indexers(
-            example, rounds, operand_messages=operands, every_node=not self.options.has_prior
+            example,
+            rounds,
+            operand_messages=operands,
+            every_node=not self.options.has_prior,
         )
 
     def batch(self, graphs: Sequence[GraphIndex], memory: float = np.inf) -> StateBatch:
@@ -134,16 +155,13 @@ class StateCollator(Collator[StateBatch]):
         ]
         terms += [(n, copy_terms(graphs[n].example, each)) for n, each in copies]
         rounds = [index.rounds for _, branch, index in indexes if branch == OUTPUTS]
-        copy_columns = [
-            np.zeros((0, COPY_WIDTH), np.float32),
-            *(each.columns for _, each in copies),
-        ]
+        examples = [graph.example for graph in graphs]
         return StateBatch(
-            first=self._first_states(graphs, indexes) if indexes else None,
+            first=self._first_states(examples, indexes) if indexes else None,
             rounds=[self._round(steps, memory) for steps in zip(*rounds, strict=True)],
-            copy_columns=floats(np.concatenate(copy_columns), self.device),
-            readout=readout_of(terms, self.device),
-            work=[work_by_shape(graph.example) for graph in graphs],
+            copies=self._copy_states(examples, copies) if copies else None,
+            readout=readout_of(terms, _first_nodes(examples), self.device),
+            examples=examples,
         )
 
     def _index(self, example: Example, branches: Sequence[Indexer], budget: Budget) -> GraphIndex:
@@ -156,27 +174,17 @@ class StateCollator(Collator[StateBatch]):
         return 4 * vectors * max(self.options.width, _NARROWEST)
 
     def _first_states(
-        self, graphs: Sequence[GraphIndex], indexes: Sequence[tuple[int, int, StateIndex]]
+        self, examples: Sequence[Example], indexes: Sequence[tuple[int, int, StateIndex]]
     ) -> FirstStates:
-        examples, device = [graph.example for graph in graphs], self.device
-        first_node = starts(np.array([len(example.opcode) for example in examples]))
+        first_node, device = _first_nodes(examples), self.device
         nodes = [first_node[n] + each.nodes[each.first.state_class] for n, _, each in indexes]
         used, node = np.unique(np.concatenate(nodes), return_inverse=True)
-        bounds = pairwise(used.searchsorted(first_node))
-        rows = [used[a:b] - first for (a, b), first in zip(bounds, first_node, strict=False)]
-
-        def of_nodes(name: str) -> Ints:
-            pairs = zip(examples, rows, strict=True)
-            return np.concatenate([getattr(example, name)[own] for example, own in pairs])
-
         listed = [index for *_, index in indexes]
         sizes = [each.first.size for each in listed]
         slots = np.concatenate([each.choices.slots for each in listed]).reshape(-1, LAYOUT_WIDTH)
         distinct, option = distinct_rows(slots)
         return FirstStates(
-            opcode=indices(of_nodes("opcode"), device),
-            node_columns=floats(of_nodes("node_columns"), device),
-            node_layout=indices(of_nodes("node_layout"), device),
+            nodes=self._node_inputs(examples, used),
             node=indices(node, device),
             site_state=indices(_joined([each.site_state for each in listed], sizes), device),
             site_columns=floats(np.concatenate([e.site_columns.values for e in listed]), device),
@@ -185,6 +193,38 @@ class StateCollator(Collator[StateBatch]):
             states=self._states([each.first for each in listed], None, None),
             by_branch=[sum(e.first.size for _, own, e in indexes if own == b) for b in BRANCHES],
         )
+
+    def _copy_states(
+        self, examples: Sequence[Example], copies: Sequence[tuple[int, CopyIndex]]
+    ) -> CopyStates:
+        first_node, device = _first_nodes(examples), self.device
+        graphs, states = [examples[n] for n, _ in copies], [each for _, each in copies]
+        nodes = [
+            first_node[n] + examples[n].first_alike[examples[n].layouts.nodes] for n, _ in copies
+        ]
+        used, node = np.unique(np.concatenate(nodes), return_inverse=True)  # by site
+        ends = [
+            (graph.producers, each.state_edge) for graph, each in zip(graphs, states, strict=True)
+        ]
+        sites, counts = list(map(len, nodes)), [of.identity.max() + 1 for of, _ in ends]
+        identity = _joined([of.identity for of, _ in ends], counts)
+        return CopyStates(
+            sites=self._node_inputs(examples, used),
+            consumer=indices(node[_joined([of.site[edge] for of, edge in ends], sites)], device),
+            mean=SparseMatrix.mean(identity, node, (sum(counts), len(used)), device),
+            producer=indices(_joined([of.source[edge] for of, edge in ends], counts), device),
+            columns=floats(np.concatenate([each.columns for each in states]), device),
+            layouts=indices(np.concatenate([each.layouts for each in states]), device),
+        )
+
+    def _node_inputs(self, examples: Sequence[Example], nodes: Ints) -> NodeInputs:
+        """`nodes` ascend among all the examples' nodes."""
+        first = _first_nodes(examples)
+        parts = zip(examples, np.split(nodes, nodes.searchsorted(first[1:-1])), first, strict=False)
+        rows = [(e.opcode[n - a], e.node_columns[n - a], e.node_layout[n - a]) for e, n, a in parts]
+        opcode, columns, layout = map(np.concatenate, zip(*rows, strict=True))
+        device = self.device
+        return NodeInputs(indices(opcode, device), floats(columns, device), indices(layout, device))
 
     def _round(self, steps: Sequence[Round], memory: float) -> States:
         below = [step.below.size for step in steps]
@@ -223,6 +263,10 @@ class StateCollator(Collator[StateBatch]):
             mean = SparseMatrix(rows, np.arange(size), share, size, self.device)
             pool = Pool(on_device, floats(share[:, None], self.device), mean)
         return States(on_device, pool, own, messages)
+
+
+def _first_nodes(examples: Sequence[Example]) -> Ints:
+    return starts(np.array([len(example.opcode) for example in examples]))
 
 
 def _joined(numbers: Sequence[Ints], sizes: Sequence[int]) -> Ints:

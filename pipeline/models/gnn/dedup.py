@@ -88,7 +88,7 @@ class Indexer:
 
     def _index(self, targets: Ints, budget: Budget) -> StateIndex:
         example, size = self.example, len(self.representative)
-        partitions = Partitions(example.layouts, budget)
+        partitions = Partitions(example.frequencies.configs, budget)
         nodes, *later = self.neighbours.needed(targets, self.rounds)
         site_of = np.full(size, -1)
         site_of[example.layouts.nodes] = np.arange(len(self.site_class))
@@ -121,12 +121,11 @@ def indexers(
     """One for each branch: every node or site with messages, and every site alone."""
     sending = replace(example, sites=replace(example.sites, feeders=None))
     if not operand_messages:
-        sending = replace(sending, configs=example.layouts.without_operand_slots())
+        sending = sending.without_operand_slots()
     sites = example.layouts.nodes[np.argsort(example.layouts.group, kind="stable")]
     receivers = np.arange(len(example.opcode)) if every_node else np.sort(sites)
-    inputs = [example.node_columns, example.node_layout, example.opcode[:, None]]
-    first, alike = distinct_rows(np.concatenate(inputs, axis=1, dtype=np.float32))
-    shared, classes = (Neighbours(len(alike), example.edges), first[alike]), _site_classes(sending)
+    shared = Neighbours(len(example.opcode), example.edges), example.first_alike
+    classes = _site_classes(sending)
     with_feeders = _site_classes(example) if example.sites.feeders else classes
     return [
         Indexer(sending, rounds, receivers, *shared, classes),
@@ -138,7 +137,12 @@ def _site_classes(example: Example) -> Ints:
     """(sites,) equal for sites with equal columns under every config: all a feature may read."""
     sites, group = example.sites, example.layouts.group
     facts = [sites.tensors.shape, sites.tensors.layout, sites.tensors.nbytes, sites.role]
-    facts += [sites.opcode, group, *([sites.feeders.signature] if sites.feeders else [])]
+    facts += [
+        sites.opcode,
+        sites.signature,
+        group,
+        *([sites.feeders.signature] if sites.feeders else []),
+    ]
     blocks = [each.reshape(len(group), each.size // max(len(group), 1)) for each in facts]
     return distinct_rows(np.concatenate(blocks, axis=1))[1]
 
@@ -152,12 +156,14 @@ class CopyIndex:
 
     edges: Ints  # rows of the example's producers
     edge_class: Ints  # (edges,)
+    state_edge: Ints  # (states,) one edge of each state's class
     partition: Ints  # (classes,) those with the same ends partition the configs alike
     start: Ints  # (classes + 1,) of their states
     part: Ints  # (states,) among all partitions' parts
     part_start: Ints  # (partitions + 1,)
     labels: Ints  # (partitions, configs) each config's part
     columns: Floats  # (states, COPY_WIDTH)
+    layouts: Ints  # (states, 4) the two minor axes that the producer makes, and the consumer wants
     terms: Floats  # (states, COPY_TERMS) for one edge
 
 
@@ -171,12 +177,12 @@ def copy_blocks(example: Example, memory: float) -> Iterator[CopyIndex]:
 
 
 def index_copies(example: Example, edges: Ints, budget: Budget) -> CopyIndex:
-    producers, configs, tensors = example.sites.producers, example.layouts, example.sites.tensors
-    assert producers is not None
+    producers, configs, tensors = example.producers, example.layouts, example.sites.tensors
     site, ends = producers.site[edges], edge_ends(example, edges)
     operand = tensors[site, producers.slot[edges]]
-    facts = [producers.kind, producers.distance, producers.nearer, producers.axes]
-    own = [operand.shape, operand.layout, operand.nbytes, example.sites.opcode[site]]
+    facts = [producers.kind, producers.distance, producers.nearer, producers.axes, producers.source]
+    own = [operand.shape, operand.layout, operand.nbytes, example.sites.signature[site]]
+    own.append(example.first_alike[configs.nodes[site]])
     one, edge_class = distinct_rows(np.column_stack([ends, *own, *(each[edges] for each in facts)]))
     first, number = distinct_rows(ends[one])
     budget.spend(labels=len(first) * len(configs))
@@ -200,5 +206,8 @@ def index_copies(example: Example, edges: Ints, budget: Budget) -> CopyIndex:
     budget.spend(choices=len(part))
     config = np.concatenate([each.example for each in partitions])[part]
     labels = np.array([each.label for each in partitions])
-    rows = copy_rows(example, np.repeat(edges[one], sizes), config)
-    return CopyIndex(edges, edge_class, number, starts(sizes), part, part_start, labels, *rows)
+    state_edge = np.repeat(edges[one], sizes)
+    rows = copy_rows(example, state_edge, config)
+    return CopyIndex(
+        edges, edge_class, state_edge, number, starts(sizes), part, part_start, labels, *rows
+    )

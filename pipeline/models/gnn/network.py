@@ -15,7 +15,7 @@ states, so messages carry only output layouts, unless `operand_messages` is on:
 
     outputs    node + its output's layout -> block -> `rounds` blocks with messages -> head 0
     operands   node + its whole option    -> block ----------------------------------> head 1
-    copies     the layouts at both ends of a copy edge ------------------------------> head 2
+    copies     both ends of a copy edge   -> block ----------------------------------> head 2
 
 Hidden tensors are (states, width). A row is not a node under a config, but a *state*: one of the
 few distinct vectors among those (graph/states.py). benchmarks/plain.py computes the same scores
@@ -24,20 +24,22 @@ channel pruning relies on.
 """
 
 import math
-from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, hardtanh, linear
 
 from pipeline.features.copies import COPY_WIDTH
+from pipeline.features.example import Example
 from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import LAYOUT_WIDTH
 from pipeline.graph.states import ROLES
 from pipeline.models.gnn.attention import fused_activation
 from pipeline.models.gnn.batch import (
+    CopyStates,
     FirstStates,
     StateBatch,
     StateCollator,
@@ -49,6 +51,7 @@ from pipeline.models.gnn.prior import BRANCHES, COPY_TERMS, NODE_TERMS, OPERANDS
 from pipeline.models.gnn.settings import Settings, auto_settings
 from pipeline.models.layers import ChannelGate, LayoutEmbedding, mlp, opcode_embedding
 from pipeline.models.network import Footprint, Inputs, Model, Network
+from pipeline.support.arrays import Floats
 
 _AXIS_SIZE, _BOTTLENECK, _HEAD = 4, 16, 32
 _LEAST_GRADIENT = 3e-5  # of the runtime
@@ -107,6 +110,24 @@ class Encoder(Network[Any]):
         return x
 
 
+class CopyEncoder(nn.Module):
+    """(copy states, width): one block on an edge's columns and both its ends' embeddings."""
+
+    def __init__(self, options: Settings) -> None:
+        super().__init__()
+        self.edge = nn.Linear(COPY_WIDTH + 4 * _AXIS_SIZE, options.width)
+        self.consumer = nn.Linear(options.width, options.width, bias=False)
+        self.producer = nn.Linear(options.width, options.width, bias=False)
+        self.block = Block(options, 1, attention=False)
+
+    def forward(self, copies: CopyStates, encoder: Encoder) -> Tensor:
+        sites = encoder.embed_nodes(*vars(copies.sites).values())
+        x = self.edge(torch.cat([copies.columns, encoder.axes.by_product(copies.layouts)], dim=-1))
+        x = x + self.consumer(sites).index_select(0, copies.consumer)
+        x = x + self.producer(copies.mean @ sites).index_select(0, copies.producer)
+        return encoder.norm(self.block(x, States(copies.consumer, None, None, None)))
+
+
 class LayoutGnn(Encoder):
     def __init__(self, options: Settings, inputs: Inputs) -> None:
         super().__init__(options, inputs, attention=options.attention)
@@ -115,7 +136,8 @@ class LayoutGnn(Encoder):
         terms = NODE_TERMS if options.has_prior else 1
         heads = [mlp(options.width, _HEAD, terms) for _ in BRANCHES]
         if options.has_prior:
-            heads.append(mlp(COPY_WIDTH, _HEAD, _HEAD, COPY_TERMS))
+            self.copies = CopyEncoder(options)
+            heads.append(mlp(options.width, _HEAD, COPY_TERMS))
             for parameter in (each for head in heads for each in head[-1].parameters()):
                 nn.init.zeros_(parameter)
         self.heads = nn.ModuleList(heads)
@@ -133,11 +155,13 @@ class LayoutGnn(Encoder):
     def costs(self, batch: StateBatch) -> Tensor:
         """(terms,) each cost term times its corrected coefficient."""
         terms, limit = batch.readout, self.inputs.features.prior.limit
-        gain = terms.offset.new_tensor(list(map(self.gain, batch.work))).index_select(
-            0, terms.graph
-        )
         outputs = self.head_outputs(batch).index_select(0, terms.output).double()
-        correction = hardtanh(torch.addcmul(terms.offset, outputs, gain), -limit, limit)
+        if self.options.has_prior:
+            outputs = outputs * self.inputs.features.prior.gain
+            if batch.examples:
+                strengths = np.concatenate([self.strengths(each) for each in batch.examples])
+                outputs = outputs * outputs.new_tensor(strengths).index_select(0, terms.node)
+        correction = hardtanh(outputs + terms.offset, -limit, limit)
         costs = terms.prior_cost * correction.exp()
         if self.training and self.options.has_prior:
             # A coefficient that has sunk near 0 would get no gradient, and never rise. This adds 0.
@@ -145,24 +169,28 @@ class LayoutGnn(Encoder):
             costs = costs.addcmul(zero, terms.size, value=_LEAST_GRADIENT)
         return costs
 
-    def gain(self, work: Mapping[int, float]) -> float:
-        """With its strength, on a graph of that `work_by_shape`."""
-        gain = self.inputs.features.prior.gain * self.inputs.shrinkage.strength(work)
-        return gain if self.options.has_prior else 1
+    def site_strengths(self, example: Example) -> Floats:
+        return self.inputs.shrinkage.strengths(example)
+
+    def strengths(self, example: Example) -> Floats:
+        """(nodes,)."""
+        by_node = np.zeros(len(example.opcode))
+        by_node[example.layouts.nodes] = self.site_strengths(example)
+        return by_node
 
     def head_outputs(self, batch: StateBatch) -> Tensor:
         """(states x their terms,) of the three branches in turn."""
         outputs = []
         if first := batch.first:
-            x = self.embed_nodes(first.opcode, first.node_columns, first.node_layout)
+            x = self.embed_nodes(*vars(first.nodes).values())
             sites = self._embed_sites(first)
             x = x.float().index_select(0, first.node).index_add_(0, first.site_state, sites)
             x, alone = self.run(self.blocks[0], x, first.states).split(first.by_branch)
             for block, states in zip(islice(self.blocks, 1, None), batch.rounds, strict=False):
                 x = self.run(block, x, states)
             outputs = [self.heads[OUTPUTS](self.norm(x)), self.heads[OPERANDS](self.norm(alone))]
-        if self.options.has_prior:
-            outputs.append(self.heads[-1](batch.copy_columns))
+        if batch.copies:
+            outputs.append(self.heads[-1](self.copies(batch.copies, self)))
         return torch.cat([each.flatten() for each in outputs])
 
     def _embed_sites(self, first: FirstStates) -> Tensor:

@@ -53,6 +53,9 @@ def site_terms(choices: Choices, branch: int) -> Floats:
     rejected = frequencies.rejected(same)
     verdict = rejected + prior.chance_if_kept * chance**0.5
     terms[:, _PHYSICAL] *= (chance ** (1 - evidence) * verdict**evidence)[option, None]
+    if paired := example.paired:
+        kept = paired["search_evidence"] - paired[("output_rejected", "option_rejected")[branch]]
+        terms[:, _PHYSICAL] *= 1 - (1 - prior.chance_if_paired_kept) * kept[option, None]
     if branch == OPERANDS:  # a rejected output is reason enough for its options to be rare
         rejected = rejected * (1 - frequencies.rejected(OUTPUT))
     terms[:, _REJECTED] = evidence * per_site * rejected[option]
@@ -64,13 +67,6 @@ def node_sizes(example: Example) -> Floats:
     """(nodes,) the last term: the mean of its shares of the nodes, bytes and multiply-adds."""
     sizes = 1 / len(example.work) + example.work[:, 0] + example.work[:, 1]
     return np.asarray(sizes / sizes.sum())
-
-
-def work_by_shape(example: Example) -> dict[int, float]:
-    """The share of the sites' size that those of each `site_shapes` have."""
-    shapes, number = np.unique(example.site_shapes, return_inverse=True)
-    sizes = np.bincount(number, node_sizes(example)[example.layouts.nodes])
-    return dict(zip(shapes.tolist(), (sizes / sizes.sum()).tolist(), strict=True))
 
 
 def _multiply_adds(choices: Choices) -> Floats:

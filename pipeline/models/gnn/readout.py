@@ -23,6 +23,7 @@ class CostTerms:
     """Of one branch of one graph, or of its copy edges."""
 
     states: Layer | CopyIndex
+    node: Ints  # (states,) one of the nodes, or of the edges' consumers, that it stands for
     values: Floats  # (states, terms) summed over the nodes or edges that a state stands for
     coefficients: Floats  # (terms,) the prior's
     offset: Floats  # (states,) a fixed addition to the log of the coefficients
@@ -33,7 +34,7 @@ class Readout:
     """A batch's terms that are not 0. It is in float64, as near-equal configs decide the order."""
 
     output: Tensor  # (terms,) its place among the heads' outputs
-    graph: Tensor  # (terms,)
+    node: Tensor  # (terms,) among all graphs' nodes
     offset: Tensor  # (terms,)
     prior_cost: Tensor  # (terms,) its value times its prior coefficient
     size: Tensor  # (terms,) its value, over the largest of its kind in its graph
@@ -63,16 +64,20 @@ def node_terms(example: Example, branch: int, index: StateIndex, options: Settin
     node_class = last.class_of[index.targets]
     values = values[own] * np.bincount(node_class)[last.state_class, None]
     values[:, -1] = np.bincount(node_class, node_sizes(example)[index.targets])[last.state_class]
-    return CostTerms(last, values, prior, offset[own])
+    one = index.targets[np.unique(node_class, return_index=True)[1]]
+    return CostTerms(last, one[last.state_class], values, prior, offset[own])
 
 
 def copy_terms(example: Example, index: CopyIndex) -> CostTerms:
     edges = np.bincount(index.edge_class).repeat(np.diff(index.start))
     prior = copy_coefficients(example.features.prior)
-    return CostTerms(index, index.terms * edges[:, None], prior, np.zeros(len(edges)))
+    consumer = example.layouts.nodes[example.producers.site[index.state_edge]]
+    return CostTerms(index, consumer, index.terms * edges[:, None], prior, np.zeros(len(edges)))
 
 
-def readout_of(terms: Sequence[tuple[int, CostTerms]], device: torch.device) -> Readout:
+def readout_of(
+    terms: Sequence[tuple[int, CostTerms]], first_node: Ints, device: torch.device
+) -> Readout:
     """From (graph, terms), in the order of the heads' outputs."""
     first_output = starts(np.array([each.values.size for _, each in terms]))
     first_part = starts(np.array([each.states.part_start[-1] for _, each in terms]))
@@ -84,7 +89,7 @@ def readout_of(terms: Sequence[tuple[int, CostTerms]], device: torch.device) -> 
         rows.append(
             [
                 output + state * len(each.coefficients) + term,
-                np.full(len(state), graph),
+                first_node[graph] + each.node[state],
                 each.offset[state],
                 value * each.coefficients[term],
                 value / each.values.max(axis=0)[term],
@@ -97,6 +102,6 @@ def readout_of(terms: Sequence[tuple[int, CostTerms]], device: torch.device) -> 
     def joined(arrays: Sequence[Floats]) -> Tensor:
         return torch.from_numpy(np.concatenate(arrays)).to(device)
 
-    outputs, graphs, offset, prior_cost, size, parts = map(joined, zip(*rows, strict=True))
+    outputs, nodes, offset, prior_cost, size, parts = map(joined, zip(*rows, strict=True))
     by_graph = [joined(each) for _, each in sorted(config_parts.items())]
-    return Readout(outputs, graphs, offset, prior_cost, size, parts, int(first_part[-1]), by_graph)
+    return Readout(outputs, nodes, offset, prior_cost, size, parts, int(first_part[-1]), by_graph)

@@ -1,0 +1,49 @@
+"""Telling architectures apart from the graphs themselves, whatever their sizes and names.
+
+A node's *signature* is a Weisfeiler-Leman hash of its surroundings: the operations and ranks within
+a few hops. It reads no size, and counts equal neighbours once, so a wider, deeper or larger-batch
+version of a model has the same signatures. Operations that pass a layout on count as one, so
+another activation makes no new architecture either.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline.graph import opcodes
+from pipeline.graph.graph import Graph
+from pipeline.support.arrays import Ints
+
+_RELATED_FROM = 0.5  # the Jaccard index of two graphs' signatures
+
+
+def signatures(graph: Graph, rank: Ints, hops: int) -> Ints:
+    """(nodes,) uint32. Bundles store these, so the hash must never change."""
+    opcode = np.where(opcodes.PRESERVES_LAYOUT[graph.opcode], opcodes.ID["add"], graph.opcode)
+    hashes = _mixed(opcode.astype(np.uint64) * 8 + rank.astype(np.uint64))
+    for _ in range(hops):
+        total = hashes * 3
+        for role, (receiver, sender) in enumerate([graph.edges.T, graph.edges.T[::-1]], start=1):
+            distinct = np.unique(receiver.astype(np.uint64) << 32 | hashes[sender])
+            np.add.at(total, distinct >> 32, _mixed((distinct & 0xFFFFFFFF) + (role << 32)))
+        hashes = _mixed(total)
+    return hashes.astype(np.uint32)
+
+
+def _mixed(values: Ints) -> Ints:
+    """32 bits that depend on all 64 of each value, by SplitMix64's finaliser."""
+    values = (values ^ values >> 30) * 0xBF58476D1CE4E5B9
+    return (values ^ values >> 27) * 0x94D049BB133111EB >> 32
+
+
+def relatives(graphs: Sequence[Ints]) -> Ints:
+    """(graphs,) from each one's distinct signatures: equal for relatives, and for theirs."""
+    from scipy.sparse import csgraph, csr_array  # slow to import
+
+    sizes = np.array([len(each) for each in graphs])
+    _, column = np.unique(np.concatenate(graphs), return_inverse=True)
+    row = np.arange(len(graphs)).repeat(sizes)
+    has = csr_array((np.ones(len(row)), (row, column)), (len(graphs), column.max(initial=0) + 1))
+    both = (has @ has.T).toarray()
+    related = both >= _RELATED_FROM * (sizes + sizes[:, None] - both)
+    return csgraph.connected_components(related, directed=False)[1]
