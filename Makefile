@@ -59,7 +59,7 @@ ablate: $(READY) ## cross-validate each ablation, and summarize [DATA=dir] [PRES
 	@$(TPURANK) cv -m $(DATA_KEY) "out=$(SWEEP)" $(or $(PRESET_$(PRESET)),$(error PRESET is sample or full)) $(ARGS); \
 	status=$$?; $(TPURANK) summarize "$(SWEEP)" && exit $$status
 
-bench: $(READY) ## run benchmarks [DATA=dir] [ARGS=NAME; see docs/performance.md]
+bench: $(READY) ## run benchmarks [DATA=dir] [ARGS=NAME; see docs/results.md]
 	$(BIN)/python -m benchmarks $(ARGS) $(DATA_FLAG)
 
 test: $(READY) ## run the tests; TPURANK_SAMPLE=dir adds those on real files

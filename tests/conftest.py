@@ -53,6 +53,9 @@ def quick(data, out, cache):
 
 @pytest.fixture(scope="session")
 def sample():
+    """Its `expected/` has `minus_one/NAME.npz`, which is `node_feat` with the -1 filler as the
+    protobufs give it, and the 894-row `full_sample_submission.csv` and `full_real_submission.csv`.
+    """
     if not (root := os.environ.get("TPURANK_SAMPLE")):
         pytest.skip("needs real TpuGraphs files: set TPURANK_SAMPLE (see docs/development.md)")
     return Path(root).resolve()

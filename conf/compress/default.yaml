@@ -1,5 +1,12 @@
-# Any of distill, connections, channels, layers, int8, qat and kmeans, applied in turn.
-# A chain that does not begin with distill begins from one of the teacher's networks.
+# These are applied in turn; compress=NAME runs one. A chain that does not begin with distill begins
+# from one of the teacher's networks.
+#   distill           a small student learns the teacher's ranking of training, uniform and test configs
+#   channels, layers  drop the weakest, and fine-tune; model=shared only. Most of scoring is features,
+#                     so the whole is little faster
+#   connections       set the smallest weights to 0, and fine-tune
+#   int8, qat         round to 8 bits; qat fine-tunes with the rounding, which has not been seen to pay
+#   kmeans            a few distinct values per matrix
+# The last four save only disk: weights are float32 once loaded.
 chain: [distill, int8]
 tolerance: 0.02  # warn if the result's metric is further below the teacher's than this
 compare: true  # also train the student on labels alone, for the table

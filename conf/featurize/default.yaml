@@ -7,5 +7,5 @@ groups:  # each has its module in pipeline/features/
   dots: true  # operand order; contracting and batch dimensions
   physical: true  # minor sizes, padding to 8 x 128, bytes, multiply-adds, copy edges
   frequency: true  # how often each option occurs among the candidates; exploits how they were searched
-  paired: true  # a random file reads those of the same graph's default file, if there is one
+  paired: true  # a random file reads those of the default file of its name and graph; no label is read
   tiling: true  # tile counts and remainders

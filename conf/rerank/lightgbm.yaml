@@ -1,7 +1,7 @@
 enabled: true
 # The blend's weights are chosen out of fold, and shrunk toward these. The networks get the rest.
 weight: 0.25  # of the rerankers together
-rule_weight: 0.15  # of the untrained rule that suits the candidates
+rule_weight: 0.15  # of the untrained model and the rule that suits the candidates, on new architectures
 trees: 200
 leaves: 15
 learning_rate: 0.05

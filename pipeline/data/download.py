@@ -1,4 +1,8 @@
-"""Fetching the official archives, without ever losing a part that can be resumed."""
+"""Fetching the official archives, without ever losing a part that can be resumed.
+
+An archive is deleted once it is unpacked, or if it is whole and cannot be. A part is dropped only
+if the server's file is shorter, or the server starts again with other bytes.
+"""
 
 import os
 import re

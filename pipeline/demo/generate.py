@@ -1,4 +1,8 @@
-"""Writing a simulated dataset: a small one, or a fraction of the real one's files at real sizes."""
+"""Writing a simulated dataset: a small one, or a fraction of the real one's files at real sizes.
+
+The size limits and mean node counts are the dataset's. The mean numbers of configs and of
+configurable nodes are guesses.
+"""
 
 import hashlib
 from dataclasses import dataclass

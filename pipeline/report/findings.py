@@ -51,10 +51,11 @@ def _beaten_by_a_rule(metrics: Mapping[str, Any]) -> Iterator[Finding]:
         by_rule = {rule: metrics["baselines"][rule]["collections"][name] for rule in RULES}
         kind, rule = name.partition(":")[0], max(by_rule, key=by_rule.__getitem__)
         if by_rule[rule] > score + _MATTERS[kind] / 2:
-            blended = kind == "tile" or (rule == "counting") == name.endswith("default")
+            blended = kind == "tile" or rule != ("padding" if "default" in name else "counting")
             remedy = "raise `rerank.rule_weight`" if blended else "try `make tune`"
             yield Finding(
-                f"The {rule if kind == 'layout' else 'tile'} rule ranks {name} better: "
+                f"The {rule if kind == 'layout' else 'tile'} "
+                f"{'model' if rule == 'untrained' else 'rule'} ranks {name} better: "
                 f"{by_rule[rule]:.3f} against {score:.3f}.",
                 f"Check that it has training graphs like these. If `tpurank cv` agrees, {remedy}.",
             )

@@ -166,11 +166,12 @@ def option_rows(example: Example, said: NetworkScores, how: TableSettings) -> Fl
     # Scores have no noise, so of a long list some configs and every option will do.
     some = np.arange(0, len(configs), len(configs) // how.fitted_configs + 1)
     rows = np.union1d(some, configs.option_example[configs.option_example >= 0])
-    fitted, *copies = (
-        fit_effects(configs.take(rows), each).effect
-        for each in [as_runtimes(network)[rows], *1 + implied_copies(example.take(rows))]
+    sampled = example.take(rows)
+    fitted = fit_effects(sampled.layouts, as_runtimes(network)[rows]).effect
+    rank, *copies = (
+        mean_effects(sampled.layouts, each)
+        for each in [ranks(network, configs.counts)[rows], *implied_copies(sampled)]
     )
-    rank = mean_effects(configs.take(rows), ranks(network, configs.counts)[rows])
     terms = option_terms(example)
     by_prior = prior_costs(example, terms)
     costs = [fitted, by_prior.sum(axis=0), *by_prior, *terms[OUTPUTS, :, :3].T]
@@ -184,7 +185,7 @@ def option_rows(example: Example, said: NetworkScores, how: TableSettings) -> Fl
         return np.log1p(_over_the_best(example, cost) / how.small_effect)
 
     def beside_the_graphs(cost: Floats) -> Floats:
-        cost = centred(frequencies.configs, np.nan_to_num(cost))
+        cost = centred(frequencies.configs, cost)
         return cost / (np.sqrt(frequencies.share @ cost**2) + 1e-7)
 
     return np.column_stack(

@@ -165,7 +165,7 @@ def test_exact_dot_dimensions_equal_the_text_dump():
 
 
 def test_how_often_inference_from_shapes_is_right():
-    """docs/design.md quotes these counts."""
+    """features/dots.py quotes these counts."""
     (converted,) = read_protobuf(ATTENTION)
     graph, rank = converted.graph, ranks(converted.graph.node_feat)
     exact, inferred = (read_operands(g, rank) for g in (graph, graph_from_arrays(converted.arrays)))

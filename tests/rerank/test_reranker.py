@@ -97,7 +97,7 @@ def test_a_long_list_gives_the_option_rows_of_all_its_configs():
     whole = option_rows(example, network, replace(CONFIG.rerank, fitted_configs=10**6))
     assert len(example.configs) > 3000
     np.testing.assert_allclose(sampled[:, :16], whole[:, :16], atol=0.02)
-    assert np.median(np.abs(sampled - whole), axis=0).max() < 0.1  # copies are not additive
+    assert np.median(np.abs(sampled - whole), axis=0).max() < 0.1
 
 
 def test_lists_beyond_lightgbms_query_limit():

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+import numpy as np
+
 from pipeline.graph.graph import Kind
 from pipeline.support.settings import Count, NonNegative, PositiveCount, ProperFraction, settings
 
@@ -23,7 +25,6 @@ class Settings:
 
 
 def auto_settings(kind: Kind, graphs: int) -> dict[str, Any]:
-    """More graphs can teach a wider network. The steps are a judgement; the winners used 256."""
-    if kind == "tile":
-        return {"width": 64 if graphs < 2000 else 96}
-    return {"width": 48 if graphs < 32 else 64 if graphs < 200 else 96}
+    """The width grows with the log of the number of graphs. Its top is a judgement."""
+    counts, widths = ([4, 500], [48, 96]) if kind == "layout" else ([500, 5000], [64, 96])
+    return {"width": 16 * round(np.interp(np.log(graphs), np.log(counts), widths) / 16)}

@@ -2,6 +2,14 @@
 
 Tensors are (nodes, configs, channels). Config features join the nodes before the graph layers
 (early), or after them (late).
+
+With `experiment=paper_baseline`, ours departs from theirs in that:
+
+- The tile loss lacks their small squared-error term, and tile training stops after 40 epochs
+  without gain, not 20.
+- The L2 penalty is on the opcode embedding's weights, not on its outputs. Axis numbers are scaled
+  by their possible range, not by the observed one.
+- The 100 layout epochs are our choice. So are `sage` or a late join for layout, and `gcn` for tile.
 """
 
 from collections.abc import Sequence

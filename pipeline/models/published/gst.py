@@ -1,6 +1,12 @@
 """`model=gst`: the network that Graph Segment Training's authors ran on TpuGraphs.
 
 segment_training.py has the method. Tensors are (nodes, configs, channels).
+
+With `experiment=paper_gst`, ours departs from theirs in that:
+
+- It trains for 1,000 epochs, where their config allows 20,000.
+- It has no tile network of its own, so kernels get the baseline's at width 256.
+- `model.partitioner=metis` and `model.head_finetune` are from the paper, and off as in their code.
 """
 
 from dataclasses import fields

@@ -1,6 +1,15 @@
 """`model=tgraph`: the competition's winner (arXiv 2405.16623), as published.
 
 Tensors are (nodes, configs, channels), so that a sparse product serves all configs at once.
+
+Instance norm, channel gates, SAGE, attention across a batch's configs, and ten shuffles at test
+time. The layout network has the published 215,013 parameters. With `experiment=winner`, ours
+departs from theirs in that:
+
+- It has five seeds on the official split, where they dropped weak folds by hand.
+- Their tile script turns attention on, but the trunk runs once per kernel. We read that as
+  attention over a batch of one, which changes only the blocks' widths.
+- 64 configs per tile step are our choice, and training on a CPU is in float32.
 """
 
 from collections.abc import Iterator
