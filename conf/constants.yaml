@@ -71,3 +71,4 @@ featurize:
 rerank:
   small_effect: 3.0e-4  # effects run from 0.01 % to 400 %, so trees read log(1 + effect / this)
   fitted_configs: 2000  # the networks' option effects are fitted to about this many configs
+  robust_fit: false  # by least absolute error, which depends on the nodes' order where configs are few

@@ -13,6 +13,7 @@ from pipeline.support.arrays import Floats, Ints
 _SWEEPS, _PLAIN_SWEEPS = 40, 6
 _SMALLEST_ERROR = 1e-4  # of the runtime; errors below this count by their square
 _PRECISION = 1e-5
+_RIDGE, _ITERATIONS = 0.01, 50  # of the least-squares fit
 _WIDEST = 3  # nats; scores that are no log runtimes can span far more than any runtimes do
 
 
@@ -77,12 +78,21 @@ def fit_effects(configs: LayoutConfigs, runtime: Floats) -> Effects:
 
 
 def mean_effects(configs: LayoutConfigs, values: Floats) -> Floats:
-    """(options,) the least-squares fit of any (configs,) values; 0 in each group's mean."""
-    weight = configs.counts * ~np.isnan(values) + 1e-9
-    effect, residual = np.zeros(len(configs.options)), np.nan_to_num(values)
-    for _ in range(_PLAIN_SWEEPS):
-        _sweep(configs, effect, residual, weight)
-    return centred(configs, effect)
+    """(options,) the least-squares fit of any (configs,) values; 0 in each group's mean.
+
+    Where options always occur together they share their effect, whatever the groups' order.
+    """
+    from scipy.sparse import csc_array  # slow to import
+    from scipy.sparse.linalg import lsqr
+
+    weight, values = configs.counts * ~np.isnan(values), np.nan_to_num(values)
+    row_scale, column_scale = np.sqrt(weight), (configs.option_totals(weight) + 1e-9) ** -0.5
+    chosen = configs.choices.T + configs.option_start[:-1]  # (configs, groups)
+    entries = (row_scale[:, None] * column_scale[chosen]).ravel()
+    first = np.arange(len(configs) + 1) * chosen.shape[1]
+    design = csc_array((entries, chosen.ravel(), first), (len(configs.options), len(configs))).T
+    target = row_scale * (values - weight @ values / max(weight.sum(), 1))
+    return centred(configs, column_scale * lsqr(design, target, _RIDGE, iter_lim=_ITERATIONS)[0])
 
 
 def centred(configs: LayoutConfigs, by_option: Floats) -> Floats:

@@ -20,6 +20,12 @@ _WORDS = {
     "byte_share": "the group's share of the bytes",
     "multiply_add_share": "the group's share of the multiply-adds",
     "is_reshape": "the group's share of reshapes",
+    "copied_bytes": "bytes copied between layouts",
+    "copies": "number of copies",
+    "paired_output_rejected": "the default file's search rejected its output layout",
+    "paired_option_rejected": "the default file's search rejected the option",
+    "familiarity": "how familiar the graph is",
+    "network_rank": "its effect on the networks' rank",
     "rule": "time by the tile rule",
     "rule_over_bytes": "time by the tile rule, per byte",
     "steps": "number of steps",
@@ -46,6 +52,7 @@ _TENSORS = {
     "rhs": "second operand",
 }
 _QUALIFIERS = {
+    "standardised": "against the graph's other options",
     "relative": "against the other configs",
     "difference": "against another config",
     "products": "over products",

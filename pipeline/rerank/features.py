@@ -167,7 +167,11 @@ def option_rows(example: Example, said: NetworkScores, how: TableSettings) -> Fl
     some = np.arange(0, len(configs), len(configs) // how.fitted_configs + 1)
     rows = np.union1d(some, configs.option_example[configs.option_example >= 0])
     sampled = example.take(rows)
-    fitted = fit_effects(sampled.layouts, as_runtimes(network)[rows]).effect
+    runtime = as_runtimes(network)[rows]
+    if how.robust_fit:
+        fitted = fit_effects(sampled.layouts, runtime).effect
+    else:
+        fitted = mean_effects(sampled.layouts, runtime)
     rank, *copies = (
         mean_effects(sampled.layouts, each)
         for each in [ranks(network, configs.counts)[rows], *implied_copies(sampled)]

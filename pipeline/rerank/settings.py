@@ -18,6 +18,7 @@ class TableSettings:
     shortlist: Annotated[int, Field(ge=5, le=_MAX_ROWS_PER_QUERY)]
     small_effect: Positive
     fitted_configs: PositiveCount
+    robust_fit: bool
 
     @property
     def for_tables(self) -> dict[str, Any]:

@@ -33,7 +33,7 @@ def test_a_part_that_does_harm_gets_no_weight_even_with_few_graphs():
 
 def test_a_graphs_familiarity_chooses_between_the_weights():
     new, familiar = ({"layout:xla:random": {part: 1}} for part in ("untrained", "network"))
-    tables = {"shortlist": 5, "small_effect": 1, "fitted_configs": 1}
+    tables = {"shortlist": 5, "small_effect": 1, "fitted_configs": 1, "robust_fit": False}
     reranker = Reranker("layout", None, 0, 1, None, new, familiar, **tables)
     assert reranker.weights_of(None, 0, 0) == {"untrained": 1}
     assert reranker.weights_of(None, 0, 0.75) == {"network": 0.75, "untrained": 0.25}
