@@ -78,5 +78,5 @@ def interrupts_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         if handles:
             signal.signal(signal.SIGINT, handler)  # this makes waits interruptible too
-    if pressed:
-        signal.raise_signal(signal.SIGINT)
+        if pressed:  # also after an error, which Ctrl-C may have caused
+            signal.raise_signal(signal.SIGINT)
