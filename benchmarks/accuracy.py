@@ -1,30 +1,35 @@
-"""Each cross-validation protocol beside the untrained rules, and model=tgraph in as much time."""
+"""The default beside the untrained model: on the valid split, and on what it did not train on."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from benchmarks.harness import Bench, table, tpurank
+from benchmarks.held_out import ALONE, layout_graphs
+from pipeline.report.evaluation import layout_scores
 from pipeline.support.files import read_json
 
-_CPU = "training_cpu_seconds"
-_LAYOUT = "collections=[layout:xla:default]"
-_PEER = ("model=tgraph", "model.width=64", "model.shuffles=1", "train.seeds=1")
-_PROBE_STEPS = (3, 12)  # their difference leaves out the start-up
-_GENEROSITY = 1.15  # so that an error in that estimate does not short-change the peer
-_SCORERS = ("counting", "padding", "network", "blend", "ceiling")
+_SCORERS = ("counting", "padding", "untrained", "network", "blend", "ceiling")
+_CANDIDATES = {
+    "their own searched candidates": "layout:xla:default:{}",
+    "uniform draws with FITTED labels, beside the searched file": "layout:xla:random:{}",
+    "uniform draws with FITTED labels, alone": "layout:xla:random:{}" + ALONE,
+}
 
 
 def main(bench: Bench) -> None:
-    ours = _command(bench, "cv", _LAYOUT)
-    _by_graph("Unseen graphs, their own candidates.", ours)
-    uniform = _command(bench, "cv", _LAYOUT, "cv.protocol=uniform")
-    _by_graph("Unseen graphs, uniform draws with FITTED labels.", uniform)
-    seen = _command(bench, "cv", _LAYOUT, "cv.protocol=seen", "rerank=none")
-    _by_graph("Unseen configs of seen graphs, one network.", seen)
     runs = [_command(bench, "run", f"seed={seed}", "until=evaluate") for seed in range(3)]
-    table("The valid split, over three seeds.", ["collection", *_SCORERS[:-1]], _valid(runs))
+    table("The valid split.", ["collection", "scorer", "mean", "0", "1", "2"], _valid(runs))
+    held = {
+        each.file.path.stem: layout_scores([read_json(each.root / "run/metrics.json")["graphs"]])
+        for each in layout_graphs(bench)
+    }
+    for title, name in _CANDIDATES.items():
+        graphs = {stem: scores[name.format(stem)] for stem, scores in held.items()}
+        _by_graph(f"Graphs left out of training, with {title}.", graphs)
+    seen = _command(bench, "cv", "cv.protocol=seen", "cv.seeds=1", "rerank=none")["layout"]
+    searched = {name: each for name, each in seen.items() if name.startswith("layout:xla:default")}
+    _by_graph("New configs of training graphs, by one network.", searched)
     tile = _command(bench, "cv", "collections=[tile:xla]")
     table(
         f"Slowdown in % on tile:xla ({tile['folds']['tile']}).",
@@ -34,42 +39,28 @@ def main(bench: Bench) -> None:
             for k, top in tile["tile"].items()
         ),
     )
-    steps = _steps_in(bench, ours[_CPU] / len(ours["seeds"]))
-    theirs = _command(bench, "cv", _LAYOUT, *_PEER, f"train.steps={steps}")
-    _by_graph(f"model=tgraph at a quarter of its width, for {steps} steps.", theirs)
 
 
 def _command(bench: Bench, command: str, *overrides: str) -> Any:
-    out, cache = bench.scratch / f"accuracy-{command}", bench.scratch / "accuracy-cache"
+    out, cache = bench.scratch / f"accuracy-{command}", bench.scratch / "cache"
     tpurank(command, f"data.root={bench.dataset.root}", f"out={out}", f"cache={cache}", *overrides)
     return read_json(out / ("cv.json" if command == "cv" else "metrics.json"))
 
 
-def _by_graph(title: str, result: Any) -> None:
-    graphs = result["layout"]
+def _by_graph(title: str, graphs: Mapping[str, Mapping[str, float]]) -> None:
     rows = {name: [graph[name] for graph in graphs.values()] for name in _SCORERS}
     table(
-        f"{title} Sd over seeds: {result['std']:.3f}; training took {result[_CPU]:.0f} CPU s.",
+        title,
         ["Kendall tau", "mean", *(name.rpartition(":")[2] for name in graphs)],
         ([name, fmean(taus), *taus] for name, taus in rows.items() if None not in taus),
     )
 
 
 def _valid(runs: Sequence[Any]) -> Iterator[list[object]]:
+    """A column per seed."""
     columns = [run["baselines"] | run["scorers"] for run in runs]
     for name in runs[0]["collections"]:
-        yield [
-            name,
-            *(fmean(c[each]["collections"][name] for c in columns) for each in _SCORERS[:-1]),
-        ]
-
-
-def _steps_in(bench: Bench, seconds: float) -> int:
-    """What the peer can afford in one seed's cross-validation."""
-    short, long = (
-        _command(bench, "cv", _LAYOUT, *_PEER, f"train.steps={n}", "cv.seeds=1", "cv.configs=2")[
-            _CPU
-        ]
-        for n in _PROBE_STEPS
-    )
-    return math.ceil(_GENEROSITY * seconds * (_PROBE_STEPS[1] - _PROBE_STEPS[0]) / (long - short))
+        for scorer in ("counting", "padding", "untrained", "network", "reranker", "blend"):
+            scores = [each[scorer]["collections"].get(name) for each in columns]
+            if None not in scores:
+                yield [name, scorer, fmean(scores), *scores]

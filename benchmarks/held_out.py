@@ -4,11 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.harness import Bench, tpurank
 from pipeline.data.tree import GraphFile
-from pipeline.formats.npz import read_runtime
-from pipeline.graph.collections import COLLECTIONS
+from pipeline.formats.npz import read_npz, read_runtime, write_npz
+from pipeline.graph.collections import COLLECTIONS, TEST_FILE
+from pipeline.graph.configs import LayoutConfigs
+from pipeline.graph.effects import fit_effects
 
+ALONE = ".alone"  # ends the name of uniform draws that are not paired with their searched file
 _MOST = 6
 
 
@@ -27,8 +32,13 @@ class HeldOut:
 
 
 def layout_graphs(bench: Bench) -> list[HeldOut]:
-    files = bench.dataset.select(["layout:xla:default"], ["train"])[:_MOST]
-    return [_trained(bench, file.path.stem, files, [file])[0] for file in files]
+    """Each bundle trains on all other layout graphs. Its valid split has uniform draws too."""
+    files = [file for file in bench.dataset.select(None, ["train"]) if file.kind == "layout"]
+    held = bench.dataset.select(["layout:xla:default"], ["train"])[:_MOST]
+    return [
+        _trained(bench, h.path.stem, [f for f in files if f == h or f.family != h.family], [h])[0]
+        for h in held
+    ]
 
 
 def tile_kernels(bench: Bench, fewest_configs: int) -> list[HeldOut]:
@@ -49,5 +59,21 @@ def _trained(
             link.parent.mkdir(parents=True, exist_ok=True)
             link.unlink(missing_ok=True)
             link.symlink_to(file.path)
-        tpurank("run", *found[0].places, f"out={found[0].bundle.parent}", "submit.report=false")
+            if file in held and file.kind == "layout":
+                _write_uniform_draws(file.path, found[0].root / "layout/xla/random/valid")
+        quiet = "submit.report=false", "train.validation.times=0"
+        tpurank("run", *found[0].places, f"out={found[0].bundle.parent}", *quiet)
     return found
+
+
+def _write_uniform_draws(searched: Path, folder: Path) -> None:
+    """With labels FITTED to the searched file's measurements."""
+    graph = read_npz(searched)
+    assert isinstance(graph.configs, LayoutConfigs)
+    effects = fit_effects(graph.configs, graph.runtime)
+    drawn = effects.uniform_draws(graph.configs, TEST_FILE)
+    with np.load(searched) as file:
+        arrays = {key: file[key] for key in file if key != "node_config_feat"}
+    arrays["config_runtime"] = (1e9 * effects.runtime(drawn)).astype(np.int64)
+    for name in (searched.stem, searched.stem + ALONE):
+        write_npz(folder / f"{name}.npz", arrays, drawn)

@@ -22,7 +22,7 @@ from tests.builders import layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import fail, succeed
 from tests.networks import configured, example_of, network_for, storable, train
 
-CONFIG = configured("model.width=32")
+CONFIG = configured("model.width=32", "train.layout.learning_rate=0.001")
 
 
 def options(iterations=1):
@@ -141,7 +141,7 @@ def test_a_student_follows_its_teacher_against_the_labels(subject):
     example, teaching = subject.example, replace(options().teaching, teacher_weight=0.9)
     taught = Supervised(example, teacher_logits(example, -example.runtime))
     objective = distillation_objective(CONFIG.train.layout, teaching)
-    schedule = Schedule("", CONFIG.train, 60, 0)
+    schedule = Schedule("", CONFIG.train, 120, 0)
     fit_network(
         subject.saved, [TrainingGraph(lambda: taught)], schedule, CONFIG.resources, objective
     )

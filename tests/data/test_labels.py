@@ -67,7 +67,7 @@ def test_uniform_draws_stand_in_for_missing_random_files_in_their_graphs_fold(gr
     assert not any(g.uniform for g in trial_of(graphs, "train.uniform_draws=0").training)
 
 
-def test_collections_get_equal_visits_and_noisy_graphs_fewer(graphs):
+def test_four_sizes_of_one_architecture_count_as_two_graphs_and_a_noisy_one_for_less(graphs):
     def visits(*overrides):
         return dict(
             zip(
@@ -78,5 +78,5 @@ def test_collections_get_equal_visits_and_noisy_graphs_fewer(graphs):
         )
 
     balanced = visits()
-    assert balanced["random:both"] == 4 * balanced["default:both"] > 5 * balanced["default:noisy"]
+    assert balanced["random:both"] == 2 * balanced["default:both"] > 2.5 * balanced["default:noisy"]
     assert set(visits("train.balance=false").values()) == {1}

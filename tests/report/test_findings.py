@@ -13,7 +13,7 @@ def found(curves=([0.5] * 8,), score=0.6, rule=0.3, ceiling=0.65, agreement=0.8,
         "collections": {NAME: score},
         "baselines": {
             name: {"collections": {NAME: each}}
-            for name, each in [("counting", 0), ("padding", rule)]
+            for name, each in [("counting", 0), ("padding", rule), ("untrained", 0)]
         },
         "graphs": {i: {"collection": NAME, "ceiling": ceiling} for i in range(graphs)},
     }

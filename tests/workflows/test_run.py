@@ -65,7 +65,10 @@ def test_baselines_and_ceilings_stand_beside_the_scores(run, data):
     graph = pipeline.read_graph(data / "npz/layout/xla/default/valid/held.out.npz")
     by_rule = padding(example_of(graph, configured()))[graph.configs.merged()[1]]
     baselines = {k: v["collections"]["layout:xla:default"] for k, v in metrics["baselines"].items()}
-    assert (baselines["random"], set(baselines)) == (0, {"random", "counting", "padding"})
+    assert (baselines["random"], set(baselines)) == (
+        0,
+        {"random", "counting", "padding", "untrained"},
+    )
     assert baselines["padding"] == kendall_tau(ranking_of(by_rule, 0), graph.runtime)
     assert f"{baselines['padding']:.4f}" in run.said
     assert f"{metrics['graphs'][name]['ceiling']:.3f}" in (run.out / "report.html").read_text()
