@@ -31,6 +31,7 @@ _TRAINING = [
     ["model=gst"],
     ["model=baseline"],
     ["model=tgraph", "model.attention=false"],
+    ["model=tgraph", "model.deduplicate=false"],
     ["model=tgraph", UNBOUNDED],
     ["model=tgraph"],
     ["model=tgraph", "train.precision=bfloat16"],

@@ -10,6 +10,6 @@ train:
   per_collection: separate
   validation: {times: 20, graphs: 48, configs: 128, keep_best: true}
   layout: {epochs: 750}
-  tile: {epochs: 18, graphs: 1}  # about 100,000 steps
+  tile: {epochs: 18, graphs: 1, configs: 1000000}  # about 100,000 steps, each on all of a kernel
   nlp_epochs: 1000
   random_configs: 128

@@ -12,6 +12,7 @@ model:
   rounds: auto  # 2 and 3
   convolution: auto  # gcn, with residuals; and sage
   join: early  # config features join the nodes (early), or come after the graph layers (late)
+  deduplicate: true  # compute identical nodes once, with the same results
   segment_size: 5000  # layout: the nodes that get gradients in a step
 
 train:

@@ -12,6 +12,7 @@ model:
   width: 256
   rounds: 3
   dropout: 0.1
+  deduplicate: true  # compute identical nodes once; exact, but that they share a dropout mask
   segment_size: 1000
   partitioner: contiguous  # or metis, which needs the extra of that name
   sampled: 1  # segments that get gradients in a step
@@ -24,7 +25,8 @@ train:
   balance: false
   uniform_draws: 0
   validation: {configs: 64}
+  # l2 is their weight decay of 5e-4, which meets a loss summed over 496 pairs; we take the mean.
   layout:
     {epochs: 48, min_steps: 300, graphs: 1, configs: 32, reuse: 0, loss: hinge, margin: 0.1, optimizer: adamw, learning_rate: 1.0e-4,
-     weight_decay: 0.0, warmup: 0.0, cosine: false, clip: 1.0e+9}
+     weight_decay: 0.0, warmup: 0.0, cosine: false, clip: 1.0e+9, l2: 5.0e-7}
   tile: {reuse: 0, loss: logistic}

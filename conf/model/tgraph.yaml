@@ -6,10 +6,11 @@ defaults:
 
 model:
   name: tgraph
-  revision: 2  # 1 is the network that bundles of format 1 have
+  revision: 3  # 1 and 2 are the networks that bundles of those formats have
   width: 256
   attention: true  # true, false, or default: off for a network of one random collection
   dropout: 0.2
+  deduplicate: true  # compute identical nodes once; exact, but that they share a dropout mask
   shuffles: 10  # scores depend on the batch, so this many batchings are summed
   score_batch: 128
 

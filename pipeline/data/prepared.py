@@ -83,6 +83,9 @@ class PreparedGraph:
         listed = replace(searched, sample=TEST_FILE).load().example
         return replace(graph, example=replace(graph.example, searched=listed))
 
+    def example(self) -> Example:
+        return self.load().example
+
     def _own(self) -> MergedGraph:
         graph = read_record(MergedGraph, self.entry / MERGED, self.index, features=self.features)
         if self.uniform and self.sample:

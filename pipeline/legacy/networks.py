@@ -1,4 +1,4 @@
-"""`model.revision=1`: the published models of format 1, and the default of formats 1 and 2.
+"""Earlier values of `model.revision`: the networks that bundles of formats 1 and 2 hold.
 
 The published ones depart from their papers. Their tensors are (nodes, configs, channels).
 """
@@ -97,7 +97,7 @@ class BaselineLayout(Trunk):
         return scores
 
     def collator(self) -> LayoutCollator:
-        return LayoutCollator(self.device, self.footprint)
+        return LayoutCollator(self.device, self.footprint, None)
 
 
 class BaselineTile(Trunk):
@@ -141,11 +141,16 @@ def _gst(options: gst.Settings, inputs: Inputs) -> Network[Any]:
 
 
 def _tgraph(options: tgraph.Settings, inputs: Inputs) -> Network[Any]:
-    """With torch's own initialisation; for tile, with no attention and no dropout after pooling."""
-    network = tgraph.build(
-        replace(options, attention=False) if inputs.kind == "tile" else options, inputs
-    )
-    for module in network.modules():
+    """The tile network's config MLP ends in an activation.
+
+    Revision 1 also has torch's own initialisation; for tile, no attention or dropout after pooling.
+    """
+    if options.revision == 1 and inputs.kind == "tile":
+        options = replace(options, attention=False)
+    network = tgraph.build(options, inputs)
+    if isinstance(network, tgraph.TGraphTile):
+        network.config.extend([nn.GELU(), nn.Dropout(options.dropout)])
+    for module in network.modules() if options.revision == 1 else []:
         if isinstance(module, tgraph.StemBlock):
             module.linear.reset_parameters()
         if isinstance(module, nn.Dropout):

@@ -1,9 +1,15 @@
-"""Dense batches, with a row for every node under every config. The layout GNN has its own."""
+"""Dense batches, with a row for every node under every config. The layout GNN has its own.
+
+Identical nodes may share a row. Nodes with the same inputs, whose neighbours are (recursively) the
+same too, have the same vector under every config. Norms, means and pools then weigh a row by the
+number of its nodes, so the scores and gradients are those of the plain form. Only dropout differs:
+the nodes of a row share their mask.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -14,41 +20,59 @@ from pipeline.features.featurizer import layout_columns, tile_columns
 from pipeline.models.device import floats, indices
 from pipeline.models.network import Collator
 from pipeline.models.sparse import SparseMatrix
-from pipeline.support.arrays import Floats, Ints, starts
+from pipeline.support.arrays import Floats, Ints, distinct_rows, distinct_runs, starts
+
+Messages = Literal["from_operands", "from_consumers", "from_neighbours", "smoothing"]
+
+
+@dataclass(frozen=True)
+class ReceptiveField:
+    """What a network lets a node see, and so what identical nodes must have in common."""
+
+    messages: Messages
+    rounds: int
 
 
 @dataclass(frozen=True)
 class Graphs:
     """One or more graphs side by side."""
 
-    opcode: Tensor  # (nodes,)
-    node_columns: Tensor  # (nodes, columns)
-    node_layout: Tensor  # (nodes, 6)
-    graph: Tensor  # (nodes,) the graph that each node is in
-    from_operands: SparseMatrix  # (nodes, nodes) means
-    from_consumers: SparseMatrix  # (nodes, nodes) means
-    pool: SparseMatrix  # (graphs, nodes) means
-    sizes: Tensor  # (graphs,)
-    edges: Ints  # (edges, 2)
+    opcode: Tensor  # (rows,)
+    node_columns: Tensor  # (rows, columns)
+    node_layout: Tensor  # (rows, 6)
+    graph: Tensor  # (rows,) the graph that each is in
+    pool: SparseMatrix  # (graphs, rows) means over the nodes
+    sizes: Tensor  # (graphs,) in nodes
+    edges: Ints  # (edges, 2) between nodes
+    row: Ints  # (nodes,)
+    first: Ints  # (rows,) the first node of each
+
+    @cached_property
+    def from_operands(self) -> SparseMatrix:
+        return self._matrix("from_operands")
+
+    @cached_property
+    def from_consumers(self) -> SparseMatrix:
+        return self._matrix("from_consumers")
 
     @cached_property
     def from_neighbours(self) -> SparseMatrix:
-        """(nodes, nodes) sums, in both directions: A + A'."""
-        nodes, (row, column) = len(self.opcode), np.hstack([self.edges.T, self.edges.T[::-1]])
-        ones = np.ones(len(row))
-        return SparseMatrix.from_entries(row, column, ones, (nodes, nodes), self.opcode.device)
+        return self._matrix("from_neighbours")
 
     @cached_property
     def smoothing(self) -> SparseMatrix:
-        """(nodes, nodes) A + A' + I, over the square roots of its row and column sums."""
-        nodes = len(self.opcode)
-        row, column = np.hstack([self.edges.T, self.edges.T[::-1], [np.arange(nodes)] * 2])
-        degree = np.bincount(row)
-        weight = (degree[row] * degree[column]) ** -0.5
-        return SparseMatrix.from_entries(row, column, weight, (nodes, nodes), self.opcode.device)
+        return self._matrix("smoothing")
+
+    def _matrix(self, messages: Messages) -> SparseMatrix:
+        """(rows, rows). A row receives what its first node does."""
+        receiver, sender, weight = _entries(messages, self.edges, len(self.row))
+        kept, shape = self.first[self.row[receiver]] == receiver, (len(self.first),) * 2
+        return SparseMatrix.from_entries(
+            self.row[receiver[kept]], self.row[sender[kept]], weight[kept], shape, self.graph.device
+        )
 
     def mean(self, x: Tensor) -> Tensor:
-        """(graphs, ...) from (nodes, ...)."""
+        """(graphs, ...) from (rows, ...)."""
         return self.pool @ x
 
     def sum(self, x: Tensor) -> Tensor:
@@ -87,12 +111,12 @@ class Layouts:
     """One layout graph under some configs."""
 
     graphs: Graphs
-    sites: Tensor  # (sites,)
+    sites: Tensor  # (sites,) the rows that are configurable
     site_columns: Tensor  # (sites, configs, columns)
     site_slots: Tensor  # (sites, configs, 18)
 
     def on_nodes(self, values: Tensor, elsewhere: float) -> Tensor:
-        """(nodes, configs, k) from (sites, configs, k)."""
+        """(rows, configs, k) from (sites, configs, k)."""
         filled = values.new_full((len(self.graphs.opcode), *values.shape[1:]), elsewhere)
         return filled.index_copy(0, self.sites, values)
 
@@ -108,32 +132,37 @@ def joined_edges(examples: Sequence[Example]) -> Ints:
 
 
 def collate_graphs(
-    device: torch.device, examples: Sequence[Example], part: Ints | None = None
+    device: torch.device,
+    examples: Sequence[Example],
+    part: Ints | None = None,
+    row: Ints | None = None,
 ) -> Graphs:
-    """`part` gives each node a graph number in place of its example's, or -1 to leave it out."""
+    """`part` gives each node a graph number in place of its example's, or -1 to leave it out.
+
+    `row` numbers the classes of the nodes that are left. Without it each has a row of its own.
+    """
     sizes = np.array([len(example.opcode) for example in examples])
-    edges = joined_edges(examples)
     part = np.repeat(np.arange(len(sizes)), sizes) if part is None else part
-    kept = part >= 0
-    edges = edges[(part[edges[:, 0]] == part[edges[:, 1]]) & kept[edges[:, 0]]]
-    consumer, operand = (np.cumsum(kept) - 1)[edges].T
-    graph = part[kept]
-    nodes, sizes = len(graph), np.bincount(graph)
+    nodes = np.flatnonzero(part >= 0)
+    row = np.arange(len(nodes)) if row is None else row
+    _, first, counts = np.unique(row, return_index=True, return_counts=True)
+    graph, sizes = part[nodes[first]], np.bincount(part[nodes])
 
-    def of_kept(field: str) -> Floats:
+    def by_row(field: str) -> Floats:
         arrays = [getattr(each, field) for each in examples]
-        return (np.concatenate(arrays) if len(arrays) > 1 else arrays[0])[kept]
+        return (np.concatenate(arrays) if len(arrays) > 1 else arrays[0])[nodes[first]]
 
+    shares, shape = counts / sizes[graph], (len(sizes), len(first))
     return Graphs(
-        opcode=indices(of_kept("opcode"), device),
-        node_columns=floats(of_kept("node_columns"), device),
-        node_layout=indices(of_kept("node_layout"), device),
+        opcode=indices(by_row("opcode"), device),
+        node_columns=floats(by_row("node_columns"), device),
+        node_layout=indices(by_row("node_layout"), device),
         graph=indices(graph, device),
-        from_operands=SparseMatrix.mean(consumer, operand, (nodes, nodes), device),
-        from_consumers=SparseMatrix.mean(operand, consumer, (nodes, nodes), device),
-        pool=SparseMatrix.mean(graph, np.arange(nodes), (len(sizes), nodes), device),
+        pool=SparseMatrix.from_entries(graph, np.arange(len(first)), shares, shape, device),
         sizes=floats(sizes, device),
-        edges=np.column_stack([consumer, operand]),
+        edges=_edges_within(joined_edges(examples), part),
+        row=row,
+        first=first,
     )
 
 
@@ -147,21 +176,65 @@ def collate_kernels(device: torch.device, examples: Sequence[Example]) -> Kernel
     )
 
 
-def collate_layouts(device: torch.device, example: Example, part: Ints | None = None) -> Layouts:
-    configs = example.layouts
-    nodes = np.arange(len(example.opcode)) if part is None else np.flatnonzero(part >= 0)
-    sites = np.flatnonzero(np.isin(configs.nodes, nodes))
-    rows = (len(sites), len(configs))
-    choices = Choices(example, np.repeat(sites, rows[1]), np.tile(np.arange(rows[1]), rows[0]))
-    columns = layout_columns(choices).values
+def collate_layouts(
+    device: torch.device,
+    example: Example,
+    part: Ints | None = None,
+    field: ReceptiveField | None = None,
+) -> Layouts:
+    """With a `field`, nodes that are identical in it share a row."""
+    part = np.zeros(len(example.opcode), np.int64) if part is None else part
+    configs, nodes = example.layouts, np.flatnonzero(part >= 0)
+    sites = np.flatnonzero(part[configs.nodes] >= 0)
+    site_node, shape = np.searchsorted(nodes, configs.nodes[sites]), (len(sites), len(configs))
+    choices = Choices(example, np.repeat(sites, shape[1]), np.tile(np.arange(shape[1]), shape[0]))
+    columns, option = layout_columns(choices).values, choices.option.reshape(shape)
+    row = np.arange(len(nodes))
+    if field:
+        chooses = np.zeros((len(nodes), 2), np.int64)  # the sites' options and columns, numbered
+        for i, each in enumerate([option, columns.reshape(shape[0], shape[1] * columns.shape[1])]):
+            chooses[site_node, i] = 1 + distinct_rows(each)[1]
+        row = distinct_rows(np.column_stack([example.first_alike[nodes], chooses]))[1]
+        row = _refined(row, _edges_within(example.edges, part), field)
+    kept = np.sort(np.unique(row[site_node], return_index=True)[1])
     return Layouts(
-        graphs=collate_graphs(device, [example], part),
-        sites=indices(np.searchsorted(nodes, configs.nodes[sites]), device),
-        site_columns=floats(columns.reshape(*rows, columns.shape[1]), device),
-        site_slots=indices(configs.options[choices.option], device).view(
-            *rows, configs.options.shape[1]
-        ),
+        graphs=collate_graphs(device, [example], part, row),
+        sites=indices(row[site_node[kept]], device),
+        site_columns=floats(columns.reshape(*shape, columns.shape[1])[kept], device),
+        site_slots=indices(configs.options[option[kept]], device),
     )
+
+
+def _edges_within(edges: Ints, part: Ints) -> Ints:
+    """Those inside a part, with the nodes that are left numbered from 0."""
+    consumer, operand = part[edges.T]
+    return (np.cumsum(part >= 0) - 1)[edges[(consumer == operand) & (consumer >= 0)]]
+
+
+def _entries(messages: Messages, edges: Ints, nodes: int) -> tuple[Ints, Ints, Floats]:
+    """The receivers, senders and weights of one round."""
+    if messages in ("from_operands", "from_consumers"):  # means
+        receiver, sender = edges.T if messages == "from_operands" else edges.T[::-1]
+        return receiver, sender, 1 / np.bincount(receiver)[receiver]
+    receiver, sender = np.hstack([edges.T, edges.T[::-1]])
+    if messages == "from_neighbours":  # A + A'
+        return receiver, sender, np.ones(len(sender))
+    # A + A' + I, over the square roots of its row and column sums.
+    receiver, sender = np.hstack([[receiver, sender], [np.arange(nodes)] * 2])
+    degree = np.bincount(receiver)
+    return receiver, sender, (degree[receiver] * degree[sender]) ** -0.5
+
+
+def _refined(classes: Ints, edges: Ints, field: ReceptiveField) -> Ints:
+    """Colour refinement: each round splits a class whose nodes receive different messages."""
+    nodes = len(classes)
+    receiver, sender, weight = _entries(field.messages, edges, nodes)
+    for _ in range(field.rounds):
+        pairs, pair = np.unique(receiver * nodes + classes[sender], return_inverse=True)
+        received = np.column_stack([pairs % nodes, np.bincount(pair, weight).astype(np.float32)])
+        inbox = distinct_runs(received, starts(np.bincount(pairs // nodes, minlength=nodes)))[1]
+        classes = np.unique(classes * nodes + inbox, return_inverse=True)[1]
+    return classes
 
 
 class KernelCollator(Collator[Kernels]):
@@ -169,7 +242,10 @@ class KernelCollator(Collator[Kernels]):
         return collate_kernels(self.device, examples)
 
 
+@dataclass(frozen=True)
 class LayoutCollator(Collator[Layouts]):
+    field: ReceptiveField | None
+
     def collate(self, examples: Sequence[Example], memory: float) -> Layouts:
         (example,) = examples
-        return collate_layouts(self.device, example)
+        return collate_layouts(self.device, example, field=self.field)

@@ -16,7 +16,7 @@ from pipeline.support.errors import InputError
 def ensemble_scores(
     networks: Sequence[Network[Any]], examples: Sequence[Example], memory: float
 ) -> list[NetworkScores]:
-    """Per example, the mean of its best-informed networks' scores.
+    """Per example, the weighted mean of its best-informed networks' scores.
 
     A network whose fold held the graph's architecture out would only dilute those that know it.
     A graph with nothing to configure scores 0.
@@ -34,10 +34,12 @@ def ensemble_scores(
             "learning rate), or a file holds values far outside the dataset's."
         )
     margin, results = networks[0].inputs.features.familiarity.margin, []
+    votes = np.array([network.inputs.vote for network in networks])
     for example, scores in zip(examples, totals, strict=True):
         known = np.array([network.inputs.shrinkage.familiarity(example) for network in networks])
         most = known.max(keepdims=True)
-        results.append(NetworkScores(scores[known >= most - margin].mean(axis=0), most))
+        weights = votes * (known >= most - margin)
+        results.append(NetworkScores(np.average(scores, axis=0, weights=weights), most))
     return results
 
 

@@ -77,6 +77,7 @@ class Inputs:
     config_columns: Sequence[str]
     collection: str | None  # set if the network is for one collection only
     shrinkage: Shrinkage = field(default_factory=Shrinkage)
+    vote: float = 1  # its weight in an ensemble's mean
 
 
 class Scaler(nn.Module):
@@ -182,6 +183,7 @@ class Load:
     trained: int  # configs in a step
     scored: int  # configs in all
     collection: str | None  # set if the network is for that one only
+    example: Callable[[], Example]
 
 
 @dataclass(frozen=True)

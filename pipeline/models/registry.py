@@ -19,7 +19,8 @@ BUILT_IN_MODELS = {
     "baseline": "pipeline.models.published.baseline",
     "gst": "pipeline.models.published.gst",
 }
-_REVISION_1 = "pipeline.legacy.networks"
+_REVISIONS = {"shared": 2, "tgraph": 3, "baseline": 2, "gst": 2}  # today's
+_EARLIER = "pipeline.legacy.networks"
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class ModelSpec:
 def module_name(model: Mapping[str, Any]) -> str:
     name = str(model.get("name"))
     if name in BUILT_IN_MODELS:
-        is_old = model.get("revision", 2 if name == "shared" else 1) == 1
-        return _REVISION_1 if is_old else BUILT_IN_MODELS[name]
+        is_old = model.get("revision", 2 if name == "shared" else 1) in range(_REVISIONS[name])
+        return _EARLIER if is_old else BUILT_IN_MODELS[name]
     if (plugin := allowed().get(name)) and plugin.is_model:
         return plugin.module
     raise InputError(
@@ -48,7 +49,7 @@ def _find(model: Mapping[str, Any]) -> Model:
     module, name = import_module(module_name(model)), model["name"]
     if name not in BUILT_IN_MODELS:
         return Model(module.Settings, module.build)
-    return module.MODELS[name] if module.__name__ == _REVISION_1 else module.MODEL
+    return module.MODELS[name] if module.__name__ == _EARLIER else module.MODEL
 
 
 def model_settings(model: dict[str, Any]) -> Any:

@@ -100,6 +100,10 @@ def with_strength(content: bytes, strength: float | None) -> bytes:
     return redescribed(content, inputs=inputs)
 
 
+def with_vote(content: bytes, vote: float) -> bytes:
+    return redescribed(content, inputs=description_of(content)["inputs"] | {"vote": vote})
+
+
 def _encode(values: NDArray[Any], storage: Storage) -> dict[str, NDArray[Any]]:
     parts, suffix, stored = {}, "", values
     if storage == "int8":

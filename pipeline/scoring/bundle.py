@@ -198,7 +198,7 @@ class Bundle:
         if graph.kind == "layout" and not self._warned_of_memory:
             name = self._serving(graph, collection)
             own = self._rankers[name].networks[0].inputs.collection
-            load = Load(len(example.opcode), 0, len(example.configs), own)
+            load = Load(len(example.opcode), 0, len(example.configs), own, lambda: example)
             work = [(f"a graph of {len(graph.opcode):,} nodes", self._models[name], load)]
             self._warned_of_memory = warn_if_over_budget(work, self._memory)
         return example, number

@@ -7,16 +7,14 @@ from pathlib import Path
 
 import polars as pl
 
-from pipeline.data.prepared import PreparedGraph
 from pipeline.engine.cache import checkpoint_beside
 from pipeline.engine.task import Task
-from pipeline.features.example import Example
 from pipeline.features.featurizer import feature_modules
 from pipeline.formats.parquet import write_table
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.models import registry
 from pipeline.models.device import Resources, choose_device
-from pipeline.models.serialization import StorableNetwork, from_bytes, to_bytes
+from pipeline.models.serialization import StorableNetwork, from_bytes, to_bytes, with_vote
 from pipeline.support.entry import Entry
 from pipeline.support.progress import log
 from pipeline.training.batches import TrainingGraph, supervised
@@ -55,7 +53,7 @@ def tasks(
                     [graph.key for graph in member.watched],
                     bool(member.watched) and train.validation,
                 ],
-                [member.seed, member.steps, member.collection, member.start],
+                [member.seed, member.steps, member.collection, member.start, member.vote],
                 registry.settings_read_by(kind, member.model),
                 [train.recipe(kind), train.accumulate, train.precision, train.threads],
                 choose_device(resources.device).type,
@@ -86,7 +84,7 @@ def _build(
     folder: Path,
     base: TrainedNetwork | None = None,
 ) -> None:
-    began, watched = time.process_time(), [partial(_example, graph) for graph in member.watched]
+    began, watched = time.process_time(), [graph.example for graph in member.watched]
     start: NewNetwork | StorableNetwork = new
     if content := base.content() if base else member.start:
         start = from_bytes(content, resources.claim())
@@ -100,7 +98,7 @@ def _build(
             member.name, options, member.steps, member.seed, checkpoint, watched, watcher
         )
         fitted = fit_network(start, graphs, schedule, resources)
-    (folder / WEIGHTS).write_bytes(to_bytes(fitted.result))
+    (folder / WEIGHTS).write_bytes(with_vote(to_bytes(fitted.result), member.vote))
     history = fitted.history
     steps = range(1, len(history.losses) + 1)
     scores = pl.Series([history.scores.get(step) for step in steps], dtype=pl.Float64)
@@ -109,10 +107,6 @@ def _build(
     write_table(
         folder / CURVE, curve.with_columns(cpu_seconds=time.process_time() - began, cut_to=cut_to)
     )
-
-
-def _example(graph: PreparedGraph) -> Example:
-    return graph.load().example
 
 
 def _read(

@@ -34,6 +34,7 @@ def plan_trial(
     """`train.seeds` members train on all of `measured`, and follow their score on `watched`.
 
     With `folded`, `train.fold_seeds` more hold each fold out, and follow their score on that.
+    Each lacks some sizes of an architecture, so in layout the folds share one member's vote.
     """
     kind = measured[0].file.kind
     names = architectures_of(measured)
@@ -72,6 +73,7 @@ def plan_trial(
             seed=int(np.random.SeedSequence(stream).generate_state(1)[0]),
             steps=recipe.steps_for(kind, len(chosen)),
             fold=fold,
+            vote=1 if fold is None or kind == "tile" else 1 / len(set(folds)),
             collection=collection,
         )
 

@@ -28,6 +28,7 @@ class Member:
     seed: int
     steps: int
     fold: int | None  # the fold that it does not train on
+    vote: float = 1  # its weight in the ensemble
     collection: str | None = None
     base: "Member | None" = None  # the member that it fine-tunes
     start: bytes | None = None  # or the stored network that it goes on from

@@ -1,7 +1,7 @@
 """What `run` and `cv` share: opening the data, and stages 4 to 7 of their trials."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from pipeline.data.eval_indices import Indices
 from pipeline.data.prepared import sizes_of
 from pipeline.data.tree import GraphFile
 from pipeline.engine.runner import Runner
-from pipeline.graph.collections import COLLECTIONS
+from pipeline.graph.collections import COLLECTIONS, TEST_FILE
 from pipeline.models.device import gpus_for
 from pipeline.models.network import Load
 from pipeline.models.registry import warn_if_over_budget
@@ -108,10 +108,13 @@ def _loads(
         measured = [graph for graph in trial.training if not graph.uniform]
         sizes = sizes_of([*measured, *trial.targets]).rows_by_key("id", named=True, unique=True)
         for graphs, scored in [(measured, False), (trial.targets, True)]:
-            for file in (graph.file for graph in graphs):
+            for graph in graphs:
+                file, example = graph.file, replace(graph, sample=TEST_FILE).example
                 member, size = trial.serving(file.collection)[0], sizes[file.id]
                 train = config.train.for_collection(COLLECTIONS.get(member.collection or ""))
                 configs = size["distinct_configs"]
                 trained = 0 if scored else min(configs, train.layout.configs)
-                load = Load(size["kept_nodes"], trained, configs * scored, member.collection)
+                load = Load(
+                    size["kept_nodes"], trained, configs * scored, member.collection, example
+                )
                 yield file.id, member.model, load

@@ -48,7 +48,7 @@ def warmed(trial: Trial, bundle: StoredBundle | None, config: RunConfig) -> Tria
         networks = bundle.networks.get(member.collection or "") or bundle.networks[trial.kind]
         start = networks[trial.serving(member.collection or "").index(member) % len(networks)]
         stored = model_of(start)
-        taken = {k: v for k, v in stored.items() if config.model.get(k, "auto") == "auto"}
+        taken = {k: v for k, v in stored.items() if k not in _given(config.model)}
         return replace(
             member,
             model=member.model | taken,
@@ -95,7 +95,7 @@ def _differences(config: RunConfig, bundle: StoredBundle, kind: Kind) -> Iterato
         yield f"model={stored['name']}, where this run has {config.model['name']}"
         return
     stored |= asdict(model_settings(stored))  # with the defaults that an older format leaves out
-    wanted = {k: v for k, v in settings_read_by(kind, config.model).items() if v != "auto"}
+    wanted = _given(settings_read_by(kind, config.model))
     yield from _unlike("model", {key: stored[key] for key in wanted}, wanted)
     ours = config.featurize
     # These change the inputs' values a little, and neither their number nor their meaning.
@@ -105,6 +105,11 @@ def _differences(config: RunConfig, bundle: StoredBundle, kind: Kind) -> Iterato
         yield from _unlike("featurize", asdict(theirs), asdict(ours))
     if kind == "layout":
         yield from _unlike("prune", asdict(bundle.prune), asdict(config.prune))
+
+
+def _given(model: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that a bundle must match. It supplies the others."""
+    return {key: value for key, value in model.items() if value != "auto" and key != "revision"}
 
 
 def _unlike(section: str, theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator[str]:

@@ -77,6 +77,7 @@ def test_four_sizes_of_one_architecture_count_as_two_graphs_and_a_noisy_one_for_
             )
         )
 
+    assert [each.vote for each in trial_of(graphs).joint] == [1, 1 / 3, 1 / 3, 1 / 3]
     balanced = visits()
     assert balanced["random:both"] == 2 * balanced["default:both"] > 2.5 * balanced["default:noisy"]
     assert set(visits("train.balance=false").values()) == {1}

@@ -11,10 +11,11 @@ from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.graph import opcodes
 from pipeline.models.baselines import rule_scores, untrained
 from pipeline.models.inference import ensemble_scores, score
+from pipeline.models.serialization import from_bytes, to_bytes, with_vote
 from pipeline.models.shrinkage import STRENGTHS, USUAL_STRENGTH, fitted_strength
 from pipeline.support.arrays import tau_between
 from tests.builders import layout_arrays
-from tests.networks import configured, example_of, network_for, trained_on
+from tests.networks import configured, example_of, network_for, storable, trained_on
 
 CONFIG = configured()
 FOUR = ["alexnet_train_batch_32", "resnet50.8x8.fp16", "unet3d", "efficientnet_b7_eval_batch_1"]
@@ -143,6 +144,14 @@ def test_a_network_that_never_saw_an_architecture_sits_it_out():
     ):
         np.testing.assert_array_equal(said.scores, scores(network, graph))
         assert said.familiarity == 1
+
+
+def test_a_network_counts_by_its_vote():
+    graph = made_up(0, programs.cnn)
+    whole, fold = (trained_on([graph], CONFIG, steps) for steps in (3, 9))
+    fold = from_bytes(with_vote(to_bytes(storable(fold, CONFIG)), 1 / 3), fold.device).network
+    (said,) = ensemble_scores([whole, fold], [graph], np.inf)
+    np.testing.assert_allclose(said.scores, (3 * scores(whole, graph) + scores(fold, graph)) / 4)
 
 
 def test_the_strength_on_new_nodes_follows_the_evidence():

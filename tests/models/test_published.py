@@ -7,12 +7,14 @@ from torch.nn.functional import leaky_relu, normalize
 
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.models.inference import score
-from pipeline.models.published import microbatches
+from pipeline.models.published import microbatches, tgraph
+from pipeline.models.published.instance_norm import instance_norm, plain_instance_norm
 from tests.builders import layout_arrays, tile_arrays
 from tests.conftest import quick, succeed
 from tests.networks import configured, example_of, network_for, train
 
 GRAPH = graph_from_arrays(layout_arrays(configs=8))
+REPEATING = graph_from_arrays(layout_arrays(configs=6, sites=90))
 KERNEL = graph_from_arrays(tile_arrays())
 
 
@@ -41,6 +43,7 @@ def test_the_winners_stem_starts_as_xaviers_and_its_tile_network_drops_out():
     assert (first.bias == 0.01).all()
     network, example, _ = prepared("experiment=winner", graph=KERNEL)
     assert all(block.attention.temperature == 0.5 for block in network.blocks)
+    assert isinstance(network.config[-1], torch.nn.Linear)
     network.blocks.eval()
     batch = network.collator().collate([example], np.inf)
     assert not network(batch).equal(network(batch))
@@ -94,11 +97,64 @@ def test_the_tile_baseline_equals_its_formula():
         torch.testing.assert_close(found, dense(network.head, x.sum(0))[0])
 
 
-def test_only_a_segment_of_the_baseline_gets_gradients():
-    network, example, _ = prepared("model=baseline", "model.segment_size=9")
-    example = replace(example, opcode=np.arange(len(example.opcode)) % 121)
-    network(example).sum().backward()
-    assert network.opcode.weight.grad.any(dim=1).sum() == 9
+def test_one_of_the_baselines_fixed_segments_gets_gradients_and_each_in_turn():
+    network, example, _ = prepared("model=baseline", "model.segment_size=30")
+    nodes = np.arange(len(example.opcode))
+    example = replace(example, opcode=nodes // 30, first_alike=nodes)  # an opcode per segment
+    reached = set()
+    for _ in range(60):
+        network.zero_grad()
+        network(example).sum().backward()
+        reached.add(network.opcode.weight.grad.any(dim=1).nonzero().item())
+    assert reached == set(example.opcode.tolist()) and len(reached) > 2
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["model=tgraph", "model.dropout=0"],
+        ["model=tgraph", "model.dropout=0", "model.attention=false", "featurize=default"],
+        ["model=baseline"],
+        ["model=baseline", "model.convolution=sage", "model.segment_size=200"],
+        ["model=baseline", "model.join=late"],
+        ["model=gst", "model.dropout=0", "model.others=gradient", "model.segment_size=150"],
+    ],
+)
+def test_identical_nodes_are_computed_once_with_the_same_scores_and_gradients(overrides):
+    def computed(deduplicate):
+        network, example, _ = prepared(
+            *overrides, "model.width=16", f"model.deduplicate={deduplicate}", graph=REPEATING
+        )
+        torch.manual_seed(0)
+        rows = []
+        network.node_scaler.register_forward_hook(lambda _, x, y: rows.append(len(y)))
+        scores = network(network.collator().collate([example], np.inf))
+        (scores * torch.arange(len(scores))).sum().backward()
+        gradient = torch.cat([each.grad.flatten() for each in network.parameters()])
+        return scores, gradient / gradient.abs().max(), sum(rows)
+
+    (*once, little), (*plain, plenty) = computed(True), computed(False)
+    torch.testing.assert_close(once, plain, rtol=1e-4, atol=1e-4)
+    assert plain[0].std() > 1e-3 * plain[0].abs().mean() and little < plenty
+
+
+def test_tgraph_gives_the_same_a_few_rows_at_a_time(monkeypatch):
+    network, example, _ = prepared("model=tgraph", "model.width=16", "model.dropout=0")
+    batch = network.collator().collate([example], np.inf)
+    whole = network(batch)
+    monkeypatch.setattr(tgraph, "_CACHED_BYTES", 2000)
+    torch.testing.assert_close(network(batch), whole)
+
+
+def test_the_tuned_instance_norm_equals_the_plain_one():
+    network, example, _ = prepared("model=tgraph", "model.width=16", graph=REPEATING)
+    graphs = network.collator().collate([example], np.inf).graphs
+    x = torch.randn(len(graphs.first), 3, 5, requires_grad=True)
+    weights = torch.randn_like(x)
+    tuned, plain = (norm(3 * x + 1, graphs) for norm in (instance_norm, plain_instance_norm))
+    torch.testing.assert_close(tuned, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, weights) for y in (tuned, plain)))
+    assert len(x) < len(graphs.row) and tuned[graphs.row].mean(dim=0).abs().max() < 1e-5
 
 
 def test_the_published_optimisers():

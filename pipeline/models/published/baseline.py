@@ -1,15 +1,16 @@
 """`model=baseline`: the dataset paper's networks (arXiv 2308.13490), as its authors ran them.
 
-Tensors are (nodes, configs, channels). Config features join the nodes before the graph layers
-(early), or after them (late).
+Tensors are (rows, configs, channels). A row is a node, or with `deduplicate` a class of identical
+nodes. Config features join the nodes before the graph layers (early), or after them (late).
 
 With `experiment=paper_baseline`, ours departs from theirs in that:
 
-- The tile loss lacks their small squared-error term, and tile training stops after 40 epochs
+- Layout configs are drawn uniformly, where they skew the draw towards the fast ones.
+- The tile loss lacks their small squared-error term, and tile training stops after 50 epochs
   without gain, not 20.
 - The L2 penalty is on the opcode embedding's weights, not on its outputs. Axis numbers are scaled
   by their possible range, not by the observed one.
-- The 100 layout epochs are our choice. So are `sage` or a late join for layout, and `gcn` for tile.
+- `sage` or a late join for layout, and `gcn` for tile, are our additions.
 """
 
 from collections.abc import Sequence
@@ -27,7 +28,15 @@ from pipeline.features.moments import Moments
 from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import LAYOUT_WIDTH
 from pipeline.graph.graph import Kind
-from pipeline.models.dense_batch import Graphs, KernelCollator, Kernels, Layouts, collate_layouts
+from pipeline.models.dense_batch import (
+    Graphs,
+    KernelCollator,
+    Kernels,
+    Layouts,
+    Messages,
+    ReceptiveField,
+    collate_layouts,
+)
 from pipeline.models.device import floats
 from pipeline.models.layers import mlp, of_joined, opcode_embedding
 from pipeline.models.network import Collator, Footprint, Inputs, Load, Model, Network
@@ -49,7 +58,13 @@ class Settings:
     convolution: Literal["sage", "gcn"]
     join: Literal["early", "late"]
     segment_size: PositiveCount = 5000
+    deduplicate: bool = True
     revision: Literal[1, 2] = 1  # 1 is in legacy/networks.py
+
+    @property
+    def field(self) -> ReceptiveField | None:
+        messages: Messages = "smoothing" if self.convolution == "gcn" else "from_neighbours"
+        return ReceptiveField(messages, self.rounds) if self.deduplicate else None
 
 
 def auto_settings(kind: Kind, graphs: int) -> dict[str, Any]:
@@ -135,7 +150,7 @@ class _Baseline(Network[Any]):
 
 
 class BaselineLayout(_Baseline):
-    """In training, gradients flow through one run of `segment_size` nodes, cut off from the rest.
+    """In training, gradients flow through one segment of consecutive nodes, cut off from the rest.
 
     Joined late, a config meets the vectors of the configurable nodes, just before pooling.
     """
@@ -150,8 +165,8 @@ class BaselineLayout(_Baseline):
         nodes, size = len(example.opcode), self.options.segment_size
         everywhere = np.ones(nodes, bool)
         if self.training and nodes > size:
-            offset = np.arange(nodes) - int(torch.randint(nodes - size, ()))
-            inside = (offset >= 0) & (offset < size)
+            segment = np.arange(nodes) // size
+            inside = segment == int(torch.randint(segment[-1] + 1, ()))
             with torch.no_grad():
                 sums = self._sums(example, everywhere, ~inside)
             sums = sums + self._sums(example, inside, inside)
@@ -163,9 +178,10 @@ class BaselineLayout(_Baseline):
 
     def _sums(self, example: Example, computed: Bools, counted: Bools) -> Tensor:
         """(configs, 2, width) over the counted nodes, and over the configurable ones of those."""
-        batch = collate_layouts(self.device, example, computed - 1)
+        batch = collate_layouts(self.device, example, computed - 1, self.options.field)
         is_site = np.isin(np.arange(len(counted)), example.layouts.nodes)
-        pools = floats(np.stack([counted, counted & is_site])[:, computed], self.device)
+        counts = [np.bincount(batch.graphs.row, n[computed]) for n in (counted, counted & is_site)]
+        pools = floats(np.stack(counts), self.device)  # (2, rows)
 
         def pooled(part: Layouts) -> Tensor:
             return torch.einsum("pn,ncw->cpw", pools, self._node_vectors(part))
@@ -211,4 +227,4 @@ class BaselineTile(_Baseline):
         return KernelCollator(self.device, footprint)
 
 
-MODEL = Model(Settings, build, ["segment_size"], auto_settings, least_bytes)
+MODEL = Model(Settings, build, ["segment_size", "deduplicate"], auto_settings, least_bytes)

@@ -1,9 +1,12 @@
 """`model=gst`: the network that Graph Segment Training's authors ran on TpuGraphs.
 
-segment_training.py has the method. Tensors are (nodes, configs, channels).
+segment_training.py has the method. Tensors are (rows, configs, channels). A row is a node, or with
+`deduplicate` a class of identical nodes of one segment.
 
 With `experiment=paper_gst`, ours departs from theirs in that:
 
+- Identical nodes share a dropout mask, unless `model.deduplicate=false`.
+- The L2 penalty is on the matrices alone, and not on biases.
 - It trains for 1,000 epochs, where their config allows 20,000.
 - It has no tile network of its own, so kernels get the baseline's at width 256.
 - `model.partitioner=metis` and `model.head_finetune` are from the paper, and off as in their code.
@@ -18,7 +21,7 @@ from torch.nn.functional import normalize
 
 from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import LAYOUT_WIDTH
-from pipeline.models.dense_batch import Graphs, Layouts
+from pipeline.models.dense_batch import Graphs, Layouts, ReceptiveField
 from pipeline.models.layers import mlp, of_joined, opcode_embedding
 from pipeline.models.network import Footprint, Inputs, Load, Model, Network
 from pipeline.models.published import baseline
@@ -35,6 +38,7 @@ class Settings(Method):
     width: PositiveCount
     rounds: PositiveCount
     dropout: ProperFraction = 0
+    deduplicate: bool = True
     revision: Literal[1, 2] = 1  # 1 is in legacy/networks.py
 
 
@@ -79,6 +83,8 @@ class GstLayout(SegmentTraining):
         super().__init__(inputs)
         width, per_config = options.width, len(inputs.config_columns) + LAYOUT_WIDTH
         self.method, self.footprint = options, Footprint(0, _values(options))
+        if options.deduplicate:
+            self.field = ReceptiveField("from_consumers", options.rounds)
         self.opcode = opcode_embedding(_OPCODE_SIZE)
         self.opcode_emphasis = nn.Parameter(torch.tensor([_FIRST_EMPHASIS]))
         self.config_emphasis = nn.Parameter(torch.full([per_config], _FIRST_EMPHASIS))
@@ -102,5 +108,8 @@ class GstLayout(SegmentTraining):
 
 
 MODEL = Model(
-    Settings, build, [*(each.name for each in fields(Method)), "dropout"], least_bytes=least_bytes
+    Settings,
+    build,
+    [*(each.name for each in fields(Method)), "dropout", "deduplicate"],
+    least_bytes=least_bytes,
 )

@@ -17,7 +17,7 @@ from torch.nn.functional import normalize
 
 from pipeline.features.example import Example
 from pipeline.graph.graph import distinct_edges
-from pipeline.models.dense_batch import Layouts, collate_layouts
+from pipeline.models.dense_batch import Layouts, ReceptiveField, collate_layouts
 from pipeline.models.network import Collator, Footprint, Inputs, Network
 from pipeline.models.published.microbatches import in_microbatches
 from pipeline.support.arrays import Ints
@@ -50,6 +50,7 @@ class SegmentTraining(Network[Any]):
     method: Method
     head: nn.Module
     footprint: Footprint
+    field: ReceptiveField | None = None  # if identical nodes are to share a row
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__(inputs)
@@ -59,7 +60,7 @@ class SegmentTraining(Network[Any]):
         self.table: dict[str, Tensor] = {}
 
     def node_vectors(self, segment: Layouts) -> Tensor:
-        """(nodes, configs, width)."""
+        """(rows, configs, width)."""
         raise NotImplementedError
 
     def forward(self, batch: Segmented) -> Tensor:
@@ -90,7 +91,8 @@ class SegmentTraining(Network[Any]):
         """(segments, configs, width)."""
         values = self.footprint.per_node_and_config
         parts = [
-            collate_layouts(self.device, batch.example, (batch.segment == i) - 1) for i in segments
+            collate_layouts(self.device, batch.example, (batch.segment == i) - 1, self.field)
+            for i in segments
         ]
         if torch.is_grad_enabled():
             # What lasts is made first. Made among the activations, it would fragment the heap.
@@ -101,7 +103,7 @@ class SegmentTraining(Network[Any]):
 
     def _pooled(self, segment: Layouts) -> Tensor:
         x = self.node_vectors(segment)
-        return normalize(x.amax(dim=0) + x.mean(dim=0), dim=-1)
+        return normalize(x.amax(dim=0) + segment.graphs.mean(x)[0], dim=-1)
 
     def _score(self, embeddings: Tensor) -> Tensor:
         scores: Tensor = self.head(embeddings).squeeze(-1).float()

@@ -1,40 +1,54 @@
 """`model=tgraph`: the competition's winner (arXiv 2405.16623), as published.
 
-Tensors are (nodes, configs, channels), so that a sparse product serves all configs at once.
+Tensors are (rows, configs, channels), so that a sparse product serves all configs at once. A row is
+a node, or with `deduplicate` a class of identical nodes (models/dense_batch.py).
 
 Instance norm, channel gates, SAGE, attention across a batch's configs, and ten shuffles at test
 time. The layout network has the published 215,013 parameters. With `experiment=winner`, ours
 departs from theirs in that:
 
+- Identical nodes share a dropout mask, unless `model.deduplicate=false`.
 - It has five seeds on the official split, where they dropped weak folds by hand.
+- It averages the runtimes of duplicate configs, where they keep the first.
+- It scores every collection in batches of `model.score_batch`, 128. They take 256 for nlp:default.
 - Their tile script turns attention on, but the trunk runs once per kernel. We read that as
   attention over a batch of one, which changes only the blocks' widths.
-- 64 configs per tile step are our choice, and training on a CPU is in float32.
+- Training on a CPU is in float32.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, gelu
+from torch.nn.functional import gelu
 
 from pipeline.features.example import Example
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import LAYOUT_WIDTH
-from pipeline.models.dense_batch import Graphs, KernelCollator, Kernels, LayoutCollator, Layouts
-from pipeline.models.layers import NOT_CONFIGURABLE, ChannelGate, LayoutEmbedding, mlp
+from pipeline.models.dense_batch import (
+    Graphs,
+    KernelCollator,
+    Kernels,
+    LayoutCollator,
+    Layouts,
+    ReceptiveField,
+    collate_layouts,
+)
+from pipeline.models.layers import NOT_CONFIGURABLE, ChannelGate, LayoutEmbedding, mlp, of_joined
 from pipeline.models.network import Footprint, Inputs, Load, Model, Network
+from pipeline.models.published.instance_norm import instance_norm
 from pipeline.models.published.microbatches import in_microbatches, microbatch_bytes
 from pipeline.support.arrays import Ints
 from pipeline.support.settings import PositiveCount, ProperFraction, settings
 
-_OPCODE_SIZE, _AXIS_SIZE, _GATE_REDUCTION, _EPSILON = 16, 4, 8, 1e-5
+_OPCODE_SIZE, _AXIS_SIZE, _GATE_REDUCTION = 16, 4, 8
 _OPCODES = 120  # one row short, as the published parameter count implies: `tan` reads as unknown
-_STEM_BIAS = 0.01
+_STEM_BIAS, _ROUNDS = 0.01, 2
+_CACHED_BYTES = 2**20
 # The tensors of the full width that are alive at once.
 _WHEN_SCORING, _WHEN_RECOMPUTING, _WHEN_TRAINING = 6, 14, 30
 
@@ -46,7 +60,12 @@ class Settings:
     dropout: ProperFraction
     shuffles: PositiveCount
     score_batch: PositiveCount
-    revision: Literal[1, 2] = 1  # 1 is in legacy/networks.py
+    deduplicate: bool = True
+    revision: Literal[1, 2, 3] = 1  # 1 and 2 are in legacy/networks.py
+
+    @property
+    def field(self) -> ReceptiveField | None:
+        return ReceptiveField("from_consumers", _ROUNDS) if self.deduplicate else None
 
     def attends(self, collection: str | None) -> bool:
         search = collection and COLLECTIONS[collection].search
@@ -65,15 +84,21 @@ def least_bytes(options: Settings, load: Load) -> int:
         )
     scored = min(load.scored, options.score_batch)
     tensors = max(_WHEN_RECOMPUTING * load.trained, _WHEN_SCORING * scored)
-    return 4 * tensors * load.nodes * options.width
+    example = load.example()
+    some = example.take(np.arange(min(max(load.trained, scored), len(example.configs))))
+    rows = collate_layouts(torch.device("cpu"), some, field=options.field).graphs.first
+    return 4 * tensors * len(rows) * options.width
 
 
-def instance_norm(x: Tensor, graphs: Graphs) -> Tensor:
-    """Standardise each channel of each config over its graph's nodes."""
-    if len(graphs.sizes) == 1 and len(x) > 1:  # the fused kernel, with configs as more channels
-        return nn.functional.batch_norm(x.flatten(1), None, None, training=True).view_as(x)
-    centred = x - graphs.mean(x)[graphs.graph]
-    return centred * (graphs.mean(centred.square()) + _EPSILON).rsqrt()[graphs.graph]
+def by_rows(compute: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+    """`compute(*tensors)`, on a CPU a few rows at a time.
+
+    Small tensors stay in the core's cache, and the heap can reuse their room.
+    """
+    rows = max(_CACHED_BYTES // tensors[0][0].nbytes, 1)
+    if tensors[0].is_cuda or rows >= len(tensors[0]):
+        return compute(*tensors)
+    return torch.cat(list(map(compute, *(each.split(rows) for each in tensors))))
 
 
 class Attention(nn.Module):
@@ -88,7 +113,7 @@ class Attention(nn.Module):
         x = self.gate(x)
         if self.temperature is None:
             return x
-        return torch.cat([x, x * torch.softmax(x / self.temperature, dim=1)], dim=-1)
+        return torch.cat([x, x * torch.softmax(x * self.temperature.reciprocal(), dim=1)], dim=-1)
 
 
 class StemBlock(nn.Module):
@@ -97,8 +122,10 @@ class StemBlock(nn.Module):
         self.linear = nn.Linear(fan_in, emitted)
         self.attention = Attention(emitted, across=across)
 
-    def forward(self, x: Tensor, graphs: Graphs) -> Tensor:
-        return gelu(self.attention(instance_norm(self.linear(x), graphs)))
+    def forward(self, x: Tensor, graphs: Graphs, per_config: Tensor | None = None) -> Tensor:
+        """With `per_config`, `x` is the (rows, k) that all configs have in common."""
+        x = self.linear(x) if per_config is None else of_joined(self.linear, x, per_config)
+        return by_rows(lambda x: gelu(self.attention(x)), instance_norm(x, graphs))
 
 
 class GraphBlock(nn.Module):
@@ -114,7 +141,16 @@ class GraphBlock(nn.Module):
     def forward(self, x: Tensor, graphs: Graphs) -> Tensor:
         normed = instance_norm(x, graphs)
         message = self.own(normed) + graphs.from_consumers @ self.heard(normed)
-        return dropout(gelu(self.attention(message) + x), self.dropout, self.training)
+        return by_rows(self._update, x, message)
+
+    def _update(self, x: Tensor, message: Tensor) -> Tensor:
+        x = gelu(self.attention(message) + x)
+        if not (self.training and self.dropout):
+            return x
+        # On a CPU torch's dropout takes a tenth of a step, and keeps its mask as floats.
+        return x.masked_fill_(torch.rand_like(x, dtype=torch.float32) < self.dropout, 0).div_(
+            1 - self.dropout
+        )
 
 
 class _TGraph(Network[Any]):
@@ -127,7 +163,9 @@ class _TGraph(Network[Any]):
         self.axes = LayoutEmbedding(_AXIS_SIZE)
         fan_in = inputs.node_width + _OPCODE_SIZE + MAX_RANK * _AXIS_SIZE + joined
         stem = [StemBlock(size, emitted, across=across) for size in (fan_in, width)]
-        rounds = [GraphBlock(width, emitted, options.dropout, across=across) for _ in range(2)]
+        rounds = [
+            GraphBlock(width, emitted, options.dropout, across=across) for _ in range(_ROUNDS)
+        ]
         self.blocks = nn.ModuleList([*stem, *rounds])
         for block in stem:
             nn.init.xavier_normal_(block.linear.weight)
@@ -155,18 +193,18 @@ class TGraphLayout(_TGraph):
         x = self.run(self._first_block, batch, recompute=recompute)
         for block in self.blocks[1:]:
             x = self.run(block, x, batch.graphs, recompute=recompute)
-        scores: Tensor = self.head(x.mean(dim=0)).squeeze(-1)
+        scores: Tensor = self.head(batch.graphs.mean(x)[0]).squeeze(-1)
         return scores
 
     def _first_block(self, batch: Layouts) -> Tensor:
-        slots = self.axes(batch.on_nodes(batch.site_slots, NOT_CONFIGURABLE))
+        slots = self.axes.by_product(batch.on_nodes(batch.site_slots, NOT_CONFIGURABLE))
         columns = batch.on_nodes(self.config_scaler(batch.site_columns), 0)
-        nodes = self.nodes(batch.graphs)[:, None].expand(-1, slots.shape[1], -1)
-        x: Tensor = self.blocks[0](torch.cat([nodes, slots, columns], dim=-1), batch.graphs)
+        per_config = torch.cat([slots, columns], dim=-1)
+        x: Tensor = self.blocks[0](self.nodes(batch.graphs), batch.graphs, per_config)
         return x
 
     def collator(self) -> LayoutCollator:
-        common = self.device, Footprint(0, _WHEN_SCORING * self.width)
+        common = self.device, Footprint(0, _WHEN_SCORING * self.width), self.options.field
         return ShufflingCollator(*common, self.options) if self.across else LayoutCollator(*common)
 
 
@@ -199,7 +237,7 @@ class TGraphTile(_TGraph):
         def activation() -> nn.Module:
             return nn.Sequential(nn.GELU(), nn.Dropout(options.dropout))
 
-        width, self.activation = self.width, activation()
+        width = self.width
         self.config = mlp(len(inputs.config_columns), width, width, between=activation)
         self.head = mlp(3 * width, width, width, 1, between=activation)
 
@@ -208,7 +246,7 @@ class TGraphTile(_TGraph):
         for block in self.blocks:
             x = self.run(block, x, batch.graphs)
         pooled = torch.cat([batch.graphs.mean(x), batch.graphs.max(x)], dim=-1)[:, 0]
-        config = self.activation(self.config(self.config_scaler(batch.config_columns)))
+        config = self.config(self.config_scaler(batch.config_columns))
         scores: Tensor = self.head(torch.cat([pooled[batch.kernel], config], dim=-1)).squeeze(-1)
         return scores
 
@@ -216,4 +254,4 @@ class TGraphTile(_TGraph):
         return KernelCollator(self.device, Footprint(8 * self.width))
 
 
-MODEL = Model(Settings, build, ["shuffles", "score_batch"], least_bytes=least_bytes)
+MODEL = Model(Settings, build, ["shuffles", "score_batch", "deduplicate"], least_bytes=least_bytes)
