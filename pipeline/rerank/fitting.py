@@ -53,6 +53,7 @@ class _OptionRows:
     """Of one `HeldOut`. A label is how far the networks misplace the configs with that option."""
 
     fold: int
+    architecture: str
     is_familiar: bool
     columns: Floats
     labels: Floats
@@ -183,7 +184,7 @@ class Fitter:
             )
         reranker = Reranker(self.kind, model, options.weight, options.anchors, **options.for_tables)
         if rows:
-            model, importance["layout options"] = _on_options(rows, params)
+            model, importance["layout options"] = _on_options(_as_one_each(rows), params)
             reranker = replace(reranker, option_model=model)
         if familiar := [each for each in rows if each.is_familiar]:
             reranker = replace(reranker, familiar_model=_on_options(familiar, params)[0])
@@ -223,8 +224,14 @@ def _option_rows(graph: HeldOut) -> _OptionRows:
     share = table.layouts.option_shares
     kept, weights = (share > 0) & (share < 1), graph.weight * _OPTIONS_PER_GROUP * share
     return _OptionRows(
-        graph.fold, table.is_familiar, table.options[kept], labels[kept], weights[kept]
+        graph.fold, graph.architecture, table.is_familiar, table.options[kept], labels[kept], weights[kept]
     )
+
+
+def _as_one_each(graphs: Sequence[_OptionRows]) -> list[_OptionRows]:
+    """For new architectures: the n sizes of one teach no more about those than one graph does."""
+    sizes = Counter(graph.architecture for graph in graphs)
+    return [replace(each, weights=each.weights / sizes[each.architecture]) for each in graphs]
 
 
 def _on_options(graphs: Sequence[_OptionRows], params: dict[str, Any]) -> Trained:
