@@ -9,6 +9,7 @@ export DATA_DIR := $(value DATA)
 HAS_DATA := $(filter-out undefined,$(origin DATA))
 DATA_KEY := $(if $(HAS_DATA),"data.root=$$DATA_DIR")
 DATA_FLAG := $(if $(HAS_DATA),--data "$$DATA_DIR")
+TIME_KEY := $(if $(TIME),"time_limit=$(TIME)")
 TRIALS_KEY := $(if $(TRIALS),tune.trials=$(TRIALS))
 FINDS_DATA := $(BIN)/python -c 'from pipeline.data.dataset import default_root; assert default_root()' 2>/dev/null
 
@@ -36,12 +37,12 @@ $(READY): pyproject.toml constraints.txt
 data: $(READY) ## download the dataset into data/raw [DATA=dir] [ARGS=--kaggle]
 	$(TPURANK) download $(if $(HAS_DATA),--to "$$DATA_DIR") $(ARGS)
 
-submission: $(READY) ## run every stage [DATA=dir] [ARGS=key=value]; with no data, on simulated data
+submission: $(READY) ## run every stage [DATA=dir] [TIME=2h] [ARGS=key=value]; with no data, on simulated data
 	@if [ -n "$(HAS_DATA)" ] || $(FINDS_DATA); then \
-		$(TPURANK) run $(DATA_KEY) $(ARGS); \
+		$(TPURANK) run $(DATA_KEY) $(TIME_KEY) $(ARGS); \
 	else \
 		$(TPURANK) demo --to data/simulated && \
-		$(TPURANK) run data.root=data/simulated out=outputs/simulated $(DEMO) $(ARGS); \
+		$(TPURANK) run data.root=data/simulated out=outputs/simulated $(DEMO) $(TIME_KEY) $(ARGS); \
 	fi
 
 submit: $(READY) ## check a submission, then upload it to Kaggle [FILE=csv] [DATA=dir]

@@ -23,6 +23,8 @@ out: outputs/cv
 init: null  # a bundle whose networks the members start from
 until: submit  # the last stage to run
 member: null  # train this ensemble member alone, and stop; for fanning out with a launcher
+dry_run: false  # train nothing, and say what time and memory to expect
+time_limit: null  # seconds, or such as 90m or 8h; the ensemble and the steps are cut to fit
 
 cv:
   # unseen: new architectures, with their own candidates. uniform: the same with uniform draws and

@@ -1,4 +1,5 @@
 steps: null  # per network; null: max(min_steps, epochs x training graphs / graphs per step)
+length: 1.0  # multiplies the steps; time_limit lowers it
 seeds: 1  # networks trained on all graphs
 folds: 3  # networks that hold a fold out teach the rerankers; they join the ensemble too
 fold_seeds: 1  # such networks per fold

@@ -9,7 +9,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from pipeline.formats.job import CONFIG, RESULT_OF
+from pipeline.formats.job import CONFIG, PLAN, RESULT_OF
 from pipeline.support.errors import InputError, memory_explained
 from pipeline.support.files import read_json, write_text
 from pipeline.support.progress import log
@@ -52,6 +52,11 @@ def execute(
         "cv": cv.cross_validate,
         "compress": compress.compress,
     }
+    if values.get("dry_run"):  # it leaves the folder's run as it is
+        config = checked(command, values)
+        with running(config.cache, config.workers) as runner, memory_explained():
+            workflows[command](runner, config, out)
+        return dict(read_json(out / PLAN)) if config.reaches("train") else {}
     job = {"command": command, "overrides": overrides, "seed": values["seed"]}
     with writing_to(out, job, copy_bundle) as draft, memory_explained():
         config = checked(command, values)
@@ -59,7 +64,8 @@ def execute(
             workflows[command](runner, config, draft.folder)
         write_text(draft.folder / CONFIG, OmegaConf.to_yaml(values))
         draft.job["stages"] = runner.stages
-        draft.job["cpu_seconds"] = sum(stage["cpu_seconds"] for stage in runner.stages.values())
+        draft.job["cpu_seconds"] = runner.cpu_seconds
+        draft.job["peak_gb"] = max((s["peak_gb"] for s in runner.stages.values()), default=0)
     log.info("wrote %s in %s", ", ".join(draft.job["files"]), out)
     name = RESULT_OF[command]
     return dict(read_json(out / name)) if name in draft.job["files"] else {}

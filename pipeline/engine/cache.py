@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock
 
@@ -16,12 +16,19 @@ from pipeline.engine.code import Code, CodeChangedError
 from pipeline.support.entry import Entry
 from pipeline.support.errors import InputError
 from pipeline.support.files import read_json, sha256_of
-from pipeline.support.processes import cpu_seconds
+from pipeline.support.processes import cpu_seconds, peak_memory
 from pipeline.support.progress import log
 
-_CHECKSUMS, _COST = "checksums.json", "cpu_seconds.txt"
+_CHECKSUMS, _COST = "checksums.json", "cost.txt"
 _OURS = (_CHECKSUMS, _COST)
 _KEY = re.compile(r"[0-9a-f]{24}")
+
+
+class Cost(NamedTuple):
+    """Of building an entry, whichever job did that."""
+
+    cpu_seconds: float = 0
+    peak_gb: float = 0  # of its process
 
 
 def is_whole(folder: Path) -> bool:
@@ -47,8 +54,9 @@ def ensure(folder: Path, build: Callable[[Path], None], code: Code) -> bool:
         draft.mkdir()
         try:
             began = cpu_seconds()  # after `code` has been imported
-            build(draft)
-            (draft / _COST).write_text(str(cpu_seconds() - began))
+            with peak_memory() as peak:
+                build(draft)
+            (draft / _COST).write_text(f"{cpu_seconds() - began} {peak() / 1e9}")
             code.require_unchanged()  # `build` may have imported more
             (draft / _CHECKSUMS).write_text(json.dumps(_checksums(draft), sort_keys=True))
             draft.rename(folder)
@@ -68,12 +76,11 @@ def entry_at(folder: Path) -> Entry:
     return Entry(folder, hashlib.sha256((folder / _CHECKSUMS).read_bytes()).hexdigest())
 
 
-def cost_of(folder: Path) -> float:
-    """The CPU seconds that building the entry took, whichever job did that."""
+def cost_of(folder: Path) -> Cost:
     try:
-        return float((folder / _COST).read_text())
+        return Cost(*map(float, (folder / _COST).read_text().split()))
     except (OSError, ValueError):
-        return 0
+        return Cost()
 
 
 def files_of(entry: Entry) -> list[Path]:

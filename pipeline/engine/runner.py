@@ -25,6 +25,25 @@ class Runner:
         self.stages: dict[str, dict[str, float]] = {}  # by label: tasks, and their time
         self._root, self._workers, self._unwanted = root, workers, unwanted
         self._ready: set[Path] = set()
+        self._began = time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    @property
+    def cpu_seconds(self) -> float:
+        """Of all its tasks so far, cached or not."""
+        return sum(stage["cpu_seconds"] for stage in self.stages.values())
+
+    def has(self, task: Task[Any]) -> bool:
+        """Whether the cache holds its result."""
+        return self._found(task) is not None
+
+    def _found(self, task: Task[Any]) -> Entry | None:
+        needed = [entry for need in task.needs if (entry := self._found(need))]
+        folder = self._root / task.stage / task.key(needed)
+        return cache.entry_at(folder) if cache.is_whole(folder) else None
 
     def side_by_side(self, at_once: int | None = None) -> int:
         """How many tasks run at a time."""
@@ -77,9 +96,10 @@ class Runner:
         else:
             log.info("%s: reused from the cache", label)
         amounts = {"computed": built, "reused": reused, "seconds": seconds}
-        totals = self.stages.setdefault(label, {})
-        for name, amount in (amounts | {"cpu_seconds": sum(map(cache.cost_of, tasks))}).items():
+        totals, costs = self.stages.setdefault(label, {}), list(map(cache.cost_of, tasks))
+        for name, amount in (amounts | {"cpu_seconds": sum(c.cpu_seconds for c in costs)}).items():
             totals[name] = totals.get(name, 0) + amount
+        totals["peak_gb"] = max(totals.get("peak_gb", 0), *(cost.peak_gb for cost in costs))
 
 
 @contextmanager

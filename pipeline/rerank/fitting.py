@@ -224,7 +224,12 @@ def _option_rows(graph: HeldOut) -> _OptionRows:
     share = table.layouts.option_shares
     kept, weights = (share > 0) & (share < 1), graph.weight * _OPTIONS_PER_GROUP * share
     return _OptionRows(
-        graph.fold, graph.architecture, table.is_familiar, table.options[kept], labels[kept], weights[kept]
+        graph.fold,
+        graph.architecture,
+        table.is_familiar,
+        table.options[kept],
+        labels[kept],
+        weights[kept],
     )
 
 

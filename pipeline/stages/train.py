@@ -54,6 +54,7 @@ def tasks(
                     bool(member.watched) and train.validation,
                 ],
                 [member.seed, member.steps, member.collection, member.start, member.vote],
+                member.seconds,
                 registry.settings_read_by(kind, member.model),
                 [train.recipe(kind), train.accumulate, train.precision, train.threads],
                 choose_device(resources.device).type,
@@ -95,7 +96,14 @@ def _build(
     with tracking(events) as watcher:
         checkpoint = checkpoint_beside(folder)
         schedule = Schedule(
-            member.name, options, member.steps, member.seed, checkpoint, watched, watcher
+            member.name,
+            options,
+            member.steps,
+            member.seed,
+            checkpoint,
+            watched,
+            watcher,
+            member.seconds,
         )
         fitted = fit_network(start, graphs, schedule, resources)
     (folder / WEIGHTS).write_bytes(with_vote(to_bytes(fitted.result), member.vote))
@@ -104,8 +112,9 @@ def _build(
     scores = pl.Series([history.scores.get(step) for step in steps], dtype=pl.Float64)
     curve = pl.DataFrame({"step": steps, "loss": history.losses, "valid_score": scores})
     cut_to = resources.memory if history.short_of_memory else float("inf")
+    about = {"cut_to": cut_to, "out_of_time": history.out_of_time}
     write_table(
-        folder / CURVE, curve.with_columns(cpu_seconds=time.process_time() - began, cut_to=cut_to)
+        folder / CURVE, curve.with_columns(cpu_seconds=time.process_time() - began, **about)
     )
 
 

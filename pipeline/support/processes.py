@@ -1,4 +1,4 @@
-"""Worker pools that never outlive their parent, Ctrl-C, CPU time, and local ranks."""
+"""Worker pools that never outlive their parent, Ctrl-C, CPU time and memory, and local ranks."""
 
 import os
 import signal
@@ -10,6 +10,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+import psutil
+
+_MEMORY_CHECKED_EVERY = 0.05  # seconds
 _local_rank = ContextVar("local_rank", default=0)
 _of_helpers = 0.0
 
@@ -80,3 +83,24 @@ def interrupts_held() -> Iterator[None]:
             signal.signal(signal.SIGINT, handler)  # this makes waits interruptible too
         if pressed:  # also after an error, which Ctrl-C may have caused
             signal.raise_signal(signal.SIGINT)
+
+
+def resident_bytes() -> int:
+    return psutil.Process().memory_info().rss
+
+
+@contextmanager
+def peak_memory() -> Iterator[Callable[[], int]]:
+    """Gives a function that says how many bytes this process held at most in the block."""
+    peak, done = resident_bytes(), threading.Event()
+
+    def watch() -> None:
+        nonlocal peak
+        while not done.wait(_MEMORY_CHECKED_EVERY):
+            peak = max(peak, resident_bytes())
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield lambda: max(peak, resident_bytes())
+    finally:
+        done.set()

@@ -57,3 +57,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for row in rows:
         shown.add_row(*map(text.Text, row))  # as Text, so that brackets are not read as markup
     console.Console(width=None if sys.stdout.isatty() else 200).print(shown)
+
+
+def duration(seconds: float) -> str:
+    units = [("days", 86400), ("h", 3600), ("min", 60)]
+    name, size = next((unit for unit in units if seconds >= 2 * unit[1]), ("s", 1))
+    return f"{seconds / size:.{int(seconds < 10 * size)}f} {name}"

@@ -50,6 +50,7 @@ class Schedule:
     checkpoint: Path | None = None
     watched: Sequence[Callable[[], Example]] = ()  # graphs to follow the score on
     watcher: Callable[[History], None] = lambda _: None  # called after each step
+    seconds: float | None = None  # after which it stops, but not before its first step
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ def fit_network(
     objective: Objective | None = None,
 ) -> FittedNetwork:
     """Build a network and train it, or train an existing one further, in place."""
+    deadline = time.monotonic() + (math.inf if schedule.seconds is None else schedule.seconds)
     moments = pooled(g.moments() if g.moments else moments_of(g.load().example) for g in graphs)
     if isinstance(start, NewNetwork):
         start = _build(start, graphs, moments, schedule.seed, resources.claim())
@@ -128,6 +130,9 @@ def fit_network(
         if path and time.monotonic() - saved >= resources.checkpoint_seconds:
             save_checkpoint(path, network, scheduler, history)
             saved = time.monotonic()
+        if time.monotonic() > deadline:
+            history.out_of_time = step + 1 < schedule.steps
+            break
     if history.best:
         network.load_state_dict(history.best)
     network.eval()

@@ -1,9 +1,10 @@
 """A trial's ensemble members: as they are planned, and as the cache holds them."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Self
 
 import polars as pl
 import torch
@@ -33,6 +34,7 @@ class Member:
     base: "Member | None" = None  # the member that it fine-tunes
     start: bytes | None = None  # or the stored network that it goes on from
     pace: float = 1  # of the learning rate
+    seconds: float | None = None  # after which it stops, whatever its step
 
     @property
     def kind(self) -> Kind:
@@ -68,6 +70,14 @@ class Trial:
 
     def serving(self, collection: str) -> Sequence[Member]:
         return self.own.get(collection) or self.joint
+
+    def with_members(self, change: Callable[[Member], Member]) -> Self:
+        @cache
+        def changed(member: Member) -> Member:
+            return replace(change(member), base=member.base and changed(member.base))
+
+        own = {name: list(map(changed, members)) for name, members in self.own.items()}
+        return replace(self, joint=list(map(changed, self.joint)), own=own)
 
     @property
     def new_architectures(self) -> set[str]:

@@ -27,6 +27,7 @@ class History:
     scores: dict[int, float] = field(default_factory=dict)  # by the number of steps done
     best: dict[str, Tensor] | None = None  # the weights at the best score, if those are kept
     short_of_memory: bool = False  # some steps saw fewer configs than the recipe asks for
+    out_of_time: bool = False  # it stopped before its last step
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,7 @@ class TrainSettings:
     threads: PositiveCount
     layout: Recipe
     tile: Recipe
+    length: Positive = 1
 
     def recipe(self, kind: Kind) -> Recipe:
         return self.layout if kind == "layout" else self.tile
@@ -111,4 +112,4 @@ class TrainSettings:
     def steps_for(self, kind: Kind, graphs: int) -> int:
         recipe = self.recipe(kind)
         scaled = math.ceil(recipe.epochs * graphs / self.graphs_per_step(kind, graphs))
-        return self.steps or max(recipe.min_steps, scaled)
+        return math.ceil(self.length * (self.steps or max(recipe.min_steps, scaled)))

@@ -1,6 +1,7 @@
 """The whole configuration, typed and range-checked. The files in `conf/` explain each key."""
 
 import os
+import re
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -41,6 +42,14 @@ def _installed(wanted: bool) -> bool:
     if wanted and not find_spec("tensorboard"):
         raise ValueError("it is not installed: run `pip install '.[tensorboard]'` in the checkout")
     return wanted
+
+
+def _seconds(limit: object) -> object:
+    if not isinstance(limit, str | bool):
+        return limit
+    if not (found := re.fullmatch(r"(\d*\.?\d+) ?(|s|m|min|h|d)", str(limit).strip().lower())):
+        raise ValueError("give seconds, or a number with a unit, as in 90m or 8h")
+    return float(found[1]) * {"m": 60, "min": 60, "h": 3600, "d": 86400}.get(found[2], 1)
 
 
 @settings
@@ -113,6 +122,8 @@ class RunConfig(CommonConfig):
     evaluate: EvaluateSettings
     submit: SubmitSettings
     logger: LoggerSettings
+    dry_run: bool = False
+    time_limit: Annotated[Positive | None, BeforeValidator(_seconds)] = None
 
     def __post_init__(self) -> None:
         if self.init:

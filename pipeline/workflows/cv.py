@@ -15,11 +15,9 @@ from pipeline.scoring.ranked import write_trials
 from pipeline.support.errors import InputError
 from pipeline.support.files import write_json
 from pipeline.support.progress import log
-from pipeline.training.ensemble import plan_trial
-from pipeline.training.member import Trial
 from pipeline.workflows.config import CvConfig
 from pipeline.workflows.graphs import Featurizer, usable
-from pipeline.workflows.trials import start, train_and_evaluate
+from pipeline.workflows.trials import Split, start, train_and_evaluate
 
 
 def cross_validate(runner: Runner, config: CvConfig, out: Path) -> None:
@@ -27,19 +25,23 @@ def cross_validate(runner: Runner, config: CvConfig, out: Path) -> None:
     graphs = opened.featurized(opened.files)
     if not config.reaches("train"):
         return
-    trials, folding = _trials(config, opened.dataset, graphs, opened.featurized)
-    if (outcome := train_and_evaluate(runner, config, trials, opened.init)) is None:
+    splits, folding = _splits(config, opened.dataset, graphs, opened.featurized)
+    if not (config.train.validation.chooses or config.logger.tensorboard):  # cv writes no curves
+        unwatched = replace(config.train.validation, times=0)
+        config = replace(config, train=replace(config.train, validation=unwatched))
+    if (outcome := train_and_evaluate(runner, config, splits, opened.init)) is None:
         return
 
     curves = [network.curve() for network in set(outcome.networks.values())]
     by_seed: dict[int, dict[str, Any]] = {}
-    for trial, evaluation in zip(trials, outcome.evaluations, strict=True):
+    for trial, evaluation in zip(outcome.trials, outcome.evaluations, strict=True):
         by_seed.setdefault(trial.seed, {}).update(evaluation.graphs)
     result = cv_summary(by_seed) | {
         "protocol": config.cv.protocol,
         "labels": "fitted" if config.cv.protocol == "uniform" else "measured",
         "chosen_on_held_out": config.train.validation.chooses,
         "seen_by_init": outcome.seen_by_init,
+        "time_limit": outcome.time_limit,
         "folds": folding,
         "simulated": opened.dataset.simulated,
         "training_cpu_seconds": sum(curve["cpu_seconds"][0] for curve in curves),
@@ -51,9 +53,9 @@ def cross_validate(runner: Runner, config: CvConfig, out: Path) -> None:
     show_cv(result)
 
 
-def _trials(
+def _splits(
     config: CvConfig, dataset: Dataset, graphs: Sequence[PreparedGraph], more: Featurizer
-) -> tuple[list[Trial], dict[str, str]]:
+) -> tuple[list[Split], dict[str, str]]:
     """One per seed, kind and fold; and how each kind is folded."""
     if not any(graph.learnable for graph in graphs):
         raise InputError(f"{dataset.root} has no labelled train graphs in the chosen collections")
@@ -75,11 +77,8 @@ def _trials(
         splits += folds
     if not splits:
         raise InputError(f"cv.protocol={config.cv.protocol} needs labelled layout graphs; add some")
-    options = config.train
-    if not (options.validation.chooses or config.logger.tensorboard):  # cv writes no curves
-        options = replace(options, validation=replace(options.validation, times=0))
     return [
-        plan_trial(training, held, held, config.model, options, seed, folded=config.rerank.enabled)
+        Split(training, held, held, seed)
         for seed in range(config.seed, config.seed + config.cv.seeds)
         for training, held in splits
     ], folding

@@ -1,91 +1,137 @@
-"""Saying early how long a large run will take, from a rehearsal on a few of its files."""
+"""The time and memory that a run will take on this machine. `dry_run=true` prints them."""
 
-import time
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from pipeline.data.prepared import PreparedGraph
-from pipeline.data.tree import GraphFile
+from pipeline.data.prepared import PreparedGraph, sizes_of
 from pipeline.engine.runner import Runner
-from pipeline.stages import featurize, ingest, prune
-from pipeline.support.progress import log
-from pipeline.training.batches import TrainingGraph, supervised
-from pipeline.training.ensemble import plan_trial
-from pipeline.training.fitting import NewNetwork, Schedule, fit_network
-from pipeline.training.member import Member
+from pipeline.stages import train
+from pipeline.support.processes import peak_memory, resident_bytes
+from pipeline.support.progress import duration, log, print_table
+from pipeline.training.member import Member, Trial
 from pipeline.workflows.config import RunConfig
+from pipeline.workflows.rehearsal import Rates, rehearse
 
-_WORTH_IT_FROM = 200  # training files
-_FILES_PER_COLLECTION = 4
-_MOST_SECONDS = 40  # per kind of network
+STARTING, FINISHING = 5, 10  # seconds whatever the data: for imports; for trees and the report
+_REHEARSAL = 20  # seconds per kind of network, at most
+_OF_THE_LIMIT = 0.05  # that rehearsals may take in all
 
 
-def forecast(runner: Runner, config: RunConfig, files: Sequence[GraphFile]) -> None:
-    """The files that it reads stay in the cache, so only its few training steps are extra."""
-    training = [file for file in files if file.split in config.training_splits]
-    if len(training) < _WORTH_IT_FROM or config.member is not None or not config.reaches("train"):
-        return
-    log.info("forecast: timing a few files and steps")
-    graphs, reading = _read_some(runner, config, files)
-    usable = [graph for graph in graphs if graph.learnable]
-    lanes = [0.0] * runner.side_by_side(config.resources.at_once)
-    for kind in sorted({graph.file.kind for graph in usable}):
-        some = [graph for graph in usable if graph.file.kind == kind]
-        members = _members(some, [file for file in training if file.kind == kind], config)
-        per_step = _seconds_per_step(members[0], some, config)
-        for member in members:
-            lanes[lanes.index(min(lanes))] += member.steps * per_step
-    log.info(
-        "forecast: about %.0f minutes, less what is cached: %.0f to read the files, and %.0f to "
-        "train. Scoring adds a few.",
-        (reading + max(lanes)) / 60,
-        reading / 60,
-        max(lanes) / 60,
+@dataclass(frozen=True)
+class Forecast:
+    """Seconds by the clock, for what is not yet cached."""
+
+    members: Mapping[Member, float]  # each one's own; 0 if it is cached
+    train: float
+    predict: float
+    finish: float  # rerank, evaluate and submit
+
+    @property
+    def seconds(self) -> float:
+        return self.train + self.predict + self.finish
+
+
+class Forecaster:
+    """Rehearses each kind of network once, and then prices any schedule of the same graphs."""
+
+    def __init__(self, runner: Runner, config: RunConfig, trials: Sequence[Trial]) -> None:
+        self._runner, self._shuffles = runner, config.model.get("shuffles", 1)
+        self._lanes = runner.side_by_side(config.resources.at_once)
+        graphs = [graph for trial in trials for graph in (*trial.training, *trial.targets)]
+        sizes = sizes_of(graphs).rows_by_key("id", named=True, unique=True)
+        # The stages after the networks take a graph about as long as featurizing it did.
+        self._per_graph = runner.stages["featurize"]["cpu_seconds"] / len(sizes)
+        alike = defaultdict[tuple[str, str | None], list[Member]](list)
+        for member in (member for trial in trials for member in trial.members):
+            alike[member.kind, member.collection].append(member)
+        seconds = min(_REHEARSAL, _OF_THE_LIMIT * (config.time_limit or math.inf) / len(alike))
+        log.info("forecast: timing a few steps")
+        idle, self._rates = resident_bytes(), dict[tuple[str, str | None], Rates]()
+        with peak_memory() as peak:
+            for (kind, name), members in alike.items():
+                targets = [g for trial in trials if trial.kind == kind for g in trial.targets]
+                own = [graph for graph in targets if name in (None, graph.file.collection)]
+                self._rates[kind, name] = rehearse(members, own, sizes, config, seconds)
+        # Each worker comes to what this process just did, beside this one at rest.
+        self.peak_bytes = peak() if self._lanes == 1 else idle + self._lanes * peak()
+
+    def of(self, trials: Sequence[Trial], config: RunConfig) -> Forecast:
+        members = [member for trial in trials for member in trial.members]
+        tasks = train.tasks(members, config.train, config.resources)
+        own = {
+            member: 0 if self._runner.has(task) else self._training(member, config)
+            for member, task in zip(members, tasks, strict=True)
+        }
+        # A member that fine-tunes another waits for it.
+        waves = [[own[m] for m in members if bool(m.base) == late] for late in (False, True)]
+        scoring, graphs = 0.0, 0
+        for trial in trials:
+            held = trial.training if trial.folds else []
+            graphs += len(trial.targets) + len(held)
+            for graph in trial.targets:
+                scoring += sum(
+                    self._scoring(m, graph, config) for m in trial.serving(graph.file.collection)
+                )
+            for graph in held:
+                member, sample = (
+                    trial.serving(graph.file.collection)[0],
+                    config.predict.held_out_configs,
+                )
+                scoring += config.train.fold_seeds * self._scoring(member, graph, config, sample)
+        return Forecast(
+            own,
+            sum(map(self._side_by_side, waves)),
+            scoring / self._lanes * config.reaches("predict"),
+            (FINISHING + graphs * self._per_graph) * config.reaches("rerank"),
+        )
+
+    def _training(self, member: Member, config: RunConfig) -> float:
+        times = min(config.train.validation.times, member.steps)
+        watching = times * sum(self._scoring(member, graph, config) for graph in member.watched)
+        return member.steps * self._rates[member.kind, member.collection].step + watching
+
+    def _scoring(
+        self, member: Member, graph: PreparedGraph, config: RunConfig, sample: int | None = None
+    ) -> float:
+        seconds = self._rates[member.kind, member.collection].to_score(sample or graph.sample)
+        shuffled = member.kind == "layout" and "shuffles" in config.model
+        return seconds * (float(config.model["shuffles"] / self._shuffles) if shuffled else 1)
+
+    def _side_by_side(self, tasks: Sequence[float]) -> float:
+        lanes = [0.0] * self._lanes
+        for seconds in tasks:
+            lanes[lanes.index(min(lanes))] += seconds
+        return max(lanes)
+
+
+def plan_of(forecast: Forecast, peak_bytes: int, runner: Runner) -> dict[str, Any]:
+    """What `plan.json` holds. The stages that read the files have been run, and count as cached."""
+    later = {"train": forecast.train, "predict": forecast.predict}
+    later["rerank, evaluate, submit"] = forecast.finish
+    return {
+        "seconds": STARTING + forecast.seconds,
+        "peak_gb": peak_bytes / 1e9,
+        "stages": {name: {"seconds": 0, "cached": True} for name in runner.stages}
+        | {name: {"seconds": each, "cached": False} for name, each in later.items()}
+        | ({} if forecast.train else {"train": {"seconds": 0, "cached": True}}),
+        "networks": [
+            {"name": m.name, "graphs": len(m.graphs), "steps": m.steps}
+            | {"seconds": seconds, "cached": not seconds}
+            for m, seconds in forecast.members.items()
+        ],
+    }
+
+
+def show_plan(plan: Mapping[str, Any]) -> None:
+    def time(part: Mapping[str, Any]) -> str:
+        return "cached" if part["cached"] else duration(part["seconds"])
+
+    print_table(
+        ["network", "graphs", "steps", "time"],
+        ([n["name"], f"{n['graphs']:,}", f"{n['steps']:,}", time(n)] for n in plan["networks"]),
     )
-
-
-def _read_some(
-    runner: Runner, config: RunConfig, files: Sequence[GraphFile]
-) -> tuple[list[PreparedGraph], float]:
-    """A few shards of each collection, and the seconds that all files would take, by their size."""
-    batches = [each for each in ingest.batches(files) if each[0].split in config.training_splits]
-    chosen: list[GraphFile] = []
-    for name in sorted({batch[0].collection for batch in batches}):
-        alike = [batch for batch in batches if batch[0].collection == name]
-        wanted = 1 if alike[0][0].kind == "tile" else _FILES_PER_COLLECTION
-        chosen += [file for batch in alike[:: -(-len(alike) // wanted)] for file in batch]
-    began = time.monotonic()
-    shards = [shard for shard in runner.run(ingest.tasks(chosen)) if shard.files]
-    pruned = runner.run(prune.tasks(shards, config.prune))
-    graphs = [g for shard in runner.run(featurize.tasks(pruned, config.featurize)) for g in shard]
-    return graphs, (time.monotonic() - began) * _bytes(files) / max(_bytes(chosen), 1)
-
-
-def _members(
-    some: Sequence[PreparedGraph], files: Sequence[GraphFile], config: RunConfig
-) -> list[Member]:
-    """Those of a trial in which a graph of its collection stands in for each file."""
-    like = {graph.file.collection: graph for graph in some}
-    graphs = [replace(like.get(file.collection, some[0]), file=file) for file in files]
-    folded = config.rerank.enabled
-    return plan_trial(graphs, [], [], config.model, config.train, 0, folded=folded).members
-
-
-def _seconds_per_step(member: Member, some: Sequence[PreparedGraph], config: RunConfig) -> float:
-    """Over as many epochs as a batch serves, so that making it counts as much as it will."""
-    graphs = [TrainingGraph(partial(supervised, graph), graph.moments) for graph in some]
-    new, recipe = NewNetwork(member.model), config.train.recipe(member.kind)
-
-    def timed(steps: int) -> float:
-        began = time.monotonic()
-        fit_network(new, graphs, Schedule("forecast", config.train, steps, 0), config.resources)
-        return (time.monotonic() - began) / steps
-
-    timed(1)  # this pays for torch's late imports
-    per_epoch = -(-len(graphs) // config.train.graphs_per_step(member.kind, len(graphs)))
-    return timed(min(per_epoch * max(recipe.reuse, 1), int(_MOST_SECONDS / timed(1)) + 1))
-
-
-def _bytes(files: Sequence[GraphFile]) -> int:
-    return sum(file.path.stat().st_size for file in files if file.path.exists())
+    print_table(["stage", "time"], ([name, time(each)] for name, each in plan["stages"].items()))
+    print(f"Expect about {duration(plan['seconds'])} and {plan['peak_gb']:.1f} GB on this machine.")

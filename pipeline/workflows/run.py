@@ -16,12 +16,9 @@ from pipeline.scoring.ranked import write_trials
 from pipeline.stages import submit
 from pipeline.support.files import write_bytes, write_json
 from pipeline.support.progress import log, some
-from pipeline.training.ensemble import plan_trial
-from pipeline.training.member import Trial
 from pipeline.workflows.config import RunConfig
-from pipeline.workflows.forecast import forecast
 from pipeline.workflows.graphs import training_set, warn_if_simulated
-from pipeline.workflows.trials import Start, start, train_and_evaluate
+from pipeline.workflows.trials import Split, Start, start, train_and_evaluate
 
 
 def run(runner: Runner, config: RunConfig, out: Path) -> None:
@@ -29,14 +26,13 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
     # What the last stages read is read first, so that a mistake in it costs no training.
     dataset, indices = opened.dataset, read_eval_indices(config.evaluate.eval_indices)
     sample_ids = dataset.sample_ids()
-    forecast(runner, config, opened.files)
 
     graphs = opened.featurized(opened.files)  # ingest, prune, featurize
     if not config.reaches("train"):
         return
-    trials = _trials(config, opened, graphs)
+    splits = _splits(config, opened, graphs)
     outcome = train_and_evaluate(  # train, predict, rerank, evaluate
-        runner, config, trials, opened.init, out_of_fold=config.submit.scores, indices=indices
+        runner, config, splits, opened.init, out_of_fold=config.submit.scores, indices=indices
     )
     if outcome is None:
         return
@@ -59,7 +55,7 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
             chosen_on_valid=config.train.validation.chooses,
             paper_protocol=indices is not None,
         )
-        | {"seen_by_init": outcome.seen_by_init},
+        | {"seen_by_init": outcome.seen_by_init, "time_limit": outcome.time_limit},
         init=opened.init,
     )
     write_json(out / "metrics.json", finished.metrics)
@@ -79,7 +75,7 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
     warn_if_simulated(dataset)
 
 
-def _trials(config: RunConfig, opened: Start, graphs: Sequence[PreparedGraph]) -> list[Trial]:
+def _splits(config: RunConfig, opened: Start, graphs: Sequence[PreparedGraph]) -> list[Split]:
     training = training_set(graphs, opened.dataset, config, opened.featurized)
     if names := [g.file.id for g in graphs if g.file.split == "valid" and not g.labelled]:
         log.warning("valid files without runtimes are not evaluated: %s", ", ".join(names))
@@ -93,14 +89,11 @@ def _trials(config: RunConfig, opened: Start, graphs: Sequence[PreparedGraph]) -
     for name in sorted(untaught):
         log.warning("%s has no usable training graphs; the other collections' model ranks it", name)
     return [
-        plan_trial(
+        Split(
             [graph for graph in training if graph.file.kind == kind],
             [graph for graph in targets if graph.file.kind == kind],
             [graph for graph in watched if graph.file.kind == kind],
-            config.model,
-            config.train,
             config.seed,
-            folded=config.rerank.enabled,
         )
         for kind in sorted({graph.file.kind for graph in training})
     ]

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import cache
 from typing import Any
 
 from pipeline.features.featurizer import feature_key
@@ -43,7 +42,6 @@ def warmed(trial: Trial, bundle: StoredBundle | None, config: RunConfig) -> Tria
         return trial
     gentler, length = config.train.warm, 1 if config.train.steps else config.train.warm.length
 
-    @cache
     def warm(member: Member) -> Member:
         networks = bundle.networks.get(member.collection or "") or bundle.networks[trial.kind]
         start = networks[trial.serving(member.collection or "").index(member) % len(networks)]
@@ -53,13 +51,11 @@ def warmed(trial: Trial, bundle: StoredBundle | None, config: RunConfig) -> Tria
             member,
             model=member.model | taken,
             steps=math.ceil(length * member.steps),
-            base=member.base and warm(member.base),
             start=None if member.base else start,
             pace=gentler.learning_rate,
         )
 
-    own = {name: list(map(warm, members)) for name, members in trial.own.items()}
-    return replace(trial, joint=list(map(warm, trial.joint)), own=own)
+    return trial.with_members(warm)
 
 
 def seen_by_init(trials: Sequence[Trial], bundle: StoredBundle | None) -> list[str]:
