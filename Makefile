@@ -16,13 +16,17 @@ FINDS_DATA := $(BIN)/python -c 'from pipeline.data.dataset import default_root; 
 # A short schedule, so that the demo ends within three minutes.
 DEMO := train.layout.epochs=18 train.layout.min_steps=240
 ABLATIONS := reference,untrained,from_scratch,no_caution,no_uniform_draws,hops_0,hops_2,no_padding,no_dots,no_physical,no_frequency,no_operand_slots,operand_messages,no_attention
-PRESET_sample := collections=[layout:xla:default] train.steps=300 cv.seeds=1 ablation=$(ABLATIONS)
-PRESET_full := cv.seeds=2 ablation=$(ABLATIONS),reranker,linked,no_pruning
-PRESET ?= sample
+# Pruning, the -1 filler, dot dimensions, attention and the reranker, on the valid split.
+QUESTIONS := reference,untrained,no_pruning,no_padding,no_dots,no_attention,reranker
+PRESET_questions := run -m until=evaluate ablation=$(QUESTIONS) seed=0,1,2
+PRESET_sample := cv -m collections=[layout:xla:default] train.steps=300 cv.seeds=1 ablation=$(ABLATIONS)
+PRESET_full := cv -m cv.seeds=2 ablation=$(ABLATIONS),reranker,linked,no_pruning
+PRESET ?= questions
+RECIPE ?= leaderboard
 SWEEP ?= outputs/ablate
 FILE ?= outputs/run/submission.csv
 
-.PHONY: help install data submission submit tune ablate bench test lint
+.PHONY: help install data submission reproduce submit tune ablate bench test lint
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-11s %s\n", $$1, $$2}' Makefile
@@ -45,6 +49,9 @@ submission: $(READY) ## run every stage [DATA=dir] [TIME=2h] [ARGS=key=value]; w
 		$(TPURANK) run data.root=data/simulated out=outputs/simulated $(DEMO) $(TIME_KEY) $(ARGS); \
 	fi
 
+reproduce: $(READY) ## compare a recipe with its published scores, then submit it [DATA=dir] [RECIPE=winner] [TIME=8h]
+	$(TPURANK) run $(DATA_KEY) experiment=$(RECIPE) evaluate.reproduce=2 out=outputs/$(RECIPE) $(TIME_KEY) $(ARGS)
+
 submit: $(READY) ## check a submission, then upload it to Kaggle [FILE=csv] [DATA=dir]
 	$(TPURANK) submit "$(FILE)" $(DATA_FLAG) $(ARGS)
 
@@ -56,8 +63,8 @@ tune: $(READY) ## search the settings, and write an experiment file [DATA=dir] [
 		$(TPURANK) tune data.root=data/simulated out=outputs/simulated-tune $(DEMO) $(TRIALS_KEY) $(ARGS); \
 	fi
 
-ablate: $(READY) ## cross-validate each ablation, and summarize [DATA=dir] [PRESET=sample|full]
-	@$(TPURANK) cv -m $(DATA_KEY) "out=$(SWEEP)" $(or $(PRESET_$(PRESET)),$(error PRESET is sample or full)) $(ARGS); \
+ablate: $(READY) ## what each of the five steps is worth [DATA=dir] [ARGS=model=tgraph] [PRESET=sample|full]
+	@$(TPURANK) $(or $(PRESET_$(PRESET)),$(error PRESET is questions, sample or full)) $(DATA_KEY) "out=$(SWEEP)" $(ARGS); \
 	status=$$?; $(TPURANK) summarize "$(SWEEP)" && exit $$status
 
 bench: $(READY) ## run benchmarks [DATA=dir] [ARGS=NAME; see docs/results.md]

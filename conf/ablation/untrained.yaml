@@ -1,4 +1,4 @@
 # @package _global_
-# What the network starts from.
+# What the networks start from.
 defaults: [reference, _self_]
-train: {layout: {learning_rate: 1.0e-12}}
+train: {steps: 1, layout: {learning_rate: 1.0e-12}, tile: {learning_rate: 1.0e-12}}

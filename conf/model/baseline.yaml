@@ -11,6 +11,7 @@ model:
   width: auto  # as published: 32 for layout, 64 for tile
   rounds: auto  # 2 and 3
   convolution: auto  # gcn, with residuals; and sage
+  attention: false  # it has none; the key is for ablation=no_attention
   join: early  # config features join the nodes (early), or come after the graph layers (late)
   deduplicate: true  # compute identical nodes once, with the same results
   segment_size: 5000  # layout: the nodes that get gradients in a step

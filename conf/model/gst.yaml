@@ -11,6 +11,7 @@ model:
   revision: 2  # 1 is the network that bundles of format 1 have
   width: 256
   rounds: 3
+  attention: false  # it has none; the key is for ablation=no_attention
   dropout: 0.1
   deduplicate: true  # compute identical nodes once; exact, but that they share a dropout mask
   segment_size: 1000

@@ -37,7 +37,7 @@ def summarize(sweep: Path, reference: str | None) -> None:
     summary = sweeps.summarize(sweep, reference)
     print(sweeps.as_markdown(summary), flush=True)
     sweeps.write_summary(sweep, summary)
-    log.info("wrote summary.md, summary.csv and summary.png in %s", sweep)
+    log.info("wrote summary.md, summary.csv, summary_collections.csv and summary.png in %s", sweep)
 
 
 def cache(folder: Path, clear: bool, stage: str | None) -> None:

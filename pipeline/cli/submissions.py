@@ -63,18 +63,33 @@ def check(submission: Path, data: Path | None) -> None:
 
 
 def submit(submission: Path, data: Path | None, message: str) -> None:
-    from pipeline.data.kaggle import upload
+    from pipeline.data.kaggle import PAGE, latest_scores, upload
+    from pipeline.report.quoted import LEADERBOARD
 
     if caveats := _checked(submission, data):
         raise InputError(bulleted(f"{submission} was not uploaded:", caveats))
     upload(submission, message)
+    if ours := latest_scores():
+        quoted = ([f"{name} (quoted)", *map(str, scores)] for name, scores in LEADERBOARD.items())
+        print_table(["leaderboard", "public", "private"], [["this submission", *ours], *quoted])
+    else:
+        log.warning("Kaggle has not given its scores; see %s/submissions", PAGE)
 
 
 def blend(
-    submissions: Sequence[Path], output: Path, weights: Sequence[float] | None, by: str, split: str
+    submissions: Sequence[Path],
+    output: Path,
+    weights: Sequence[float] | None,
+    by: str,
+    split: str,
+    fit: bool,
 ) -> None:
     weights = weights or [1.0] * len(submissions)
-    if by == "score":
+    if fit:
+        from pipeline.workflows.blend_runs import fitted_blend
+
+        rankings = fitted_blend(submissions, split, by)
+    elif by == "score":
         from pipeline.formats.score_table import SCORES, read_blend  # polars is slow to import
 
         paths = [_result_in(path, SCORES) for path in submissions]

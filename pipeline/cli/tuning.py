@@ -15,7 +15,7 @@ from pipeline.cli.folders import summarize
 from pipeline.cli.jobs import checked, execute
 from pipeline.data.dataset import open_dataset
 from pipeline.engine.run_folder import locked
-from pipeline.formats.job import FORMAT, JOB, JobResult, read_job
+from pipeline.formats.job import FORMAT, JOB, JobResult, flattened, read_job
 from pipeline.support.errors import InputError, bulleted
 from pipeline.support.files import read_json, write_json, write_text
 from pipeline.support.progress import log
@@ -25,7 +25,12 @@ from pipeline.workflows.tune import Setting, Tried, next_setting
 _STUDY, _EXPERIMENT = "tune.json", "experiment/tuned.yaml"
 _RECIPE = "plugins init ingest prune featurize model train predict rerank".split()
 # Valid is for judging the result, so no trial may see it.
-_IN_EVERY_TRIAL = {"train.include_valid": False, "cv.pool_valid": False, "submit.scores": False}
+_IN_EVERY_TRIAL = {
+    "train.include_valid": False,
+    "cv.pool_valid": False,
+    "submit.scores": False,
+    "submit.report": False,
+}
 _GIVE_UP_AFTER = 3  # failures, with no success
 
 
@@ -37,9 +42,9 @@ def tune(
     defaults: Callable[..., dict[str, Any]],
 ) -> float:
     """`model` is the chosen option of that group, and `defaults` composes `run` from overrides."""
-    base, out = _flat({key: each for key, each in values.items() if key != "tune"}), config.out
-    space = dict(_space(_flat(config.tune.space), base, overrides))
-    in_trials = base | _flat(config.tune.in_trials) | _IN_EVERY_TRIAL
+    base, out = flattened({key: each for key, each in values.items() if key != "tune"}), config.out
+    space = dict(_space(flattened(config.tune.space), base, overrides))
+    in_trials = base | flattened(config.tune.in_trials) | _IN_EVERY_TRIAL
     for key, choices in space.items():  # so that a typo costs no trial
         for choice in choices:
             checked("cv", _nested(in_trials | {key: choice}))
@@ -149,7 +154,7 @@ def _write_experiment(
     scores = _scored(tried)
     best = max(scores, key=scores.__getitem__)
     model = model if (files("pipeline.conf") / "model" / f"{model}.yaml").is_file() else "plugin"
-    usual = _flat(defaults(f"model={model}"))
+    usual = flattened(defaults(f"model={model}"))
     changed = {
         key: value
         for key, value in base.items()
@@ -165,14 +170,6 @@ def _write_experiment(
 
 def _spelt(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
-
-
-def _flat(values: Mapping[str, Any], prefix: str = "") -> Setting:
-    found: Setting = {}
-    for key, value in values.items():
-        nested = isinstance(value, dict)
-        found |= _flat(value, f"{prefix}{key}.") if nested else {prefix + key: value}
-    return found
 
 
 def _nested(flat: Setting) -> Any:

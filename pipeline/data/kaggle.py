@@ -1,23 +1,27 @@
 """Kaggle's own command-line client, with its failures put in plain words."""
 
+import csv
 import os
 import re
 import shutil
 import subprocess
 import sys
+import time
+from itertools import dropwhile
 from pathlib import Path
 
 from pipeline.data.archives import unpack
 from pipeline.data.dataset import COMPETITION
 from pipeline.support.errors import InputError
 
-_PAGE = f"https://www.kaggle.com/competitions/{COMPETITION}"
+PAGE = f"https://www.kaggle.com/competitions/{COMPETITION}"
+_WAITS = (0, 2, 5, 10, 15, 30, 60)  # seconds, before each look at the scores
 _LOG_IN = "Kaggle has no valid credentials: run `kaggle auth login`, or set KAGGLE_API_TOKEN."
 _STATUS = r"(?:\b{0} (?:client error|(?:- )?{1})|\({0}\)|\"code\": ?{0}\b)"  # not 401M of a meter
 _ADVICE = {
     _STATUS.format(401, "unauthori[sz]ed"): _LOG_IN,
     _STATUS.format(403, "forbidden"): (
-        f"Kaggle refused: accept the competition's rules at {_PAGE}/rules, and try again."
+        f"Kaggle refused: accept the competition's rules at {PAGE}/rules, and try again."
     ),
     r"authentication required|must authenticate|unauthenticated|not find kaggle\.json": _LOG_IN,
 }
@@ -31,11 +35,27 @@ def download_competition(to: Path) -> None:
 
 
 def upload(submission: Path, message: str) -> None:
-    by_hand = f"You can also upload {submission} by hand at {_PAGE}/submissions."
+    by_hand = f"You can also upload {submission} by hand at {PAGE}/submissions."
     _kaggle("submit", "-f", str(submission), "-m", message, otherwise=by_hand)
 
 
-def _kaggle(action: str, *arguments: str, otherwise: str) -> None:
+def latest_scores() -> tuple[str, str] | None:
+    """The public and private scores of the newest submission; None if they do not come in time."""
+    for wait in _WAITS:
+        time.sleep(wait)
+        listed = subprocess.run(_command("submissions", "--csv"), capture_output=True, check=False)
+        # The client may first say that it is out of date.
+        lines = listed.stdout.decode(errors="replace").splitlines(keepends=True)
+        table = dropwhile(lambda line: "publicScore" not in line, lines)
+        newest = next(csv.DictReader(table), {})
+        if newest.get("publicScore"):
+            return newest["publicScore"], newest.get("privateScore") or "-"
+        if "pending" not in (newest.get("status") or "").lower():
+            break
+    return None
+
+
+def _command(action: str, *arguments: str, otherwise: str = "") -> list[str]:
     places = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
     client = shutil.which("kaggle", path=places)
     if client is None:
@@ -43,8 +63,11 @@ def _kaggle(action: str, *arguments: str, otherwise: str) -> None:
             f"Kaggle's client is not installed: run `pip install '.[kaggle]'` in the checkout. "
             f"{otherwise}"
         )
-    command = [client, "competitions", action, "-c", COMPETITION, *arguments]
-    said = b""
+    return [client, "competitions", action, "-c", COMPETITION, *arguments]
+
+
+def _kaggle(action: str, *arguments: str, otherwise: str) -> None:
+    command, said = _command(action, *arguments, otherwise=otherwise), b""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         assert process.stdout
         while chunk := os.read(process.stdout.fileno(), 4096):  # a progress bar has no lines

@@ -12,7 +12,7 @@ FORMAT = 1
 JOB, CONFIG, PLAN = "job.json", "config.yaml", "plan.json"
 RESULTS = (  # all else that a command may write
     *("submission.csv", "valid.csv", "bundle", "report.html", "graphs.parquet", "curves.parquet"),
-    *("scores.parquet", "metrics.json", "cv.json", "compress.json"),
+    *("scores.parquet", "metrics.json", "cv.json", "compress.json", "reproduction.json"),
 )
 RESULT_OF = {"run": "metrics.json", "cv": "cv.json", "compress": "compress.json"}
 
@@ -32,6 +32,8 @@ class JobResult:
     cpu_seconds: float | None = None  # of all its tasks, cached or not; none in older folders
     ended: bool = False  # with a result or an error, and not by a kill
     score: float | None = None
+    peak_gb: float | None = None  # of the process of any of its tasks; none in older folders
+    reranked: bool = False
 
 
 def read_job(folder: Path) -> JobResult:
@@ -66,6 +68,8 @@ def read_job(folder: Path) -> JobResult:
         job.get("cpu_seconds"),
         job.get("status") in ("done", "failed"),
         result.get("score"),
+        job.get("peak_gb"),
+        bool(result.get("scorers", {}).get("reranker", {}).get("collections")),
     )
 
 
@@ -86,3 +90,12 @@ def _scores(result: Mapping[str, Any], seed: int) -> dict[tuple[int, str], float
             for name, score in run["graphs"].items()
         }
     return {(seed, name): graph["score"] for name, graph in result["graphs"].items()}
+
+
+def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A config, by dotted key."""
+    found: dict[str, Any] = {}
+    for key, value in values.items():
+        nested = isinstance(value, dict)
+        found |= flattened(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+    return found

@@ -71,3 +71,9 @@ def read_blend(path: Path, split: str) -> dict[str, Floats]:
             raise InputError(f"{path}: {name} does not have one finite score for each config")
         found[name] = values[configs.argsort()]
     return found
+
+
+def read_runtimes(path: Path, split: str) -> dict[str, Floats]:
+    """By graph, one runtime per config."""
+    rows = scan_table(path).filter(split=split).sort("config").group_by("id").agg("runtime")
+    return {name: np.array(runtimes, float) for name, runtimes in rows.collect().iter_rows()}

@@ -1,6 +1,7 @@
-"""A cross-validation's `cv.json`, and its tables on the terminal."""
+"""A cross-validation's `cv.json`, its tables on the terminal, and its report."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -9,12 +10,17 @@ import numpy as np
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.metrics import TILE_TOP
 from pipeline.report.evaluation import (
+    SCORE_HEADER,
     layout_scores,
+    layout_table,
     measures_of,
     overall,
+    score_rows,
     show_layout_graphs,
     show_scores,
 )
+from pipeline.report.page import Section, write_page
+from pipeline.scoring.scored import FinalScores
 from pipeline.support.progress import log
 
 _TITLES = {
@@ -72,11 +78,26 @@ def tile_slowdowns(runs: Sequence[Graphs]) -> dict[str, Any]:
     return found
 
 
-def show_cv(result: Mapping[str, Any]) -> None:
-    show_layout_graphs(result["layout"])
+def write_cv_report(path: Path, result: Mapping[str, Any], shards: Sequence[FinalScores]) -> None:
+    """`shards` are the held-out graphs of one seed."""
+    from pipeline.report.diagnosis import diagnosis  # matplotlib is slow to import
+
+    text = "Layout: Kendall tau. Tile: 1 - top-5 slowdown. The first four columns need no training."
+    sections = [Section(_title(result), text, SCORE_HEADER, score_rows(result))]
+    if result["layout"]:
+        sections.append(Section("Each layout graph", "", *layout_table(result["layout"])))
+    write_page(path, "tpurank cv", [*sections, *diagnosis(shards)], simulated=result["simulated"])
+
+
+def _title(result: Mapping[str, Any]) -> str:
     title = _TITLES[result["protocol"]] + ", on SIMULATED data" * result["simulated"]
     title += "; init had trained on some" * bool(result["seen_by_init"])
-    show_scores(title + "; these chose the checkpoints" * result["chosen_on_held_out"], result)
+    return str(title + "; these chose the checkpoints" * result["chosen_on_held_out"])
+
+
+def show_cv(result: Mapping[str, Any]) -> None:
+    show_layout_graphs(result["layout"])
+    show_scores(_title(result), result)
     for name, top in result["tile"].items():
         log.info(
             "tile %s slowdown: %.2f %% (the rule: %.2f %%; at random: %.2f %%), over %d kernels",

@@ -63,14 +63,16 @@ def show_scores(title: str, result: Mapping[str, Any]) -> None:
     print_table(SCORE_HEADER, score_rows(result))
 
 
-def show_layout_graphs(graphs: Mapping[str, Mapping[str, float | None]]) -> None:
-    """By ID and column."""
+def layout_table(graphs: Mapping[str, Mapping[str, Any]]) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows, from `layout_scores`."""
+    names = ["familiarity", *RULES, "network", "blend", "ceiling"]
+    rows = [[graph, *(cell(values[name]) for name in names)] for graph, values in graphs.items()]
+    return ["layout graph", *names[:-1], "additive fit"], rows
+
+
+def show_layout_graphs(graphs: Mapping[str, Mapping[str, Any]]) -> None:
     if graphs:
-        names = ["familiarity", *RULES, "network", "blend", "ceiling"]
-        rows = [
-            [graph, *(cell(values[name]) for name in names)] for graph, values in graphs.items()
-        ]
-        print_table(["layout graph", *names[:-1], "additive fit"], rows)
+        print_table(*layout_table(graphs))
 
 
 def layout_scores(runs: Sequence[Mapping[str, Mapping[str, Any]]]) -> dict[str, dict[str, Any]]:

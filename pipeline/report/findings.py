@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 
 from pipeline.graph.graph import Kind
+from pipeline.graph.metrics import competition_score
 from pipeline.models.baselines import RULES
 from pipeline.support.progress import some
 
 _MATTERS = {"layout": 0.01, "tile": 0.002}  # a difference in score
 _FEWEST_SCORES = 4  # of one member, to see a trend in
-_NOISY_BELOW = 0.5  # of agreement
+_IS_NOISY = pl.col("agreement") < 0.5
 _FAR_BELOW_THE_FIT = 0.1
 _FEW_GRAPHS = 5
 
@@ -31,7 +32,7 @@ def findings(
         *_beaten_by_a_rule(metrics),
         *(finding for kind, members in curves.items() for finding in _trend(kind, members)),
         *_noise(graphs),
-        *_headroom(metrics),
+        *_headroom(metrics, set(graphs.filter(_IS_NOISY)["id"])),
         *_few_graphs(metrics),
     ]
     return found or [Finding("Nothing stands out.", "`make tune` searches for better settings.")]
@@ -94,7 +95,7 @@ def _noise(graphs: pl.DataFrame) -> Iterator[Finding]:
         "train": "Training already visits such graphs less; `ingest.exclude` leaves them out.",
         "valid": "No model can score well there, so compare settings with `tpurank cv`.",
     }
-    noisy = graphs.filter(pl.col("agreement") < _NOISY_BELOW).sort("agreement")
+    noisy = graphs.filter(_IS_NOISY).sort("agreement")
     for split in advice:
         if rows := noisy.filter(split=split).select("id", "agreement").rows():
             names = some([f"{name} ({agreement:.2f})" for name, agreement in rows], 3)
@@ -105,10 +106,12 @@ def _noise(graphs: pl.DataFrame) -> Iterator[Finding]:
             )
 
 
-def _headroom(metrics: Mapping[str, Any]) -> Iterator[Finding]:
-    gaps = {
-        name: each - metrics["collections"][name] for name, each in additive_fits(metrics).items()
-    }
+def _headroom(metrics: Mapping[str, Any], noisy: set[str]) -> Iterator[Finding]:
+    """Without the noisy graphs, on which no model can score well."""
+    graphs = {name: graph for name, graph in metrics["graphs"].items() if name not in noisy}
+    scores = [(graph["collection"], graph["score"]) for graph in graphs.values()]
+    means = competition_score(scores)[1] if scores else {}
+    gaps = {name: fit - means[name] for name, fit in additive_fits({"graphs": graphs}).items()}
     if gaps and gaps[widest := max(gaps, key=gaps.__getitem__)] > _FAR_BELOW_THE_FIT:
         yield Finding(
             f"The most is to gain on {widest}, which is {gaps[widest]:.3f} below its additive fit.",

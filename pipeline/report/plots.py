@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
+from pipeline.data.tree import GraphFile
 from pipeline.graph.graph import Kind
 from pipeline.report.column_names import in_words
 from pipeline.support.arrays import Floats
@@ -150,18 +151,49 @@ def best_so_far(runtimes: Floats) -> Figure:
 
 
 @_png
-def differences(names: Sequence[str], difference: Floats, margin: Floats) -> Figure:
-    names = [textwrap.fill(name, 70, max_lines=5) for name in names]
-    lines = 1 + max(name.count("\n") for name in names)
-    figure = Figure((10, 1.2 + 0.16 * (lines + 1) * len(names)), layout="constrained")
-    axes = figure.subplots()
-    axes.axvline(0, color=_GREY)
-    axes.errorbar(
-        difference, range(len(names)), xerr=np.nan_to_num(margin), fmt="o", color=_BLUE, capsize=3
-    )
-    axes.set_yticks(range(len(names)), names)
-    axes.set(xlabel="difference from the reference (95 % interval)", ylim=(len(names) - 0.5, -0.5))
+def differences(panels: Mapping[str, Mapping[str, tuple[float, float]]]) -> Figure:
+    """By title and row: a difference and its margin. The first panel has every row."""
+    names = list(next(iter(panels.values())))
+    labels = [textwrap.fill(name, 70, max_lines=5) for name in names]
+    height = 1.4 + 0.16 * (2 + max(label.count("\n") for label in labels)) * len(names)
+    figure = Figure((max(10, 3 + 2.2 * len(panels)), height), layout="constrained")
+    row = figure.subplots(1, len(panels), squeeze=False, sharey=True)[0]
+    for axes, (title, rows) in zip(row, panels.items(), strict=True):
+        difference, margin = np.array([rows.get(name, (np.nan, 0)) for name in names]).T
+        axes.axvline(0, color=_GREY)
+        style: Any = {"fmt": "o", "color": _BLUE, "capsize": 3}
+        axes.errorbar(difference, range(len(names)), xerr=np.nan_to_num(margin), **style)
+        axes.set_yticks(range(len(names)), labels)
+        axes.locator_params("x", nbins=4)
+        axes.set(title=title, ylim=(len(names) - 0.5, -0.5))
+    figure.supxlabel("difference from the reference (95 % interval)", fontsize=9)
     return figure
+
+
+@_png
+def effects_against_fitted(graphs: Mapping[str, Floats]) -> Figure:
+    """By title: (2, options) the fitted and the predicted effects, in per cent."""
+    rows = -(-len(graphs) // 4)
+    figure = Figure((9, 2.5 * rows))
+    figure.subplots_adjust(0.08, 0.2 / rows, 0.98, 1 - 0.2 / rows, wspace=0.35, hspace=0.7)
+    for place, (title, effects) in enumerate(graphs.items()):
+        axes, most = figure.add_subplot(rows, 4, place + 1), 1.3 * effects.max(initial=1)
+        axes.plot([0, most], [0, most], color=_GREY, linewidth=1)
+        axes.plot(*effects, ".", markersize=4, alpha=0.6, color=_BLUE, clip_on=False)
+        axes.set_xscale("symlog", linthresh=0.1)
+        axes.set_yscale("symlog", linthresh=0.1)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter("{x:g}")
+        axes.set(xlim=(0, most), ylim=(0, most), xlabel="fitted, %")
+        axes.set_ylabel("" if place % 4 else "predicted, %")
+        axes.tick_params(labelsize=7)
+        axes.set_title(title, fontsize=8)
+    return figure
+
+
+def panel_title(file: GraphFile, score: float) -> str:
+    stem = file.path.stem if len(file.path.stem) < 30 else f"...{file.path.stem[-26:]}"
+    return f"{file.collection}, {score:.3f}\n{stem}"
 
 
 @_png

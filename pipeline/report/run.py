@@ -30,11 +30,16 @@ class FinishedRun:
     networks: Mapping[Member, TrainedNetwork]
     ranked: Sequence[RankedTrial]  # per trial
     metrics: Mapping[str, Any]
+    reproduction: Mapping[str, Any] | None
     init: StoredBundle | None  # that its networks started from
 
     @property
     def shards(self) -> list[FinalScores]:
         return [shard for trial in self.ranked for shard in trial.shards]
+
+    @property
+    def out_of_fold(self) -> list[FinalScores]:
+        return [shard for trial in self.ranked for shard in trial.out_of_fold]
 
     @property
     def strengths(self) -> list[float | None]:

@@ -12,25 +12,19 @@ from pipeline.graph.metrics import ranking_of
 from pipeline.graph.states import Budget
 from pipeline.models.device import Resources
 from pipeline.models.gnn.dedup import indexers
-from pipeline.report import plots
+from pipeline.report import plots, reproduction
+from pipeline.report.diagnosis import diagnosis
 from pipeline.report.evaluation import SCORE_HEADER, cell, score_rows
 from pipeline.report.explanation import explain
 from pipeline.report.findings import additive_fits, findings
 from pipeline.report.page import Section, write_page
+from pipeline.report.quoted import SIXTH, WINNER, Quoted
 from pipeline.report.run import FinishedRun
 from pipeline.report.run_metrics import blend_weights, caveat
 from pipeline.scoring.scored import labelled_tables
 from pipeline.support.arrays import Floats
 from pipeline.training.member import Trial
 
-# Validation tau as reported by their authors: TGraph (1st place), and the 6th place.
-_QUOTED = {
-    "layout:xla:default": ("0.479", "0.455"),
-    "layout:xla:random": ("0.684", "0.671"),
-    "layout:nlp:default": ("0.563", "0.539"),
-    "layout:nlp:random": ("0.971", "0.927"),
-    "tile:xla": ("-", "0.975"),
-}
 _LISTED, _PLOTTED = 10, {"layout": 16, "tile": 8}
 _SAMPLE = 1000
 _WORTH_EXPLAINING = 1.1  # a spread
@@ -43,11 +37,13 @@ def write_report(path: Path, run: FinishedRun, resources: Resources) -> None:
     sizes = sizes_of([graph for trial in run.trials for graph in (*trial.training, *trial.targets)])
     of_joint = {t.kind: [curves[t.kind][member.name] for member in t.joint] for t in run.trials}
     sections = [
+        *([reproduction.section(run.reproduction)] if run.reproduction else []),
         _scores(run),
         Section("What to do next", "", points=findings(run.metrics, of_joint, sizes)),
         Section("Validation and training curves", text, png=plots.learning_curves(curves)),
         *(_runtimes(run) if run.metrics["graphs"] else []),
         *_worst(run),
+        *diagnosis([*run.shards, *run.out_of_fold]),
     ]
     if gains := {k: v for fitted in run.rerankers.values() for k, v in fitted.importance.items()}:
         text = f"The weights in the blend are, for {'; for '.join(blend_weights(run.metrics))}."
@@ -80,12 +76,16 @@ def _scores(run: FinishedRun) -> Section:
     rows = [[*row, cell(limits[row[0]])] for row in score_rows(metrics)]
     if full := set(metrics["collections"]) & set(run.published_in_full):
         header += ["1st place (quoted)", "6th place (quoted)"]
-        rows = [[*row, *(_QUOTED[row[0]] if row[0] in full else ("-", "-"))] for row in rows]
+        rows = [[*row, *(_quoted(q, row[0], full) for q in (WINNER, SIXTH))] for row in rows]
     else:
         text += " This is not the full dataset, so published scores do not compare."
     used = [i for i in range(len(header)) if any(row[i] != "-" for row in rows)]
     header, *rows = ([row[i] for i in used] for row in [header, *rows])
     return Section("Validation scores", text, header, rows, lead=" ".join(headline))
+
+
+def _quoted(figures: Mapping[str, Quoted], name: str, full: set[str]) -> str:
+    return cell(figures[name].score if name in full & figures.keys() else None, ".3f")
 
 
 def _runtimes(run: FinishedRun) -> list[Section]:
@@ -98,8 +98,7 @@ def _runtimes(run: FinishedRun) -> list[Section]:
         found = {}
         for plotted, table in labelled_tables(ranked.shards):
             if (file := plotted.file).id in names:
-                stem = file.path.stem if len(file.path.stem) < 30 else f"...{file.path.stem[-26:]}"
-                title = f"{file.collection}, {graphs[file.id]['score']:.3f}\n{stem}"
+                title = plots.panel_title(file, graphs[file.id]["score"])
                 order = ranking_of(table["blend"].to_numpy(), run.seed)
                 runtime = table["runtime"].to_numpy()[order]
                 found[file.id] = title, runtime[~np.isnan(runtime)]

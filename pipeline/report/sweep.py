@@ -2,31 +2,33 @@
 
 import csv
 import io
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import nan, sqrt
+from math import isnan, nan
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-import numpy as np
+import yaml
 
-from pipeline.formats.job import JobResult, read_jobs
-from pipeline.graph.collections import collection_in
+from pipeline.formats.job import CONFIG, JobResult, flattened, read_jobs
+from pipeline.graph.collections import COLLECTIONS, collection_in
 from pipeline.graph.metrics import competition_score
+from pipeline.report.intervals import Scores, interval, within
 from pipeline.support.errors import InputError, bulleted
 from pipeline.support.files import write_bytes, write_text
+from pipeline.support.progress import some
 
-Scores = Mapping[tuple[int, str], float]  # by seed and graph ID
 _NOT_A_SETTING = ("seed", "out", "cache")
-_BASELINES = ("random", "counting", "padding")
+_BASELINES = ("random", "counting", "padding", "untrained")
+_UNCHANGED = "changed nothing"
 
 
 @dataclass(frozen=True)
 class Summary:
     keys: Sequence[str]  # those that varied
     rows: Sequence[dict[str, Any]]
+    by_collection: Sequence[dict[str, Any]]  # a row per collection and setting
     failed: Sequence[str]
 
 
@@ -60,102 +62,134 @@ def summarize(sweep: Path, reference: str | None = None) -> Summary:
     scores = {
         s: {k: v for job in listed for k, v in job.scores.items()} for s, listed in settings.items()
     }
-    rows = [
-        dict(zip(keys, setting, strict=True))
-        | _spread(scores[setting])
-        | _paired(scores[setting], scores[base])
-        | ({"margin": nan, "verdict": "reference"} if setting == base else {})
-        | {"seconds": fmean(job.cpu_seconds or job.seconds or 0 for job in listed)}
-        | {"wall_seconds": fmean(job.seconds or 0 for job in listed)}
-        | {name: _baseline(listed, name) for name in _BASELINES}
-        | {"caveat": _caveat(listed[0])}
-        for setting, listed in settings.items()
+
+    def compared(setting: tuple[str, ...], own: Scores) -> dict[str, Any]:
+        verdict = {"margin": nan, "detectable": nan, "verdict": "reference"}
+        row = dict(zip(keys, setting, strict=True)) | _spread(own) | _paired(own, scores[base])
+        return row | (verdict if setting == base else {})
+
+    rows = []
+    for setting, listed in settings.items():
+        row = compared(setting, scores[setting])
+        why = [_why_unchanged(listed[0], settings[base][0])] * (row["verdict"] == _UNCHANGED)
+        rows.append(
+            row
+            | {"seconds": fmean(job.cpu_seconds or job.seconds or 0 for job in listed)}
+            | {"wall_seconds": fmean(job.seconds or 0 for job in listed)}
+            | {"peak_gb": fmean(job.peak_gb or nan for job in listed)}
+            | {name: _baseline(listed, name) for name in _BASELINES}
+            | {"caveat": "; ".join([*why, *_caveats(listed[0])])}
+        )
+    by_collection = [
+        {"collection": name} | compared(setting, own)
+        for name in COLLECTIONS
+        for setting in settings
+        if (own := within(scores[setting], name))
     ]
-    return Summary(keys, rows, failed)
+    return Summary(keys, rows, by_collection, failed)
 
 
 def as_markdown(summary: Summary) -> str:
-    def number(value: float, form: str) -> str:
-        return "-" if value != value else format(value, form)
-
-    header = [
-        *summary.keys,
-        "seeds",
-        "mean",
-        "sd",
-        "difference",
-        "95 % interval",
-        "verdict",
-        "CPU seconds",
-        *_BASELINES,
-    ]
-    lines = [header, ["---"] * len(header)]
-    for row in summary.rows:
-        low, high = (number(row["difference"] + sign * row["margin"], "+.3f") for sign in (-1, 1))
-        lines.append(
+    compared = ["seeds", "mean", "sd", "difference", "95 % interval", "verdict"]
+    text = _table(
+        [*summary.keys, *compared, "CPU seconds", "peak GB", *_BASELINES],
+        [
             [
                 *(row[key] for key in summary.keys),
-                str(row["seeds"]),
-                *(
-                    number(row[name], form)
-                    for name, form in [("mean", ".3f"), ("sd", ".3f"), ("difference", "+.3f")]
-                ),
-                "-" if low == "-" else f"{low} to {high}",
-                row["verdict"] + f" ({row['caveat']})" * bool(row["caveat"]),
-                f"{row['seconds']:.0f}",
-                *(number(row[name], ".3f") for name in _BASELINES),
+                *_comparison(row),
+                *(f"{row['seconds']:.0f}", _number(row["peak_gb"], ".2f")),
+                *(_number(row[name], ".3f") for name in _BASELINES),
             ]
-        )
-    table = "".join(f"| {' | '.join(map(_cell, cells))} |\n" for cells in lines)
+            for row in summary.rows
+        ],
+    )
+    if len(summary.by_collection) > len(summary.rows):
+        keys = ["collection", *summary.keys]
+        rows = [[*(row[key] for key in keys), *_comparison(row)] for row in summary.by_collection]
+        text += "\n" + _table([*keys, *compared], rows)
     failures = "".join(f"- {_cell(failure)}\n" for failure in summary.failed)
-    return table + (f"\nFailed jobs:\n\n{failures}" if failures else "")
+    return text + (f"\nFailed jobs:\n\n{failures}" if failures else "")
+
+
+def _comparison(row: Mapping[str, Any]) -> list[str]:
+    low, high = (_number(row["difference"] + sign * row["margin"], "+.3f") for sign in (-1, 1))
+    seen = f"{row['detectable']:.3f} could have been seen" * (row["verdict"] == "within noise")
+    notes = "; ".join(filter(None, [seen, row.get("caveat")]))
+    return [
+        str(row["seeds"]),
+        *(_number(row[name], ".3f") for name in ("mean", "sd")),
+        _number(row["difference"], "+.3f"),
+        "-" if low == "-" else f"{low} to {high}",
+        row["verdict"] + f" ({notes})" * bool(notes),
+    ]
+
+
+def _number(value: float, form: str) -> str:
+    return "-" if isnan(value) else format(value, form)
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(map(_cell, cells))} |\n" for cells in lines)
 
 
 def write_summary(sweep: Path, summary: Summary) -> None:
     from pipeline.report import plots  # matplotlib is slow to import
 
     write_text(sweep / "summary.md", as_markdown(summary))
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(summary.rows[0]), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(summary.rows)
-    write_text(sweep / "summary.csv", text.getvalue())
+    for name, rows in [("summary", summary.rows), ("summary_collections", summary.by_collection)]:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, list(rows[0] if rows else []), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+        write_text(sweep / f"{name}.csv", text.getvalue())
     base = next(row for row in summary.rows if row["verdict"] == "reference")
-    names = [  # by what differs, since a search varies a dozen keys
-        " ".join(f"{key}={row[key]}" for key in summary.keys if row[key] != base[key])
-        or "the reference"
-        for row in summary.rows
-    ]
-    difference, margin = np.array([[row["difference"], row["margin"]] for row in summary.rows]).T
-    write_bytes(sweep / "summary.png", plots.differences(names, difference, margin))
+    panels: dict[str, dict[str, tuple[float, float]]] = {}
+    several = len(summary.by_collection) > len(summary.rows)
+    for row in [*summary.rows, *(summary.by_collection if several else [])]:
+        # By what differs, since a search varies a dozen keys.
+        name = " ".join(f"{key}={row[key]}" for key in summary.keys if row[key] != base[key])
+        panel = panels.setdefault(row.get("collection", "the mean"), {})
+        panel[name or "the reference"] = row["difference"], row["margin"]
+    write_bytes(sweep / "summary.png", plots.differences(panels))
 
 
 def _cell(text: str) -> str:
     return " ".join(text.replace("|", "\\|").splitlines())
 
 
-def _collection(graph: str) -> str:
-    return collection_in(graph) or ""
-
-
 def _baseline(jobs: Sequence[JobResult], name: str) -> float:
     return fmean(nan if (score := job.baselines.get(name)) is None else score for job in jobs)
 
 
-def _caveat(job: JobResult) -> str:
+def _caveats(job: JobResult) -> list[str]:
     caveats = {
         "fitted labels": job.fitted,
         "checkpoints chosen on it": job.chosen_on,
         "init trained on it": job.warm,
     }
-    return "; ".join(text for text, applies in caveats.items() if applies)
+    return [text for text, applies in caveats.items() if applies]
+
+
+def _why_unchanged(job: JobResult, base: JobResult) -> str:
+    if not all((each.folder / CONFIG).is_file() for each in (job, base)):
+        return "every score is the reference's"
+    ours, theirs = (
+        flattened(yaml.safe_load((j.folder / CONFIG).read_bytes())) for j in (job, base)
+    )
+    keys = [k for k in ours if k not in _NOT_A_SETTING and ours[k] != theirs.get(k, False)]
+    if keys == ["rerank.enabled"] and not (job.reranked or base.reranked):
+        return "there are too few training graphs to fit a reranker"
+    if keys:
+        return f"no score depends on {some(keys)} here"
+    return "the reference has these settings already"
 
 
 def _spread(scores: Scores) -> dict[str, Any]:
     by_seed = [
-        competition_score((_collection(g), score) for (s, g), score in scores.items() if s == seed)[
-            0
-        ]
+        competition_score(
+            (collection_in(g) or "", score) for (s, g), score in scores.items() if s == seed
+        )[0]
         for seed in {seed for seed, _ in scores}
     ]
     return {
@@ -166,28 +200,11 @@ def _spread(scores: Scores) -> dict[str, Any]:
 
 
 def _paired(scores: Scores, base: Scores) -> dict[str, Any]:
-    """A t interval over graphs, since a finding should hold on other graphs, not just seeds.
-
-    Graphs are weighted as in the metric. With only one graph the interval is over seeds.
-    """
-    from scipy.special import stdtrit
-
-    gaps: dict[str, list[float]] = {}
-    for seed, graph in sorted(scores.keys() & base.keys()):
-        gaps.setdefault(graph, []).append(scores[seed, graph] - base[seed, graph])
-    units = [
-        (_collection(graph), gap)
-        for graph, listed in gaps.items()
-        for gap in (listed if len(gaps) == 1 else [fmean(listed)])
-    ]
-    if len(units) < 2:
-        return {
-            "difference": units[0][1] if units else nan,
-            "margin": nan,
-            "verdict": "too few pairs",
-        }
-    mean, sizes, count = competition_score(units)[0], Counter(name for name, _ in units), len(units)
-    squares = sum(((gap - mean) / sizes[name] / len(sizes)) ** 2 for name, gap in units)
-    margin = float(stdtrit(count - 1, 0.975)) * sqrt(squares * count / (count - 1))
+    gaps = {key: scores[key] - base[key] for key in scores.keys() & base.keys()}
+    mean, margin, detectable = interval(gaps)
     verdict = "within noise" if abs(mean) <= margin else "better" if mean > 0 else "worse"
-    return {"difference": mean, "margin": margin, "verdict": verdict}
+    if isnan(margin):
+        verdict = "too few pairs"
+    if gaps and not any(gaps.values()):
+        verdict = _UNCHANGED
+    return {"difference": mean, "margin": margin, "detectable": detectable, "verdict": verdict}

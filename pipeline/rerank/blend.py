@@ -87,7 +87,7 @@ class BlendFitter:
 
     def choose(self, default: Weights) -> Weights:
         """The best weights, shrunk toward `default`; then without the parts that do harm."""
-        best = self._climb(default)
+        best = self.climb(default)
         count = sum(graph.weight for graph in self.graphs)
         sure = count / (count + _HALF_SURE_AT)
         weights = {part: sure * best[part] + (1 - sure) * default[part] for part in default}
@@ -108,7 +108,8 @@ class BlendFitter:
             scores.append(max(graph_score(self.kind, ranking, graph.runtime), self._least))
         return float(np.average(scores, weights=[graph.weight for graph in self.graphs]))
 
-    def _climb(self, weights: Weights) -> Weights:
+    def climb(self, weights: Weights) -> Weights:
+        """From those to better ones, a part at a time."""
         score = self.score(weights)
         for step in _STEPS:
             for part in weights:

@@ -43,7 +43,14 @@ def tasks(run: FinishedRun, options: SubmitSettings, resources: Resources) -> li
     )
     report = Task(
         "submit",
-        ["report", run.key, run.metrics, run.published_in_full],
+        [
+            "report",
+            run.key,
+            run.metrics,
+            run.reproduction,
+            run.published_in_full,
+            [s.key for s in run.out_of_fold],
+        ],
         partial(_report, run, resources),
         partial(_files, ""),
         modules=modules,

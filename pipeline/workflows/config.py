@@ -66,6 +66,7 @@ class IngestSettings:
 @settings
 class EvaluateSettings:
     eval_indices: Folder | None
+    reproduce: Count = 0
 
 
 @settings

@@ -10,7 +10,7 @@ from pipeline.data.folds import architectures_of, assign_folds, units_of
 from pipeline.data.prepared import PreparedGraph
 from pipeline.engine.runner import Runner
 from pipeline.formats.score_table import SCORES
-from pipeline.report.cv_metrics import cv_summary, show_cv, tile_slowdowns
+from pipeline.report.cv_metrics import cv_summary, show_cv, tile_slowdowns, write_cv_report
 from pipeline.scoring.ranked import write_trials
 from pipeline.support.errors import InputError
 from pipeline.support.files import write_json
@@ -50,6 +50,9 @@ def cross_validate(runner: Runner, config: CvConfig, out: Path) -> None:
     write_json(out / "cv.json", result)
     if config.submit.scores:
         write_trials(out / SCORES, outcome.ranked)
+    if config.submit.report and config.reaches("submit"):
+        held = [s for trial in outcome.ranked if trial.seed == config.seed for s in trial.shards]
+        write_cv_report(out / "report.html", result, held)
     show_cv(result)
 
 

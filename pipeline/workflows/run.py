@@ -10,6 +10,7 @@ from pipeline.engine.runner import Runner
 from pipeline.formats.parquet import write_table
 from pipeline.formats.score_table import SCORES
 from pipeline.graph.collections import COLLECTIONS
+from pipeline.report.reproduction import show_reproduction
 from pipeline.report.run import FinishedRun
 from pipeline.report.run_metrics import run_metrics, show_metrics
 from pipeline.scoring.ranked import write_trials
@@ -18,6 +19,7 @@ from pipeline.support.files import write_bytes, write_json
 from pipeline.support.progress import log, some
 from pipeline.workflows.config import RunConfig
 from pipeline.workflows.graphs import training_set, warn_if_simulated
+from pipeline.workflows.reproduce import compared, more_splits
 from pipeline.workflows.trials import Split, Start, start, train_and_evaluate
 
 
@@ -30,12 +32,15 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
     graphs = opened.featurized(opened.files)  # ingest, prune, featurize
     if not config.reaches("train"):
         return
-    splits = _splits(config, opened, graphs)
+    own = _splits(config, opened, graphs)
+    splits = [*own, *more_splits(config, own)]
     outcome = train_and_evaluate(  # train, predict, rerank, evaluate
         runner, config, splits, opened.init, out_of_fold=config.submit.scores, indices=indices
     )
     if outcome is None:
         return
+    reproduction = compared(config, dataset, outcome) if config.evaluate.reproduce else None
+    outcome = outcome.first(len(own))
 
     finished = FinishedRun(
         prune=config.prune,
@@ -56,6 +61,7 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
             paper_protocol=indices is not None,
         )
         | {"seen_by_init": outcome.seen_by_init, "time_limit": outcome.time_limit},
+        reproduction=reproduction,
         init=opened.init,
     )
     write_json(out / "metrics.json", finished.metrics)
@@ -64,6 +70,9 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
     if config.submit.scores:
         write_trials(out / SCORES, outcome.ranked)
     show_metrics(finished.metrics)
+    if reproduction:
+        write_json(out / "reproduction.json", reproduction)
+        show_reproduction(reproduction)
     if not config.reaches("submit"):
         return
 

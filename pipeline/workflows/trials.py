@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pipeline.data.dataset import Dataset, open_dataset
 from pipeline.data.eval_indices import Indices
@@ -66,6 +66,15 @@ class Outcome:
     evaluations: Sequence[Evaluation]  # per trial
     seen_by_init: list[str]
     time_limit: dict[str, Any] | None  # what it cut
+
+    def first(self, count: int) -> Self:
+        """Of that many trials."""
+        trials = self.trials[:count]
+        networks = {member: self.networks[member] for trial in trials for member in trial.members}
+        ranked, evaluations = self.ranked[:count], self.evaluations[:count]
+        return replace(
+            self, trials=trials, networks=networks, ranked=ranked, evaluations=evaluations
+        )
 
 
 def start(runner: Runner, config: RunConfig, splits: Sequence[str]) -> Start:

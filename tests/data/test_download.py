@@ -188,7 +188,7 @@ def test_an_incomplete_kaggle_archive_is_kept(fake_kaggle, data, tmp_path):
 
 
 def test_submit_uploads_only_a_complete_file(fake_kaggle, data, tmp_path):
-    fake_kaggle(f'echo "$@" > "{tmp_path}/called"')
+    fake_kaggle(f'[ $2 = submit ] && echo "$@" > "{tmp_path}/called"; exit 0')
     root, path = shutil.copytree(data, tmp_path / "data"), tmp_path / "a.csv"
 
     def write_rows():
@@ -205,6 +205,19 @@ def test_submit_uploads_only_a_complete_file(fake_kaggle, data, tmp_path):
     for folder in ("xla/random", "nlp/default"):
         shutil.copytree(root / "npz/layout/xla/default/test", root / "npz/layout" / folder / "test")
     write_rows()
-    succeed("submit", path, "--data", root, "-m", "hello")
+    assert "has not given its scores" in succeed("submit", path, "--data", root, "-m", "hello").err
     expected = f"competitions submit -c predict-ai-model-runtime -f {path} -m hello\n"
     assert (tmp_path / "called").read_text() == expected
+
+
+def test_kaggles_scores_stand_beside_the_quoted_leaderboard(fake_kaggle, tmp_path, monkeypatch):
+    fake_kaggle(f"""[ $2 = submit ] && exit 0
+echo "Warning: Looks like you're using an outdated version"
+echo ref,fileName,date,description,status,publicScore,privateScore
+if [ -e {tmp_path}/asked ]; then echo '2,a,today,"one, two",COMPLETE,0.611,0.622'
+else echo 2,a.csv,today,new,SubmissionStatus.PENDING,,; touch {tmp_path}/asked; fi
+echo 1,a.csv,earlier,old,SubmissionStatus.COMPLETE,0.1,0.2""")
+    monkeypatch.setattr("pipeline.cli.submissions._checked", lambda *_: [])
+    monkeypatch.setattr("pipeline.data.kaggle._WAITS", (0, 0))
+    said = " ".join(succeed("submit", tmp_path / "a.csv").out.split())
+    assert "this submission 0.611 0.622 1st place, ensemble (quoted) 0.757 0.736" in said

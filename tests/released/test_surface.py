@@ -115,6 +115,8 @@ def test_hydra_flags(data, cache, tmp_path):
         ("submit", ["ARGS=marker1", "FILE=marker2", "DATA=x"]),
         ("ablate", ["ARGS=marker1", "SWEEP=marker2", "DATA=x", "PRESET=sample"]),
         ("ablate", ["PRESET=full"]),
+        ("submission", ["TIME=marker1"]),
+        ("reproduce", ["ARGS=marker1", "RECIPE=marker2", "TIME=marker3", "DATA=x"]),
         ("tune", ["ARGS=marker1", "TRIALS=marker2", "DATA=x"]),
         ("install", ["--always-make", "PYTHON=marker1"]),
     ],

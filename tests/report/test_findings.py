@@ -15,7 +15,10 @@ def found(curves=([0.5] * 8,), score=0.6, rule=0.3, ceiling=0.65, agreement=0.8,
             name: {"collections": {NAME: each}}
             for name, each in [("counting", 0), ("padding", rule), ("untrained", 0)]
         },
-        "graphs": {i: {"collection": NAME, "ceiling": ceiling} for i in range(graphs)},
+        "graphs": {
+            name: {"collection": NAME, "ceiling": ceiling, "score": score}
+            for name in "abcdefghi"[:graphs]
+        },
     }
     members = [pl.DataFrame({"valid_score": each}, strict=False) for each in curves]
     sizes = pl.DataFrame({"id": "a", "split": "valid", "agreement": agreement})
@@ -42,6 +45,11 @@ RISING, PEAKING = [0.1, 0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.52], [0.3, 0.5, 0.6, 0
 )
 def test_each_finding_and_no_other(change, message):
     assert message in found(**change)
+
+
+def test_a_noisy_graph_is_not_where_the_most_is_to_gain(monkeypatch):
+    monkeypatch.setattr("pipeline.report.findings._FEW_GRAPHS", 0)
+    assert "mostly noise" in found(agreement=0.3, ceiling=0.9, graphs=1)
 
 
 def test_columns_in_words():

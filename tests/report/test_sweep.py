@@ -5,6 +5,7 @@ import pytest
 from scipy.stats import ttest_rel
 
 import pipeline
+from pipeline.report.intervals import interval
 from tests.conftest import fail, quick, succeed
 
 
@@ -31,6 +32,43 @@ def test_the_interval_is_that_of_a_paired_t_test(tmp_path):
     assert frame["difference"][1] + frame["margin"][1] == pytest.approx(interval.high)
     assert "| worse |" in succeed("summarize", tmp_path, "--reference", "model.width=1").out
     assert "matches no finished job" in fail("summarize", tmp_path, "--reference", "model.width=9")
+
+
+def test_seeds_that_shift_every_graph_widen_the_interval():
+    def margin(shifts):
+        graphs = {f"layout:xla:default:{i}": 0.05 + 0.001 * i for i in range(6)}
+        scores = {
+            (s, name): v + shift for s, shift in enumerate(shifts) for name, v in graphs.items()
+        }
+        return interval(scores).margin
+
+    assert margin([0, 0, 0]) < 0.01 and margin([-0.1, 0, 0.1]) > 0.2
+    alone = interval({(seed, "tile:xla:a"): each for seed, each in enumerate([0.1, 0.3, 0.4])})
+    expected = ttest_rel([0.1, 0.3, 0.4], [0] * 3).confidence_interval()
+    assert alone.mean + alone.margin == pytest.approx(expected.high)
+
+
+def test_noise_comes_with_the_effect_that_could_have_been_seen(tmp_path):
+    for number, scores in enumerate([[0.5] * 30, [0.4, 0.6] * 15]):
+        job(tmp_path, number, {"model.width": str(number)}, scores)
+    # 2.9 standard errors give a power of 80 % with 29 degrees of freedom.
+    assert "within noise (0.054 could have been seen)" in succeed("summarize", tmp_path).out
+
+
+def test_a_row_that_changed_nothing_says_why(data, cache, tmp_path):
+    few = [
+        *quick(data, tmp_path, cache),
+        "ingest.exclude=[graph0,graph1,model0*,model1*,model2*,model3*]",
+    ]
+    swept = "ablation=reference,no_dots,reranker,no_attention"
+    succeed("run", "-m", *few, "model=baseline", "train.steps=2", swept, "until=evaluate")
+    said = succeed("summarize", tmp_path).out
+    rows = {line.split()[1]: line for line in said.partition("\n\n")[0].splitlines()}
+    assert "changed nothing (the reference has these settings already)" in rows["no_dots"]
+    assert "changed nothing (the reference has" in rows["no_attention"]
+    assert "changed nothing (there are too few training graphs" in rows["reranker"]
+    assert "| tile:xla | no_dots | 1 |" in said
+    assert (pipeline.read_sweep(tmp_path)["peak_gb"] > 0.1).all()
 
 
 def test_a_real_sweep_with_a_failed_job(data, cache, tmp_path):

@@ -67,7 +67,7 @@ def test_a_large_run_says_how_long_it_will_take(data, tmp_path, monkeypatch, a_m
     [
         ("8h", []),
         ("60m", ["train.length=0.73"]),
-        ("10m", ["rerank.enabled=false", "train.length=0.39"]),
+        ("10m", ["rerank.enabled=false", "train.length=0.35"]),
     ],
 )
 def test_a_time_limit_shrinks_the_ensemble_and_then_the_steps(

@@ -58,6 +58,7 @@ class Settings:
     convolution: Literal["sage", "gcn"]
     join: Literal["early", "late"]
     segment_size: PositiveCount = 5000
+    attention: Literal[False] = False
     deduplicate: bool = True
     revision: Literal[1, 2] = 1  # 1 is in legacy/networks.py
 

@@ -38,6 +38,7 @@ class Settings(Method):
     width: PositiveCount
     rounds: PositiveCount
     dropout: ProperFraction = 0
+    attention: Literal[False] = False
     deduplicate: bool = True
     revision: Literal[1, 2] = 1  # 1 is in legacy/networks.py
 

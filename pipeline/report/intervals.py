@@ -1,0 +1,51 @@
+"""The uncertainty of a mean score, from the graphs that it is on and from the seeds."""
+
+from collections import Counter
+from collections.abc import Mapping
+from math import nan, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.graph.collections import collection_in
+
+Scores = Mapping[tuple[int, str], float]  # by seed and graph ID
+
+
+class Interval(NamedTuple):
+    mean: float  # graphs are weighted as in the competition's metric
+    margin: float  # half of the 95 % t interval; NaN for a single score
+    detectable: float  # a true mean this far from 0 would be told from 0 four times in five
+
+
+def interval(scores: Scores) -> Interval:
+    """A finding should hold on other graphs and with other seeds, so both add to the error.
+
+    The degrees of freedom are Satterthwaite's.
+    """
+    from scipy.special import stdtrit  # slow to import
+
+    if not scores:
+        return Interval(nan, nan, nan)
+    seeds, graphs = (sorted(set(each)) for each in zip(*scores, strict=True))
+    table = np.array([[scores.get((seed, graph), nan) for graph in graphs] for seed in seeds])
+    by_graph = np.nanmean(table, axis=0)
+    sizes = Counter(map(collection_in, graphs))
+    weights = np.array([1 / sizes[collection_in(graph)] / len(sizes) for graph in graphs])
+    mean, parts = float(weights @ by_graph), []  # each part's variance, and its degrees of freedom
+    if (free := len(graphs) - 1) > 0:
+        parts.append((np.sum((weights * (by_graph - mean)) ** 2) * len(graphs) / free, free))
+    if (free := len(seeds) - 1) > 0:
+        scatter = np.nan_to_num(table - by_graph) * weights
+        # What each graph scatters by alone is in the graphs' part already.
+        common = np.sum(scatter.sum(axis=1) ** 2) - np.sum(scatter**2) * (len(graphs) > 1)
+        parts.append((max(common, 0) / free / len(seeds), free))
+    if not (variance := sum(part for part, _ in parts)):
+        return Interval(mean, *[0 if parts else nan] * 2)
+    freedom = variance**2 / sum(part**2 / free for part, free in parts)
+    sure, likely = sqrt(variance) * stdtrit(freedom, [0.975, 0.8])
+    return Interval(mean, float(sure), float(sure + likely))
+
+
+def within(scores: Scores, collection: str) -> Scores:
+    return {key: score for key, score in scores.items() if collection_in(key[1]) == collection}
