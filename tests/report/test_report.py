@@ -23,7 +23,7 @@ def test_the_report_is_whole_and_self_contained(run):
         "What makes the slowest config slow",
         "What pruning and deduplication saved",
     ]
-    assert re.findall('(?:src|href)="(.{5})', page) == ["data:"] * 4
+    assert re.findall('(?:src|href)="(.{5})', page) == ["data:"] * 5
     assert "(quoted)" not in page
     worst, _, explained = page.split("<section>")[5:8]
     assert not re.search(r"<td>\d+</td><td>1\.000</td>", worst)
