@@ -3,6 +3,7 @@ length: 1.0  # multiplies the steps; time_limit lowers it
 seeds: 1  # networks trained on all graphs
 folds: 3  # networks that hold a fold out teach the rerankers; they join the ensemble too
 fold_seeds: 1  # such networks per fold
+fold_epochs: 0.5  # layout: their share of layout.epochs, and together of one network's vote
 balance: true  # n sizes of one architecture get the steps of sqrt(n) graphs, and noisy graphs fewer
 uniform_draws: 4000  # with fitted labels, for a layout graph that has no random file; 0: none
 per_collection: joint  # layout: joint (one model), finetune (then a copy each) or separate

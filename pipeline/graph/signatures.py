@@ -2,8 +2,8 @@
 
 A node's *signature* is a Weisfeiler-Leman hash of its surroundings: the operations and ranks within
 a few hops. It reads no size, and counts equal neighbours once, so a wider, deeper or larger-batch
-version of a model has the same signatures. Operations that pass a layout on count as one, so
-another activation makes no new architecture either.
+version of a model has the same signatures. Operations that pass a layout on count as one, and those
+with one operand are skipped, so another activation or precision makes no new architecture either.
 """
 
 from collections.abc import Sequence
@@ -21,13 +21,26 @@ def signatures(graph: Graph, rank: Ints, hops: int) -> Ints:
     """(nodes,) uint32. Bundles store these, so the hash must never change."""
     opcode = np.where(opcodes.PRESERVES_LAYOUT[graph.opcode], opcodes.ID["add"], graph.opcode)
     hashes = _mixed(opcode.astype(np.uint64) * 8 + rank.astype(np.uint64))
+    edges = _without_unary_chains(graph).T
     for _ in range(hops):
         total = hashes * 3
-        for role, (receiver, sender) in enumerate([graph.edges.T, graph.edges.T[::-1]], start=1):
+        for role, (receiver, sender) in enumerate([edges, edges[::-1]], start=1):
             distinct = np.unique(receiver.astype(np.uint64) << 32 | hashes[sender])
             np.add.at(total, distinct >> 32, _mixed((distinct & 0xFFFFFFFF) + (role << 32)))
         hashes = _mixed(total)
     return hashes.astype(np.uint32)
+
+
+def _without_unary_chains(graph: Graph) -> Ints:
+    """(edges, 2) a consumer, and what it reads through any operations such as convert and tanh."""
+    consumer, operand = graph.edges.T
+    operands = np.bincount(consumer, minlength=len(graph.opcode))
+    skipped = (opcodes.PRESERVES_LAYOUT[graph.opcode] & (operands == 1))[consumer]
+    source = np.arange(len(graph.opcode))
+    source[consumer[skipped]] = operand[skipped]
+    for _ in range(len(source).bit_length()):  # each round doubles the distance
+        source = source[source]
+    return np.column_stack([consumer, source[operand]])[~skipped]
 
 
 def _mixed(values: Ints) -> Ints:

@@ -34,7 +34,8 @@ def plan_trial(
     """`train.seeds` members train on all of `measured`, and follow their score on `watched`.
 
     With `folded`, `train.fold_seeds` more hold each fold out, and follow their score on that.
-    Each lacks some sizes of an architecture, so in layout the folds share one member's vote.
+    In layout they mainly serve to fit the shrinkage and the rerankers. They train for
+    `train.fold_epochs` of the epochs, and together have that share of one member's vote.
     """
     kind = measured[0].file.kind
     names = architectures_of(measured)
@@ -64,6 +65,7 @@ def plan_trial(
         held = [g for g, its in zip(measured, folds, strict=False) if its == fold]
         stream = [seed, replica, 0 if fold is None else fold + 1]
         recipe = options.for_collection(COLLECTIONS.get(collection or ""))
+        lesser = fold is not None and kind == "layout"
         return Member(
             name=f"{collection or kind} {name}",
             model=resolved(model, kind, len(measured)),
@@ -71,9 +73,9 @@ def plan_trial(
             visits=_visits(chosen, architecture) if options.balance else [1.0] * len(chosen),
             watched=_some_of_each(own(held or watched), options),
             seed=int(np.random.SeedSequence(stream).generate_state(1)[0]),
-            steps=recipe.steps_for(kind, len(chosen)),
+            steps=recipe.steps_for(kind, len(chosen), options.fold_epochs if lesser else 1),
             fold=fold,
-            vote=1 if fold is None or kind == "tile" else 1 / len(set(folds)),
+            vote=options.fold_epochs / len(set(folds)) if lesser else 1,
             collection=collection,
         )
 

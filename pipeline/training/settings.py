@@ -82,6 +82,7 @@ class TrainSettings:
     layout: Recipe
     tile: Recipe
     length: Positive = 1
+    fold_epochs: Positive = 1
 
     def recipe(self, kind: Kind) -> Recipe:
         return self.layout if kind == "layout" else self.tile
@@ -109,7 +110,8 @@ class TrainSettings:
         few = kind == "layout" and self.layout.reuse
         return max(min(wanted, graphs // 2), 1) if few else wanted
 
-    def steps_for(self, kind: Kind, graphs: int) -> int:
+    def steps_for(self, kind: Kind, graphs: int, share_of_epochs: float = 1) -> int:
         recipe = self.recipe(kind)
-        scaled = math.ceil(recipe.epochs * graphs / self.graphs_per_step(kind, graphs))
+        visits = share_of_epochs * recipe.epochs * graphs
+        scaled = math.ceil(visits / self.graphs_per_step(kind, graphs))
         return math.ceil(self.length * (self.steps or max(recipe.min_steps, scaled)))

@@ -67,6 +67,15 @@ def test_uniform_draws_stand_in_for_missing_random_files_in_their_graphs_fold(gr
     assert not any(g.uniform for g in trial_of(graphs, "train.uniform_draws=0").training)
 
 
+def test_fold_networks_get_their_share_of_the_epochs_and_of_one_vote(graphs):
+    whole, half = (
+        trial_of(graphs, "train.layout.epochs=4000", f"train.fold_epochs={share}").joint
+        for share in (1, 0.5)
+    )
+    assert [each.vote for each in half] == [1, 1 / 6, 1 / 6, 1 / 6]
+    assert [a.steps / b.steps for a, b in zip(half, whole, strict=True)] == [1, 0.5, 0.5, 0.5]
+
+
 def test_four_sizes_of_one_architecture_count_as_two_graphs_and_a_noisy_one_for_less(graphs):
     def visits(*overrides):
         return dict(
@@ -77,7 +86,6 @@ def test_four_sizes_of_one_architecture_count_as_two_graphs_and_a_noisy_one_for_
             )
         )
 
-    assert [each.vote for each in trial_of(graphs).joint] == [1, 1 / 3, 1 / 3, 1 / 3]
     balanced = visits()
     assert balanced["random:both"] == 2 * balanced["default:both"] > 2.5 * balanced["default:noisy"]
     assert set(visits("train.balance=false").values()) == {1}
