@@ -24,6 +24,7 @@ _NAMES = (
     "compression",
     "autotuning",
     "published",
+    "forecast",
 )
 
 

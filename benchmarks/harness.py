@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from threading import Event, Thread
 
 import numpy as np
 import psutil
@@ -23,6 +22,7 @@ from pipeline.graph.graph import Graph
 from pipeline.graph.metrics import kendall_tau, ranking_of
 from pipeline.models.inference import score
 from pipeline.models.serialization import StorableNetwork
+from pipeline.support.processes import peak_memory, resident_bytes
 from pipeline.training.batches import Supervised, TrainingGraph
 from pipeline.training.fitting import NewNetwork, Schedule, fit_network
 from pipeline.workflows.config import RunConfig
@@ -89,18 +89,9 @@ def cpu_seconds(work: Callable[[], object], repeats: int = 1) -> float:
 @contextmanager
 def added_memory() -> Iterator[Callable[[], int]]:
     """Gives a function that says how far this process's resident bytes rose in the block."""
-    process, done = psutil.Process(), Event()
-    resident = [process.memory_info().rss]
-
-    def watch() -> None:
-        while not done.wait(0.002):
-            resident.append(process.memory_info().rss)
-
-    Thread(target=watch).start()
-    try:
-        yield lambda: max(resident) - resident[0]
-    finally:
-        done.set()
+    before = resident_bytes()
+    with peak_memory() as peak:
+        yield lambda: peak() - before
 
 
 def wall_seconds(work: Callable[[], object], repeats: int = 1) -> float:

@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-_MEMORY_CHECKED_EVERY = 0.05  # seconds
+_MEMORY_CHECKED_EVERY = 0.01  # seconds
 _local_rank = ContextVar("local_rank", default=0)
 _of_helpers = 0.0
 
