@@ -12,6 +12,8 @@ run:
   until: submit
   member: null
   init: null
+  dry_run: false
+  time_limit: null
   plugins: []
   logger: {tensorboard: false}
   ingest:
@@ -24,12 +26,14 @@ run:
     encoding: signed_log
     operand_slots: true
     protobuf: true
-    groups: {dots: true, physical: true, frequency: true, tiling: true}
+    groups: {dots: true, physical: true, frequency: true, tiling: true, paired: true}
   train:
     steps: null
     seeds: 2
     folds: 3
     fold_seeds: 2
+    fold_epochs: 0.5
+    length: 0.5
     balance: true
     uniform_draws: 4000
     warm: {learning_rate: 0.3, length: 0.5}
@@ -44,13 +48,15 @@ run:
     precision: auto
     threads: 1
     layout: {epochs: 48, min_steps: 300, graphs: 1, configs: 1000, reuse: 6, loss: logistic, margin: 1.0,
-      top: 0, learning_rate: 0.002, weight_decay: 0.01, warmup: 0.05, cosine: true, clip: 1.0, clip_each: false, l2: 0.0}
+      top: 0, learning_rate: 0.002, weight_decay: 0.01, warmup: 0.05, cosine: true, clip: 1.0, clip_each: false, l2: 0.0,
+      optimizer: muon}
     tile: {epochs: 30, min_steps: 30, graphs: 16, configs: 64, reuse: 0, loss: logistic, margin: 1.0,
-      top: 5, learning_rate: 0.002, weight_decay: 0.01, warmup: 0.05, cosine: true, clip: 1.0, clip_each: false, l2: 0.0}
+      top: 5, learning_rate: 0.002, weight_decay: 0.01, warmup: 0.05, cosine: true, clip: 1.0, clip_each: false, l2: 0.0,
+      optimizer: adamw}
   predict: {held_out_configs: 1000}
   rerank: {enabled: true, weight: 0.25, trees: 200, leaves: 15, learning_rate: 0.05, pairs: 4000, max_rows: 100000,
     rule_weight: 0.15, anchors: 8, shortlist: 32}
-  evaluate: {eval_indices: null}
+  evaluate: {eval_indices: null, reproduce: 0}
   submit: {valid_csv: true, report: true, scores: true}
   model: {name: shared, width: 64, rounds: 2, attention: true, operand_messages: false, padding_prior: 0.0,
     dropout: 0.1, readout: excess, caution: 5.0}
@@ -70,10 +76,12 @@ compress:
     teaching: {temperature: 2.0, teacher_weight: 0.7, unlabelled: true, configs: 4000}
     weight_pruning: {connections: 0.8, channels: 0.5, layers: 1, iterations: 1}
 models:
-  tgraph: {name: tgraph, revision: 2, width: 256, attention: true, dropout: 0.2, shuffles: 10, score_batch: 128}
-  baseline: {name: baseline, revision: 2, segment_size: 5000, width: 64, rounds: 3, convolution: sage, join: early}
+  tgraph: {name: tgraph, revision: 2, width: 256, attention: true, dropout: 0.2, shuffles: 10, score_batch: 128,
+    deduplicate: false}
+  baseline: {name: baseline, revision: 2, segment_size: 5000, width: 64, rounds: 3, convolution: sage, join: early,
+    attention: false, deduplicate: false}
   gst: {name: gst, revision: 2, dropout: 0.1, width: 256, rounds: 3, segment_size: 1000, partitioner: contiguous, sampled: 1, others: table,
-    keep_stale: 0.5, head_finetune: 0.1}
+    keep_stale: 0.5, head_finetune: 0.1, attention: false, deduplicate: false}
 groups:
   ablation: [hops_0, hops_2, linked, no_attention, no_dots, no_frequency, no_operand_slots, no_padding,
     no_physical, no_pruning, operand_messages, reference, reranker, from_scratch, no_caution, no_uniform_draws,

@@ -35,7 +35,9 @@ def overrides(values, prefix=""):
     ("command", "values", "groups"),
     [
         ("run", CONFIG["run"], []),
+        ("run", {"dry_run": True, "time_limit": 600}, []),
         ("cv", CONFIG["run"] | CONFIG["cv"], []),
+        ("cv", {"cv": {"protocol": "sizes"}}, []),
         ("tune", CONFIG["run"] | CONFIG["tune"], []),
         ("run", yaml.safe_load((ROOT / "conf/constants.yaml").read_text()), []),
         ("compress", {key: CONFIG["run"][key] for key in COMMON.split()} | CONFIG["compress"], []),
@@ -69,6 +71,8 @@ def test_config_groups(group):
     [
         "graphs rank B X Y -o F --device cpu --memory-mb 9 --seed 1",
         "graphs rank B X --output F --scores G --plugins a,b",
+        "graphs rank B X -o F --history true",
+        "submissions blend D E -o H --fit",
         "submissions blend D E -o H --by score --split valid",
         "autotune explain B X --config 1 --plugins a",
         "autotune explain B X --config 1 --against 2 --json --history",
@@ -114,7 +118,7 @@ def test_hydra_flags(data, cache, tmp_path):
         *((name, ["ARGS=marker1", "DATA=x"]) for name in ("data", "submission", "bench")),
         ("submit", ["ARGS=marker1", "FILE=marker2", "DATA=x"]),
         ("ablate", ["ARGS=marker1", "SWEEP=marker2", "DATA=x", "PRESET=sample"]),
-        ("ablate", ["PRESET=full"]),
+        *(("ablate", [f"PRESET={name}"]) for name in ("full", "questions")),
         ("submission", ["TIME=marker1"]),
         ("reproduce", ["ARGS=marker1", "RECIPE=marker2", "TIME=marker3", "DATA=x"]),
         ("tune", ["ARGS=marker1", "TRIALS=marker2", "DATA=x"]),
@@ -134,6 +138,7 @@ def test_python_names(run, data):
     assert (bundle.simulated, graph.kind, graph.runtime.shape) == (False, "layout", (60,))
     scores = bundle.score(graph=graph, collection="layout:xla:default")
     assert scores.dtype == np.float64 and (scores == bundle.score(path)).all()
+    assert all(len(bundle.score(graph, history=each)) == 60 for each in (True, False, graph))
     exported = pipeline.to_networkx(graph=graph, hops=1, link=True)
     assert set(exported.nodes[next(iter(exported))]) >= {"opcode", "shape", "group"}
     listed = pipeline.list_graphs(root=data)
