@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
+import pipeline
 from pipeline.formats.npz import read_npz
 from pipeline.graph.collections import COLLECTIONS
 from tests.conftest import fail, quick, succeed
@@ -130,7 +131,7 @@ SCRATCH, SETTINGS = Path({str(demo)!r}), ["experiment=quick", "rerank=none", "su
 def test_make_tune_gives_make_submission_an_experiment(demo):
     common = "cache=cache workers=1 collections=[layout:xla:default,tile:xla]"
     make_in(demo, "tune", "DATA=data/simulated", "TRIALS=2", f"ARGS={common} train.steps=4")
-    assert (demo / "outputs/tune/summary.md").read_text().count("\n") == 4
+    assert len(pipeline.read_sweep(demo / "outputs/tune")) == 2
     tuned = "--config-dir outputs/tune experiment=tuned rerank=none submit.report=false"
     make_in(demo, "submission", "DATA=data/simulated", f"ARGS={common} {tuned}")
     used = yaml.safe_load((demo / "outputs/run/config.yaml").read_text())

@@ -47,7 +47,8 @@ EXPECTED = {
     "data.eval_indices": "evaluate",
     "report report.evaluation": "evaluate submit",
     "report.explanation report.page report.plots report.run*": "submit",
-    "report.findings report.column_names": "submit",
+    "report.findings report.column_names report.diagnosis": "submit",
+    "report.intervals report.quoted report.reproduction": "submit",
     "*": "",
 }
 

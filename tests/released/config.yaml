@@ -12,8 +12,6 @@ run:
   until: submit
   member: null
   init: null
-  dry_run: false
-  time_limit: null
   plugins: []
   logger: {tensorboard: false}
   ingest:

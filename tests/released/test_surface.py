@@ -37,7 +37,7 @@ def overrides(values, prefix=""):
         ("run", CONFIG["run"], []),
         ("run", {"dry_run": True, "time_limit": 600}, []),
         ("cv", CONFIG["run"] | CONFIG["cv"], []),
-        ("cv", {"cv": {"protocol": "sizes"}}, []),
+        ("cv", {"cv": {"protocol": "sizes"}, "dry_run": True}, []),
         ("tune", CONFIG["run"] | CONFIG["tune"], []),
         ("run", yaml.safe_load((ROOT / "conf/constants.yaml").read_text()), []),
         ("compress", {key: CONFIG["run"][key] for key in COMMON.split()} | CONFIG["compress"], []),

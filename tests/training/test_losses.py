@@ -74,7 +74,7 @@ def test_the_default_length_grows_with_the_data():
 def test_the_network_grows_with_the_data_unless_it_is_given_a_size():
     def sizes(*overrides):
         found = [
-            resolved(configured(*overrides).model, "layout", graphs) for graphs in (4, 48, 535)
+            resolved(configured(*overrides).model, "layout", graphs) for graphs in (4, 30, 535)
         ]
         return [model["width"] for model in found]
 

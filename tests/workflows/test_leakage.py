@@ -101,5 +101,8 @@ def test_a_network_knows_nothing_of_the_graphs_that_it_holds_out(data, tmp_path)
     for name in ("valid/held.out", "test/hidden"):
         save(root / f"npz/layout/xla/default/{name}.npz", layout_arrays(31, sites=44))
     assert networks() == before
-    save(root / "npz/layout/xla/default/train/graph1.npz", layout_arrays(32, sites=44))
+    other_size = layout_arrays(1)  # another architecture would change the folds
+    other_size["node_feat"][:, 21:29] *= 2
+    other_size["config_runtime"] = other_size["config_runtime"][::-1]
+    save(root / "npz/layout/xla/default/train/graph1.npz", other_size)
     assert sorted(old == new for old, new in zip(before, networks(), strict=True)) == [0, 0, 1]
