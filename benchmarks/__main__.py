@@ -25,6 +25,7 @@ _NAMES = (
     "autotuning",
     "published",
     "forecast",
+    "candidates",
 )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise, product
 from statistics import fmean, geometric_mean
 
 import numpy as np
@@ -15,7 +15,7 @@ from benchmarks.harness import Bench, configured, cpu_seconds, label, table
 from benchmarks.held_out import HeldOut, layout_graphs, tile_kernels
 from benchmarks.searchers import Problem, Searcher
 from pipeline.autotune.cost_model import CostModel
-from pipeline.autotune.measuring import Replay
+from pipeline.autotune.measuring import Replay, keys_of
 from pipeline.features.frequency import OptionFrequencies
 from pipeline.graph.configs import SLOT_SETS, LayoutConfigs
 from pipeline.graph.effects import fit_effects
@@ -68,11 +68,13 @@ def main(bench: Bench) -> None:
         (row for g in graphs for row in _explaining(g)),
     )
     table(
-        f"The share of configs that are within two `uncertainty`, and {2 * _NOISE:.1%} for noise.",
-        ["measurements", "mean", *names],
-        _coverage(graphs),
+        "The share of measured differences that the 80 % interval holds.",
+        ["history", "measurements", "mean", *names],
+        _coverage(graphs, (False, True)),
     )
     kernels = [Subject(held) for held in tile_kernels(bench, _LONG_TILE_LIST)]
+    header = ["history", "measurements", "mean", *(each.name for each in kernels)]
+    table("The same for tile.", header, _coverage(kernels, (False,)))
     for title, subjects, problem in [
         (f"Layout, on FITTED effects with {_NOISE:.1%} noise", graphs, _fitted),
         ("Layout, by replay", graphs, _replayed),
@@ -151,21 +153,28 @@ def _ridge(subject: Subject, measured: Ints, judged: Ints) -> Floats:
     )
 
 
-def _coverage(graphs: Sequence[Subject]) -> Iterator[list[object]]:
-    for count in _MEASUREMENTS:
-        shares = [fmean(_covered(g, count, seed) for seed in range(_REPEATS)) for g in graphs]
-        yield [count, fmean(shares), *shares]
+def _coverage(graphs: Sequence[Subject], histories: Sequence[bool]) -> Iterator[list[object]]:
+    for history, count in product(histories, (0, 10)):
+        shares = [
+            fmean(held for seed in range(_REPEATS) for held in _covered(each, history, count, seed))
+            for each in graphs
+        ]
+        yield [history, count, fmean(shares), *shares]
 
 
-def _covered(subject: Subject, count: int, seed: int) -> float:
-    """Predictions are relative, so runtimes get the unit that suits the faster half."""
-    model, keys, runtime = subject.model(True), subject.layouts.choices.T, subject.graph.runtime
-    order = np.random.default_rng(seed).permutation(len(runtime))
-    model.update(keys[order[:count]], runtime[order[:count]])
-    keys, runtime = keys[order[-_JUDGED_ON:]], runtime[order[-_JUDGED_ON:]]
-    said = model.predict(keys)
-    runtime = runtime * np.median((said / runtime)[said <= np.median(said)])
-    return float(np.mean(np.abs(runtime - said) <= 2 * (model.uncertainty(keys) + _NOISE * said)))
+def _covered(subject: Subject, history: bool, count: int, seed: int) -> Iterator[bool]:
+    """Unmeasured configs, against the predicted best of them and against one another."""
+    model, keys = subject.model(history), keys_of(subject.graph.configs)
+    runtime = subject.graph.runtime
+    measured, rest = np.split(np.random.default_rng(seed).permutation(len(runtime)), [count])
+    model.update(keys[measured], runtime[measured])
+    best = rest[model.predict(keys[rest[:_JUDGED_ON]]).argmin()]
+    for config, other in pairwise(rest[:20]):
+        for against in (best, other):
+            if (keys[config] != keys[against]).any():
+                _, low, high = model.difference(config, against)
+                first, second = runtime[[config, against]]
+                yield low <= 100 * (first - second) / min(first, second) <= high
 
 
 def _speed(subject: Subject) -> list[object]:

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 from pipeline.support.errors import InputError, failures_explained
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Sequence
     from os import PathLike
 
     import networkx as nx
     import pandas as pd
     from torch.utils.data import Dataset
 
+    from pipeline.data.inputs import Source
     from pipeline.graph.graph import Graph
     from pipeline.scoring.bundle import Bundle
 
@@ -25,6 +26,7 @@ __version__ = "0.1.0"
 __all__ = [
     "InputError",
     "__version__",
+    "candidates",
     "cv",
     "list_graphs",
     "load",
@@ -73,18 +75,28 @@ def load(
     memory_mb: int = DEFAULT_MEMORY_MB,
     plugins: Sequence[str] = (),
 ) -> Bundle:
-    """A trained model. `load(bundle).score(path_or_graph)` gives one float per config."""
+    """A model, or "prior" for the untrained one. Its `score(graph)` gives a float per config."""
     from pipeline.scoring.bundle import load_bundle
 
     return load_bundle(bundle, device, memory_mb, plugins)
 
 
 @failures_explained()
-def read_graph(path: str | PathLike[str] | Mapping[str, Any] | Graph) -> Graph:
-    """The graph in an .npz or protobuf file, or in a mapping of an .npz file's arrays."""
+def read_graph(path: Source) -> Graph:
+    """The graph in a file, in a mapping of an .npz file's arrays, or in a lowered JAX function."""
     from pipeline.data import inputs
 
     return inputs.read_graph(path)
+
+
+@failures_explained()
+def candidates(
+    program: Source, n: int = 1000, *, seed: int = 0, output: str | PathLike[str] | None = None
+) -> Graph:
+    """The program with n layout configs: the compiler's own choice, then uniform draws."""
+    from pipeline.cli import graphs
+
+    return graphs.candidates(program, n, seed, output)
 
 
 @failures_explained()

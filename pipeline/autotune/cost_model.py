@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property, partial
 from math import isnan
-from statistics import median
+from statistics import median, median_low
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,32 +23,34 @@ if TYPE_CHECKING:
 _MOST_FITTED = 600  # distinct configs; the fit takes their cube
 _BOLDNESS = 0.7  # of a full Thompson draw, which explores more than a short search can use
 _ROWS_AT_ONCE = 1024
+_ABSURD = 1e4  # times the median runtime
+_HALF_INTERVAL = 1.2816  # standard deviations, for 80 %
 
 
 class CostModel:
     """Relative runtimes of one graph's configs, from a bundle and from any measurements."""
 
     def __init__(self, space: Space, seed: int = 0) -> None:
-        self._space, self._seed = space, argument("seed", seed, NonNegativeInt)
+        self.space, self._seed = space, argument("seed", seed, NonNegativeInt)
         self._posterior = Posterior.prior(np.append(0, space.variance[1:]))
         self._runs: dict[bytes, list[float]] = {}  # by key; NaN for a failed run
 
     def afresh(self, seed: int = 0) -> CostModel:
         """A model of the same graph without the measurements. It needs no preparing."""
-        return CostModel(self._space, seed)
+        return CostModel(self.space, seed)
 
     @cached_property
     def options(self) -> pd.DataFrame:
         """One row per option of each tied group; for tile, per distinct config of the file."""
-        return _frame(self._space.options())
+        return _frame(self.space.options())
 
     def predict(self, configs: ArrayLike) -> Floats:
         """(n,) about 1 for a fast config, and the same alone as in any batch."""
-        return self._space.runtimes(self._space.values(self._keys(configs), self._posterior.mean))
+        return self.space.runtimes(self.space.values(self._keys(configs), self._posterior.mean))
 
     def uncertainty(self, configs: ArrayLike) -> Floats:
         """(n,) the standard deviation of each prediction, without the noise of measuring."""
-        space, keys = self._space, self._keys(configs)
+        space, keys = self.space, self._keys(configs)
         chunks = np.split(keys, range(_ROWS_AT_ONCE, len(keys), _ROWS_AT_ONCE))
         spread = np.concatenate([self._posterior.deviation(space.design(each)) for each in chunks])
         values = space.values(keys, self._posterior.mean)
@@ -67,7 +69,7 @@ class CostModel:
             self._runs.setdefault(key.tobytes(), []).append(runtime)
         keys, typical, repeats = self._successes()
         if len(keys):
-            space = self._space
+            space = self.space
             predicted = space.values(keys, 0 * space.variance)
             values, noise = space.measured(typical, predicted)
             self._posterior = Posterior.fit(
@@ -83,7 +85,7 @@ class CostModel:
         n, short = argument("n", n, NonNegativeInt), argument("short", short, bool)
         listed = None if among is None else self._keys(among)
         rng, risk = np.random.default_rng([self._seed, len(self._runs)]), self._risk()
-        space, found = self._space, list[bytes]()
+        space, found = self.space, list[bytes]()
         promising = space.promising if listed is None else partial(space.in_order, listed)
         for number in range(n):
             boldness = _BOLDNESS * bool(number or self._runs)  # the first is the predicted best
@@ -98,49 +100,76 @@ class CostModel:
 
     def best(self) -> Floats:
         """The config that is predicted to be fastest, whether it was measured or not."""
-        return np.asarray(self._space.configs(self._best()[None])[0])
+        return np.asarray(self.space.configs(self._best()[None])[0])
 
     def explain(self, config: ArrayLike, against: ArrayLike | None = None) -> pd.DataFrame:
         """What makes `config` slower than `against`, by default the predicted best.
 
-        Each is one config, or its row in the graph's file. `percent` adds up to the difference.
+        Each is one config, or its row in the graph's file. `percent` adds up to the difference,
+        in per cent of the faster one's runtime.
         """
-        pair = np.stack(
-            [self._key(config), self._best() if against is None else self._key(against)]
-        )
-        columns, rows = self._space.contrast(pair, self._posterior.mean)
+        columns, rows = self.space.contrast(self._pair(config, against), self._posterior.mean)
         return _frame(sorted(rows, key=lambda row: -row["percent"]), columns)
+
+    def difference(
+        self, config: ArrayLike, against: ArrayLike | None = None
+    ) -> tuple[float, float, float]:
+        """The sum of `explain`'s `percent`, and the ends of its 80 % interval."""
+        space, pair = self.space, self._pair(config, against)
+        first, second = space.values(pair, self._posterior.mean)
+        (spread,) = _HALF_INTERVAL * self._posterior.deviation(np.diff(space.design(pair), axis=0))
+        gaps = first - second + spread * np.array([0, -1, 1])
+        faster = min(first, second)
+        ratios = space.runtimes(faster + np.abs(gaps)) / space.runtimes(np.array([faster]))
+        percent, low, high = (100 * np.sign(gaps) * (ratios - 1)).tolist()
+        return percent, low, high
+
+    def layouts(self, config: ArrayLike) -> Row:
+        """One config for JSON: layouts by instruction name, as XLA writes them, or tile bounds."""
+        return self.space.by_name(self._key(config))
 
     def describe(self, config: ArrayLike) -> pd.DataFrame:
         """The rows of `options` that one config chooses."""
-        return _frame(self._space.chosen(self._key(config)))
+        return _frame(self.space.chosen(self._key(config)))
+
+    def _pair(self, config: ArrayLike, against: ArrayLike | None) -> Keys:
+        second = self._best() if against is None else self._key(against)
+        return np.stack([self._key(config), second])
 
     def _best(self) -> Keys:
         """Without what failures are more likely than not to be due to."""
         rng, risk = np.random.default_rng(0), self._risk().round()
-        return next(self._space.promising(self._posterior.mean, risk, rng))
+        return next(self.space.promising(self._posterior.mean, risk, rng))
 
     def _keys(self, configs: ArrayLike) -> Keys:
         given = numbers(configs, "configs")
-        return self._stacked([]) if given.shape == (0,) else self._space.keys(given)
+        return self._stacked([]) if given.shape == (0,) else self.space.keys(given)
 
     def _key(self, config: ArrayLike) -> Keys:
-        given, known = numbers(config, "a config"), self._space.candidates
+        given, known = numbers(config, "a config"), self.space.candidates
         if given.ndim:
-            return np.asarray(self._space.keys(given[None])[0])
+            return np.asarray(self.space.keys(given[None])[0])
         if given.dtype.kind == "f" or not 0 <= given < len(known):
             raise InputError(
                 f"the graph's file has the configs 0 to {len(known) - 1}, and no {given}"
             )
-        return np.asarray(self._space.keys(known[given][None])[0])
+        return np.asarray(self.space.keys(known[given][None])[0])
 
     def _stacked(self, contents: list[bytes]) -> Keys:
-        like = self._space.candidates
+        like = self.space.candidates
         return np.frombuffer(b"".join(contents), like.dtype).reshape(-1, like.shape[1]).copy()
+
+    def _credible(self) -> dict[bytes, list[float]]:
+        """Without failures, which some tuners mark by a huge number such as 1e10."""
+        usual = median_low([r for each in self._runs.values() for r in each if not isnan(r)] or [1])
+        return {
+            key: [r for r in each if 1 / _ABSURD < r / usual < _ABSURD]
+            for key, each in self._runs.items()
+        }
 
     def _successes(self) -> tuple[Keys, Floats, Floats]:
         """Keys, median runtimes and repeats. Of very many: the fastest, and a spread."""
-        runs = {key: [r for r in each if not isnan(r)] for key, each in self._runs.items()}
+        runs = self._credible()
         listed = sorted((median(each), key, len(each)) for key, each in runs.items() if each)
         if len(listed) > _MOST_FITTED:
             half = _MOST_FITTED // 2
@@ -152,8 +181,8 @@ class CostModel:
 
     def _risk(self) -> Floats:
         """By trait, the chance of avoiding it. A failure blames those that never succeeded."""
-        traits, count = self._space.traits(self._stacked(list(self._runs)))
-        failed = np.array([np.isnan(runs).all() for runs in self._runs.values()], bool)
+        traits, count = self.space.traits(self._stacked(list(self._runs)))
+        failed = np.array([not runs for runs in self._credible().values()], bool)
         suspect = (np.bincount(traits[~failed].ravel(), minlength=count) == 0)[traits[failed]]
         blame = suspect / suspect.sum(axis=1, keepdims=True).clip(min=1)
         return 1 - 0.05 ** np.bincount(traits[failed].ravel(), blame.ravel(), count)

@@ -39,19 +39,26 @@ class CostModelBuilder:
         history: bool,
         names: Sequence[str] | None = None,
     ) -> Space:
-        """`configs` are the file's, and `example` has the distinct ones."""
+        """`configs` are the file's, and `example` has the distinct ones.
+
+        Options after those that they choose can be predicted, and are never proposed.
+        """
         if isinstance(configs, TileConfigs):
             return TileSpace(example, configs.bounds, self._scores)
-        terms = probe(example, configs, partial(self._scores_under, example), history=history)
+        listed = configs.choices.max(axis=1).astype(np.int64) + 1
+        terms = probe(
+            example, configs, partial(self._scores_under, example), listed, history=history
+        )
         blame = partial(self._blame, example, configs)
-        return LayoutSpace(configs, terms, Operations(example, names), blame)
+        return LayoutSpace(configs, listed, terms, Operations(example, names), blame)
 
     def alone(self, example: Example) -> Floats:
         """(configs,) in the order of a cost model without history or measurements."""
         if example.kind == "tile" or not len(example.layouts.nodes):
             return self._scores(example)
         configs, scorer = example.layouts, partial(self._scores_under, example)
-        return probe(example, configs, scorer, history=False).total(configs.choices.T)
+        terms = probe(example, configs, scorer, configs.option_counts, history=False)
+        return terms.total(configs.choices.T)
 
     def _scores(self, example: Example) -> Floats:
         if not self.networks:

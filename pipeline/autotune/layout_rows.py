@@ -18,6 +18,7 @@ from pipeline.graph.ties import encode_options
 from pipeline.support.arrays import Floats, Ints
 from pipeline.support.errors import InputError
 
+_SLOT_NAMES = ("output", "operand_0", "operand_1")
 _VALUES_AT_ONCE = 2**17  # few enough to stay in the processor's cache
 _LARGEST_WEIGHT = 2**14  # so that a checksum's partial sums stay exact in float32
 
@@ -26,6 +27,12 @@ def spelt(option: Ints) -> str:
     """Output / first operand / second operand, each with its minor axis first."""
     slots = option.reshape(SLOTS, -1)
     return " / ".join(",".join(map(str, slot[slot >= 0])) or "free" for slot in slots)
+
+
+def _in_braces(slot: Ints, usual: Ints) -> str | None:
+    """A product's option names the two minor axes; the others keep their usual order."""
+    axes = dict.fromkeys(str(axis) for axis in [*slot, *usual] if axis >= 0)
+    return f"{{{','.join(axes)}}}" if slot[0] >= 0 else None
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,16 @@ class Operations:
             "operation": opcodes.NAMES[example.sites.opcode[site]],
             "shape": str(output.shape[output.layout >= 0].astype(int).tolist()),
         }
+
+    def by_name(self, layouts: Ints) -> Row:
+        """A config (sites, 18) as XLA writes layouts, by name or else by row. None is free."""
+        found, usual = {}, self.example.sites.tensors.layout
+        for site, slots in enumerate(layouts.reshape(len(layouts), SLOTS, -1)):
+            about = self.about(site)
+            written = zip(_SLOT_NAMES, map(_in_braces, slots, usual[site]), strict=True)
+            name = about.pop("name") or str(about["node"])
+            found[name] = about | dict(written)
+        return found
 
     def of_group(self, group: int) -> Row:
         sites = np.flatnonzero(self.example.layouts.group == group)
@@ -129,8 +146,11 @@ class KeyReader:
                 if not np.array_equal(led[number, group], rows[number]):
                     self._refuse(number, rows[number])
         keys, codes = np.empty(led.shape[:2], np.int64), encode_options(led)
-        for each, known in enumerate(self._codes):  # a group's options ascend by their codes
-            keys[:, each] = known.searchsorted(codes[:, each]).clip(max=len(known) - 1)
+        for each, known in enumerate(self._codes):
+            order = known.argsort()
+            keys[:, each] = order.take(
+                known.searchsorted(codes[:, each], sorter=order), mode="clip"
+            )
             for number in np.flatnonzero(known[keys[:, each]] != codes[:, each]):
                 self._refuse(number, rows[number])
         return keys
@@ -144,7 +164,7 @@ class KeyReader:
             (impossible(row, self._rank), "names an axis twice, or one that its tensor lacks"),
             (
                 np.array([code not in self._codes[group] for code, group in pairs]),
-                "it never has in the graph's file. The model knows only those in `options`",
+                "is neither in the graph's file nor in its tied group's search space",
             ),
             (
                 codes != codes[leader],

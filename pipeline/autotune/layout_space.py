@@ -31,7 +31,12 @@ class LayoutSpace(Space):
     """
 
     def __init__(
-        self, configs: LayoutConfigs, terms: AdditiveModel, operations: Operations, blame: Blame
+        self,
+        configs: LayoutConfigs,
+        listed: Ints,
+        terms: AdditiveModel,
+        operations: Operations,
+        blame: Blame,
     ) -> None:
         self._configs, self._terms, self._operations, self._blame = (
             configs,
@@ -46,7 +51,9 @@ class LayoutSpace(Space):
         self._groups = [
             slice(a, b) for a, b in zip(self._first, configs.option_start[1:], strict=True)
         ]
-        if not np.logical_or.reduceat(self._reader.possible, self._first).all():
+        place = np.arange(len(configs.options)) - self._first[configs.option_group]
+        self._offered = self._reader.possible & (place < listed[configs.option_group])
+        if not np.logical_or.reduceat(self._offered, self._first).all():
             raise InputError(
                 "every layout that the graph's file gives one of its nodes is impossible: it names "
                 "an axis twice, or one that the tensor lacks"
@@ -56,9 +63,8 @@ class LayoutSpace(Space):
         classes = configs.option_classes[[*range(SLOTS), -1]]
         _, number = np.unique(classes, return_inverse=True)
         self._added = 2 + len(terms.pairs) + number.reshape(classes.shape)  # (4, options) weights
-        over_best = (
-            terms.effect - np.minimum.reduceat(terms.effect, self._first)[configs.option_group]
-        )
+        best = np.minimum.reduceat(np.where(self._offered, terms.effect, np.inf), self._first)
+        over_best = np.abs(terms.effect - best[configs.option_group])
         least = np.full(number.max() + 1, np.inf)  # what all options with that layout lose
         np.minimum.at(least, number.ravel(), np.tile(over_best, len(classes)))
         floor = np.empty(len(least))
@@ -103,7 +109,7 @@ class LayoutSpace(Space):
     def promising(self, weights: Floats, risk: Floats, rng: np.random.Generator) -> Iterator[Keys]:
         """The best config, then those a change away from it, and then any."""
         terms, avoided = self._corrected(weights), rng.random(len(risk)) < risk
-        effect = np.where(self._reader.possible, terms.effect + 1e3 * avoided, np.inf)
+        effect = np.where(self._offered, terms.effect + 1e3 * avoided, np.inf)
         terms = replace(terms, effect=effect)
         key = np.array([effect[own].argmin() for own in self._groups])
         for group in np.unique(terms.pairs).tolist() * _SWEEPS:
@@ -118,7 +124,7 @@ class LayoutSpace(Space):
             changed[group] = option - self._first[group]
             yield changed
         for _ in range(_RANDOM_TRIES):
-            luck = np.where(self._reader.possible, rng.random(len(effect)), np.inf)
+            luck = np.where(self._offered, rng.random(len(effect)), np.inf)
             yield np.array([luck[own].argmin() for own in self._groups])
 
     def traits(self, keys: Keys) -> tuple[Ints, int]:
@@ -128,23 +134,25 @@ class LayoutSpace(Space):
         return [
             self._option(about, number)
             for about in map(self._operations.of_group, range(len(self._first)))
-            for number in np.flatnonzero(
-                self._reader.possible[self._groups[about["group"]]]
-            ).tolist()
+            for number in np.flatnonzero(self._offered[self._groups[about["group"]]]).tolist()
         ]
 
     def chosen(self, key: Keys) -> list[Row]:
         return [self._option(self._operations.of_group(g), n) for g, n in enumerate(key.tolist())]
 
+    def by_name(self, key: Keys) -> Row:
+        return self._operations.by_name(self._layouts(key[None])[0])
+
     def contrast(self, pair: Keys, weights: Floats) -> tuple[list[str], list[Row]]:
         """A pair's term goes to those of its groups that differ, and a group's to its sites."""
         terms, differs = self._corrected(weights), pair[0] != pair[1]
         by_group = np.subtract(*terms.effect[pair + self._first])
-        for ends, (first, second) in zip(terms.pairs, terms.of_pairs(pair), strict=True):
-            by_group[ends] += (first - second) * differs[ends] / max(differs[ends].sum(), 1)
+        for ends, both in zip(terms.pairs, terms.of_pairs(pair), strict=True):
+            by_group[ends] += np.subtract(*both) * differs[ends] / max(differs[ends].sum(), 1)
         values, group = self.values(pair, weights), self._configs.group
-        slower, faster = self.runtimes(values)
-        scale = (slower - faster) / (values[0] - values[1]) if slower != faster else 1
+        first, second = self.runtimes(values)
+        scale = (first - second) / (values[0] - values[1]) if first != second else 1
+        faster = min(first, second)
         blame, layouts = self._blame(pair), self._layouts(pair)
         percent = 100 * scale / faster * by_group[group] * blame / np.bincount(group, blame)[group]
         padding = [self._operations.padding(each) for each in layouts]

@@ -14,9 +14,10 @@ from typing import IO
 
 import numpy as np
 
-from pipeline.formats.npz import write_npz
-from pipeline.graph.configs import LayoutConfigs
+from pipeline.autotune.space import Keys
+from pipeline.graph.configs import Configs, LayoutConfigs, TileConfigs
 from pipeline.graph.graph import Graph
+from pipeline.graph.ties import find_ties
 from pipeline.support.arrays import Floats
 from pipeline.support.errors import InputError
 
@@ -90,28 +91,21 @@ class Replay:
         rows = np.flatnonzero(~np.isnan(graph.runtime))
         distinct, number = graph.configs.take(rows).merged()
         self.runtimes = np.bincount(number, graph.runtime[rows]) / np.bincount(number)
-        self.keys = distinct.choices.T if isinstance(distinct, LayoutConfigs) else distinct.bounds
+        self.keys = keys_of(distinct)
 
     def measure(self, key: Floats) -> float:
-        return float(self.runtimes[(self.keys == key).all(axis=1).argmax()])
+        """NaN if the file did not."""
+        found = self.runtimes[(self.keys == key).all(axis=1)]
+        return float(found[0]) if len(found) else math.nan
 
 
-def write_config(path: Path, graph: Graph, key: Floats, runtime: float = 0) -> None:
-    """The graph with that one config, in the published schema. A runtime of 0 is unmeasured."""
-    arrays = {
-        "node_feat": graph.node_feat,
-        "node_opcode": graph.opcode.astype(np.uint8),
-        "edge_index": graph.edges,
-        "config_runtime": np.array([runtime], np.float64),
-    }
+def keys_of(configs: Configs) -> Keys:
+    return configs.choices.T if isinstance(configs, LayoutConfigs) else configs.bounds
+
+
+def only_config(graph: Graph, config: Floats, runtime: float = np.nan) -> Graph:
+    """The graph with that one row of `node_config_feat` or `config_feat`."""
+    configs: Configs = TileConfigs(config[None], np.ones(1, np.int64))
     if isinstance(graph.configs, LayoutConfigs):
-        one = replace(
-            graph.configs, choices=key[:, None].astype(np.int64), counts=np.ones(1, np.int64)
-        )
-        write_npz(path, arrays | {"node_config_ids": one.nodes}, one, effort=1)
-    else:
-        tile: dict[str, Floats] = {
-            "config_feat": key[None].astype(np.float32),
-            "config_runtime_normalizers": np.ones(1),
-        }
-        write_npz(path, arrays | tile, effort=1)
+        configs = find_ties(graph.configs.nodes, [config[None]])
+    return replace(graph, configs=configs, runtime=np.array([runtime]))

@@ -47,11 +47,12 @@ def probe(
     example: Example,
     configs: LayoutConfigs,
     scorer: Callable[[LayoutConfigs], Floats],
+    listed: Ints,
     *,
     history: bool,
 ) -> AdditiveModel:
-    """`configs` are the graph's own, with all their slots."""
-    context = _searched(configs) if history else _balanced(configs, _DRAWN_CONTEXT)
+    """`configs` have all their slots. The context has only each group's first `listed` options."""
+    context = _searched(configs) if history else _balanced(configs, listed)
 
     def scores(probes: Ints) -> Floats:
         choices = np.hstack([context.choices, probes.astype(context.choices.dtype)])
@@ -63,7 +64,7 @@ def probe(
     effect = fit_effects(context, as_runtimes(first)).effect
     fast = np.array([np.nanargmin(each) for each in np.split(effect, configs.option_start[1:-1])])
 
-    group, counts, pairs = configs.option_group, configs.option_counts, _linked(example, configs)
+    group, counts, pairs = configs.option_group, configs.option_counts, _linked(example, listed)
     sizes = counts[pairs].prod(axis=1)
     (a, b), entry = pairs.repeat(sizes, axis=0).T, ranges(0 * sizes, sizes)
     probes = np.tile(fast.astype(context.choices.dtype)[:, None], len(group) + len(entry))
@@ -79,11 +80,11 @@ def probe(
     return AdditiveModel(configs.option_start[:-1], excess[single], pairs, tables)
 
 
-def _balanced(configs: LayoutConfigs, count: int) -> LayoutConfigs:
-    """Each group has all its options equally often, in a random order of its own."""
-    even = np.arange(count) % configs.option_counts[:, None]
+def _balanced(configs: LayoutConfigs, listed: Ints) -> LayoutConfigs:
+    """Each group has its listed options equally often, in a random order of its own."""
+    even = np.arange(_DRAWN_CONTEXT) % listed[:, None]
     choices = np.random.default_rng(0).permuted(even, axis=1).astype(configs.choices.dtype)
-    return replace(configs, choices=choices, counts=np.ones(count, np.int64))
+    return replace(configs, choices=choices, counts=np.ones(_DRAWN_CONTEXT, np.int64))
 
 
 def _searched(configs: LayoutConfigs) -> LayoutConfigs:
@@ -93,16 +94,16 @@ def _searched(configs: LayoutConfigs) -> LayoutConfigs:
     return replace(distinct.take(rows), counts=counts)
 
 
-def _linked(example: Example, configs: LayoutConfigs) -> Ints:
+def _linked(example: Example, counts: Ints) -> Ints:
     """(pairs, 2) groups that feed one another, from the most bytes down to what can be probed."""
-    sites, group = example.sites, configs.group
+    sites, group = example.sites, example.layouts.group
     site, slot, source = (sites.feeders.links if sites.feeders else np.zeros((0, 3), int)).T
     source = group[source]
     if producers := sites.producers:
         site, slot, source = producers.site, producers.slot, producers.group
     ends = np.sort(np.column_stack([group[site], source]), axis=1)
-    kept = (ends[:, 0] >= 0) & (ends[:, 0] < ends[:, 1]) & (configs.option_counts[ends] > 1).all(1)
+    kept = (ends[:, 0] >= 0) & (ends[:, 0] < ends[:, 1]) & (counts[ends] > 1).all(1)
     pairs, number = np.unique(ends[kept], axis=0, return_inverse=True)
     nbytes = np.bincount(number, sites.tensors.nbytes[site, slot][kept], len(pairs))
     pairs = pairs[np.argsort(-nbytes, kind="stable")]
-    return pairs[np.cumsum(configs.option_counts[pairs].prod(axis=1)) <= _MOST_PAIR_PROBES]
+    return pairs[np.cumsum(counts[pairs].prod(axis=1)) <= _MOST_PAIR_PROBES]

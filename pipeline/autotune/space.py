@@ -63,8 +63,12 @@ class Space(ABC):
         """One config, readable."""
 
     @abstractmethod
+    def by_name(self, key: Keys) -> Row:
+        """One config, for JSON."""
+
+    @abstractmethod
     def contrast(self, pair: Keys, weights: Floats) -> tuple[list[str], list[Row]]:
-        """Columns and rows, whose `percent` add up to how much slower the first is."""
+        """Columns and rows, whose `percent` add up to the first's runtime less the second's."""
 
     def in_order(
         self, keys: Keys, weights: Floats, risk: Floats, rng: np.random.Generator

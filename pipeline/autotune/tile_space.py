@@ -18,9 +18,15 @@ from pipeline.support.errors import InputError
 
 # How wrong the networks may be, as standard deviations in nats.
 _OFFSET, _OVERALL, _TREND, _BUMPS, _NOISE = 1.0, 0.3, 0.05, 0.2, 0.02
+_WILD, _DOUBT = 5, 3  # an error's excess over that many usual ones is noise, that many times over
 _WAVES = 256  # random Fourier features: bumps as of a Gaussian process (Rahimi and Recht, 2007)
 _LISTS = ("kernel", "output", "input")  # each is six bounds, their sum and their product
 _BOUNDS = np.arange(TILE_WIDTH).reshape(len(_LISTS), -1)[:, :MAX_RANK]
+
+
+def bounds_by_name(config: Floats) -> Row:
+    listed = zip(_LISTS, config[_BOUNDS].astype(np.int64), strict=True)
+    return {f"{name}_bounds": each[each > 0].tolist() for name, each in listed}
 
 
 class TileSpace(Space):
@@ -75,7 +81,10 @@ class TileSpace(Space):
     def measured(self, runtimes: Floats, predicted: Floats) -> tuple[Floats, Floats]:
         values = np.log(runtimes)
         values += np.quantile(predicted, 0.25) - np.quantile(values, 0.25)
-        return values, np.full(len(values), _NOISE**2)
+        # The waves can fit any one value, so a wild one must be doubted before they do.
+        errors = np.abs(values - predicted - np.median(values - predicted))
+        excess = errors - _WILD * max(float(np.median(errors)), _BUMPS)
+        return values, _NOISE**2 + (_DOUBT * excess.clip(min=0)) ** 2
 
     def promising(self, weights: Floats, risk: Floats, rng: np.random.Generator) -> Iterator[Keys]:
         return self.in_order(self._distinct, weights, risk, rng)
@@ -90,8 +99,10 @@ class TileSpace(Space):
         return [{"config": row} | self.chosen(self.candidates[row])[0] for row in rows]
 
     def chosen(self, key: Keys) -> list[Row]:
-        listed = zip(_LISTS, key[_BOUNDS].astype(np.int64), strict=True)
-        return [{f"{name}_bounds": str(each[each > 0].tolist()) for name, each in listed}]
+        return [{name: str(bounds) for name, bounds in self.by_name(key).items()}]
+
+    def by_name(self, key: Keys) -> Row:
+        return bounds_by_name(key)
 
     def contrast(self, pair: Keys, weights: Floats) -> tuple[list[str], list[Row]]:
         """From the second config to the first, one bound at a time."""
@@ -103,6 +114,7 @@ class TileSpace(Space):
             path[step:, total : total + 2] = bounds.sum(), bounds[bounds > 0].prod() * bounds.any()
         path[-1] = pair[0]
         runtimes = self.runtimes(self.values(path, weights))
+        faster = runtimes[[0, -1]].min()
         waste = covers(self._with(path))[0].waste
         tensor = self._example.sites.tensors[0, 0]
         return "bounds axis shape size against padding padding_against percent".split(), [
@@ -114,7 +126,7 @@ class TileSpace(Space):
                 "against": int(pair[1, _BOUNDS[which, axis]]),
                 "padding": float(waste[step + 1]),
                 "padding_against": float(waste[step]),
-                "percent": float(100 * (runtimes[step + 1] - runtimes[step]) / runtimes[0]),
+                "percent": float(100 * (runtimes[step + 1] - runtimes[step]) / faster),
             }
             for step, (which, axis) in enumerate(changed)
         ]

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Sequence
+from math import isnan
 from pathlib import Path
 
 from pipeline import DEFAULT_MEMORY_MB
+from pipeline.autotune.candidates import or_candidates
 from pipeline.autotune.cost_model import CostModel
-from pipeline.autotune.measuring import Command, Replay
+from pipeline.autotune.measuring import Command, Replay, keys_of
 from pipeline.data.inputs import read_graph
 from pipeline.data.tree import collection_of
 from pipeline.graph.graph import Graph
@@ -28,18 +30,39 @@ def explain(
     as_json: bool,
     plugins: Sequence[str],
 ) -> None:
-    model, _ = _cost_model(bundle, graph, history, 0, plugins)
-    table = model.explain(config, against)
-    total = float(table["percent"].sum())
+    model, read = _cost_model(bundle, graph, history, 0, plugins)
+    table, (total, low, high) = model.explain(config, against), model.difference(config, against)
+    measured = _measured(read, config, against)
     if as_json:
+        told = {"config": config, "against": against, "percent": total, "interval": [low, high]}
         rows = json.loads(table.to_json(orient="records"))
-        print(json.dumps({"config": config, "against": against, "percent": total, "rows": rows}))
+        best = model.layouts(model.best())
+        print(json.dumps(told | {"measured_percent": measured, "rows": rows, "best": best}))
         return
     other = "the predicted best" if against is None else f"config {against}"
-    direction = "faster" if total < 0 else "slower"
-    print(f"Config {config} is predicted to be {abs(total):.2f} % {direction} than {other}.")
+    print(
+        f"Config {config} is predicted to be {_in_words(total)} than {other} "
+        f"(80 % interval: {_in_words(low)} to {_in_words(high)})."
+    )
+    if measured is not None:
+        other = "the file's fastest" if against is None else other
+        print(f"The file measures it as {_in_words(measured)} than {other}.")
     if table["percent"].abs().max() >= NEGLIGIBLE:
         print_table(*explained_rows(table, _SHOWN))
+
+
+def _measured(graph: Graph, config: int, against: int | None) -> float | None:
+    """In per cent of the faster one's runtime. A config that the file repeats takes their mean."""
+    if not graph.labelled:
+        return None
+    replay, keys = Replay(graph), keys_of(graph.configs)
+    first = replay.measure(keys[config])
+    second = replay.runtimes.min() if against is None else replay.measure(keys[against])
+    return None if isnan(first - second) else 100 * (first - second) / min(first, second)
+
+
+def _in_words(percent: float) -> str:
+    return f"{abs(percent):.2f} % {'faster' if percent < 0 else 'slower'}"
 
 
 def search(
@@ -69,6 +92,8 @@ def _cost_model(
         log.warning("this bundle was trained on SIMULATED data")
     collection = found.name if (found := collection_of(path)) else None
     try:
-        return loaded.cost_model(graph, history, collection=collection, seed=seed), graph
+        return loaded.cost_model(graph, history, collection=collection, seed=seed), or_candidates(
+            graph
+        )
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

@@ -1,20 +1,28 @@
-"""The commands that read graph files: `rank` and `convert`."""
+"""The commands that read graph files: `rank`, `candidates` and `convert`."""
 
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Annotated
 
+from pydantic import Field, NonNegativeInt
+
+from pipeline.autotune.candidates import or_candidates, with_candidates
 from pipeline.data.input_warnings import graph_warnings, log_input_warnings
-from pipeline.data.inputs import files_under, protobufs_under, read_graphs, require_candidates
+from pipeline.data.inputs import Source, files_under, protobufs_under, read_graph, read_graphs
 from pipeline.data.tree import collection_of, require_plain_name
-from pipeline.formats.npz import write_npz
+from pipeline.formats.npz import LIMITS, write_graph, write_npz
 from pipeline.formats.protobuf import read_protobuf
 from pipeline.formats.submission import submitted, write_submission
 from pipeline.graph.configs import LayoutConfigs
+from pipeline.graph.graph import Graph
 from pipeline.graph.metrics import ranking_of
 from pipeline.support.arrays import Ints
 from pipeline.support.errors import InputError, bulleted
+from pipeline.support.files import require_apart, write_json
 from pipeline.support.progress import log, track
+from pipeline.support.settings import argument, path_argument
 
 _USUAL_PREFIX = {"tile": "tile:xla", "layout": "layout"}  # for files outside the dataset's tree
 
@@ -29,6 +37,7 @@ def rank(
     seed: int,
     plugins: Sequence[str],
     history: str | None,
+    best: Path | None,
 ) -> None:
     from pipeline.formats.score_table import ScoreSpool  # polars and torch: `convert` does without
     from pipeline.scoring.bundle import load_bundle
@@ -36,31 +45,32 @@ def rank(
     if seed < 0 or memory_mb < 1:
         raise InputError("--seed must be at least 0, and --memory-mb at least 1")
     files = files_under(inputs)
-    taken = {path.resolve() for path in files}
-    for target in filter(None, [output, scores]):
-        if target.resolve() in taken:
-            raise InputError(f"{target} is one of the inputs, or both outputs; name another file")
-        taken.add(target.resolve())
+    require_apart(files, filter(None, [output, scores, best]))
     model = load_bundle(bundle, device, memory_mb, plugins)
     if model.simulated:
         log.warning("this bundle was trained on SIMULATED data")
     rankings: dict[str, Ints] = {}
-    problems, warnings = [], {}
+    problems, warnings, layouts = [], {}, {}
     with TemporaryDirectory() as folder:
         spool = ScoreSpool(Path(folder))
         for path in track(files, "rank", len(files)):
             collection = found.name if (found := collection_of(path)) else None
             try:
-                for name, graph in read_graphs(path).items():
-                    row = f"{collection or _USUAL_PREFIX[graph.kind]}:{name}"
+                for name, read in read_graphs(path).items():
+                    row = f"{collection or _USUAL_PREFIX[read.kind]}:{name}"
                     require_plain_name(name)
-                    require_candidates(graph)
+                    if (graph := or_candidates(read)) is not read:
+                        log.info(
+                            "%s has no configs, so it gets those of `tpurank candidates`", name
+                        )
                     if row in rankings:
                         raise InputError(f"another input has the ID {row} too; rename one")
                     warnings[row] = graph_warnings(graph)
                     known = _told(history) if history else model.searched_beside(path, graph)
                     said = model.by_scorer(graph, collection, known, parts=bool(scores))
                     rankings[row] = submitted(graph.kind, ranking_of(said["blend"], seed))
+                    if best:
+                        layouts[row] = model.layouts(graph, int(rankings[row][0]))
                     if scores:
                         split = path.absolute().parent.name if collection else None
                         spool.add({"id": row, "split": split, "runtime": graph.runtime} | said)
@@ -72,12 +82,25 @@ def rank(
             raise InputError(bulleted(heading, problems))
         if scores:
             spool.write(scores)
+    if best:
+        write_json(best, layouts)
     write_submission(output, rankings)
     log.info("wrote %s (rows: %d)", output, len(rankings))
 
 
 def _told(history: str) -> bool | Path:
     return {"true": True, "false": False}.get(history.lower(), Path(history))
+
+
+def candidates(program: Source, n: int, seed: int, output: str | PathLike[str] | None) -> Graph:
+    n = argument("n", n, Annotated[int, Field(ge=1, le=LIMITS["configs"])])
+    graph = with_candidates(read_graph(program), n, argument("seed", seed, NonNegativeInt))
+    if output is not None:
+        path = path_argument("output", output)
+        require_apart([Path(program)] if isinstance(program, str | PathLike) else [], [path])
+        write_graph(path, graph)
+        log.info("wrote %s (%d nodes, %d configs)", path, len(graph.opcode), n)
+    return graph
 
 
 def convert(inputs: Sequence[Path], output: Path) -> None:
@@ -99,6 +122,8 @@ def convert(inputs: Sequence[Path], output: Path) -> None:
             configs = graph.configs
             write_npz(target, arrays, configs if isinstance(configs, LayoutConfigs) else None)
             log.info("wrote %s (%d nodes, %d configs)", target, len(graph.opcode), len(configs))
+            if not len(configs):
+                log.info("`tpurank candidates` makes layout configs for a bare program")
     log_input_warnings(warnings)
     if problems:
         raise InputError(bulleted("These were not converted:", problems))

@@ -73,16 +73,17 @@ def _parser() -> argparse.ArgumentParser:
 
     def uses_bundle(name: str, module: str, summary: str) -> argparse.ArgumentParser:
         added = command(name, module, summary)
-        added.add_argument("bundle", type=_path)
+        added.add_argument("bundle", type=_path, help="a bundle, a run, or `prior`: untrained")
         added.add_argument(
             "--plugins", type=_names, default=[], metavar="A,B", help="modules that it may import"
         )
         return added
 
-    rank = uses_bundle("rank", "graphs", "rank the configs of .npz or protobuf files with a bundle")
+    rank = uses_bundle("rank", "graphs", "rank the configs of .npz, protobuf or HLO files")
     rank.add_argument("inputs", type=_path, nargs="+", help="files, or folders of them")
     rank.add_argument("-o", "--output", type=_path, required=True, metavar="FILE.csv")
     rank.add_argument("--scores", type=_path, metavar="FILE.parquet", help="write them too")
+    rank.add_argument("--best", type=_path, metavar="FILE.json", help="each graph's first config")
     rank.add_argument(
         "--history",
         metavar="true|false|FILE",
@@ -96,7 +97,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def uses_cost_model(name: str, summary: str) -> argparse.ArgumentParser:
         added = uses_bundle(name, "autotune", summary)
-        added.add_argument("graph", type=_path, help="an .npz or protobuf file with configs")
+        added.add_argument("graph", type=_path, help="an .npz, protobuf, StableHLO or HLO file")
         added.add_argument("--history", action="store_true", help="its configs are from a search")
         return added
 
@@ -114,7 +115,13 @@ def _parser() -> argparse.ArgumentParser:
     search.add_argument("--timeout", type=float, default=3600, help="seconds per measurement")
     search.add_argument("--seed", type=int, default=0)
 
-    convert = command("convert", "graphs", "turn protobufs into the published .npz schema")
+    candidates = command("candidates", "graphs", "draw layout configs for a program")
+    candidates.add_argument("program", type=_path, help="an .npz, protobuf, StableHLO or HLO file")
+    candidates.add_argument("-n", type=int, default=1000, help="with the compiler's own choice")
+    candidates.add_argument("-o", "--output", type=_path, required=True, metavar="FILE.npz")
+    candidates.add_argument("--seed", type=int, default=0)
+
+    convert = command("convert", "graphs", "turn protobufs or text into the published .npz schema")
     convert.add_argument("inputs", type=_path, nargs="+", help="files, or folders of them")
     convert.add_argument("-o", "--output", type=_path, required=True, metavar="DIR")
 

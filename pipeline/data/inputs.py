@@ -3,23 +3,31 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from pipeline.data.tree import PROTOBUF_ENDINGS, collection_of, is_clutter, protobuf_beside
 from pipeline.formats.npz import read_mapping, read_npz
-from pipeline.formats.protobuf import read_protobuf, with_exact_dimensions
+from pipeline.formats.protobuf import read_lowered, read_protobuf, with_exact_dimensions
 from pipeline.formats.unpacking import unpacked_stem
 from pipeline.graph.graph import Graph
 from pipeline.support.errors import InputError
 from pipeline.support.settings import path_argument
 
-Source = str | os.PathLike[str] | Mapping[str, Any] | Graph
+
+@runtime_checkable
+class Lowered(Protocol):
+    """A `jax.stages.Lowered`, without importing JAX."""
+
+    def compiler_ir(self, dialect: str | None = None) -> Any: ...
+
+
+Source = str | os.PathLike[str] | Mapping[str, Any] | Graph | Lowered
 
 _ZIP = b"PK\x03\x04"
 
 
 def read_graphs(path: Path) -> dict[str, Graph]:
-    """The graphs in an .npz or protobuf file, by name. Only a TuningData has more than one."""
+    """The graphs in an .npz, protobuf or text file, by name. Only the last two can hold several."""
     if _is_protobuf(path):
         return {each.name: each.graph for each in read_protobuf(path)}
     collection = collection_of(path)
@@ -29,14 +37,17 @@ def read_graphs(path: Path) -> dict[str, Graph]:
 
 
 def read_graph(source: Source) -> Graph:
-    """The one graph in an .npz or protobuf file, or in the arrays of one."""
+    """The one graph in a file, in the arrays of an .npz, or in a lowered JAX function."""
     if isinstance(source, Graph):
         return source
     if isinstance(source, Mapping):
         return read_mapping(source)
+    if isinstance(source, Lowered):
+        return read_lowered(source)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
-            f"a {type(source).__name__} is no graph; give a path, or a mapping of an .npz's arrays"
+            f"a {type(source).__name__} is no graph; give a path, a mapping of an .npz's arrays, "
+            "or jax.jit(f).lower(...)"
         )
     graph, *others = read_graphs(path_argument("graph", source)).values()
     if others:
@@ -44,16 +55,6 @@ def read_graph(source: Source) -> Graph:
             f"{source} holds {len(others) + 1} graphs; split it with `tpurank convert`"
         )
     return graph
-
-
-def require_candidates(graph: Graph) -> None:
-    if not len(graph.configs):
-        raise InputError(
-            "the graph has no configs. A bare HLO module never has any: it does not say which "
-            "layouts or tiles the compiler would try. Give a ModuleTuningData with its runs, or "
-            "add node_config_ids and node_config_feat (or config_feat) to the arrays that "
-            "`tpurank convert` writes."
-        )
 
 
 def files_under(paths: Sequence[Path]) -> list[Path]:

@@ -31,6 +31,7 @@ _COMMON: _Shapes = {
     "edge_index": ("edges", 2),
     "config_runtime": ("configs",),
 }
+_OUTLINE = [key for key in _COMMON if "config" not in key]
 _SHAPES: dict[Kind, _Shapes] = {
     "layout": _COMMON
     | {
@@ -42,8 +43,17 @@ _SHAPES: dict[Kind, _Shapes] = {
 }
 
 
+_NO_CONFIGS = {
+    "node_config_ids": np.zeros(0),
+    "node_config_feat": np.zeros((0, 0, LAYOUT_WIDTH)),
+}
+
+
 def read_npz(path: Path, expected: Kind | None = None) -> Graph:
     with open_archive(path) as archive:
+        if not expected and _is_bare(archive.keys):
+            archive.require_whole_listing()
+            return read_mapping({key: archive.member(key).read() for key in _OUTLINE})
         members = _members(archive, expected)
         unmeasured, streamed = _unmeasured(members), members.pop("node_config_feat", None)
         arrays = unmeasured | {key: each.read() for key, each in members.items()}
@@ -52,6 +62,7 @@ def read_npz(path: Path, expected: Kind | None = None) -> Graph:
 
 def read_mapping(given: Mapping[str, Any]) -> Graph:
     """From arrays in memory, with the keys of a file and checked like one."""
+    given = {**given, **_NO_CONFIGS} if _is_bare(set(given)) else given
     keys, arrays = set(given), {}
     kind = _kind(keys, None)
     for key in _wanted(kind, keys):
@@ -71,7 +82,7 @@ def read_outline(path: Path) -> tuple[Floats, Ints, Ints]:
     """The node features, opcodes and edges alone, which is far quicker than reading the configs."""
     with open_archive(path) as archive:
         members = _members(archive, None)
-        return _outline({key: members[key].read() for key in _COMMON if "runtime" not in key})
+        return _outline({key: members[key].read() for key in _OUTLINE})
 
 
 def read_runtime(path: Path, expected: Kind) -> Floats:
@@ -80,6 +91,23 @@ def read_runtime(path: Path, expected: Kind) -> Floats:
         members = _members(archive, expected)
         labels = {key: member.read() for key, member in members.items() if "runtime" in key}
         return _runtime(_unmeasured(members) | labels)
+
+
+def write_graph(path: Path, graph: Graph, effort: int = 6) -> None:
+    """In the published schema, where a runtime of 0 is unmeasured."""
+    arrays = {
+        "node_feat": graph.node_feat,
+        "node_opcode": graph.opcode.astype(np.uint8),
+        "edge_index": graph.edges,
+        "config_runtime": np.nan_to_num(graph.runtime),
+    }
+    if isinstance(configs := graph.configs, LayoutConfigs):
+        splits = np.array([[0, len(graph.opcode)]])
+        more = {"node_config_ids": configs.nodes, "node_splits": splits}
+        write_npz(path, arrays | more, configs, effort)
+    else:
+        more = {"config_feat": configs.bounds, "config_runtime_normalizers": np.ones(len(configs))}
+        write_npz(path, arrays | more, effort=effort)
 
 
 def write_npz(
@@ -143,6 +171,10 @@ def _members(archive: Archive, expected: Kind | None) -> dict[str, Member]:
     members = {key: archive.member(key) for key in _wanted(kind, archive.keys)}
     _check_shapes(kind, {key: member.shape for key, member in members.items()})
     return members
+
+
+def _is_bare(keys: Set[str]) -> bool:
+    return keys >= set(_OUTLINE) and not any("config" in key for key in keys)
 
 
 def _kind(keys: Set[str], expected: Kind | None) -> Kind:

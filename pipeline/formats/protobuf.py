@@ -1,4 +1,4 @@
-"""Protobuf files: telling the four kinds apart, and turning their runs into published arrays."""
+"""Protobufs: telling the four kinds and text apart, and turning runs into published arrays."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +13,7 @@ from pipeline.formats.hlo import Module, summarised
 from pipeline.formats.hlo_schema import message_class
 from pipeline.formats.npz import Arrays, check_limits, graph_from_arrays
 from pipeline.formats.npz_archive import describe_impostor
+from pipeline.formats.program_text import serialized_modules, text_format
 from pipeline.formats.unpacking import read_unpacked, unpacked_stem
 from pipeline.formats.wire import check_counts
 from pipeline.graph import columns
@@ -33,21 +34,31 @@ class Converted:
 
 
 def read_protobuf(path: Path) -> list[Converted]:
-    """Every module in the file. Those of a TuningData are named after the file and a kernel."""
+    """Every module in the file. Several are named after the file and a kernel, or a number."""
     with _naming(path):
         modules, stem = _modules(path), unpacked_stem(path)
         converted: dict[str, Converted] = {}
         for number, tuning in enumerate(modules):
             name = stem if len(modules) == 1 else f"{stem}_{tuning.fingerprint:x}"
             name = f"{name}-{number}" if name in converted else name
-            module = Module(tuning.module)
-            is_tile = any(run.HasField("op_config") for run in tuning.runs)
-            with np.errstate(over="ignore"):  # graph_from_arrays refuses what overflows
-                runs = _tile_runs(tuning) if is_tile else _layout_runs(tuning, module)
-                arrays = {**module.arrays(), **runs}
-            graph = replace(graph_from_arrays(arrays), exact=module.exact_dimensions())
-            converted[name] = Converted(name, arrays, graph)
+            converted[name] = _converted(name, tuning)
         return list(converted.values())
+
+
+def read_lowered(lowered: Any) -> Graph:
+    """What `jax.jit(f).lower(...)` returns."""
+    module = lowered.compiler_ir("hlo").as_serialized_hlo_module_proto()
+    return _converted("", _parsed(module)[0]).graph
+
+
+def _converted(name: str, tuning: Any) -> Converted:
+    module = Module(tuning.module)
+    is_tile = any(run.HasField("op_config") for run in tuning.runs)
+    with np.errstate(over="ignore"):  # graph_from_arrays refuses what overflows
+        runs = _tile_runs(tuning) if is_tile else _layout_runs(tuning, module)
+        arrays = {**module.arrays(), **runs}
+    graph = replace(graph_from_arrays(arrays), exact=module.exact_dimensions())
+    return Converted(name, arrays, graph)
 
 
 def with_exact_dimensions(graph: Graph, path: Path) -> Graph:
@@ -82,15 +93,27 @@ def _naming(path: Path) -> Iterator[None]:
 
 
 def _modules(path: Path) -> list[Any]:
-    """The file as a list of ModuleTuningData.
-
-    The wire format names no type, so the right one is that whose modules have instructions.
-    """
+    """The file as a list of ModuleTuningData."""
     content = read_unpacked(path, MAX_BYTES)
     if impostor := describe_impostor(content[:512]):
         raise InputError(impostor)
     if content.startswith(b"PK\x03\x04"):
         raise InputError("this is a zip or .npz file, and no protobuf; unpack it first")
+    if found := _parsed(content):
+        return found
+    if not (name := text_format(content)):
+        raise InputError(
+            "truncated, or neither StableHLO or HLO text nor a ModuleTuningData, TuningData, "
+            "HloProto or HloModuleProto protobuf"
+        )
+    modules = [_parsed(each)[0] for each in serialized_modules(content, name)]
+    for number, tuning in enumerate(modules):
+        tuning.fingerprint = number
+    return modules
+
+
+def _parsed(content: bytes) -> list[Any]:
+    """The wire format names no type, so the right one is that whose modules have instructions."""
     wrap, excess = message_class("ModuleTuningData"), None
     for name, modules_of in [
         ("ModuleTuningData", lambda message: [message]),
@@ -111,11 +134,7 @@ def _modules(path: Path) -> list[Any]:
                 return modules
     if excess:
         raise excess
-    if content[:512].lstrip().startswith(b"HloModule"):
-        raise InputError("this is HLO text; dump it as a binary proto (--xla_dump_hlo_as_proto)")
-    raise InputError(
-        "truncated, or not a ModuleTuningData, TuningData, HloProto or HloModuleProto protobuf"
-    )
+    return []
 
 
 def _has_instructions(module: Any) -> bool:

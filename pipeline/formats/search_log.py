@@ -11,10 +11,12 @@ from pipeline.support.files import write_text
 
 FORMAT = 1
 
+Config = list[float]  # option numbers, or a row of config_feat
+
 
 @dataclass(frozen=True)
 class Measurement:
-    config: list[float]  # option numbers, or a row of config_feat
+    config: Config
     runtime: float | None
     error: str | None = None
 

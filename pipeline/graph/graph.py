@@ -44,6 +44,10 @@ class Graph:
     def labelled(self) -> bool:
         return not np.isnan(self.runtime).all()
 
+    @property
+    def names(self) -> Sequence[str] | None:
+        return self.exact.names if self.exact else None
+
     def fingerprint(self) -> str:
         """Of its nodes and edges, so the same for its default and random files, by any name."""
         digest = hashlib.sha256()

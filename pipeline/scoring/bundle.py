@@ -10,8 +10,12 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat
 
+from pipeline.autotune.candidates import or_candidates, with_legal_options
+from pipeline.autotune.layout_rows import Operations
+from pipeline.autotune.space import Row
+from pipeline.autotune.tile_space import bounds_by_name
 from pipeline.data.input_warnings import graph_warnings, log_input_warnings
-from pipeline.data.inputs import Source, read_graph, require_candidates
+from pipeline.data.inputs import Source, read_graph
 from pipeline.data.tree import collection_of, default_beside
 from pipeline.features.example import Example
 from pipeline.features.featurizer import distinct_example
@@ -26,7 +30,8 @@ from pipeline.models.registry import warn_if_over_budget
 from pipeline.models.serialization import from_bytes, model_of
 from pipeline.rerank.features import candidates
 from pipeline.rerank.reranker import Reranker, Scores
-from pipeline.scoring.stored import StoredBundle, read_bundle
+from pipeline.scoring.prior import named_bundle
+from pipeline.scoring.stored import StoredBundle
 from pipeline.support.arrays import Floats, Ints
 from pipeline.support.errors import InputError, failures_explained
 from pipeline.support.plugins import allow
@@ -144,7 +149,7 @@ class Bundle:
         """Prepares the graph once, to predict, update, propose and explain.
 
         `history` says that the graph's candidates came from a search, so that how often it kept
-        an option is evidence.
+        an option is evidence. A bare program gets its own candidates.
         """
         from pipeline.autotune.cost_model import CostModel  # scipy, which scoring does without
         from pipeline.autotune.from_networks import CostModelBuilder
@@ -153,12 +158,22 @@ class Bundle:
         read, collection = self._open(graph, collection)
         networks = self._rankers[self._serving(read, collection)].networks
         builder = CostModelBuilder(networks, self._memory)
-        require_candidates(read)
+        if history and not len(read.configs):
+            raise InputError("history needs the candidates of a search, and the graph has none")
+        read = or_candidates(read)
         if isinstance(read.configs, LayoutConfigs) and not len(read.configs.nodes):
             raise InputError("the graph has no configurable node, so there is nothing to choose")
         example, _ = self._example(read, collection)
-        names = read.exact.names if read.exact else None
-        return CostModel(builder.space(example, read.configs, history=history, names=names), seed)
+        space = builder.space(example, with_legal_options(read), history=history, names=read.names)
+        return CostModel(space, seed)
+
+    def layouts(self, graph: Graph, config: int) -> Row:
+        """For `rank`: what a cost model's `layouts` gives, without the cost of preparing one."""
+        if not isinstance(graph.configs, LayoutConfigs):
+            return bounds_by_name(graph.configs.bounds[config])
+        example, _ = distinct_example(graph.sampled(1), self._stored.prune, self._stored.features)
+        (layouts,) = graph.configs.take(np.array([config])).expand()
+        return Operations(example, graph.names).by_name(layouts)
 
     def _open(self, source: Source, collection: str | None) -> tuple[Graph, str | None]:
         collection = argument("collection", collection, str | None)
@@ -209,4 +224,4 @@ def load_bundle(bundle: object, device: str, memory_mb: float, plugins: Sequence
     memory_mb = argument("memory_mb", memory_mb, PositiveFloat)
     for entry in argument("plugins", plugins, list[str | Path]):
         allow(str(entry))
-    return Bundle(read_bundle(folder), device, memory_mb)
+    return Bundle(named_bundle(folder), device, memory_mb)

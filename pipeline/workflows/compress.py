@@ -19,8 +19,9 @@ from pipeline.graph.graph import Graph
 from pipeline.graph.metrics import competition_score, graph_score, kendall_tau, ranking_of
 from pipeline.models.serialization import model_of
 from pipeline.report.compression import COST_MODEL, TEACHER, reference_among, report_compression
+from pipeline.scoring.prior import named_bundle
 from pipeline.scoring.scored import ConfigScores
-from pipeline.scoring.stored import StoredBundle, read_bundle, write_bundle
+from pipeline.scoring.stored import StoredBundle, write_bundle
 from pipeline.support.errors import InputError
 from pipeline.support.progress import log
 from pipeline.workflows.compress_tasks import scoring_tasks, step_task
@@ -33,7 +34,7 @@ ReadBy = Callable[[StoredBundle, Sequence[PreparedGraph]], list[PreparedGraph]]
 
 
 def compress(runner: Runner, config: CompressConfig, out: Path) -> None:
-    teacher, dataset = read_bundle(config.bundle), open_dataset(config.data.root)
+    teacher, dataset = named_bundle(config.bundle), open_dataset(config.data.root)
     _check_chain(config, teacher)
     warn_if_simulated(dataset)
     files = [f for f in dataset.select(config.collections, SPLITS) if f.kind in teacher.networks]

@@ -3,22 +3,25 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from pipeline.autotune.cost_model import CostModel
-from pipeline.autotune.measuring import Command, MeasurementError, Replay, write_config
+from pipeline.autotune.measuring import Command, MeasurementError, Replay, only_config
+from pipeline.autotune.space import Keys
 from pipeline.engine.run_folder import locked
 from pipeline.formats import search_log
-from pipeline.formats.search_log import Measurement
-from pipeline.graph.configs import LayoutConfigs
+from pipeline.formats.npz import write_graph
+from pipeline.formats.search_log import Config, Measurement
+from pipeline.graph.configs import LAYOUT_WIDTH, LayoutConfigs
 from pipeline.graph.graph import Graph
 from pipeline.report import plots
 from pipeline.support.errors import InputError
-from pipeline.support.files import write_bytes, write_text
+from pipeline.support.files import write_bytes, write_json, write_text
 from pipeline.support.progress import log, print_table
 
-_LOG, _TRIAL = "measurements.jsonl", "trial.npz"
+_LOG = "measurements.jsonl"
 
 
 def search(
@@ -27,31 +30,51 @@ def search(
     """Proposals depend on the measurements alone, so a resumed search goes as an unbroken one."""
     among = machine.keys if isinstance(machine, Replay) else None
     which = {"graph": _fingerprint(graph), "source of runtimes": type(machine).__name__.lower()}
+    default = _compilers_choice(model, graph, among)
     with locked(out):
         done = search_log.open_log(out / _LOG, which)
         if done:
             log.info("search: resuming after %d measurements", len(done))
             _tell(model, done)
         while len(done) < budget:
-            if not len(proposed := model.propose(1, among=among, short=True)):
+            proposed = [each for each in default if each not in [trial.config for trial in done]]
+            if not (proposed := proposed or model.propose(1, among=among, short=True).tolist()):
                 log.info("search: there is nothing left to measure")
                 break
-            done.append(_measure(machine, graph, proposed[0], out / _TRIAL))
+            done.append(_measure(model, machine, graph, proposed[0], out))
             search_log.append(out / _LOG, done[-1])
             _tell(model, done[-1:])
             _say(done, budget)
-        (out / _TRIAL).unlink(missing_ok=True)
-        _conclude(model, graph, done, out)
+        _conclude(model, graph, done, default, out)
 
 
-def _measure(machine: Command | Replay, graph: Graph, key: np.ndarray, path: Path) -> Measurement:
+def _compilers_choice(model: CostModel, graph: Graph, among: Keys | None) -> list[Config]:
+    """It alone, or nothing if it is unknown or cannot be replayed."""
+    if isinstance(configs := graph.configs, LayoutConfigs):
+        keys = model.space.keys(np.full((1, len(configs.nodes), LAYOUT_WIDTH), -1))
+    else:  # a kernel's runtimes are relative to it
+        keys = configs.bounds[graph.runtime == 1][:1]
+    return [key.tolist() for key in keys if among is None or (among == key).all(axis=1).any()]
+
+
+def _measure(
+    model: CostModel, machine: Command | Replay, graph: Graph, config: Config, out: Path
+) -> Measurement:
     if isinstance(machine, Replay):
-        return Measurement(key.tolist(), machine.measure(key))
-    write_config(path, graph, key)
-    try:
-        return Measurement(key.tolist(), machine.measure(path))
-    except MeasurementError as error:
-        return Measurement(key.tolist(), None, str(error))
+        return Measurement(config, machine.measure(np.array(config)))
+    with TemporaryDirectory(prefix="trial-", dir=out) as folder:
+        _write_config(path := Path(folder, "trial.npz"), model, graph, Measurement(config, None))
+        try:
+            return Measurement(config, machine.measure(path))
+        except MeasurementError as error:
+            return Measurement(config, None, str(error))
+
+
+def _write_config(path: Path, model: CostModel, graph: Graph, trial: Measurement) -> None:
+    """In the published schema, and beside that as JSON."""
+    (row,) = model.space.configs(model.space.keys(np.array([trial.config])))
+    write_graph(path, only_config(graph, row, trial.runtime or np.nan), effort=1)
+    write_json(path.with_suffix(".json"), model.layouts(trial.config))
 
 
 def _tell(model: CostModel, some: Sequence[Measurement]) -> None:
@@ -70,7 +93,9 @@ def _say(done: Sequence[Measurement], budget: int) -> None:
         log.info("trial %d of %d: %.6g, best %.6g", len(done), budget, last.runtime, best)
 
 
-def _conclude(model: CostModel, graph: Graph, done: Sequence[Measurement], out: Path) -> None:
+def _conclude(
+    model: CostModel, graph: Graph, done: Sequence[Measurement], default: list[Config], out: Path
+) -> None:
     runtimes = _runtimes(done)
     if np.isnan(runtimes).all():
         raise InputError(
@@ -78,15 +103,17 @@ def _conclude(model: CostModel, graph: Graph, done: Sequence[Measurement], out: 
             "command, then raise --budget or choose another folder for -o."
         )
     best = int(np.nanargmin(runtimes))
-    key = np.array(done[best].config)
-    table = model.describe(key)
-    write_config(out / "best.npz", graph, key, runtimes[best])
+    table = model.describe(done[best].config)
+    _write_config(out / "best.npz", model, graph, done[best])
     write_text(out / "best.csv", table.to_csv(index=False))
     write_bytes(out / "progress.png", plots.best_so_far(runtimes))
     print(f"The fastest of {len(done)} trials is number {best + 1}, at {runtimes[best]:.6g}:")
     shown = table.drop(columns="nodes", errors="ignore")
     print_table(list(shown), shown.astype(str).to_numpy().tolist())
-    log.info("wrote best.npz, best.csv, progress.png and %s in %s", _LOG, out)
+    for own in (each.runtime for each in done if each.config in default and each.runtime):
+        gain = 100 * (own / runtimes[best] - 1)
+        print(f"The compiler's own choice takes {own:.6g}, which is {gain:.2f} % longer.")
+    log.info("wrote best.npz, best.json, best.csv, progress.png and %s in %s", _LOG, out)
 
 
 def _fingerprint(graph: Graph) -> str:

@@ -9,6 +9,7 @@ from pipeline.features.featurizer import feature_key
 from pipeline.graph.graph import Kind
 from pipeline.models.registry import model_settings, settings_read_by
 from pipeline.models.serialization import model_of
+from pipeline.scoring.prior import names_prior
 from pipeline.scoring.stored import StoredBundle, read_bundle
 from pipeline.support.errors import InputError, bulleted
 from pipeline.support.progress import log, some
@@ -18,7 +19,7 @@ from pipeline.workflows.config import RunConfig
 
 def read_init(config: RunConfig, kinds: Sequence[Kind]) -> StoredBundle | None:
     """The bundle, if there is one and it fits this run's graphs of those kinds."""
-    if config.init is None:
+    if config.init is None or names_prior(config.init):  # where training starts anyway
         return None
     bundle = read_bundle(config.init)
     if not (shared := sorted(set(kinds) & set(bundle.networks))):

@@ -1,4 +1,5 @@
 import re
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from pipeline.autotune.probing import probe
 from pipeline.demo import programs
 from pipeline.graph.metrics import kendall_tau, ranking_of
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
-from tests.formats.test_protobuf import ATTENTION, module_of, tuning_data
+from tests.formats.test_protobuf import module_of, tuning_data
 from tests.networks import configured, example_of
 
 ROOT = Path(__file__).parents[2]
@@ -65,15 +66,18 @@ def test_it_follows_the_networks(run, prepared, kind):
 def test_effects_and_pairs_are_recovered_exactly():
     graph = pipeline.read_graph(layout_arrays(3, configs=300))
     example, rng = example_of(graph, configured()), np.random.default_rng(0)
+    listed = graph.configs.option_counts
     ((a, b), *_) = probe(
-        example, graph.configs, lambda configs: 0.0 * configs.counts, history=False
+        example, graph.configs, lambda configs: 0.0 * configs.counts, listed, history=False
     ).pairs
     effect, both = rng.random(len(graph.configs.options)) / 4, rng.random((20, 20)) / 4
 
     def runtime(configs):
         return 1 + configs.summed(effect) + both[configs.choices[a], configs.choices[b]]
 
-    terms = probe(example, graph.configs, lambda configs: np.log(runtime(configs)), history=False)
+    terms = probe(
+        example, graph.configs, lambda configs: np.log(runtime(configs)), listed, history=False
+    )
     assert np.ptp(terms.total(graph.configs.choices.T) / runtime(graph.configs)) < 1e-12
 
 
@@ -155,7 +159,8 @@ def test_an_explanation_adds_up(subject):
     model.update(configs[:30], runtime[:30])
     slow, other = model.predict(configs[[5, 6]])
     table = model.explain(configs[5], against=configs[6])
-    assert table["percent"].sum() == pytest.approx(100 * (slow / other - 1))
+    assert table["percent"].sum() == pytest.approx(100 * (slow - other) / min(slow, other))
+    assert table["percent"].sum() == pytest.approx(-model.explain(6, 5)["percent"].sum())
     assert table["percent"].is_monotonic_decreasing and table.equals(model.explain(5, 6))
     assert (
         model.explain(5)["percent"].sum() >= 100 * (slow / model.predict(configs).min() - 1) - 1e-9
@@ -212,7 +217,7 @@ def untied():
         (np.full_like(configs_of(LAYOUT)[:1], 5), "config 0: node .* axis twice"),
         (changed(0, [1, 1]), "config 2: .* axis twice"),
         (changed(0, [5, 0]), "config 2: .* its tensor lacks"),
-        (changed(0, [0, -1, -1, -1, -1, -1]), "config 2: .* never has in the graph's file"),
+        (changed(0, [0, -1, -1, -1, -1, -1]), "config 2: .* neither in the graph's file"),
         (untied(), "config 2: .* tied group"),
         (changed(0, [np.nan]), "whole numbers from -1 to 5"),
         (configs_of(LAYOUT)[0], r"Give \(n, \d+, 18\)"),
@@ -281,11 +286,6 @@ def test_arrays_in_memory_need_no_runtimes(bundle, kind, tmp_path):
         bundle.score({key: value for key, value in bare.items() if key != "edge_index"})
 
 
-def test_a_bare_module_is_told_what_it_lacks(bundle):
-    with pytest.raises(InputError, match=r"bare HLO module.*node_config_feat"):
-        bundle.cost_model(ATTENTION)
-
-
 @pytest.mark.parametrize("path", sorted((ROOT / "tests/stored").glob("*/*/bundle.json")), ids=str)
 def test_every_stored_bundle_gives_one(path):
     arrays = layout_arrays(1, configs=6, sites=4)
@@ -294,7 +294,7 @@ def test_every_stored_bundle_gives_one(path):
 
 
 def test_the_example_in_the_docs(run, tmp_path, monkeypatch):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/autotuning.md").read_text(), re.S)
+    _, code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/autotuning.md").read_text(), re.S)
     assert len(code.strip().splitlines()) <= 10
     (tmp_path / "outputs").mkdir()
     (tmp_path / "outputs/run").symlink_to(run.out)
@@ -304,3 +304,16 @@ def test_the_example_in_the_docs(run, tmp_path, monkeypatch):
     names = {"measure": lambda config: 2 + (config[0] == favourite).all()}
     exec(code, names)
     assert names["measure"](names["best"]) == 2
+
+
+@pytest.mark.parametrize(  # a layout that is ten times slower may well be real
+    ("kind", "factor"), [*product(ARRAYS, [0.1, 1e10, 1e300]), ("tile", 10)]
+)
+def test_one_wild_measurement_does_no_more_harm_than_a_failure(prepared, kind, factor):
+    model, configs = prepared[kind].afresh(), configs_of(ARRAYS[kind])
+    runtime = ARRAYS[kind]["config_runtime"]
+    failed, told = model.afresh(), runtime[:30].astype(float)
+    failed.update(configs[1:30], told[1:])
+    told[0] *= factor if factor < 1e99 else 1.7e308 / told[0]
+    model.update(configs[:30], told)
+    assert tau(model.predict(configs), runtime) > tau(failed.predict(configs), runtime) - 0.05

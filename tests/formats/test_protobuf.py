@@ -57,11 +57,10 @@ def test_the_four_kinds_are_told_apart(tmp_path):
         np.testing.assert_array_equal(found[0].graph.node_feat, layout_arrays(0)["node_feat"])
 
 
-def test_rank_takes_a_protobuf_only_if_it_has_configs(run, tmp_path):
+def test_rank_takes_a_protobufs_own_configs(run, tmp_path):
     (tmp_path / "a.pb").write_bytes(tuning_data().SerializeToString())
     succeed("rank", run.out, tmp_path / "a.pb", "-o", tmp_path / "a.csv")
     assert (tmp_path / "a.csv").read_text().split()[1] in ("layout:a,0;1", "layout:a,1;0")
-    assert "has no configs" in fail("rank", run.out, ATTENTION, "-o", tmp_path / "b.csv")
 
 
 def test_a_module_without_runs_converts_to_a_graph_without_configs(tmp_path):

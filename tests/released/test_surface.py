@@ -16,6 +16,7 @@ import pipeline.extend
 import tpurank.extend
 from pipeline.cli.hydra_commands import compose
 from tests.conftest import fail, quick, succeed
+from tests.formats.test_protobuf import ATTENTION
 
 ROOT = Path(__file__).parents[2]
 CONFIG = yaml.safe_load((Path(__file__).parent / "config.yaml").read_text())
@@ -72,6 +73,9 @@ def test_config_groups(group):
         "graphs rank B X Y -o F --device cpu --memory-mb 9 --seed 1",
         "graphs rank B X --output F --scores G --plugins a,b",
         "graphs rank B X -o F --history true",
+        "graphs rank prior X -o F --best G",
+        "graphs candidates X -n 9 --seed 1 -o F",
+        "graphs candidates X --output F",
         "submissions blend D E -o H --fit",
         "submissions blend D E -o H --by score --split valid",
         "autotune explain B X --config 1 --plugins a",
@@ -168,6 +172,14 @@ def test_python_names_of_79ecc42(run, data, cache, tmp_path):
     assert set(model.explain(config=0, against=model.best())) >= {"node", "operation", "percent"}
     listed = set("group option layout operations largest nodes".split())
     assert set(model.options) >= listed <= set(model.describe(config=0))
+
+
+def test_python_names_for_a_bare_program(tmp_path):
+    graph = pipeline.candidates(program=ATTENTION, n=3, seed=1, output=tmp_path / "a.npz")
+    model = pipeline.load("prior").cost_model(graph)
+    assert len(model.difference(config=0, against=1)) == 3
+    listed = {"node", "operation", "shape", "output", "operand_0", "operand_1"}
+    assert all(set(each) >= listed for each in model.layouts(config=2).values())
 
 
 def test_tpurank_has_the_names_of_pipeline():
