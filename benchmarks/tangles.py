@@ -26,7 +26,13 @@ def dense(edges: int, nodes: int = 5000) -> Graph:
     return _graph(nodes, np.arange(0, nodes, 5), ends[ends[:, 0] > ends[:, 1]])
 
 
-def _graph(nodes: int, sites: Ints, edges: Ints) -> Graph:
+def chain(sites: int, configs: int = CONFIGS) -> Graph:
+    """Configurable nodes in a row, with an add between each two."""
+    later = np.arange(1, 2 * sites + 1)
+    return _graph(len(later) + 1, later[::2], np.column_stack([later, later - 1]), configs)
+
+
+def _graph(nodes: int, sites: Ints, edges: Ints, count: int = CONFIGS) -> Graph:
     rng = np.random.default_rng(0)
     feat = np.zeros((nodes, columns.WIDTH), np.float32)
     feat[:, columns.SHAPE][:, :2] = rng.integers(1, 500, (nodes, 2))
@@ -41,7 +47,7 @@ def _graph(nodes: int, sites: Ints, edges: Ints) -> Graph:
         group=np.arange(len(sites)),
         options=np.tile(options, (len(sites), 1)),
         option_counts=np.full(len(sites), 2),
-        choices=rng.integers(2, size=(len(sites), CONFIGS), dtype=np.uint8),
-        counts=np.ones(CONFIGS, np.int64),
+        choices=rng.integers(2, size=(len(sites), count), dtype=np.uint8),
+        counts=np.ones(count, np.int64),
     )
-    return Graph(feat, opcode, distinct_edges(edges, nodes), configs, 1 + rng.random(CONFIGS))
+    return Graph(feat, opcode, distinct_edges(edges, nodes), configs, 1 + rng.random(count))

@@ -113,13 +113,12 @@ def test_make_finds_downloaded_data(data, tmp_path):
 
 
 def test_the_kaggle_notebook_goes_from_the_mount_to_a_submission(demo, tmp_path):
-    mount = tmp_path / "input/predict-ai-model-runtime"
+    mount = tmp_path / "data/raw"  # looked for as Kaggle's is
     mount.mkdir(parents=True)
     (mount / "npz_all").symlink_to(demo / "data/simulated")
     notebook = nbformat.read(ROOT / "notebooks/kaggle.ipynb", as_version=4)
     elsewhere = f"""
-import pipeline.data.dataset
-pipeline.data.dataset.DEFAULT_ROOTS = [Path({str(mount)!r})]
+sys.modules["numpy"] = None  # as good as one that pip has replaced since it was loaded
 SCRATCH, SETTINGS = Path({str(demo)!r}), ["experiment=quick", "rerank=none", "submit.report=false"]
 """
     notebook.cells.insert(2, nbformat.v4.new_code_cell(elsewhere))

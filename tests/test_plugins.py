@@ -43,7 +43,7 @@ def test_a_model_and_a_group_train_in_workers_and_rank_only_when_allowed(data, c
     assert not {"site_sum", "odd_sizes"} & set(sys.modules)
     succeed(*command, "--plugins", "site_sum,odd_sizes")
     assert rows(Path("a.csv")) == rows(Path("out/submission.csv"))
-    (network, *_) = pipeline.load("out")._rankers["layout"].networks
+    (network, *_) = pipeline.load("out")._ranker("layout").networks
     assert "odd_sizes.odd_minor_axis_2" in network.inputs.config_columns
 
     Path("site_sum.py").write_text(EXAMPLES["site_sum.py"].replace("self.head", "self.last"))
@@ -112,3 +112,26 @@ def test_faulty_plug_ins(data, cache, folder, name, code, message):
 def test_model_plugin_needs_a_model(data, cache):
     assert "there are 0" in fail("run", *quick(data, "out", cache), "model=plugin")
     assert "model.depth: unknown key" in fail("run", *BOTH, "+model.depth=2")
+
+
+def test_a_plug_in_reads_the_edges_and_cannot_change_its_input(data, cache, folder):
+    (folder / "meddler.py").write_text(
+        "import numpy as np\n"
+        "def node_columns(nodes):\n"
+        "    fan_out = np.bincount(nodes.graph.edges[:, 1], minlength=len(nodes.graph.opcode))\n"
+        "    return {'consumers': fan_out[nodes.rows]}\n"
+        "def tile_columns(example):\n"
+        "    example.tiles.bounds[:] %= 2\n"
+    )
+    command = ["run", *quick(data, "out", cache), "plugins=[meddler]", "until=featurize"]
+    succeed(*command, "collections=[layout:xla:default]")
+    assert "meddler changes its input" in fail(*command, "collections=[tile:xla]")
+
+
+@pytest.mark.parametrize("name", ["html", "math", "yaml"])
+def test_a_plug_in_with_a_librarys_name_is_told_so_and_breaks_nothing(run, folder, name):
+    library = __import__(name)
+    (folder / f"{name}.py").write_text(EXAMPLES["odd_sizes.py"])
+    with pytest.raises(InputError, match=f"{name}.py has the name of another module"):
+        pipeline.load(run.out, plugins=[name])
+    assert sys.modules[name] is library

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from pydantic import NonNegativeInt
 
 from pipeline.autotune.regression import Posterior
-from pipeline.autotune.space import Keys, Row, Space
+from pipeline.autotune.space import Keys, Row, Space, in_chunks
 from pipeline.support.arrays import Floats, numbers
 from pipeline.support.errors import InputError
 from pipeline.support.settings import argument
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 _MOST_FITTED = 600  # distinct configs; the fit takes their cube
 _BOLDNESS = 0.7  # of a full Thompson draw, which explores more than a short search can use
-_ROWS_AT_ONCE = 1024
 _ABSURD = 1e4  # times the median runtime
 _HALF_INTERVAL = 1.2816  # standard deviations, for 80 %
 
@@ -51,7 +50,7 @@ class CostModel:
     def uncertainty(self, configs: ArrayLike) -> Floats:
         """(n,) the standard deviation of each prediction, without the noise of measuring."""
         space, keys = self.space, self._keys(configs)
-        chunks = np.split(keys, range(_ROWS_AT_ONCE, len(keys), _ROWS_AT_ONCE))
+        chunks = in_chunks(keys)
         spread = np.concatenate([self._posterior.deviation(space.design(each)) for each in chunks])
         values = space.values(keys, self._posterior.mean)
         return (space.runtimes(values + spread) - space.runtimes(values - spread)) / 2
@@ -96,7 +95,7 @@ class CostModel:
                 break
             found.append(key)
         keys = self._stacked(found)
-        return keys if short else space.configs(keys)
+        return keys.astype(np.int64) if short and keys.dtype.kind != "f" else space.configs(keys)
 
     def best(self) -> Floats:
         """The config that is predicted to be fastest, whether it was measured or not."""

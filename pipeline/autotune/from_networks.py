@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.autotune.layout_rows import Operations
 from pipeline.autotune.layout_space import LayoutSpace
-from pipeline.autotune.probing import probe
+from pipeline.autotune.probing import AdditiveModel, by_site, probe
 from pipeline.autotune.space import Keys, Space
 from pipeline.autotune.tile_space import TileSpace
 from pipeline.features.example import Example
@@ -21,6 +21,7 @@ from pipeline.models.inference import ensemble_scores
 from pipeline.models.network import Network
 from pipeline.support.arrays import Floats, Ints
 
+_MOST_PROBED = 500_000  # options x groups; mask_rcnn, with 70 groups, has a tenth of that
 _BY_SIZE = 1e-6  # of the runtime; it settles who is blamed where the networks blame no one
 
 
@@ -46,9 +47,7 @@ class CostModelBuilder:
         if isinstance(configs, TileConfigs):
             return TileSpace(example, configs.bounds, self._scores)
         listed = configs.choices.max(axis=1).astype(np.int64) + 1
-        terms = probe(
-            example, configs, partial(self._scores_under, example), listed, history=history
-        )
+        terms = self._terms(example, configs, listed, history=history)
         blame = partial(self._blame, example, configs)
         return LayoutSpace(configs, listed, terms, Operations(example, names), blame)
 
@@ -56,9 +55,28 @@ class CostModelBuilder:
         """(configs,) in the order of a cost model without history or measurements."""
         if example.kind == "tile" or not len(example.layouts.nodes):
             return self._scores(example)
-        configs, scorer = example.layouts, partial(self._scores_under, example)
-        terms = probe(example, configs, scorer, configs.option_counts, history=False)
+        configs = example.layouts
+        terms = self._terms(example, configs, configs.option_counts, history=False)
         return terms.total(configs.choices.T)
+
+    def _terms(
+        self, example: Example, configs: LayoutConfigs, listed: Ints, *, history: bool
+    ) -> AdditiveModel:
+        ours = [n for n in self.networks if isinstance(n, LayoutGnn) and n.options.has_prior]
+        if ours and len(configs.options) * len(listed) > _MOST_PROBED:
+            return by_site(
+                configs, partial(self._site_costs, ours, example), listed, history=history
+            )
+        return probe(
+            example, configs, partial(self._scores_under, example), listed, history=history
+        )
+
+    def _site_costs(
+        self, networks: Sequence[LayoutGnn], example: Example, configs: LayoutConfigs, rows: Ints
+    ) -> Floats:
+        both, number = self._under(example, configs)
+        total = sum(node_costs(each, both, number[rows], self.memory) for each in networks)
+        return np.asarray(total)[:, example.layouts.nodes] / len(networks)
 
     def _scores(self, example: Example) -> Floats:
         if not self.networks:

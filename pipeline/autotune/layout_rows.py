@@ -115,26 +115,32 @@ class KeyReader:
         if given.shape[1:] == (sites, LAYOUT_WIDTH):
             keys = self._decode(given)
         elif given.shape[1:] == (groups,):
-            keys = (
-                given.astype(np.int64) if np.isfinite(given).all() else -np.ones(given.shape, int)
-            )
-            if (wrong := (keys != given) | (keys < 0) | (keys >= configs.option_counts)).any():
-                number, group = np.argwhere(wrong)[0]
-                raise InputError(
-                    f"config {number}: group {group} has the options 0 to "
-                    f"{configs.option_counts[group] - 1}, and no {given[number, group]}"
-                )
+            keys = self._numbers(given)
         else:
             raise InputError(
                 f"the configs have shape {given.shape}. Give (n, {sites}, {LAYOUT_WIDTH}) rows of "
                 f"node_config_feat, or (n, {groups}) option numbers."
             )
-        if not self.possible.all():
-            for number in np.flatnonzero(~self.possible[keys + configs.option_start[:-1]].all(1)):
-                self._refuse(
-                    number,
-                    configs.options[(keys[number] + configs.option_start[:-1])[configs.group]],
-                )
+        for group in np.unique(configs.option_group[~self.possible]):
+            for number in np.flatnonzero(
+                ~self.possible[configs.option_start[group] :][keys[:, group]]
+            ):
+                chosen = keys[number] + configs.option_start[:-1]
+                self._refuse(number, configs.options[chosen[configs.group]])
+        return keys.astype(configs.choices.dtype, copy=False)
+
+    def _numbers(self, given: NDArray[Any]) -> Ints:
+        counts = self._configs.option_counts
+        with np.errstate(invalid="ignore"):
+            keys = given.astype(self._configs.choices.dtype, copy=False)
+        if (keys.max(axis=0, initial=0) >= counts).any() or (
+            keys is not given and (keys != given).any()
+        ):
+            number, group = np.argwhere((keys != given) | (keys >= counts))[0]
+            raise InputError(
+                f"config {number}: group {group} has the options 0 to {counts[group] - 1}, "
+                f"and no {given[number, group]}"
+            )
         return keys
 
     def _decode(self, rows: NDArray[Any]) -> Ints:

@@ -58,7 +58,7 @@ class LayoutSpace(Space):
                 "every layout that the graph's file gives one of its nodes is impossible: it names "
                 "an axis twice, or one that the tensor lacks"
             )
-        self.candidates = configs.choices.T.astype(np.int64)
+        self.candidates = configs.choices.T
 
         classes = configs.option_classes[[*range(SLOTS), -1]]
         _, number = np.unique(classes, return_inverse=True)
@@ -111,7 +111,7 @@ class LayoutSpace(Space):
         terms, avoided = self._corrected(weights), rng.random(len(risk)) < risk
         effect = np.where(self._offered, terms.effect + 1e3 * avoided, np.inf)
         terms = replace(terms, effect=effect)
-        key = np.array([effect[own].argmin() for own in self._groups])
+        key = self._least(effect)
         for group in np.unique(terms.pairs).tolist() * _SWEEPS:
             key[group] = self._choices(group, key, terms).argmin()
         yield key
@@ -125,7 +125,7 @@ class LayoutSpace(Space):
             yield changed
         for _ in range(_RANDOM_TRIES):
             luck = np.where(self._offered, rng.random(len(effect)), np.inf)
-            yield np.array([luck[own].argmin() for own in self._groups])
+            yield self._least(luck)
 
     def traits(self, keys: Keys) -> tuple[Ints, int]:
         return keys + self._first, len(self._configs.options)
@@ -169,6 +169,9 @@ class LayoutSpace(Space):
             }
             for site in np.flatnonzero(differs[group]).tolist()
         ]
+
+    def _least(self, by_option: Floats) -> Keys:
+        return np.array([by_option[own].argmin() for own in self._groups], self.candidates.dtype)
 
     def _option(self, about: Row, number: int) -> Row:
         layout = spelt(self._configs.options[self._first[about["group"]] + number])

@@ -1,5 +1,6 @@
 """Getting a config's runtime: from the user's command, or from the graph's own file."""
 
+import errno
 import math
 import os
 import shlex
@@ -20,6 +21,7 @@ from pipeline.graph.graph import Graph
 from pipeline.graph.ties import find_ties
 from pipeline.support.arrays import Floats
 from pipeline.support.errors import InputError
+from pipeline.support.processes import exiting_on_termination
 
 _TAIL_BYTES = 4096
 
@@ -50,14 +52,17 @@ class Command:
 
     def measure(self, path: Path) -> float:
         # Files and not pipes, which a child of the command could hold open for ever.
-        with TemporaryFile() as out, TemporaryFile() as err:
-            process = subprocess.Popen(
-                [*self.words, path.absolute()],
-                stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=err,
-                start_new_session=True,
-            )
+        with TemporaryFile() as out, TemporaryFile() as err, exiting_on_termination():
+            try:
+                process = subprocess.Popen(
+                    [*self.words, path.absolute()],
+                    stdin=subprocess.DEVNULL,
+                    stdout=out,
+                    stderr=err,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise InputError(f"--measure: {self._why_not(error)}") from None
             try:
                 process.wait(self.timeout)
             except BaseException as error:
@@ -74,6 +79,19 @@ class Command:
             if 0 < float(printed) < math.inf:
                 return float(printed)
         raise MeasurementError(f"its last line is {printed!r}, and not a positive number")
+
+    def _why_not(self, error: OSError) -> str:
+        """The system calls a script missing if its interpreter is."""
+        name = self.words[0]
+        if error.errno == errno.ENOEXEC:
+            return f"{name} does not begin with a line such as #!/bin/sh; add one"
+        if error.errno == errno.ENOENT and (script := shutil.which(name)):
+            with Path(script).open("rb") as file:
+                first = file.readline(_TAIL_BYTES)
+            if first.endswith(b"\r\n"):
+                return f"{name} has Windows line ends (CRLF); save it with LF"
+            return f"{name} needs an interpreter that is missing: {first.strip()[:80]!r}"
+        return f"{name} cannot be run: {error.strerror}"
 
 
 def _last_line(file: IO[bytes]) -> str:

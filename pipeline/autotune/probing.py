@@ -4,6 +4,8 @@ Attention and option frequency make a score depend on the other candidates. So t
 once, as a *context*, and probes are scored beside them with a count of 0, which leaves it as it
 is. Each probe differs from a fast config in one group, or in two that a copy edge joins. So
 the sum misses what three groups do together.
+
+That takes a probe per option, each as long as the graph. Thousands of untied sites need `by_site`.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,6 +20,7 @@ from pipeline.support.arrays import Floats, Ints, fixed_sample, ranges, run_of, 
 
 _DRAWN_CONTEXT, _SEARCHED_CONTEXT = 1000, 4000  # configs
 _MOST_PAIR_PROBES = 8000
+_JOINT_PROBES = 128
 
 
 @dataclass(frozen=True)
@@ -52,12 +55,10 @@ def probe(
     history: bool,
 ) -> AdditiveModel:
     """`configs` have all their slots. The context has only each group's first `listed` options."""
-    context = _searched(configs) if history else _balanced(configs, listed)
+    context = _searched(configs) if history else _balanced(configs, listed, _DRAWN_CONTEXT)
 
     def scores(probes: Ints) -> Floats:
-        choices = np.hstack([context.choices, probes.astype(context.choices.dtype)])
-        counts = np.append(context.counts, np.zeros(probes.shape[1], np.int64))
-        return scorer(replace(context, choices=choices, counts=counts))
+        return scorer(_beside(context, probes))
 
     first = scores(context.choices[:, :0])
     scale = nats_per_score(first)
@@ -80,11 +81,41 @@ def probe(
     return AdditiveModel(configs.option_start[:-1], excess[single], pairs, tables)
 
 
-def _balanced(configs: LayoutConfigs, listed: Ints) -> LayoutConfigs:
+def by_site(
+    configs: LayoutConfigs,
+    site_costs: Callable[[LayoutConfigs, Ints], Floats],
+    listed: Ints,
+    *,
+    history: bool,
+) -> AdditiveModel:
+    """In linear time: a few probes change all groups at once, and each site's cost is read alone.
+
+    `site_costs` gives (rows, sites) for those rows. There are no terms for pairs.
+    """
+    counts, first = configs.option_counts, configs.option_start[:-1]
+    context = _searched(configs) if history else _balanced(configs, listed, _JOINT_PROBES)
+    probes = _balanced(configs, counts, max(_JOINT_PROBES, int(counts.max()))).choices
+    costs = site_costs(_beside(context, probes), len(context) + np.arange(probes.shape[1]))
+    chosen = (probes.T + first).ravel()
+    by_group = np.array([np.bincount(configs.group, each) for each in costs])
+    mean = np.bincount(chosen, by_group.ravel()) / np.bincount(chosen)
+    is_listed = np.arange(len(mean)) < (first + listed)[configs.option_group]
+    least = np.minimum.reduceat(np.where(is_listed, mean, np.inf), first)
+    effect = (mean - least[configs.option_group]) / (1 + least.sum())
+    return AdditiveModel(first, effect, np.zeros((0, 2), int), [])
+
+
+def _beside(context: LayoutConfigs, probes: Ints) -> LayoutConfigs:
+    choices = np.hstack([context.choices, probes.astype(context.choices.dtype)])
+    counts = np.append(context.counts, np.zeros(probes.shape[1], np.int64))
+    return replace(context, choices=choices, counts=counts)
+
+
+def _balanced(configs: LayoutConfigs, listed: Ints, count: int) -> LayoutConfigs:
     """Each group has its listed options equally often, in a random order of its own."""
-    even = np.arange(_DRAWN_CONTEXT) % listed[:, None]
+    even = np.arange(count) % listed[:, None]
     choices = np.random.default_rng(0).permuted(even, axis=1).astype(configs.choices.dtype)
-    return replace(configs, choices=choices, counts=np.ones(_DRAWN_CONTEXT, np.int64))
+    return replace(configs, choices=choices, counts=np.ones(count, np.int64))
 
 
 def _searched(configs: LayoutConfigs) -> LayoutConfigs:

@@ -16,6 +16,12 @@ from pipeline.support.arrays import Floats
 
 Keys = NDArray[Any]  # (configs, width)
 Row = dict[str, Any]  # of a table
+_ROWS_AT_ONCE = 256
+
+
+def in_chunks(keys: Keys) -> list[Keys]:
+    """For work that takes far more memory than a key."""
+    return np.split(keys, range(_ROWS_AT_ONCE, len(keys), _ROWS_AT_ONCE))
 
 
 class Space(ABC):
@@ -74,5 +80,6 @@ class Space(ABC):
         self, keys: Keys, weights: Floats, risk: Floats, rng: np.random.Generator
     ) -> Iterator[Keys]:
         """As `promising`, but among `keys`."""
-        avoided = (rng.random(len(risk)) < risk)[self.traits(keys)[0]].any(axis=1)
+        shunned, chunks = rng.random(len(risk)) < risk, in_chunks(keys)
+        avoided = np.concatenate([shunned[self.traits(each)[0]].any(axis=1) for each in chunks])
         return (keys[i] for i in np.lexsort((self.values(keys, weights), avoided)))

@@ -15,6 +15,7 @@ from pipeline.graph.graph import Graph
 from pipeline.report.explanation import NEGLIGIBLE, explained_rows
 from pipeline.scoring.bundle import load_bundle
 from pipeline.support.errors import InputError
+from pipeline.support.files import require_apart
 from pipeline.support.progress import log, print_table
 from pipeline.workflows import search as workflow
 
@@ -79,6 +80,7 @@ def search(
 ) -> None:
     if budget < 1 or not timeout > 0 or seed < 0:
         raise InputError("--budget and --timeout must be above 0, and --seed at least 0")
+    require_apart([graph], [output / name for name in workflow.WRITTEN])
     command = None if replay else Command.parse(measure or "", timeout)
     model, read = _cost_model(bundle, graph, history, seed, plugins)
     workflow.search(model, read, command or Replay(read), budget, output)

@@ -1,5 +1,6 @@
-"""The commands that fill or read whole folders: `download`, `demo`, `summarize` and `cache`."""
+"""The commands that fill or read whole folders: from `download` to `earlier`."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -53,3 +54,14 @@ def cache(folder: Path, clear: bool, stage: str | None) -> None:
         used = entries.usage(folder)
     rows = [[name, str(count), f"{size / 1e6:,.1f}"] for name, (count, size) in used.items()]
     print_table(["stage", "entries", "MB"], [row for row in rows if stage in (None, row[0])])
+
+
+def earlier(out: Path, clear: bool) -> None:
+    from pipeline.engine.run_folder import kept_in, locked
+
+    kept = kept_in(out)
+    rows = [[str(path), ", ".join(sorted(each.name for each in path.iterdir()))] for path in kept]
+    print_table(["deleted" if clear else "kept", "files"], rows)
+    for path in kept if clear else ():
+        with locked(path.parents[1]):
+            shutil.rmtree(path)

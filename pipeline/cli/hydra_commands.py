@@ -26,6 +26,8 @@ from pipeline.cli.overrides import (
     single_out,
 )
 from pipeline.engine.code import sources_at_start
+from pipeline.engine.run_folder import unused_folder
+from pipeline.formats.job import STUDY
 from pipeline.support.errors import InputError
 from pipeline.support.processes import with_local_rank
 from pipeline.support.progress import log, log_to_terminal
@@ -134,12 +136,16 @@ def _swept(command: str, values: Any, overrides: dict[str, str], about: Any) -> 
         raise InputError("tune is a sweep itself; drop -m")
     shown = [f"{key}={value}" for key, value in overrides.items() if key not in PATHS]
     log.info("job %s: %s", about.job.num, " ".join(shown))
-    out, direction = about.runtime.output_dir, str(about.sweeper.get("direction", ""))
+    out, direction = Path(about.runtime.output_dir), str(about.sweeper.get("direction", ""))
+    if (out.parent / STUDY).exists():
+        raise InputError(f"{out.parent} holds the trials of `tune`; choose another folder for out=")
+    if about.sweeper.get("storage"):  # a study that is resumed numbers its jobs from 0 again
+        out = unused_folder(out)
     if "minimize" in direction:
         log.warning("a higher score is better: give hydra.sweeper.direction=maximize")
     try:
         with with_local_rank(about.job.num):
-            score = execute(command, values | {"out": out}, Path(out), overrides).get("score")
+            score = execute(command, values | {"out": str(out)}, out, overrides).get("score")
         if direction and score is None:
             raise InputError("it has no score for the sweeper; add labelled valid files, or use cv")
     except InputError as error:

@@ -42,7 +42,7 @@ def execute(
     command: str, values: dict[str, Any], out: Path, overrides: dict[str, str]
 ) -> dict[str, Any]:
     """Returns its results' JSON file, with `score` in it; nothing if it stopped before that."""
-    from pipeline.engine.run_folder import writing_to
+    from pipeline.engine.run_folder import set_aside, writing_to
     from pipeline.engine.runner import running
     from pipeline.scoring.stored import copy_bundle
     from pipeline.workflows import compress, cv, run
@@ -54,6 +54,8 @@ def execute(
     }
     if values.get("dry_run"):  # it leaves the folder's run as it is
         config = checked(command, values)
+        if (out / PLAN).is_file() and b'"peak_gb"' not in (out / PLAN).read_bytes():
+            set_aside(out, [PLAN])
         with running(config.cache, config.workers) as runner, memory_explained():
             workflows[command](runner, config, out)
         return dict(read_json(out / PLAN)) if config.reaches("train") else {}

@@ -161,4 +161,8 @@ def _parser() -> argparse.ArgumentParser:
     cache.add_argument("folder", type=_path, nargs="?", default="outputs/cache")
     cache.add_argument("--clear", action="store_true")
     cache.add_argument("--stage", help="only this stage's entries")
+
+    earlier = command("earlier", "folders", "list the earlier runs that a folder keeps")
+    earlier.add_argument("out", type=_path)
+    earlier.add_argument("--clear", action="store_true", help="delete them")
     return parser

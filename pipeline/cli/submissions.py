@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.data.dataset import collections_named, open_dataset
+from pipeline.data.dataset import PUBLISHED_COUNTS, collections_named, open_dataset
 from pipeline.data.input_warnings import log_input_warnings, runtime_warnings
 from pipeline.data.tree import GraphFile, require_plain_name
 from pipeline.formats import blending
@@ -18,6 +18,8 @@ from pipeline.graph.metrics import competition_score, graph_score
 from pipeline.support.arrays import Floats, Ints
 from pipeline.support.errors import InputError, bulleted
 from pipeline.support.progress import log, print_table, some
+
+_KAGGLE_ROWS = sum(test for *_, test in PUBLISHED_COUNTS.values())
 
 
 def score(
@@ -123,6 +125,10 @@ def _checked(path: Path, data: Path | None) -> list[str]:
         caveats.append("the data is SIMULATED, so Kaggle knows none of these IDs")
     if lacking := dataset.lacking(list(runtimes)):
         caveats.append(f"Kaggle also needs rows for {some(lacking)}, which this data lacks")
+    elif len(runtimes) != _KAGGLE_ROWS and not dataset.simulated:  # Kaggle itself is the judge
+        log.warning(
+            "Kaggle needs %d rows, and this data has %d test files", _KAGGLE_ROWS, len(runtimes)
+        )
     return caveats
 
 

@@ -3,7 +3,8 @@
 import json
 import time
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -14,15 +15,18 @@ from omegaconf import OmegaConf
 from pipeline.cli.folders import summarize
 from pipeline.cli.jobs import checked, execute
 from pipeline.data.dataset import open_dataset
-from pipeline.engine.run_folder import locked
-from pipeline.formats.job import FORMAT, JOB, JobResult, flattened, read_job
+from pipeline.data.tree import GraphFile
+from pipeline.engine.run_folder import locked, set_aside
+from pipeline.formats.job import FORMAT, JOB, STUDY, flattened, read_job
+from pipeline.formats.npz import read_runtime
+from pipeline.report.sweep import verdict_of
 from pipeline.support.errors import InputError, bulleted
 from pipeline.support.files import read_json, write_json, write_text
 from pipeline.support.progress import log
 from pipeline.workflows.config import TuneConfig
-from pipeline.workflows.tune import Setting, Tried, next_setting
+from pipeline.workflows.tune import Setting, Tried, next_setting, why_untestable
 
-_STUDY, _EXPERIMENT = "tune.json", "experiment/tuned.yaml"
+_EXPERIMENT = "experiment/tuned.yaml"
 _RECIPE = "plugins init ingest prune featurize model train predict rerank".split()
 # Valid is for judging the result, so no trial may see it.
 _IN_EVERY_TRIAL = {
@@ -31,7 +35,7 @@ _IN_EVERY_TRIAL = {
     "submit.scores": False,
     "submit.report": False,
 }
-_GIVE_UP_AFTER = 3  # failures, with no success
+_GIVE_UP_AFTER = 3  # failed proposals, with no success
 
 
 def tune(
@@ -43,36 +47,53 @@ def tune(
 ) -> float:
     """`model` is the chosen option of that group, and `defaults` composes `run` from overrides."""
     base, out = flattened({key: each for key, each in values.items() if key != "tune"}), config.out
-    space = dict(_space(flattened(config.tune.space), base, overrides))
+    listed = dict(_space(flattened(config.tune.space), base, overrides))
     in_trials = base | flattened(config.tune.in_trials) | _IN_EVERY_TRIAL
-    for key, choices in space.items():  # so that a typo costs no trial
-        for choice in choices:
-            checked("cv", _nested(in_trials | {key: choice}))
+    train = open_dataset(config.data.root).select(config.collections, ["train"])
+    space = _testable(listed, in_trials, train)
     deadline = time.monotonic() + 3600 * (config.tune.hours or float("inf"))
     with locked(out):
-        tried = _resumed(out, _study(config, in_trials, space), space)
-        while len(tried) < config.tune.trials and (not tried or time.monotonic() < deadline):
+        ended, tried = _resumed(out, _study(in_trials, listed, train), space), list[Tried]()
+        while len(tried) <= max(ended, default=-1) or (
+            len(tried) < config.tune.trials and (not tried or time.monotonic() < deadline)
+        ):
+            if len(tried) in ended:
+                tried.append(ended[len(tried)])
+                continue
             current = {key: base[key] for key in space}
             if (setting := next_setting(space, tried, config.seed) if tried else current) is None:
                 log.info("tune: there is nothing left to try")
                 break
             tried.append(_trial(out / str(len(tried)), in_trials, setting, config.tune.trials))
-            if len(tried) >= _GIVE_UP_AFTER and not _scored(tried):
-                break
             if _scored(tried):  # after each trial, so that a search can be stopped at any time
-                _write_experiment(out / _EXPERIMENT, tried, base, model, defaults)
-    if not (scores := _scored(tried)):
-        causes = [f"trial {i}: {read_job(out / str(i)).error}" for i in range(len(tried))]
-        raise InputError(bulleted("No trial gave a score:", causes))
-    _write_experiment(out / _EXPERIMENT, tried, base, model, defaults)
+                _write_experiment(out, tried, base, model, defaults)
+            if len(tried) - len(_scored(tried)) >= _GIVE_UP_AFTER and not _scored(tried[1:]):
+                break
+    if not _scored(tried[1:] or tried):
+        causes = {i: read_job(out / str(i)).error for i in range(len(tried))}
+        failures = [f"trial {i}: {cause}" for i, cause in causes.items() if cause]
+        raise InputError(bulleted("No proposal gave a score:", failures))
+    finding = _write_experiment(out, tried, base, model, defaults)
     summarize(out, None)
-    best = max(scores, key=scores.__getitem__)
     log.info(
-        "tune: trial %d is the best, at %.4f. That is a development score: see its verdict above, "
-        'and judge it on valid with\n  make submission ARGS="--config-dir %s experiment=tuned"',
-        *(best, scores[best], out),
+        'tune: %s To judge it on valid:\n  make submission ARGS="--config-dir %s experiment=tuned"',
+        *(finding, out),
     )
-    return scores[best]
+    return max(_scored(tried).values())
+
+
+def _testable(
+    listed: Mapping[str, list[Any]], in_trials: Setting, train: Sequence[GraphFile]
+) -> dict[str, list[Any]]:
+    """Every value is checked first, so that a typo costs no trial."""
+    space, kinds = {}, sorted({file.kind for file in train})
+    for key, choices in listed.items():
+        configs = [checked("cv", _nested(in_trials | {key: choice})) for choice in choices]
+        if reason := why_untestable(key, configs, kinds):
+            log.info("tune: %s is not searched, since %s", key, reason)
+        else:
+            space[key] = choices
+    return space
 
 
 def _space(
@@ -91,41 +112,44 @@ def _space(
             yield key, sorted(choices) if numbers else choices
 
 
-def _study(config: TuneConfig, in_trials: Setting, space: Setting) -> Setting:
+def _study(in_trials: Setting, space: Setting, train: Sequence[GraphFile]) -> Setting:
     """All that makes scores comparable. The machine, and where the data lies, may change."""
-    sections = (*_RECIPE, "cv", "collections", "seed")
-    dataset = open_dataset(config.data.root)
-    names = "\n".join(file.id for file in dataset.select(config.collections, ["train"]))
+    sections, runtimes = (*_RECIPE, "cv", "collections", "seed"), 0
+    for file in train:
+        with suppress(InputError):  # a trial reports a bad file, or skips it
+            runtimes = zlib.crc32(read_runtime(file.path, file.kind).tobytes(), runtimes)
     return {key: each for key, each in in_trials.items() if key.split(".")[0] in sections} | {
         "tune.space": space,
-        "list of train files": zlib.crc32(names.encode()),
+        "list of train files": zlib.crc32("\n".join(file.id for file in train).encode()),
+        "set of runtimes": runtimes,
     }
 
 
-def _resumed(out: Path, study: Setting, space: Mapping[str, list[Any]]) -> list[Tried]:
-    """The trials that have ended. Where none gave a score, the search starts again."""
-    jobs: list[JobResult] = []
-    while (job := read_job(out / str(len(jobs)))).ended:
-        jobs.append(job)
-    if all(job.error for job in jobs):
-        write_json(out / _STUDY, {"format": FORMAT, "study": study})
-        return []
+def _resumed(out: Path, study: Setting, space: Mapping[str, list[Any]]) -> dict[int, Tried]:
+    """The trials that have ended, by number. Where none gave a score, the search starts again."""
+    jobs = {int(path.name): read_job(path) for path in out.iterdir() if path.name.isdigit()}
+    if all(job.error for job in jobs.values()):
+        if not jobs:
+            set_aside(out, [STUDY, _EXPERIMENT])
+        write_json(out / STUDY, {"format": FORMAT, "study": study})
+        return {}
     try:
-        earlier = read_json(out / _STUDY)["study"]
+        earlier = read_json(out / STUDY)["study"]
+        if changed := [key for key in earlier if earlier[key] != study.get(key)]:
+            raise InputError(
+                f"{out} holds a search with another {changed[0]}; choose another folder for out="
+            )
+        spelt = {key: {_spelt(each): each for each in choices} for key, choices in space.items()}
+        ended = {
+            number: Tried({key: spelt[key][job.overrides[key]] for key in space}, job.score)
+            for number, job in jobs.items()
+            if job.ended
+        }
     except (OSError, ValueError, LookupError):
         raise InputError(f"{out} holds other jobs; choose another folder for out=") from None
-    if changed := [key for key in earlier if earlier[key] != study.get(key)]:
-        raise InputError(
-            f"{out} holds a search with another {changed[0]}; choose another folder for out="
-        )
-    log.info("tune: resuming after %d trials", len(jobs))
-    return [
-        Tried(
-            {k: next(v for v in space[k] if _spelt(v) == job.overrides[k]) for k in space},
-            job.score,
-        )
-        for job in jobs
-    ]
+    write_json(out / STUDY, {"format": FORMAT, "study": study})  # an older one records less
+    log.info("tune: resuming after %d trials", len(ended))
+    return ended
 
 
 def _trial(folder: Path, in_trials: Setting, setting: Setting, trials: int) -> Tried:
@@ -148,9 +172,12 @@ def _scored(tried: list[Tried]) -> dict[int, float]:
 
 
 def _write_experiment(
-    path: Path, tried: list[Tried], base: Setting, model: str, defaults: Callable[..., Any]
-) -> None:
-    """It has the tuned keys, and what else the search did otherwise than a plain `run`."""
+    out: Path, tried: list[Tried], base: Setting, model: str, defaults: Callable[..., Any]
+) -> str:
+    """It has the tuned keys, and what else the search did otherwise than a plain `run`.
+
+    Returns what the search found.
+    """
     scores = _scored(tried)
     best = max(scores, key=scores.__getitem__)
     model = model if (files("pipeline.conf") / "model" / f"{model}.yaml").is_file() else "plugin"
@@ -161,11 +188,16 @@ def _write_experiment(
         if key.split(".")[0] in _RECIPE and (key not in usual or usual[key] != value)
     }
     body = {"defaults": [{"override /model": model}]} | _nested(changed | tried[best].setting)
-    write_text(
-        path,
-        f"# @package _global_\n# Trial {best}, the best of {len(tried)}: {scores[best]:.4f} on "
-        f"folds of the train split, a development score.\n{yaml.safe_dump(body, sort_keys=False)}",
-    )
+    finding = f"trial {best} is the best of {len(tried)}, at {scores[best]:.3f}"
+    if best and 0 in scores and verdict_of(out / str(best), out / "0") != "better":
+        finding = (
+            f"no trial beats the current settings, trial 0, by more than noise. Trial {best} "
+            f"scores highest, at {scores[best]:.3f}"
+        )
+    finding += ", a development score on folds of the train split."
+    content = yaml.safe_dump(body, sort_keys=False)
+    write_text(out / _EXPERIMENT, f"# @package _global_\n# {finding}\n{content}")
+    return finding
 
 
 def _spelt(value: Any) -> str:

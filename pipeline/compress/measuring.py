@@ -1,11 +1,11 @@
 """What a bundle costs: bytes, parameters, and the time and memory to score one graph."""
 
 import os
-import time
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
+from timeit import timeit
 
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -17,7 +17,7 @@ from pipeline.models.serialization import from_bytes
 from pipeline.scoring.bundle import Bundle
 from pipeline.scoring.stored import StoredBundle
 
-_REPEATS = 5
+_REPEATS, _ENOUGH_SECONDS = 5, 2
 
 
 def costs(stored: StoredBundle, graph: Graph, memory_mb: int, *, alone: bool) -> dict[str, float]:
@@ -49,15 +49,16 @@ def costs(stored: StoredBundle, graph: Graph, memory_mb: int, *, alone: bool) ->
         "whole": partial(bundle.cost_model if alone else bundle.score, graph),
     }
     for name, work in parts.items():
-        found[f"{name}_ms"] = 1000 * min(_seconds(work) for _ in range(_REPEATS))
+        found[f"{name}_ms"] = 1000 * _least_seconds(work)
         found[f"{name}_mb"] = _peak_bytes(work) / 1e6
     return found
 
 
-def _seconds(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
+def _least_seconds(work: Callable[[], object]) -> float:
+    times: list[float] = []
+    while len(times) < _REPEATS and sum(times) < _ENOUGH_SECONDS:
+        times.append(timeit(work, number=1))
+    return min(times)
 
 
 def _peak_bytes(work: Callable[[], object]) -> int:

@@ -1,7 +1,7 @@
 """Fetching the official archives, without ever losing a part that can be resumed.
 
 An archive is deleted once it is unpacked, or if it is whole and cannot be. A part is dropped only
-if the server's file is shorter, or the server starts again with other bytes.
+if the server's file has changed: it has another version or length, or other bytes where they meet.
 """
 
 import os
@@ -19,6 +19,7 @@ from pipeline.data.dataset import SPLITS
 from pipeline.formats.npz_archive import describe_impostor
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.support.errors import InputError
+from pipeline.support.files import read_json, write_json
 from pipeline.support.progress import log
 
 OFFICIAL_URL = "http://download.tensorflow.org/data/tpu_graphs/v0/"
@@ -26,6 +27,8 @@ OFFICIAL_URL = "http://download.tensorflow.org/data/tpu_graphs/v0/"
 _ATTEMPTS = 5  # in a row that gain nothing
 _FIRST_PAUSE_SECONDS = 0.5
 _TIMEOUT_SECONDS = 60
+_VERSION = ".version"
+_OVERLAP = 4096  # bytes that are fetched again
 _TRY_AGAIN = (408, 429, 500, 502, 503, 504)
 
 
@@ -65,13 +68,15 @@ def fetch(url: str, path: Path) -> None:
             log.warning("%s: interrupted; trying again", url)
             time.sleep(_FIRST_PAUSE_SECONDS * 2 ** (failures - 1))
         else:
+            path.with_suffix(_VERSION).unlink(missing_ok=True)
             return
 
 
 def _fetch_rest(url: str, path: Path, *, confirming: bool = False) -> None:
     """It returns only when the file is whole, as far as the server lets that be known."""
     have = _size(path)
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    asked = have if confirming else max(have - _OVERLAP, 0)
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={asked}-"} if asked else {})
     with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
         status, (start, total) = response.status_code, _extent(response)
         if (status == 416 and total in (None, have)) or (status == 200 and confirming):
@@ -85,6 +90,7 @@ def _fetch_rest(url: str, path: Path, *, confirming: bool = False) -> None:
             raise InputError(f"{url}: the server says {status} {response.reason}; check --url")
         if start > have:
             raise requests.RequestException("the server sent another part than was asked for")
+        _require_same_version(response, path, start, total)
         require_space(path.parent, 2 * (total or 0) - have, url)  # the archive, and its contents
         end = _receive(response, path, start, total)
     if total and end < total:  # urllib3 1.26 takes a dropped connection for the end
@@ -95,6 +101,23 @@ def _fetch_rest(url: str, path: Path, *, confirming: bool = False) -> None:
         _fetch_rest(url, path, confirming=True)
     elif _size(path) > total:
         os.truncate(path, total)
+
+
+def _require_same_version(
+    response: requests.Response, path: Path, start: int, total: int | None
+) -> None:
+    """As that of the part on disk, which is noted beside it."""
+    if "html" in response.headers.get("Content-Type", ""):  # a login page says nothing of the file
+        return
+    noted = path.with_suffix(_VERSION)
+    now = {name: response.headers.get(name) for name in ("ETag", "Last-Modified")} | {"size": total}
+    before = read_json(noted) if noted.exists() and _size(path) else {}
+    changed = any(value and before.get(name) not in (None, value) for name, value in now.items())
+    if changed:
+        path.unlink()
+    write_json(noted, now)
+    if changed and start:
+        raise requests.RequestException("the server's file has changed")
 
 
 def _extent(response: requests.Response) -> tuple[int, int | None]:
@@ -117,7 +140,9 @@ def _receive(response: requests.Response, path: Path, start: int, total: int | N
     with meter, path.open("r+b") as file:
         file.seek(start)
         if not first.startswith(file.read(len(first))):  # the server has another file now
-            file.truncate(start)
+            file.truncate(0)
+            if start:
+                raise requests.RequestException("the server's file has changed")
         file.seek(start)
         for chunk in chain([first], chunks):
             meter.update(file.write(chunk))

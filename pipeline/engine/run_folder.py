@@ -1,12 +1,14 @@
 """A command's `out` folder, which describes one run at a time.
 
 Results are drafted in a hidden folder, and take their places only when the command has succeeded.
+Whatever they would replace is first kept in `earlier/N`, unless it is the same run.
 """
 
+import filecmp
 import itertools
 import shutil
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -21,6 +23,7 @@ from pipeline.support.processes import interrupts_held
 from pipeline.support.progress import log
 
 _EARLIER = "earlier"
+_DECISIVE = (CONFIG, "bundle/bundle.json", "submission.csv", "valid.csv", "scores.parquet")
 
 
 @dataclass(frozen=True)
@@ -69,45 +72,77 @@ def locked(out: Path) -> Iterator[None]:
         yield
 
 
-def _last_success(out: Path) -> dict[str, Any] | None:
-    """The job that wrote the results in `out`; empty if one did and its record is lost."""
+def unused_folder(job: Path) -> Path:
+    """A sweep's numbered folder, or else the next one that no job has claimed."""
+    others = (job.with_name(str(number)) for number in itertools.count())
+    for folder in itertools.chain([job], others):
+        folder.mkdir(exist_ok=True)
+        with suppress(FileExistsError):
+            if not (folder / JOB).exists():
+                (folder / ".claimed").touch(exist_ok=False)
+                break
+    return folder
+
+
+def set_aside(out: Path, names: Iterable[str], job: Mapping[str, Any] | None = None) -> None:
+    """Copies those that exist into a new `earlier/N`, with the record of their job if any."""
+    if not (found := [name for name in names if (out / name).is_file() or (out / name).is_dir()]):
+        return
+    numbered = (out / _EARLIER / str(number) for number in itertools.count(1))
+    folder = next(path for path in numbered if not path.exists())
+    for name in found:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (shutil.copytree if (out / name).is_dir() else shutil.copy2)(out / name, folder / name)
+    if job:
+        write_json(folder / JOB, job)
+    log.warning(
+        "kept %s %s in %s; `tpurank earlier DIR --clear` deletes such copies",
+        *("an earlier run's" if job else "the folder's own", ", ".join(found), folder),
+    )
+
+
+def kept_in(out: Path) -> list[Path]:
+    """The folders that `set_aside` made, also for the jobs of a sweep."""
+    jobs = [path for path in out.iterdir() if path.name.isdigit()]
+    found = (path for folder in [out, *jobs] for path in folder.glob(f"{_EARLIER}/*"))
+    return sorted(path for path in found if path.name.isdigit() and path.is_dir())
+
+
+def _last_success(out: Path) -> dict[str, Any]:
+    """The job that wrote the results in `out`; empty if none is known to."""
     try:
         job = read_json(out / JOB)
-        if job["status"] == "done":
-            return dict(job)
-        return dict(job.get("results_from", {}))
+        is_done, _ = job["status"] == "done", job["format"]
+        return dict(job if is_done else job.get("results_from", {}))
     except FileNotFoundError:
-        return None
-    except (ValueError, KeyError, TypeError):
+        return {}
+    except (ValueError, KeyError, TypeError):  # it is the user's own file, or damaged
+        set_aside(out, [JOB])
         return {}
 
 
 def _publish(
-    draft: Path,
-    out: Path,
-    copy_folder: Callable[[Path, Path], None],
-    earlier: Mapping[str, Any] | None,
+    draft: Path, out: Path, copy_folder: Callable[[Path, Path], None], earlier: Mapping[str, Any]
 ) -> list[str]:
     new = sorted(draft.iterdir())
     names = [path.name for path in new]
-    for path in filter(Path.is_dir, new):  # first, since it alone needs room on the disk
+    written = earlier.get("files", [*RESULTS, CONFIG]) if earlier else []
+    written = [name for name in (*RESULTS, CONFIG) if name in written and (out / name).exists()]
+    # The copies and the folders come first, since they alone need room on the disk.
+    set_aside(out, [name for name in names if name not in written])
+    if set(written) - {CONFIG} and not _is_same(draft, out, written):
+        set_aside(out, written, earlier)
+    for path in filter(Path.is_dir, new):
         copy_folder(path, out / path.name)
-    # A folder that no run has finished in holds only the user's own files.
-    if earlier is not None and (earlier or (out / CONFIG).exists()):
-        written = [name for name in RESULTS if name in earlier.get("files", RESULTS)]
-        _set_aside(out, [name for name in written if name not in names and (out / name).exists()])
+    for path in (out / name for name in written if name not in names):
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
     for path in filter(Path.is_file, new):
         move(path, out / path.name)
     return names
 
 
-def _set_aside(out: Path, names: list[str]) -> None:
-    if not names:
-        return
-    numbered = (out / _EARLIER / str(number) for number in itertools.count(1))
-    folder = next(path for path in numbered if not path.exists())
-    folder.mkdir(parents=True)
-    for name in [*names, CONFIG]:
-        if (out / name).exists():
-            (out / name).rename(folder / name)
-    log.warning("moved an earlier run's %s to %s", ", ".join(names), folder)
+def _is_same(draft: Path, out: Path, written: list[str]) -> bool:
+    """The other files hold times, which differ in every run."""
+    decisive = [name for name in _DECISIVE if (out / name).is_file()]
+    alike, _, _ = filecmp.cmpfiles(draft, out, decisive, shallow=False)
+    return alike == decisive and all((draft / name).exists() for name in written)

@@ -32,7 +32,7 @@ class Workers:
     def __init__(self, count: int | None) -> None:
         self.count = count or min(cpu_count(), _MOST_BY_DEFAULT)
         self._count_was_given = bool(count)
-        self._pool: Any = None
+        self._pools: dict[int | None, Any] = {}  # None has the workers that use no GPU
         self._submitted: dict[Future[Any], int] = {}  # each one's local rank
 
     def side_by_side(self, at_once: int | None) -> int:
@@ -43,7 +43,7 @@ class Workers:
         """In the order in which the calls end."""
         make_waits_interruptible()
         try:
-            if self.count == 1 or len(calls) < (1 if self._pool else 2):
+            if self.count == 1 or len(calls) < (1 if self._pools or at_once else 2):
                 yield from (call() for call in calls)
             else:
                 yield from self._in_pool(iter(calls), at_once)
@@ -56,19 +56,26 @@ class Workers:
         # loky prints a traceback if it is killed with calls that it has not yet handed on.
         while not all(future.running() or future.done() for future in self._submitted):
             time.sleep(0.01)
-        if self._pool:
-            self._pool.shutdown(kill_workers=kill)
+        for pool in self._pools.values():
+            pool.shutdown(kill_workers=kill)
+
+    def _pool(self, rank: int | None) -> Any:
+        """A process keeps its peak of GPU memory, so each rank on a device has one of its own."""
+        if rank not in self._pools:
+            start = partial(_start_worker, list(plugins.allowed().values()))
+            count = self.count if rank is None else 1
+            self._pools[rank] = process_pool(count, _ONE_THREAD | _KEEP_FREED, start)
+        return self._pools[rank]
 
     def _in_pool(self, calls: Iterator[Callable[[], T]], at_once: int | None) -> Iterator[T]:
-        start = partial(_start_worker, list(plugins.allowed().values()))
-        self._pool = self._pool or process_pool(self.count, _ONE_THREAD | _KEEP_FREED, start)
         # Without a device to share, as many wait as loky hands on at once.
         ranks, first = self.side_by_side(at_once) if at_once else 2 * self.count, local_rank()
         while True:
             free = sorted(set(range(first, first + ranks)) - set(self._submitted.values()))
             with interrupts_held():  # so that Ctrl-C cannot hit a worker that is starting
                 for number, call in zip(free, calls, strict=False):
-                    self._submitted[self._pool.submit(_call_with_rank, number, call)] = number
+                    pool = self._pool(number if at_once else None)
+                    self._submitted[pool.submit(_call_with_rank, number, call)] = number
             if not self._submitted:
                 return
             for future in wait(self._submitted, return_when=FIRST_COMPLETED).done:

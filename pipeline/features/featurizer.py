@@ -24,7 +24,7 @@ from pipeline.graph.graph import Graph, Kind
 from pipeline.graph.prune import Pruned, PruneSettings, prune
 from pipeline.graph.signatures import signatures
 from pipeline.graph.states import Partitions
-from pipeline.support.arrays import Floats, Ints, distinct_rows, signed_log, starts
+from pipeline.support.arrays import Floats, Ints, distinct_rows, read_only, signed_log, starts
 from pipeline.support.errors import InputError
 from pipeline.support.plugins import allowed
 
@@ -167,8 +167,10 @@ def _encode(values: Floats, features: FeatureSettings) -> Floats:
 def _table(found: Columns, hook: str, source: Any, rows: int, features: FeatureSettings) -> Table:
     for group, hooks in _enabled(features).items():
         if hook in hooks:
-            given = hooks[hook](source)
-            found = found | (given if group in _GROUPS else _checked(group, given, rows))
+            own = group in _GROUPS
+            found = found | (
+                hooks[hook](source) if own else _checked(group, hooks[hook], source, rows)
+            )
     names = [
         name if block.ndim == 1 else f"{name}_{i}"
         for name, block in found.items()
@@ -178,8 +180,16 @@ def _table(found: Columns, hook: str, source: Any, rows: int, features: FeatureS
     return Table(np.concatenate([np.empty((rows, 0)), *blocks], axis=1, dtype=np.float32), names)
 
 
-def _checked(plugin: str, given: Columns, rows: int) -> Columns:
+def _checked(plugin: str, hook: Callable[[Any], Columns], source: Any, rows: int) -> Columns:
     """A plug-in's columns, under names that cannot replace any of ours."""
+    try:
+        given = hook(read_only(source))
+    except ValueError as error:
+        if "read-only" not in str(error):
+            raise
+        raise InputError(
+            f"the plug-in {plugin} changes its input, which others read too; change a .copy()"
+        ) from None
     blocks = {f"{plugin}.{name}": np.asarray(block) for name, block in given.items()}
     for name, block in blocks.items():
         if block.shape[:1] != (rows,) or block.ndim > 2:

@@ -80,6 +80,8 @@ def _faults(
     """Each one's kind, and the rest of its message."""
     if not _has_a_kind(row):
         yield "unknown ID", ": each begins with 'tile:' or 'layout:'"
+    elif "\n" in row.id or "\r" in row.id:
+        yield "unknown ID", ": it has a line break"
     elif row.id in seen:
         yield "the ID is repeated", f" from line {seen[row.id]}"
     elif row.fault:

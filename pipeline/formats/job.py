@@ -9,7 +9,7 @@ from pipeline.support.errors import InputError
 from pipeline.support.files import read_json
 
 FORMAT = 1
-JOB, CONFIG, PLAN = "job.json", "config.yaml", "plan.json"
+JOB, CONFIG, PLAN, STUDY = "job.json", "config.yaml", "plan.json", "tune.json"
 RESULTS = (  # all else that a command may write
     *("submission.csv", "valid.csv", "bundle", "report.html", "graphs.parquet", "curves.parquet"),
     *("scores.parquet", "metrics.json", "cv.json", "compress.json", "reproduction.json"),

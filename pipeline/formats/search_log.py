@@ -2,6 +2,8 @@
 
 import json
 import os
+import sys
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -21,8 +23,13 @@ class Measurement:
     error: str | None = None
 
 
-def open_log(path: Path, search: dict[str, Any]) -> list[Measurement]:
-    """What the same `search` measured earlier. A line that a kill cut short is dropped."""
+def open_log(
+    path: Path, search: dict[str, Any], check: Callable[[Measurement], object]
+) -> list[Measurement]:
+    """What the same `search` measured earlier. A line that a kill cut short is dropped.
+
+    `check` raises InputError for a measurement that cannot be of this search.
+    """
     if not path.exists():
         write_text(path, json.dumps({"format": FORMAT} | search) + "\n")
     content = path.read_bytes()
@@ -43,10 +50,16 @@ def open_log(path: Path, search: dict[str, Any]) -> list[Measurement]:
                 f"{path} is of a search with another {differing[0]}; choose another folder for -o"
             )
         found = []
-        for number, line in lines[1:]:  # noqa: B007 - the message below names it
+        for number, line in lines[1:]:
             found.append(each := Measurement(**json.loads(line)))
-            if not (isinstance(each.config, list) and (each.runtime is None or each.runtime > 0)):
-                raise ValueError("it holds no config and runtime")
+            if each.runtime is not None and not (
+                type(each.runtime) in (int, float) and 0 < each.runtime <= sys.float_info.max
+            ):
+                raise ValueError(f"{json.dumps(each.runtime)} is no runtime")
+            try:
+                check(each)
+            except InputError as error:
+                raise InputError(f"{path}, line {number}: {error}") from None
     except (ValueError, LookupError, TypeError) as error:
         raise InputError(f"{path}, line {number} is damaged ({error}); mend or remove it") from None
     if last:

@@ -54,6 +54,13 @@ def mlp(
     return nn.Sequential(*layers[:-1])
 
 
+def scores_of(head: nn.Module, x: Tensor) -> Tensor:
+    """(...,) from (..., width), in float32 whatever the precision: in bfloat16 scores tie."""
+    with torch.autocast(x.device.type, enabled=False):
+        scores: Tensor = head(x.float()).squeeze(-1)
+    return scores
+
+
 def of_joined(layer: nn.Linear, per_node: Tensor, per_config: Tensor) -> Tensor:
     """`layer` of (nodes, a) beside (nodes, configs, b), without repeating the first."""
     first, second = layer.weight.split([per_node.shape[-1], per_config.shape[-1]], dim=1)

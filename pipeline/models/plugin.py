@@ -94,7 +94,8 @@ class PlainNetwork(Network[list[GraphTensors]]):
             width = len(scaler.mean)  # axis numbers follow, and stay as they are
             return torch.cat([scaler(x[:, :width]), x[:, width:]], dim=1)
 
-        return graph | {
+        # Batches are kept, and torch has no read-only tensors.
+        return {key: graph[key].clone() for key in graph.keys() - {"nodes", "options"}} | {
             "nodes": scaled(graph["nodes"], self.node_scaler),
             "options": scaled(graph["options"], self.config_scaler),
         }

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from pipeline.formats.job import CONFIG, JobResult, flattened, read_jobs
+from pipeline.formats.job import CONFIG, JobResult, flattened, read_job, read_jobs
 from pipeline.graph.collections import COLLECTIONS, collection_in
 from pipeline.graph.metrics import competition_score
 from pipeline.report.intervals import Scores, interval, within
@@ -79,6 +79,7 @@ def summarize(sweep: Path, reference: str | None = None) -> Summary:
             | {"peak_gb": fmean(job.peak_gb or nan for job in listed)}
             | {name: _baseline(listed, name) for name in _BASELINES}
             | {"caveat": "; ".join([*why, *_caveats(listed[0])])}
+            | {"jobs": " ".join(job.folder.name for job in listed)}
         )
     by_collection = [
         {"collection": name} | compared(setting, own)
@@ -89,16 +90,21 @@ def summarize(sweep: Path, reference: str | None = None) -> Summary:
     return Summary(keys, rows, by_collection, failed)
 
 
+def verdict_of(job: Path, reference: Path) -> str:
+    return str(_paired(read_job(job).scores, read_job(reference).scores)["verdict"])
+
+
 def as_markdown(summary: Summary) -> str:
     compared = ["seeds", "mean", "sd", "difference", "95 % interval", "verdict"]
     text = _table(
-        [*summary.keys, *compared, "CPU seconds", "peak GB", *_BASELINES],
+        [*summary.keys, *compared, "CPU seconds", "peak GB", *_BASELINES, "jobs"],
         [
             [
                 *(row[key] for key in summary.keys),
                 *_comparison(row),
                 *(f"{row['seconds']:.0f}", _number(row["peak_gb"], ".2f")),
                 *(_number(row[name], ".3f") for name in _BASELINES),
+                row["jobs"],
             ]
             for row in summary.rows
         ],

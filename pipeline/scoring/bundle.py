@@ -23,18 +23,19 @@ from pipeline.graph.collections import COLLECTIONS, TEST_FILE
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph
 from pipeline.models.baselines import RULES
-from pipeline.models.device import choose_device
+from pipeline.models.device import choose_device, cuda_lost_in_fork
 from pipeline.models.inference import ensemble_scores
 from pipeline.models.network import Load, Network
 from pipeline.models.registry import warn_if_over_budget
 from pipeline.models.serialization import from_bytes, model_of
 from pipeline.rerank.features import candidates
 from pipeline.rerank.reranker import Reranker, Scores
-from pipeline.scoring.prior import named_bundle
+from pipeline.scoring.prior import named_bundle, untrained_bundle
 from pipeline.scoring.stored import StoredBundle
 from pipeline.support.arrays import Floats, Ints
 from pipeline.support.errors import InputError, failures_explained
 from pipeline.support.plugins import allow
+from pipeline.support.progress import log
 from pipeline.support.settings import argument, path_argument
 
 if TYPE_CHECKING:
@@ -87,14 +88,10 @@ class Bundle:
         self._models = {name: model_of(each[0]) for name, each in stored.networks.items()}
         self._warned: set[str] = set()  # each kind of warning is given once
         self._warned_of_memory = False
-        target = choose_device(device)
-        self._rankers = {
-            name: Ranker(
-                [from_bytes(content, target).network for content in networks],
-                stored.rerankers.get(COLLECTIONS[name].kind if name in COLLECTIONS else name),
-            )
-            for name, networks in stored.networks.items()
-        }
+        self._device = choose_device(device)
+        self._rankers: dict[tuple[str, torch.device], Ranker] = {}
+        for name in stored.networks:
+            self._ranker(name)
 
     @property
     def simulated(self) -> bool:
@@ -127,7 +124,7 @@ class Bundle:
         self, graph: Graph, collection: str | None, history: History, *, parts: bool
     ) -> dict[str, Floats]:
         """For `rank`: the blend's scores, and perhaps those of its parts."""
-        ranker = self._rankers[self._serving(graph, collection)]
+        ranker = self._ranker(self._serving(graph, collection))
         if not len(graph.configs):
             return {"blend": np.zeros(0)}
         example, number = self._example(graph, collection)
@@ -156,8 +153,15 @@ class Bundle:
 
         history = argument("history", history, bool)
         read, collection = self._open(graph, collection)
-        networks = self._rankers[self._serving(read, collection)].networks
-        builder = CostModelBuilder(networks, self._memory)
+        serving = self._serving(read, collection)
+        if read.kind == "layout" and self._stored.needs_history and not history:
+            log.warning("a bundle of format 1 needs history, so the untrained model stands in")
+            return Bundle(untrained_bundle(), "cpu", self._memory / 2**20).cost_model(
+                read, seed=seed
+            )
+        if self._stored.features.revision == 1 or self._models[serving]["name"] != "shared":
+            log.warning("this model only ranks: until it has measurements, its sizes mean nothing")
+        builder = CostModelBuilder(self._ranker(serving).networks, self._memory)
         if history and not len(read.configs):
             raise InputError("history needs the candidates of a search, and the graph has none")
         read = or_candidates(read)
@@ -174,6 +178,15 @@ class Bundle:
         example, _ = distinct_example(graph.sampled(1), self._stored.prune, self._stored.features)
         (layouts,) = graph.configs.take(np.array([config])).expand()
         return Operations(example, graph.names).by_name(layouts)
+
+    def _ranker(self, name: str) -> Ranker:
+        device = torch.device("cpu") if cuda_lost_in_fork() else self._device
+        if (name, device) not in self._rankers:
+            self._rankers[name, device] = Ranker(
+                [from_bytes(content, device).network for content in self._stored.networks[name]],
+                self._stored.rerankers.get(COLLECTIONS[name].kind if name in COLLECTIONS else name),
+            )
+        return self._rankers[name, device]
 
     def _open(self, source: Source, collection: str | None) -> tuple[Graph, str | None]:
         collection = argument("collection", collection, str | None)
@@ -203,8 +216,8 @@ class Bundle:
             collection not in COLLECTIONS or COLLECTIONS[collection].kind != graph.kind
         ):
             raise InputError(f"{collection!r} is not a {graph.kind} collection")
-        name = collection if collection in self._rankers else graph.kind
-        if name not in self._rankers:
+        name = collection if collection in self._models else graph.kind
+        if name not in self._models:
             raise InputError(f"the bundle has no {graph.kind} model")
         return name
 
@@ -212,7 +225,7 @@ class Bundle:
         example, number = distinct_example(graph, self._stored.prune, self._stored.features)
         if graph.kind == "layout" and not self._warned_of_memory:
             name = self._serving(graph, collection)
-            own = self._rankers[name].networks[0].inputs.collection
+            own = self._ranker(name).networks[0].inputs.collection
             load = Load(len(example.opcode), 0, len(example.configs), own, lambda: example)
             work = [(f"a graph of {len(graph.opcode):,} nodes", self._models[name], load)]
             self._warned_of_memory = warn_if_over_budget(work, self._memory)

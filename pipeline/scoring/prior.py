@@ -43,11 +43,11 @@ def names_prior(path: Path) -> bool:
 
 
 def named_bundle(path: Path) -> StoredBundle:
-    return _prior() if names_prior(path) else read_bundle(path)
+    return untrained_bundle() if names_prior(path) else read_bundle(path)
 
 
 @cache
-def _prior() -> StoredBundle:
+def untrained_bundle() -> StoredBundle:
     log.warning(
         "`prior` is untrained: an analytical cost model, which no measurement has corrected"
     )

@@ -41,6 +41,11 @@ class StoredBundle:
     rerankers: Mapping[str, Reranker]  # by kind
     trained_on: frozenset[str] | None = None  # the graphs' fingerprints; format 1 has none
 
+    @property
+    def needs_history(self) -> bool:
+        """The layout networks of format 1 rank at random without a search's frequencies."""
+        return self.features.revision == 1 and self.features.uses("frequency")
+
     def also_trained_on(self, graphs: Sequence[PreparedGraph]) -> frozenset[str] | None:
         known = self.trained_on
         return None if known is None else known | {graph.fingerprint for graph in graphs}

@@ -1,5 +1,6 @@
 """Array aliases, and the row and ragged-list operations that numpy lacks."""
 
+from dataclasses import fields, is_dataclass, replace
 from itertools import count, pairwise
 from typing import Any
 
@@ -94,3 +95,14 @@ def tau_between(first: Floats, second: Floats) -> float:
     if known.sum() < 2 or not np.ptp(first[known]) or not np.ptp(second[known]):
         return 0.0
     return float(kendalltau(first[known], second[known]).statistic)
+
+
+def read_only(value: Any) -> Any:
+    """A view of an array, or of all those in a dataclass, that cannot be written to."""
+    if isinstance(value, np.ndarray):
+        return np.broadcast_to(value, value.shape)
+    if is_dataclass(value) and not isinstance(value, type):
+        own = {each.name: getattr(value, each.name) for each in fields(value)}
+        views = {name: view for name, old in own.items() if (view := read_only(old)) is not old}
+        return replace(value, **views) if views else value
+    return value

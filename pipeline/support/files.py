@@ -42,7 +42,7 @@ def require_apart(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
     taken = {path.expanduser().resolve() for path in inputs}
     for target in outputs:
         if target.resolve() in taken:
-            raise InputError(f"{target} is one of the inputs, or both outputs; name another file")
+            raise InputError(f"{target} is one of the inputs, or both outputs; name another output")
         taken.add(target.resolve())
 
 

@@ -75,25 +75,34 @@ def allow(entry: str) -> Plugin:
     """Import an entry point's module, or any other. An edit since the last call takes effect."""
     module = installed().get(entry)
     name, module = (entry, module) if module else (entry.rpartition(".")[2], entry)
+    removed: dict[str, ModuleType] = {}
     try:
         root = _root_of(module)
         plugin = Plugin(name, entry, module, root, _sources(module, root))
         if _allowed.pop(name, None) != plugin:
-            for source in plugin.sources:
-                sys.modules.pop(source.module, None)
-        usable = plugin.is_model or plugin.is_group
-    except InputError:
-        raise
-    except Exception as error:  # it is the user's own code that failed
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        where = "" if isinstance(error, SyntaxError) else f", at {frame.filename}:{frame.lineno}"
-        raise InputError(f"the plug-in {entry} cannot be imported: {error!r}{where}") from None
-    if not usable:
-        raise InputError(
-            f"{entry} is no plug-in: it needs Settings and build, or one of {', '.join(_HOOKS)}"
-        )
+            loaded = sys.modules.keys() & {source.module for source in plugin.sources}
+            removed = {each: sys.modules.pop(each) for each in loaded}
+        if not (plugin.is_model or plugin.is_group):
+            raise InputError(
+                f"{entry} is no plug-in: it needs Settings and build, or one of {', '.join(_HOOKS)}"
+            )
+    except Exception as error:
+        sys.modules.update(removed)
+        raise _refusal(entry, module, error) from None
     _allowed[name] = plugin
     return plugin
+
+
+def _refusal(entry: str, module: str, error: Exception) -> InputError:
+    top = module.partition(".")[0]
+    own, found = Path(f"{top}.py").absolute(), top.isidentifier() and find_spec(top)
+    if found and own.is_file() and found.origin != str(own):
+        return InputError(f"{own.name} has the name of another module, {found.origin}; rename it")
+    if isinstance(error, InputError):
+        return error
+    frame = traceback.extract_tb(error.__traceback__)[-1]  # it is the user's own code that failed
+    where = "" if isinstance(error, SyntaxError) else f", at {frame.filename}:{frame.lineno}"
+    return InputError(f"the plug-in {entry} cannot be imported: {error!r}{where}")
 
 
 def adopt(plugins: Iterable[Plugin]) -> None:

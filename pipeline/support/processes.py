@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -83,6 +84,19 @@ def interrupts_held() -> Iterator[None]:
             signal.signal(signal.SIGINT, handler)  # this makes waits interruptible too
         if pressed:  # also after an error, which Ctrl-C may have caused
             signal.raise_signal(signal.SIGINT)
+
+
+@contextmanager
+def exiting_on_termination() -> Iterator[None]:
+    """SIGTERM and SIGHUP raise SystemExit, so that the block can clean up. `nohup` is respected."""
+    fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def resident_bytes() -> int:

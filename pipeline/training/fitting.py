@@ -16,7 +16,7 @@ from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR, LRScheduler, S
 
 from pipeline.features.example import Example
 from pipeline.features.moments import Moments, moments_of, pooled, sample_columns
-from pipeline.models.device import Resources
+from pipeline.models.device import Resources, has_bfloat16
 from pipeline.models.network import Inputs, Network
 from pipeline.models.registry import ModelSpec, resolved
 from pipeline.models.serialization import StorableNetwork
@@ -205,7 +205,7 @@ def _finish_gradients(parameters: Sequence[torch.Tensor], recipe: Recipe) -> flo
 
 def _halved(device: torch.device, options: TrainSettings) -> bool:
     if options.precision == "auto":
-        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return has_bfloat16(device)
     return options.precision == "bfloat16"
 
 

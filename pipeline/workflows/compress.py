@@ -53,7 +53,7 @@ def compress(runner: Runner, config: CompressConfig, out: Path) -> None:
 
     teaching = config.compress.teaching
     unlabelled = [graph for graph in graphs if graph.file.split == "test" and teaching.unlabelled]
-    alone = config.compress.gives_independent_scores
+    alone = _follows_cost_model(config, teacher)
     drawn = [replace(graph, uniform=True) for graph in train if graph.file.kind == "layout"]
     sampled = _sampled([*train, *drawn, *unlabelled], teaching.configs)
     taught = runner.run(scoring_tasks(teacher, sampled, config.resources, alone=alone))
@@ -84,6 +84,10 @@ def compress(runner: Runner, config: CompressConfig, out: Path) -> None:
     report_compression(
         out, rows, list(models)[-1], config.compress.tolerance, simulated=dataset.simulated
     )
+
+
+def _follows_cost_model(config: CompressConfig, teacher: StoredBundle) -> bool:
+    return config.compress.gives_independent_scores and not teacher.needs_history
 
 
 def _check_chain(config: CompressConfig, teacher: StoredBundle) -> None:
@@ -143,7 +147,7 @@ def _models(
     options = config.compress
     current = replace(teacher, networks={k: teacher.networks[k][:1] for k in taught}, rerankers={})
     models = {TEACHER: teacher, COST_MODEL: teacher, "one of its networks": current}
-    if not options.gives_independent_scores:
+    if not _follows_cost_model(config, teacher):
         del models[COST_MODEL]
     for done, method in enumerate(options.chain, start=1):
         start, variants = current.networks, {" + ".join(options.chain[:done]): options}

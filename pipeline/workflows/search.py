@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,18 +11,21 @@ import numpy as np
 from pipeline.autotune.cost_model import CostModel
 from pipeline.autotune.measuring import Command, MeasurementError, Replay, only_config
 from pipeline.autotune.space import Keys
-from pipeline.engine.run_folder import locked
+from pipeline.engine.run_folder import locked, set_aside
 from pipeline.formats import search_log
 from pipeline.formats.npz import write_graph
 from pipeline.formats.search_log import Config, Measurement
 from pipeline.graph.configs import LAYOUT_WIDTH, LayoutConfigs
 from pipeline.graph.graph import Graph
 from pipeline.report import plots
+from pipeline.support.arrays import numbers
 from pipeline.support.errors import InputError
 from pipeline.support.files import write_bytes, write_json, write_text
 from pipeline.support.progress import log, print_table
 
 _LOG = "measurements.jsonl"
+WRITTEN = (_LOG, "best.npz", "best.json", "best.csv", "progress.png")
+_GIVE_UP_AFTER = 3  # failures, with no success
 
 
 def search(
@@ -32,11 +36,17 @@ def search(
     which = {"graph": _fingerprint(graph), "source of runtimes": type(machine).__name__.lower()}
     default = _compilers_choice(model, graph, among)
     with locked(out):
-        done = search_log.open_log(out / _LOG, which)
+        if not (out / _LOG).exists():
+            set_aside(out, WRITTEN)
+        opened = partial(search_log.open_log, out / _LOG, which, partial(_check, model, machine))
+        if (done := opened()) and not _any_worked(done):  # the command was at fault, not they
+            set_aside(out, [_LOG])
+            (out / _LOG).unlink()
+            done = opened()
         if done:
             log.info("search: resuming after %d measurements", len(done))
             _tell(model, done)
-        while len(done) < budget:
+        while len(done) < (budget if _any_worked(done) else min(budget, _GIVE_UP_AFTER)):
             proposed = [each for each in default if each not in [trial.config for trial in done]]
             if not (proposed := proposed or model.propose(1, among=among, short=True).tolist()):
                 log.info("search: there is nothing left to measure")
@@ -46,6 +56,16 @@ def search(
             _tell(model, done[-1:])
             _say(done, budget)
         _conclude(model, graph, done, default, out)
+
+
+def _any_worked(done: Sequence[Measurement]) -> bool:
+    return any(each.runtime for each in done)
+
+
+def _check(model: CostModel, machine: Command | Replay, trial: Measurement) -> None:
+    (key,) = model.space.keys(numbers([trial.config], "its config"))
+    if isinstance(machine, Replay) and machine.measure(key) != trial.runtime:
+        raise InputError("the graph's file has another runtime now; choose another folder for -o")
 
 
 def _compilers_choice(model: CostModel, graph: Graph, among: Keys | None) -> list[Config]:
@@ -97,10 +117,10 @@ def _conclude(
     model: CostModel, graph: Graph, done: Sequence[Measurement], default: list[Config], out: Path
 ) -> None:
     runtimes = _runtimes(done)
-    if np.isnan(runtimes).all():
+    if not _any_worked(done):
         raise InputError(
             f"none of the {len(done)} trials gave a runtime; {out / _LOG} has the causes. Mend the "
-            "command, then raise --budget or choose another folder for -o."
+            "command, and run this again: those configs are then tried anew."
         )
     best = int(np.nanargmin(runtimes))
     table = model.describe(done[best].config)

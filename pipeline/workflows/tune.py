@@ -10,7 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.graph.graph import Kind
+from pipeline.models.registry import settings_read_by
 from pipeline.support.errors import InputError
+from pipeline.workflows.config import CvConfig
+from pipeline.workflows.warm_start import unfitting
 
 Setting = dict[str, Any]  # by dotted key
 _AT_RANDOM = 6  # trials, before there are enough scores to learn from
@@ -21,6 +25,25 @@ _TRIES = 50
 class Tried:
     setting: Setting
     score: float | None  # None if it failed
+
+
+def why_untestable(key: str, configs: Sequence[CvConfig], kinds: Sequence[Kind]) -> str | None:
+    """Why trials could not tell a key's values apart, if so. There is a config for each value."""
+    first, (section, name, *_) = configs[0], [*key.split("."), ""]
+    reads = {
+        "layout": not key.startswith("train.tile."),
+        "tile": not key.startswith(("train.layout.", "prune.", "train.per_collection"))
+        and (section != "model" or name in settings_read_by("tile", first.model)),
+    }
+    if kinds and not any(reads[kind] for kind in kinds):
+        return "no training file is of the kind that reads it"
+    if key.endswith(("epochs", "min_steps")) and all(each.train.steps for each in configs):
+        return "train.steps sets the length"
+    if section == "rerank" and not any(each.rerank.enabled for each in configs):
+        return "trials have no reranker"
+    if first.init and any(unfitting(each, kinds) for each in configs):
+        return "init holds it fixed"
+    return None
 
 
 def next_setting(

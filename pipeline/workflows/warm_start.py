@@ -22,19 +22,29 @@ def read_init(config: RunConfig, kinds: Sequence[Kind]) -> StoredBundle | None:
     if config.init is None or names_prior(config.init):  # where training starts anyway
         return None
     bundle = read_bundle(config.init)
-    if not (shared := sorted(set(kinds) & set(bundle.networks))):
+    if not (shared := set(kinds) & set(bundle.networks)):
         raise InputError(
             f"init={config.init} is for {' and '.join(bundle.networks)}, and this run has no such "
             "graphs"
         )
-    found = dict.fromkeys(each for kind in shared for each in _differences(config, bundle, kind))
-    if found:
+    if found := unfitting(config, kinds):
         raise InputError(
-            bulleted(f"init={config.init} does not fit this run. Give its values:", list(found))
+            bulleted(f"init={config.init} does not fit this run. Give its values:", found)
         )
-    for kind in sorted(set(kinds) - set(shared)):
+    for kind in sorted(set(kinds) - shared):
         log.warning("init has no %s model, so that one starts from nothing", kind)
     return bundle
+
+
+def unfitting(config: RunConfig, kinds: Sequence[Kind]) -> list[str]:
+    """The settings in which `init` differs from this run."""
+    if config.init is None or names_prior(config.init):
+        return []
+    bundle = read_bundle(config.init)
+    shared = sorted(set(kinds) & set(bundle.networks))
+    return list(
+        dict.fromkeys(each for kind in shared for each in _differences(config, bundle, kind))
+    )
 
 
 def warmed(trial: Trial, bundle: StoredBundle | None, config: RunConfig) -> Trial:

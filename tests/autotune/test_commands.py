@@ -1,5 +1,6 @@
 import json
 import shlex
+import signal
 import sys
 import time
 
@@ -99,6 +100,79 @@ def test_searches_that_cannot_work(run, graph, tmp_path):
     with (tmp_path / "out/measurements.jsonl").open("a") as log:
         log.write("oops\n")
     assert "line 4 is damaged" in fail(*search(graph, "--measure", "false"))
+
+
+@pytest.mark.parametrize(
+    "line", ['"runtime": true', '"runtime": "1"', '"config": [99]', '"config": "a"']
+)
+def test_a_bad_line_of_the_log_is_named(graph, line, tmp_path):
+    command = [
+        "search",
+        "prior",
+        graph,
+        "--measure",
+        "sh -c 'echo 1'",
+        "--budget",
+        1,
+        "-o",
+        tmp_path,
+    ]
+    succeed(*command)
+    with (tmp_path / "measurements.jsonl").open("a") as log:
+        log.write(json.dumps(logged(tmp_path)[0] | json.loads(f"{{{line}}}")) + "\n")
+    assert "measurements.jsonl, line 3" in fail(*command)
+
+
+def test_a_mended_command_goes_as_a_fresh_search(graph, tmp_path):
+    def search(script, out):
+        measure = f"sh -c '{script}'"
+        return ["search", "prior", graph, "--measure", measure, "--budget", 5, "-o", tmp_path / out]
+
+    assert "none of the 3 trials" in fail(*search("false", "mended"))
+    for out in ("mended", "fresh"):
+        succeed(*search("echo 1", out))
+    assert logged(tmp_path / "mended") == logged(tmp_path / "fresh")
+    assert len(logged(tmp_path / "mended/earlier/1")) == 3
+
+
+def test_a_search_destroys_no_input_and_checks_what_it_replays(tmp_path):
+    def search(name):
+        return ["search", "prior", tmp_path / name, "--replay", "--budget", 2, "-o", tmp_path]
+
+    arrays = tile_arrays(7)
+    before = [save(tmp_path / name, arrays).read_bytes() for name in ("trial.npz", "best.npz")]
+    assert "is one of the inputs" in fail(*search("best.npz"))
+    succeed(*search("trial.npz"))
+    assert [
+        (tmp_path / name).read_bytes() for name in ("trial.npz", "earlier/1/best.npz")
+    ] == before
+    save(tmp_path / "trial.npz", arrays | {"config_runtime": arrays["config_runtime"] + 9})
+    assert "has another runtime now" in fail(*search("trial.npz"))
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        (b"#!/bin/sh\r\necho 1\r\n", "CRLF"),
+        (b"echo 1\n", "#!/bin/sh"),
+        (b"#!/no/such\n", "interpreter"),
+    ],
+)
+def test_a_script_that_cannot_start_is_told_why(script, cause, tmp_path):
+    (path := tmp_path / "measure").write_bytes(script)
+    path.chmod(0o755)
+    with pytest.raises(pipeline.InputError, match=cause):
+        Command([str(path)], 9).measure(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["TERM", "HUP"])
+def test_a_signal_to_the_search_ends_its_command(name, tmp_path):
+    previous = signal.signal(number := signal.Signals[f"SIG{name}"], signal.SIG_DFL)
+    script = f'echo $$ > "$0"; sleep 0.3; kill -{name} $PPID; exec sleep 60'
+    with pytest.raises(SystemExit):
+        Command(["sh", "-c", script], 30).measure(tmp_path / "pid")
+    assert signal.signal(number, previous) == signal.SIG_DFL
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 
 @pytest.mark.parametrize("printed", ["", "nan", "inf", "-1", "0", "12 ms"])

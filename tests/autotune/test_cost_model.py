@@ -11,6 +11,7 @@ from pipeline.autotune.probing import probe
 from pipeline.demo import programs
 from pipeline.graph.metrics import kendall_tau, ranking_of
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
+from tests.conftest import succeed
 from tests.formats.test_protobuf import module_of, tuning_data
 from tests.networks import configured, example_of
 
@@ -317,3 +318,20 @@ def test_one_wild_measurement_does_no_more_harm_than_a_failure(prepared, kind, f
     told[0] *= factor if factor < 1e99 else 1.7e308 / told[0]
     model.update(configs[:30], told)
     assert tau(model.predict(configs), runtime) > tau(failed.predict(configs), runtime) - 0.05
+
+
+@pytest.mark.parametrize("history", [False, True])
+def test_the_linear_form_for_untied_sites_agrees_with_probing(bundle, history, monkeypatch):
+    expected = bundle.cost_model(LAYOUT, history).predict(configs_of(LAYOUT))
+    monkeypatch.setattr("pipeline.autotune.from_networks._MOST_PROBED", 0)
+    found = bundle.cost_model(LAYOUT, history).predict(configs_of(LAYOUT))
+    assert tau(found, expected) > 0.9 and found.std() == pytest.approx(expected.std(), rel=0.2)
+    assert (found != expected).any()
+
+
+def test_a_bundle_of_format_1_says_what_it_cannot_do(tmp_path):
+    graph, old = save(tmp_path / "a.npz", LAYOUT), ROOT / "tests/stored/format1/run"
+    said = succeed("explain", old, graph, "--config", 1)
+    assert "untrained model stands in" in said.err
+    assert said.out == succeed("explain", "prior", graph, "--config", 1).out
+    assert "sizes mean nothing" in succeed("explain", old, graph, "--config", 1, "--history").err

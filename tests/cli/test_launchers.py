@@ -55,6 +55,8 @@ def launcher_config(launcher, *overrides):
 def test_cluster_jobs_ask_for_a_gpu_if_they_will_use_one(device, gpus, asked, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_90"])
     assert launcher_config("slurm", f"device={device}")["gpus_per_node"] == asked
     assert launcher_config("ray", f"device={device}")["ray"]["remote"]["num_gpus"] == asked
 

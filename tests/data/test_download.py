@@ -35,7 +35,7 @@ def server(monkeypatch, tmp_path):
         f"/npz_tile_xla_{split}.tar": tar_of(f"npz/tile/xla/{split}/a.npz") for split in splits
     }
     state = SimpleNamespace(
-        files=files, script=[], ranges=[], ignores_range=False, to=tmp_path / "raw"
+        files=files, script=[], ranges=[], ignores_range=False, tag=None, to=tmp_path / "raw"
     )
 
     class Handler(BaseHTTPRequestHandler):
@@ -51,6 +51,8 @@ def server(monkeypatch, tmp_path):
             self.send_header("Content-Range", f"bytes {covered}/{len(body)}")
             if event != "cut without length":
                 self.send_header("Content-Length", str(len(body[start:])))
+            if state.tag:
+                self.send_header("ETag", state.tag)
             self.end_headers()
             return self.wfile.write(body[start:][: CUT if "cut" in str(event) else None])
 
@@ -82,7 +84,7 @@ def test_cut_connections_are_resumed(server, ignores_range):
     server.script, server.ignores_range = ["cut", 503, "cut"], ignores_range
     succeed(*server.command)
     assert_complete(server)
-    assert server.ranges[:2] == [None, "bytes=65536-"]
+    assert server.ranges[:2] == [None, f"bytes={CUT - 4096}-"]
 
 
 @pytest.mark.parametrize("event", ["cut", "cut without length"])
@@ -95,7 +97,7 @@ def test_a_cut_that_the_library_overlooks_is_resumed(server, monkeypatch, event)
     server.script = [event]
     succeed(*server.command)
     assert_complete(server)
-    assert server.ranges[:2] == [None, f"bytes={CUT}-"]
+    assert server.ranges[:2] == [None, f"bytes={CUT - 4096 * (event == 'cut')}-"]
 
 
 @pytest.mark.parametrize("script", [["page"], ["cut"] * 5])
@@ -112,7 +114,7 @@ def test_a_later_run_resumes_after_giving_up(server):
     assert "gave up after 5 attempts" in fail(*server.command)
     succeed(*server.command)
     assert_complete(server)
-    assert server.ranges[5] == "bytes=65536-"
+    assert server.ranges[5] == f"bytes={CUT - 4096}-"
 
 
 @pytest.mark.parametrize("surplus", [b"", b"from another file"])
@@ -122,7 +124,19 @@ def test_an_archive_already_on_disk(server, surplus):
     (server.to / ".download" / name).write_bytes(server.files[f"/{name}"] + surplus)
     succeed(*server.command)
     assert_complete(server)
-    assert len(server.ranges) == 3 + bool(surplus)
+    assert len(server.ranges) == 3
+
+
+@pytest.mark.parametrize("place", [1000, CUT - 9])
+def test_a_part_of_another_version_is_not_resumed(server, place):
+    """The first change shows only in the tag, and the second only in the bytes."""
+    new = server.files[name := "/npz_tile_xla_train.tar"]
+    server.files[name] = new[:place] + b"old" + new[place + 3 :]
+    server.script, server.tag = ["cut", 404], "old" * (place == 1000)
+    fail(*server.command)
+    server.files[name], server.tag = new, "new" * (place == 1000)
+    succeed(*server.command)
+    assert_complete(server)
 
 
 def test_a_404_is_not_retried(server):

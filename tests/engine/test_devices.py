@@ -1,27 +1,36 @@
 """Sharing GPUs out, with torch's answers about them made up."""
 
 import logging
+import os
 import time
 from functools import partial
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
 import pipeline
 from pipeline.engine.workers import Workers
-from pipeline.models.device import Resources, choose_device
+from pipeline.models.device import Resources, choose_device, gpus_for, has_bfloat16
 from pipeline.stages import train
 from pipeline.support.processes import local_rank, with_local_rank
 from pipeline.workflows.trials import members_of
-from tests.conftest import fail, quick
+from tests.builders import layout_arrays, tile_arrays
+from tests.conftest import fail, quick, succeed
 from tests.networks import configured
+from tests.second_device import second_device
 
 
 @pytest.fixture
 def three_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_80", "compute_90"])
+    capabilities = [(7, 5), (8, 6), (12, 0)]
+    capability = lambda gpu: capabilities[gpu if isinstance(gpu, int) else gpu.index]  # noqa: E731
+    monkeypatch.setattr(torch.cuda, "get_device_capability", capability)
+    return capabilities
 
 
 @pytest.mark.parametrize(
@@ -33,7 +42,7 @@ def three_gpus(monkeypatch):
         ("cpu", [None] * 4, None),
     ],
 )
-def test_seats_go_round_the_gpus(three_gpus, device, indices, at_once):
+def test_ranks_go_round_the_gpus(three_gpus, device, indices, at_once):
     def index(number):
         with with_local_rank(number):
             return choose_device(device).index
@@ -50,19 +59,76 @@ def test_a_run_says_where_it_trains(three_gpus, caplog, monkeypatch):
     assert "on 3 GPUs" in caplog.text and "on the CPU" in caplog.text
 
 
+def test_a_gpu_without_kernels_is_passed_over(three_gpus):
+    three_gpus[0] = (6, 0)
+    assert (choose_device("auto").index, gpus_for("auto")) == (1, 2)
+    three_gpus[1:] = (7, 0), (6, 1)
+    assert choose_device("auto").type == "cpu"
+    for name in ("cuda", "cuda:1"):
+        with pytest.raises(pipeline.InputError, match=r"no kernels.*use device=cpu"):
+            choose_device(name)
+
+
+def test_bfloat16_is_asked_of_the_members_own_gpu(three_gpus):
+    assert [has_bfloat16(choose_device(f"cuda:{i}")) for i in range(2)] == [False, True]
+
+
+def test_a_child_that_lost_cuda_scores_on_the_cpu(run, monkeypatch):
+    expected = pipeline.load(run.out).score(tile_arrays())
+    with second_device() as device:
+        bundle = pipeline.load(run.out, device=str(device))
+    monkeypatch.setattr(torch.cuda, "_is_in_bad_fork", lambda: True)
+    assert (bundle.score(tile_arrays()) == expected).all()
+    assert {name for name, at in bundle._rankers if at != device} == {"tile"}
+
+
+def test_the_second_device_has_a_gpus_rules():
+    with second_device() as device:
+        there = torch.ones(2).to(device)
+        assert (there + torch.ones(2, device=there.device)).cpu().numpy().sum() == 4
+        with pytest.raises(RuntimeError, match="two devices"):
+            there + torch.from_numpy(np.ones(2))
+        with pytest.raises(TypeError, match="read as an array"):
+            (2 * there).numpy()
+
+
+@pytest.mark.parametrize("model", ["shared", "tgraph", "baseline", "gst"])
+def test_training_scoring_and_compression_keep_to_the_device(model, data, tmp_path):
+    with second_device() as device:
+        short = [f"device={device}", "train.steps=2", "train.validation.times=1"]
+        few = ["rerank=none", f"model={model}", "model.width=8", "train.layout.configs=8"]
+        succeed("run", *quick(data, tmp_path / "run", tmp_path), *short, *few)
+        if model != "shared":
+            return
+        pipeline.load(tmp_path / "run", device=str(device)).cost_model(layout_arrays()).explain(0)
+        places = [
+            f"data.root={data}",
+            f"out={tmp_path / 'small'}",
+            f"cache={tmp_path}",
+            "workers=1",
+        ]
+        chain = "compress.chain=[distill,channels,layers,connections,qat]"
+        cheap = [chain, "compress.compare=false", "compress.teaching.configs=20"]
+        with mock.patch("pipeline.compress.measuring._peak_bytes", return_value=0):
+            succeed("compress", f"bundle={tmp_path / 'run'}", *places, *short, *cheap)
+
+
 def occupy(folder):
     """Fails if another call has the same local_rank at the same time."""
     (folder / str(local_rank())).mkdir()
     time.sleep(0.2)
     (folder / str(local_rank())).rmdir()
-    return local_rank()
+    return local_rank(), os.getpid()
 
 
 def test_only_as_many_tasks_run_as_the_device_can_take(tmp_path):
     with mock.patch("pipeline.engine.workers.cpu_count", return_value=3):
         workers = Workers(None)
     try:
-        assert set(workers.results([partial(occupy, tmp_path)] * 7, at_once=2)) == {0, 1}
+        list(workers.results([os.getpid] * 7))
+        found = set(workers.results([partial(occupy, tmp_path)] * 7, at_once=2))
+        found |= set(workers.results([partial(occupy, tmp_path)], at_once=2))
+        assert sorted(rank for rank, _ in found) == [0, 1]  # each has one process
     finally:
         workers.close(kill=True)
     assert Workers(5).side_by_side(2) == 5

@@ -25,15 +25,35 @@ def out(run, tmp_path):
     return shutil.copytree(run.out, tmp_path / "out")
 
 
-def test_what_a_shorter_run_did_not_write_is_set_aside(run, data, cache, out):
+def test_an_earlier_run_is_kept_whole_unless_it_is_the_same(run, data, cache, out):
     (out / "notes.txt").write_text("mine")
-    said = succeed("run", *quick(data, out, cache), "seed=1", "until=evaluate").err
-    moved = {"submission.csv", "valid.csv", "bundle", "report.html", "config.yaml"}
-    assert names(out / "earlier/1") == moved and f"to {out}/earlier/1" in said
-    assert names(out) & moved == {"config.yaml"} and (out / "notes.txt").exists()
-    assert contents(out / "earlier/1").items() <= contents(run.out).items()
-    succeed("run", *quick(data, out, cache), "until=ingest")
-    assert names(out / "earlier/1") == moved and "metrics.json" in names(out / "earlier/2")
+    trial = ["run", *quick(data, out, cache), "collections=[tile:xla]"]
+    assert f"in {out}/earlier/1" in succeed(*trial).err
+    assert contents(out / "earlier/1") == contents(run.out) and (out / "notes.txt").exists()
+    succeed(*trial)
+    assert names(out / "earlier") == {"1"}
+    succeed(*trial, "until=ingest")
+    assert names(out) == {"config.yaml", "job.json", "notes.txt", "earlier"}
+    assert "bundle" in names(out / "earlier/2") and "earlier/2" in succeed("earlier", out).out
+    (out / "earlier/notes.txt").touch()
+    succeed("earlier", out, "--clear")
+    assert names(out / "earlier") == {"notes.txt"}
+
+
+def test_compressing_into_a_runs_folder_keeps_its_bundle(run, data, cache, out):
+    places = [f"data.root={data}", f"out={out}", f"cache={cache}", "workers=1"]
+    succeed("compress", f"bundle={run.out}", *places, "compress=int8", "collections=[tile:xla]")
+    assert contents(out / "earlier/1") == contents(run.out)
+
+
+def test_the_users_own_files_are_never_lost(data, cache, tmp_path):
+    own = {"config.yaml", "submission.csv", "metrics.json", "job.json", "plan.json"}
+    for name in own:
+        (tmp_path / name).write_text('{"mine": 1}')
+    for last in ("dry_run=true", "seed=0"):
+        succeed("run", *quick(data, tmp_path, cache), "collections=[tile:xla]", last)
+    kept = contents(tmp_path / "earlier")
+    assert {Path(name).name for name, content in kept.items() if b"mine" in content} == own
 
 
 def test_a_run_without_test_files_leaves_no_old_submission(run, data, cache, out, tmp_path):
@@ -48,7 +68,7 @@ def test_a_run_without_test_files_leaves_no_old_submission(run, data, cache, out
 def test_a_folder_of_format_1_is_set_aside_whole(data, cache, tmp_path):
     out = shutil.copytree(STORED, tmp_path / "out")
     succeed("run", *quick(data, out, cache), "until=ingest")
-    assert contents(out / "earlier/1").keys() == contents(STORED).keys() - {"job.json"}
+    assert contents(out / "earlier/1").keys() == contents(STORED).keys()
 
 
 def test_files_that_no_run_wrote_stay(data, cache, tmp_path):

@@ -13,7 +13,8 @@ from pipeline.data.tree import require_plain_name
 from pipeline.formats.blending import blend
 from pipeline.formats.checking import checked
 from pipeline.formats.submission import Row, read_submission, write_submission
-from tests.builders import layout_arrays, save, tile_arrays
+from pipeline.graph.collections import COLLECTIONS
+from tests.builders import copy_of, layout_arrays, save, tile_arrays
 from tests.conftest import CASES, fail, succeed
 from tests.mutations import mutated, quickly
 
@@ -240,3 +241,20 @@ def test_kaggles_sample_and_a_real_entry_check_and_blend(sample):
     blended = blend([theirs, real], [1, 1])
     rows = [Row(0, name, ranking) for name, ranking in blended.items()]
     assert len(checked("blend", rows, sizes).rankings) == 894
+
+
+def test_a_line_break_in_an_id_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text('ID,TopConfigs\n"tile:xla:a\nb",0;1\n')
+    assert "line break" in fail("blend", tmp_path / "a.csv", "-o", tmp_path / "b.csv")
+
+
+def test_check_warns_of_fewer_rows_than_kaggle_needs(data, run, tmp_path):
+    root, text = copy_of(data, tmp_path), (run.out / "submission.csv").read_text()
+    for sample in root.rglob("sample_submission.csv"):
+        sample.unlink()
+    for name, collection in COLLECTIONS.items():
+        if name not in text:
+            save(root.joinpath("npz", *collection.folders, "test/a.npz"), layout_arrays(configs=2))
+            text += f"{name}:a,0;1\n"
+    (tmp_path / "a.csv").write_text(text)
+    assert "Kaggle needs 894 rows" in succeed("check", tmp_path / "a.csv", "--data", root).err

@@ -224,6 +224,17 @@ def test_validation_is_followed_and_chooses_only_if_asked(switch, steps, ends_as
     )
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("model", MODELS)
+def test_scores_in_bfloat16_do_not_tie(model, kind):
+    network, examples, config = prepared(model, kind)
+    train(network, examples, config, 2)
+    (exact,) = score([network], examples[:1], np.inf)[0]
+    with torch.autocast("cpu", torch.bfloat16):
+        (halved,) = score([network], examples[:1], np.inf)[0]
+    assert len(set(halved)) >= 0.9 * len(set(exact)) > 9
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("model", MODELS)

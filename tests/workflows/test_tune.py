@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import yaml
 
@@ -8,7 +9,7 @@ import pipeline
 from pipeline.cli import tuning
 from pipeline.cli.hydra_commands import compose
 from pipeline.workflows.tune import Tried, next_setting
-from tests.builders import copy_of
+from tests.builders import copy_of, save
 from tests.conftest import fail, quick, succeed
 
 SMALL = ["train.steps=2", "cv.folds=2", "prune.hops=1", "model.rounds=1", "model.width=8"]
@@ -56,6 +57,33 @@ def test_a_search_that_is_killed_goes_on_as_an_unbroken_one(data, cache, tmp_pat
     assert settings(tmp_path / "broken") == settings(tmp_path / "whole")
     assert "model.width" not in settings(tmp_path / "whole")[0]  # an override holds it fixed
     assert "another train.steps" in fail(*command("whole"), "train.steps=3")
+    assert not [key for key in settings(tmp_path / "whole")[0] if "tile" in key or "epochs" in key]
+
+    before = settings(tmp_path / "whole")
+    shutil.rmtree(tmp_path / "whole/0")
+    assert "another seed" in fail(*command("whole"), "seed=1")
+    said = succeed(*command("whole"))
+    assert settings(tmp_path / "whole") == before and "| jobs |" in said.out
+    assert "trial 0 is the best" in said.err or "no trial beats the current" in said.err
+    sweep = ["cv", "-m", *quick(data, tmp_path / "whole", cache), "seed=0,1"]
+    assert "holds the trials of `tune`" in fail(*sweep) and settings(tmp_path / "whole") == before
+    root = copy_of(data, tmp_path)
+    arrays = dict(np.load(path := root / "npz/layout/xla/default/train/graph0.npz"))
+    save(path, arrays | {"config_runtime": arrays["config_runtime"][::-1]})
+    assert "another set of runtimes" in fail(*command("whole"), f"data.root={root}")
+
+
+def test_what_init_fixes_is_not_searched_and_failed_proposals_are_an_error(
+    run, data, cache, tmp_path
+):
+    command = ["tune", *quick(data, tmp_path, cache), *SMALL[:2], f"init={run.out}", LAYOUT]
+    space = [
+        "~tune.space",
+        "+tune.space.model.rounds=[1]",
+        "+tune.space.train.layout.learning_rate=[1e30]",
+    ]
+    said = fail(*command, *space)
+    assert "model.rounds is not searched" in said and "No proposal gave a score" in said
 
 
 def test_a_failed_trial_is_survived_and_valid_is_never_read(data, cache, tmp_path):
@@ -100,3 +128,17 @@ def test_hydras_sweeper_gets_the_score_and_survives_a_failure(data, cache, tmp_p
     best = yaml.safe_load((tmp_path / "optimization_results.yaml").read_text())["best_value"]
     assert best == pytest.approx(pipeline.read_sweep(tmp_path)["mean"].max())
     assert "no score" in fail("run", "-m", *overrides, *trials, "seed=0,1", "until=ingest")
+
+
+def test_a_resumed_study_of_hydras_sweeper_keeps_its_jobs(data, cache, tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+    study = [f"hydra.sweeper.storage=sqlite:///{tmp_path}/a.db", "hydra.sweeper.study_name=s"]
+    study += [
+        "sweeper=optuna",
+        "hydra.sweeper.n_trials=2",
+        "train.tile.learning_rate=interval(0.001,0.01)",
+    ]
+    cheap = ["collections=[tile:xla]", "rerank=none", "train.steps=2", "until=evaluate"]
+    for _ in range(2):
+        succeed("run", "-m", *quick(data, tmp_path, cache), *cheap, *study)
+    assert len(pipeline.read_sweep(tmp_path)) == 4

@@ -49,7 +49,7 @@ from pipeline.models.gnn.batch import (
 )
 from pipeline.models.gnn.prior import BRANCHES, COPY_TERMS, NODE_TERMS, OPERANDS, OUTPUTS
 from pipeline.models.gnn.settings import Settings, auto_settings
-from pipeline.models.layers import ChannelGate, LayoutEmbedding, mlp, opcode_embedding
+from pipeline.models.layers import ChannelGate, LayoutEmbedding, mlp, opcode_embedding, scores_of
 from pipeline.models.network import Footprint, Inputs, Model, Network
 from pipeline.support.arrays import Floats
 
@@ -236,7 +236,7 @@ class TileGnn(Encoder):
         scale, shift = pooled.index_select(0, kernels.kernel).chunk(2, dim=-1)  # (configs, width)
         config = self.config(self.config_scaler(kernels.config_columns))
         joined = gelu(torch.addcmul(shift, config, 1 + scale))
-        scores: Tensor = self.head(joined + self.mixer(joined)).squeeze(-1)
+        scores = scores_of(self.head, joined + self.mixer(joined))
         return scores if self.rule is None else scores + kernels.config_columns[:, self.rule]
 
     def collator(self) -> TileCollator:

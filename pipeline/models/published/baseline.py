@@ -38,7 +38,7 @@ from pipeline.models.dense_batch import (
     collate_layouts,
 )
 from pipeline.models.device import floats
-from pipeline.models.layers import mlp, of_joined, opcode_embedding
+from pipeline.models.layers import mlp, of_joined, opcode_embedding, scores_of
 from pipeline.models.network import Collator, Footprint, Inputs, Load, Model, Network
 from pipeline.models.published.microbatches import in_microbatches, microbatch_bytes
 from pipeline.support.arrays import Bools
@@ -174,8 +174,7 @@ class BaselineLayout(_Baseline):
         else:
             sums = self._sums(example, everywhere, everywhere)
         pooled = torch.cat([sums[:, 0] / nodes, normalize(sums, dim=-1).flatten(1)], dim=-1)
-        scores: Tensor = self.head(pooled).squeeze(-1)
-        return scores
+        return scores_of(self.head, pooled)
 
     def _sums(self, example: Example, computed: Bools, counted: Bools) -> Tensor:
         """(configs, 2, width) over the counted nodes, and over the configurable ones of those."""
@@ -185,7 +184,9 @@ class BaselineLayout(_Baseline):
         pools = floats(np.stack(counts), self.device)  # (2, rows)
 
         def pooled(part: Layouts) -> Tensor:
-            return torch.einsum("pn,ncw->cpw", pools, self._node_vectors(part))
+            x = self._node_vectors(part)
+            with torch.autocast(x.device.type, enabled=False):  # configs differ little in a sum
+                return torch.einsum("pn,ncw->cpw", pools, x.float())
 
         return in_microbatches(pooled, batch, _values(self.options), self.memory)
 
@@ -220,8 +221,7 @@ class BaselineTile(_Baseline):
         config = self.config_scaler(batch.config_columns)
         x = self.encode(batch.graphs, batch.on_nodes(config))
         pooled = batch.graphs.sum(x)[batch.kernel, batch.place * self.early]
-        scores: Tensor = self.head(pooled if self.early else torch.cat([pooled, config], dim=-1))
-        return scores.squeeze(-1)
+        return scores_of(self.head, pooled if self.early else torch.cat([pooled, config], dim=-1))
 
     def collator(self) -> KernelCollator:
         footprint = Footprint(0, _values(self.options), padded=True)

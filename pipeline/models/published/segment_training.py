@@ -18,6 +18,7 @@ from torch.nn.functional import normalize
 from pipeline.features.example import Example
 from pipeline.graph.graph import distinct_edges
 from pipeline.models.dense_batch import Layouts, ReceptiveField, collate_layouts
+from pipeline.models.layers import scores_of
 from pipeline.models.network import Collator, Footprint, Inputs, Network
 from pipeline.models.published.microbatches import in_microbatches
 from pipeline.support.arrays import Ints
@@ -106,8 +107,7 @@ class SegmentTraining(Network[Any]):
         return normalize(x.amax(dim=0) + segment.graphs.mean(x)[0], dim=-1)
 
     def _score(self, embeddings: Tensor) -> Tensor:
-        scores: Tensor = self.head(embeddings).squeeze(-1).float()
-        return scores
+        return scores_of(self.head, embeddings)
 
     @torch.no_grad()
     def _frozen_embeddings(self, batch: Segmented) -> Tensor:

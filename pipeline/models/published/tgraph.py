@@ -38,7 +38,14 @@ from pipeline.models.dense_batch import (
     ReceptiveField,
     collate_layouts,
 )
-from pipeline.models.layers import NOT_CONFIGURABLE, ChannelGate, LayoutEmbedding, mlp, of_joined
+from pipeline.models.layers import (
+    NOT_CONFIGURABLE,
+    ChannelGate,
+    LayoutEmbedding,
+    mlp,
+    of_joined,
+    scores_of,
+)
 from pipeline.models.network import Footprint, Inputs, Load, Model, Network
 from pipeline.models.published.instance_norm import instance_norm
 from pipeline.models.published.microbatches import in_microbatches, microbatch_bytes
@@ -193,8 +200,7 @@ class TGraphLayout(_TGraph):
         x = self.run(self._first_block, batch, recompute=recompute)
         for block in self.blocks[1:]:
             x = self.run(block, x, batch.graphs, recompute=recompute)
-        scores: Tensor = self.head(batch.graphs.mean(x)[0]).squeeze(-1)
-        return scores
+        return scores_of(self.head, batch.graphs.mean(x)[0])
 
     def _first_block(self, batch: Layouts) -> Tensor:
         slots = self.axes.by_product(batch.on_nodes(batch.site_slots, NOT_CONFIGURABLE))
@@ -247,8 +253,7 @@ class TGraphTile(_TGraph):
             x = self.run(block, x, batch.graphs)
         pooled = torch.cat([batch.graphs.mean(x), batch.graphs.max(x)], dim=-1)[:, 0]
         config = self.config(self.config_scaler(batch.config_columns))
-        scores: Tensor = self.head(torch.cat([pooled[batch.kernel], config], dim=-1)).squeeze(-1)
-        return scores
+        return scores_of(self.head, torch.cat([pooled[batch.kernel], config], dim=-1))
 
     def collator(self) -> KernelCollator:
         return KernelCollator(self.device, Footprint(8 * self.width))
