@@ -54,17 +54,17 @@ def tune(
     deadline = time.monotonic() + 3600 * (config.tune.hours or float("inf"))
     with locked(out):
         ended, tried = _resumed(out, _study(in_trials, listed, train), space), list[Tried]()
-        while len(tried) <= max(ended, default=-1) or (
-            len(tried) < config.tune.trials and (not tried or time.monotonic() < deadline)
-        ):
-            if len(tried) in ended:
-                tried.append(ended[len(tried)])
+        for number in range(max([config.tune.trials - 1, *ended]) + 1):
+            if number in ended:
+                tried.append(ended[number])
                 continue
+            if tried and time.monotonic() > deadline:
+                break
             current = {key: base[key] for key in space}
             if (setting := next_setting(space, tried, config.seed) if tried else current) is None:
                 log.info("tune: there is nothing left to try")
                 break
-            tried.append(_trial(out / str(len(tried)), in_trials, setting, config.tune.trials))
+            tried.append(_trial(out / str(number), in_trials, setting, config.tune.trials))
             if _scored(tried):  # after each trial, so that a search can be stopped at any time
                 _write_experiment(out, tried, base, model, defaults)
             if len(tried) - len(_scored(tried)) >= _GIVE_UP_AFTER and not _scored(tried[1:]):

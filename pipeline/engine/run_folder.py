@@ -112,13 +112,14 @@ def _last_success(out: Path) -> dict[str, Any]:
     """The job that wrote the results in `out`; empty if none is known to."""
     try:
         job = read_json(out / JOB)
-        is_done, _ = job["status"] == "done", job["format"]
-        return dict(job if is_done else job.get("results_from", {}))
     except FileNotFoundError:
         return {}
-    except (ValueError, KeyError, TypeError):  # it is the user's own file, or damaged
-        set_aside(out, [JOB])
-        return {}
+    except ValueError:
+        job = None
+    if isinstance(job, dict) and job.keys() >= {"format", "status"}:
+        return dict(job if job["status"] == "done" else job.get("results_from", {}))
+    set_aside(out, [JOB])  # it is the user's own file, or damaged
+    return {}
 
 
 def _publish(

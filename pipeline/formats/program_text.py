@@ -2,6 +2,7 @@
 
 import re
 from importlib import import_module
+from io import StringIO
 
 from bs4 import UnicodeDammit
 
@@ -33,7 +34,7 @@ def serialized_modules(content: bytes, name: str) -> list[bytes]:
     parser = _hlo.hlo_module_from_text
     if name == "StableHLO":
         parser = _jax.mlir.mlir_module_to_xla_computation
-    text = _decoded(content).replace("\r\n", "\n").replace("\r", "\n")
+    text = _decoded(content)
     try:
         modules = map(parser, _DUMPED.findall(text) or [text])
         return [module.as_serialized_hlo_module_proto() for module in modules]
@@ -42,4 +43,5 @@ def serialized_modules(content: bytes, name: str) -> list[bytes]:
 
 
 def _decoded(content: bytes) -> str:
-    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return StringIO(text, newline=None).read()  # with any kind of line end

@@ -120,7 +120,8 @@ def _conclude(
     if not _any_worked(done):
         raise InputError(
             f"none of the {len(done)} trials gave a runtime; {out / _LOG} has the causes. Mend the "
-            "command, and run this again: those configs are then tried anew."
+            "command, and run this again: those configs are then tried anew. If it is they that "
+            "fail, another --seed proposes others."
         )
     best = int(np.nanargmin(runtimes))
     table = model.describe(done[best].config)

@@ -24,6 +24,7 @@ SAVED = {
     "with a mark": lambda text: text.encode("utf-8-sig"),
     "by PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "by Notepad": lambda text: text.replace("\n", "\r\n").encode("windows-1252"),
+    "with CR": lambda text: text.replace("\n", "\r").encode(),
     "packed": lambda text: gzip.compress(text.encode()),
 }
 

@@ -53,6 +53,16 @@ def test_the_published_models_of_revision_2_give_the_scores_they_always_gave(nam
         np.testing.assert_allclose(bundle.score(STORED / "format1" / file), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["blend", "tgraph"])
+def test_bundles_of_format_3_give_the_scores_they_always_gave(name):
+    """Never regenerate them."""
+    bundle = pipeline.load(STORED / "format3" / name)
+    for file, parts in json.loads((STORED / "format3/parts.json").read_text())[name].items():
+        found = bundle.by_scorer(pipeline.read_graph(STORED / file), None, None, parts=True)
+        for part, expected in parts.items():
+            assert np.isclose(found[part][:40], expected, atol=1e-4).mean() > 0.9, (file, part)
+
+
 def test_run_folders_of_format_1_still_open():
     frames = pipeline.read_run(STORED / "format1/run")
     assert set(frames["scores"].index) == {"layout:xla:default", "tile:xla"}
