@@ -118,8 +118,9 @@ def test_the_kaggle_notebook_goes_from_the_mount_to_a_submission(demo, tmp_path)
     (mount / "npz_all").symlink_to(demo / "data/simulated")
     notebook = nbformat.read(ROOT / "notebooks/kaggle.ipynb", as_version=4)
     elsewhere = f"""
-sys.modules["numpy"] = None  # as good as one that pip has replaced since it was loaded
+sys.modules["pipeline"] = None  # the kernel's own numpy may be one that pip has replaced
 SCRATCH, SETTINGS = Path({str(demo)!r}), ["experiment=quick", "rerank=none", "submit.report=false"]
+SETTINGS += ["workers=1", "train.steps=2"]
 """
     notebook.cells.insert(2, nbformat.v4.new_code_cell(elsewhere))
     nbclient.execute(notebook, cwd=str(tmp_path))

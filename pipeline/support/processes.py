@@ -1,5 +1,6 @@
 """Worker pools that never outlive their parent, Ctrl-C, CPU time and memory, and local ranks."""
 
+import ctypes
 import os
 import signal
 import sys
@@ -97,6 +98,12 @@ def exiting_on_termination() -> Iterator[None]:
     finally:
         for number in fatal:
             signal.signal(number, signal.SIG_DFL)
+
+
+def release_freed_memory() -> None:
+    """glibc keeps the gaps between arrays that live long, and they add up over thousands of steps."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def resident_bytes() -> int:

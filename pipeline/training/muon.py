@@ -25,7 +25,9 @@ class Muon(torch.optim.AdamW):
         self._by_shape = defaultdict(list)
         for layer in network.modules():
             if isinstance(layer, nn.Linear) and min(layer.weight.shape) >= _NARROWEST:
-                self._by_shape[layer.weight.shape].append(layer.weight)
+                # Under quantisation-aware training, `weight` is computed from the parameter.
+                (matrix,) = (each for each in layer.parameters() if each.ndim == 2)
+                self._by_shape[matrix.shape].append(matrix)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:

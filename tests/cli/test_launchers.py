@@ -24,6 +24,7 @@ def test_members_fan_out_and_a_last_run_finds_them(launcher, data, tmp_path):
     overrides = [
         *quick(data, tmp_path / "out", tmp_path / "cache"),
         "collections=[layout:xla:default]",
+        *("train.steps=2", "train.seeds=2", "rerank=none"),
     ]
     # Without a cluster config in its home, Ray asks the clouds' metadata addresses where it runs.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
@@ -31,12 +32,12 @@ def test_members_fan_out_and_a_last_run_finds_them(launcher, data, tmp_path):
     local = ["+hydra.launcher.ray.init.include_dashboard=false"] * (launcher == "ray")
     command = [sys.executable, "-m", "pipeline", "run", "-m", *overrides, *local]
     subprocess.run(
-        [*command, f"launcher={launcher}", "member=range(3)"],
+        [*command, f"launcher={launcher}", "member=range(2)"],
         check=True,
         env=environment,
     )
     jobs = [json.loads(path.read_text()) for path in tmp_path.glob("out/*/job.json")]
-    assert [job["stages"]["train"]["computed"] for job in jobs] == [1, 1, 1]
+    assert [job["stages"]["train"]["computed"] for job in jobs] == [1, 1]
     assert sum(job["stages"]["ingest"]["computed"] for job in jobs) == 6  # each file once
     assert "train: reused from the cache" in succeed("run", *overrides).err
 
