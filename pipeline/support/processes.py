@@ -101,7 +101,7 @@ def exiting_on_termination() -> Iterator[None]:
 
 
 def release_freed_memory() -> None:
-    """glibc keeps the gaps between arrays that live long, and they add up over thousands of steps."""
+    """glibc keeps the gaps between long-lived arrays, which add up over thousands of steps."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
