@@ -7,7 +7,7 @@ from benchmarks.harness import Bench, label, table
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.support.arrays import Ints
 
-_MOST = 40
+_MOST = 60
 
 
 def main(bench: Bench) -> None:

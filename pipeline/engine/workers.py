@@ -26,6 +26,8 @@ _MOST_BY_DEFAULT = 8  # each holds its own torch and its own memory budget
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"], "1")
 # Or glibc hands each step's tensors back to the system, and the next step faults them in again.
 _KEEP_FREED = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
+# Its caches of small chunks keep freed tensors from merging, and the heap then grows without end.
+_MERGE_FREED = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"}
 
 
 class Workers:
@@ -64,7 +66,7 @@ class Workers:
         if rank not in self._pools:
             start = partial(_start_worker, list(plugins.allowed().values()))
             count = self.count if rank is None else 1
-            self._pools[rank] = process_pool(count, _ONE_THREAD | _KEEP_FREED, start)
+            self._pools[rank] = process_pool(count, _ONE_THREAD | _KEEP_FREED | _MERGE_FREED, start)
         return self._pools[rank]
 
     def _in_pool(self, calls: Iterator[Callable[[], T]], at_once: int | None) -> Iterator[T]:

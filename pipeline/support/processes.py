@@ -1,6 +1,5 @@
 """Worker pools that never outlive their parent, Ctrl-C, CPU time and memory, and local ranks."""
 
-import ctypes
 import os
 import signal
 import sys
@@ -98,12 +97,6 @@ def exiting_on_termination() -> Iterator[None]:
     finally:
         for number in fatal:
             signal.signal(number, signal.SIG_DFL)
-
-
-def release_freed_memory() -> None:
-    """glibc keeps the gaps between long-lived arrays, which add up over thousands of steps."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 def resident_bytes() -> int:

@@ -23,7 +23,6 @@ from pipeline.models.serialization import StorableNetwork
 from pipeline.models.shrinkage import USUAL_STRENGTH, Shrinkage
 from pipeline.support.errors import InputError
 from pipeline.support.files import write_bytes
-from pipeline.support.processes import release_freed_memory
 from pipeline.support.progress import log, track
 from pipeline.training.batches import Batches, Lists, TrainingGraph
 from pipeline.training.losses import Objective, ranking_objective
@@ -31,7 +30,6 @@ from pipeline.training.monitoring import History, Validation
 from pipeline.training.muon import Muon
 from pipeline.training.settings import Recipe, TrainSettings
 
-_RELEASE_EVERY = 50  # steps
 _DIGEST_BYTES = 32
 
 
@@ -104,8 +102,6 @@ def fit_network(
         if validation.has_stalled(history):
             log.info("  %s: stopped early, after step %d", schedule.name, step)
             break
-        if step % _RELEASE_EVERY == 0:
-            release_freed_memory()
         _reseed(network.device, schedule.seed, step)
         network.begin_step(step / schedule.steps)
         optimizer.zero_grad()
