@@ -53,7 +53,9 @@ def read_npz(path: Path, expected: Kind | None = None) -> Graph:
     with open_archive(path) as archive:
         if not expected and _is_bare(archive.keys):
             archive.require_whole_listing()
-            return read_mapping({key: archive.member(key).read() for key in _OUTLINE})
+            members = {key: archive.member(key) for key in _OUTLINE}
+            _check_shapes("layout", {key: member.shape for key, member in members.items()})
+            return read_mapping({key: member.read() for key, member in members.items()})
         members = _members(archive, expected)
         unmeasured, streamed = _unmeasured(members), members.pop("node_config_feat", None)
         arrays = unmeasured | {key: each.read() for key, each in members.items()}

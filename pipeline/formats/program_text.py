@@ -2,10 +2,8 @@
 
 import re
 from importlib import import_module
-from io import StringIO
 
-from bs4 import UnicodeDammit
-
+from pipeline.formats.text import decoded
 from pipeline.support.errors import InputError
 
 _PARSERS = ("jaxlib._hlo", "jaxlib._jax")  # jaxlib has no public name for either
@@ -18,7 +16,7 @@ _DUMPED = re.compile(r"^## BEGIN_GRAPH\s(.*?)^(?:## END_GRAPH|Graph Hash:)", re.
 
 
 def text_format(content: bytes) -> str | None:
-    head = _decoded(content[:_HEAD])
+    head = decoded(content[:_HEAD]).read()
     return next((name for name, begins in _BEGINNINGS.items() if begins.search(head)), None)
 
 
@@ -34,14 +32,9 @@ def serialized_modules(content: bytes, name: str) -> list[bytes]:
     parser = _hlo.hlo_module_from_text
     if name == "StableHLO":
         parser = _jax.mlir.mlir_module_to_xla_computation
-    text = _decoded(content)
+    text = decoded(content).read()
     try:
         modules = map(parser, _DUMPED.findall(text) or [text])
         return [module.as_serialized_hlo_module_proto() for module in modules]
     except RuntimeError as error:
         raise InputError(f"jaxlib cannot read this {name} text: {error}") from None
-
-
-def _decoded(content: bytes) -> str:
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    return StringIO(text, newline=None).read()  # with any kind of line end

@@ -10,9 +10,9 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from bs4 import UnicodeDammit
 
 from pipeline.formats.npz_archive import describe_impostor
+from pipeline.formats.text import decoded
 from pipeline.graph.graph import Kind
 from pipeline.graph.metrics import TILE_TOP
 from pipeline.support.arrays import Ints
@@ -66,7 +66,7 @@ def write_submission(path: Path, rankings: Mapping[str, Ints]) -> None:
 
 def read_submission(path: Path) -> Submission:
     try:
-        return _parse(path, _lines(_read(path)))
+        return _parse(path, decoded(_read(path)))
     except csv.Error as error:
         raise InputError(f"{path}: it is no CSV file, or a quote is open ({error})") from None
 
@@ -102,13 +102,7 @@ def _check_head(path: Path, head: bytes) -> None:
         raise InputError(f"{path}: this is a zip file or a workbook; unpack it, or save it as CSV")
     if impostor := describe_impostor(head[:512]):
         raise InputError(f"{path}: {impostor}")
-    _find_header(path, _lines(head))
-
-
-def _lines(content: bytes) -> Iterator[str]:
-    """By its byte-order mark, or else as UTF-8, or as Excel saves it on Windows."""
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # StringIO takes 4 bytes a letter
+    _find_header(path, decoded(head))
 
 
 def _parse(path: Path, lines: Iterator[str]) -> Submission:

@@ -14,7 +14,7 @@ from pipeline.graph.graph import Kind
 from pipeline.models.registry import settings_read_by
 from pipeline.support.errors import InputError
 from pipeline.workflows.config import CvConfig
-from pipeline.workflows.warm_start import unfitting
+from pipeline.workflows.warm_start import init_of, unfitting
 
 Setting = dict[str, Any]  # by dotted key
 _AT_RANDOM = 6  # trials, before there are enough scores to learn from
@@ -41,7 +41,7 @@ def why_untestable(key: str, configs: Sequence[CvConfig], kinds: Sequence[Kind])
         return "train.steps sets the length"
     if section == "rerank" and not any(each.rerank.enabled for each in configs):
         return "trials have no reranker"
-    if first.init and any(unfitting(each, kinds) for each in configs):
+    if (bundle := init_of(first)) and any(unfitting(each, bundle, kinds) for each in configs):
         return "init holds it fixed"
     return None
 

@@ -19,15 +19,14 @@ from pipeline.workflows.config import RunConfig
 
 def read_init(config: RunConfig, kinds: Sequence[Kind]) -> StoredBundle | None:
     """The bundle, if there is one and it fits this run's graphs of those kinds."""
-    if config.init is None or names_prior(config.init):  # where training starts anyway
+    if not (bundle := init_of(config)):
         return None
-    bundle = read_bundle(config.init)
     if not (shared := set(kinds) & set(bundle.networks)):
         raise InputError(
             f"init={config.init} is for {' and '.join(bundle.networks)}, and this run has no such "
             "graphs"
         )
-    if found := unfitting(config, kinds):
+    if found := unfitting(config, bundle, kinds):
         raise InputError(
             bulleted(f"init={config.init} does not fit this run. Give its values:", found)
         )
@@ -36,11 +35,13 @@ def read_init(config: RunConfig, kinds: Sequence[Kind]) -> StoredBundle | None:
     return bundle
 
 
-def unfitting(config: RunConfig, kinds: Sequence[Kind]) -> list[str]:
-    """The settings in which `init` differs from this run."""
-    if config.init is None or names_prior(config.init):
-        return []
-    bundle = read_bundle(config.init)
+def init_of(config: RunConfig) -> StoredBundle | None:
+    """None for `prior` too, which is where training starts anyway."""
+    return None if config.init is None or names_prior(config.init) else read_bundle(config.init)
+
+
+def unfitting(config: RunConfig, bundle: StoredBundle, kinds: Sequence[Kind]) -> list[str]:
+    """The settings in which the bundle differs from this run."""
     shared = sorted(set(kinds) & set(bundle.networks))
     return list(
         dict.fromkeys(each for kind in shared for each in _differences(config, bundle, kind))

@@ -28,6 +28,7 @@ EXPECTED = {
     "graph.prune graph.propagation": FROM["prune"],
     "formats.unpacking": FROM["ingest"],
     "graph.ties formats.npz formats.npz_archive": "ingest featurize submit",
+    "formats.text": "featurize submit",
     "data.shards": "ingest prune featurize",
     "data.pruned": "prune featurize",
     "formats.hlo* formats.pro* formats.wire data.input_warnings": "featurize",
