@@ -35,7 +35,7 @@ install: $(READY) ## set up .venv
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
 	touch $@
 
 data: $(READY) ## download the dataset into data/raw [DATA=dir] [ARGS=--kaggle]
