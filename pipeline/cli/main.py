@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pipeline import DEFAULT_MEMORY_MB, __version__
 from pipeline.support.errors import InputError, failures_explained
+from pipeline.support.processes import collect_garbage_less_often
 
 _HYDRA_COMMANDS = {
     "run": "train, evaluate, and write submission.csv, report.html and bundle/",
@@ -21,6 +22,7 @@ _INTERRUPTED = 130
 
 
 def main() -> None:
+    collect_garbage_less_often()
     try:
         _dispatch(sys.argv[1:])
     except InputError as error:

@@ -1,5 +1,6 @@
 """Worker pools that never outlive their parent, Ctrl-C, CPU time and memory, and local ranks."""
 
+import gc
 import os
 import signal
 import sys
@@ -16,6 +17,11 @@ import psutil
 _MEMORY_CHECKED_EVERY = 0.01  # seconds
 _local_rank = ContextVar("local_rank", default=0)
 _of_helpers = 0.0
+
+
+def collect_garbage_less_often() -> None:
+    """At Python's own threshold, a fifth of the time of importing torch goes to collecting."""
+    gc.set_threshold(50_000)
 
 
 def cpu_seconds() -> float:
@@ -60,6 +66,7 @@ def _start_worker(parent: int, initializer: Callable[[], object]) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
+    collect_garbage_less_often()
     initializer()
 
 
