@@ -1,13 +1,14 @@
 """The uncertainty of a mean score, from the graphs that it is on and from the seeds."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.graph.collections import collection_in
+from pipeline.support.arrays import Floats
 
 Scores = Mapping[tuple[int, str], float]  # by seed and graph ID
 
@@ -32,9 +33,8 @@ def interval(scores: Scores) -> Interval:
     by_graph = np.nanmean(table, axis=0)
     sizes = Counter(map(collection_in, graphs))
     weights = np.array([1 / sizes[collection_in(graph)] / len(sizes) for graph in graphs])
-    mean, parts = float(weights @ by_graph), []  # each part's variance, and its degrees of freedom
-    if (free := len(graphs) - 1) > 0:
-        parts.append((np.sum((weights * (by_graph - mean)) ** 2) * len(graphs) / free, free))
+    mean = float(weights @ by_graph)
+    parts = _between_graphs([by_graph[[collection_in(g) == c for g in graphs]] for c in sizes])
     if (free := len(seeds) - 1) > 0:
         scatter = np.nan_to_num(table - by_graph) * weights
         # What each graph scatters by alone is in the graphs' part already.
@@ -45,6 +45,25 @@ def interval(scores: Scores) -> Interval:
     freedom = variance**2 / sum(part**2 / free for part, free in parts)
     sure, likely = sqrt(variance) * stdtrit(freedom, [0.975, 0.8])
     return Interval(mean, float(sure), float(sure + likely))
+
+
+def _between_graphs(collections: Sequence[Floats]) -> list[tuple[float, int]]:
+    """Each collection's part in the variance of the mean, and its degrees of freedom.
+
+    The collections are fixed strata, so that their levels differ adds no error. One with a single
+    graph is taken to scatter as the others do.
+    """
+    several = [scores for scores in collections if len(scores) > 1]
+    if not several:
+        return _between_graphs([np.concatenate(collections)]) if collections[1:] else []
+    single, free = len(collections) - len(several), [len(scores) - 1 for scores in several]
+    return [
+        (
+            scores.var(ddof=1) * (1 / (own + 1) + single * own / sum(free)) / len(collections) ** 2,
+            own,
+        )
+        for scores, own in zip(several, free, strict=True)
+    ]
 
 
 def within(scores: Scores, collection: str) -> Scores:

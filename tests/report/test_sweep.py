@@ -2,7 +2,7 @@ import csv
 import json
 
 import pytest
-from scipy.stats import ttest_rel
+from scipy.stats import ttest_ind, ttest_rel
 
 import pipeline
 from pipeline.report.intervals import interval
@@ -46,6 +46,24 @@ def test_seeds_that_shift_every_graph_widen_the_interval():
     alone = interval({(seed, "tile:xla:a"): each for seed, each in enumerate([0.1, 0.3, 0.4])})
     expected = ttest_rel([0.1, 0.3, 0.4], [0] * 3).confidence_interval()
     assert alone.mean + alone.margin == pytest.approx(expected.high)
+
+
+def test_that_collections_differ_adds_no_error():
+    def scores(**by_collection):
+        return {
+            (0, f"layout:xla:{name}:{i}"): score
+            for name, own in by_collection.items()
+            for i, score in enumerate(own)
+        }
+
+    low, high = [0.1, 0.14, 0.11], [0.9, 0.8, 0.97, 0.85]
+    welch = ttest_ind(high, low, equal_var=False).confidence_interval()
+    both = interval(scores(default=low, random=high))
+    assert both.margin == pytest.approx((welch.high - welch.low) / 4)
+    # A single graph scatters as the others do: (1/3 + 1) / 2^2 of a variance, as 1/3 is.
+    alone = interval(scores(default=low)).margin
+    assert interval(scores(default=low, random=[0.9])).margin == pytest.approx(alone)
+    assert interval(scores(default=[0.1], random=[0.9])).margin > 1
 
 
 def test_noise_comes_with_the_effect_that_could_have_been_seen(tmp_path):
