@@ -1,5 +1,6 @@
 """Worker pools that never outlive their parent, Ctrl-C, CPU time and memory, and local ranks."""
 
+import atexit
 import gc
 import os
 import signal
@@ -15,6 +16,7 @@ from typing import Any
 import psutil
 
 _MEMORY_CHECKED_EVERY = 0.01  # seconds
+_MOST_GROWTH = 7 * 10**8  # bytes; importing torch alone passes loky's own limit of 300 MB
 _local_rank = ContextVar("local_rank", default=0)
 _of_helpers = 0.0
 
@@ -22,6 +24,7 @@ _of_helpers = 0.0
 def collect_garbage_less_often() -> None:
     """At Python's own threshold, a fifth of the time of importing torch goes to collecting."""
     gc.set_threshold(50_000)
+    atexit.register(gc.freeze)  # or exiting takes a second, to collect torch's objects
 
 
 def cpu_seconds() -> float:
@@ -52,13 +55,15 @@ def process_pool(count: int, env: dict[str, str], initializer: Callable[[], obje
     """Its workers leave Ctrl-C to the parent, and end when that does: orphans would hold locks."""
     from joblib.externals.loky import ProcessPoolExecutor  # slow to import
 
-    # loky replaces a worker that has grown, as one does on importing torch. No work is lost.
+    # loky replaces a worker that has grown by `_MOST_GROWTH`. No work is lost.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
     arguments = os.getpid(), initializer
     return ProcessPoolExecutor(count, initializer=_start_worker, initargs=arguments, env=env)
 
 
 def _start_worker(parent: int, initializer: Callable[[], object]) -> None:
+    from joblib.externals.loky import process_executor
+
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
@@ -66,6 +71,7 @@ def _start_worker(parent: int, initializer: Callable[[], object]) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
+    process_executor._MAX_MEMORY_LEAK_SIZE = _MOST_GROWTH
     collect_garbage_less_often()
     initializer()
 
