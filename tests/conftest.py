@@ -10,9 +10,11 @@ import pytest
 import torch
 
 from pipeline.cli.main import main
+from pipeline.support.processes import collect_garbage_less_often
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
 
 torch.set_num_threads(1)
+collect_garbage_less_often()
 
 CASES = Path(__file__).parent / "cases"  # small, made-up files that fail as real ones did
 

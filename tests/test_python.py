@@ -16,7 +16,7 @@ from tests.conftest import quick, succeed
 LAYOUT = "collections=[layout:xla:default]"
 
 
-def test_a_script_needs_no_main_guard_and_keeps_its_state(run, data, tmp_path):
+def test_a_script_with_workers_needs_no_guard_and_submits_the_same(run, data, tmp_path):
     overrides = [*quick(data, "an out, [é]", "cache"), "workers=2"]
     (tmp_path / "script.py").write_text(
         f"""

@@ -61,11 +61,11 @@ def watched(data, tmp_path_factory):
 
     def tracing(folder, build, covered):
         called = set()
-        sys.setprofile(lambda frame, *_: called.add(frame.f_code))
+        sys.settrace(lambda frame, *_: called.add(frame.f_code))
         try:
             return ensure(folder, build, covered)
         finally:
-            sys.setprofile(None)
+            sys.settrace(None)
             files = {each.co_filename for each in called if each.co_name != "<module>"}
             ours = (Path(file) for file in files if file.startswith(str(PACKAGE)))
             names = {".".join(p.relative_to(PACKAGE.parent).with_suffix("").parts) for p in ours}

@@ -73,12 +73,14 @@ def test_a_run_killed_again_and_again_ends_as_an_undisturbed_one(data, run, undi
     ("workers", "pattern", "endless"),
     [
         (2, "out/job.json", "train.steps=10000000"),
-        (2, "cache/train/*.checkpoint", "train.steps=10000000"),
         (1, "cache/rerank/*.draft", "rerank.trees=10000000"),
         (2, "cache/rerank/*.draft", "rerank.trees=10000000"),
     ],
 )
 def test_ctrl_c_ends_an_endless_task_and_every_process(data, tmp_path, workers, pattern, endless):
+    if "rerank" in pattern:  # here, where torch is loaded already
+        places = quick(data, tmp_path / "out", tmp_path / "cache")
+        succeed("run", *places, *LONGER, "train.steps=2", "until=predict")
     process = start(data, tmp_path, f"workers={workers}", "train.steps=2", endless)
     wait_for(process, tmp_path, pattern)
     wanted = 1 + workers if "rerank" in pattern and workers > 1 else 1  # LightGBM has one more

@@ -82,7 +82,7 @@ def test_a_run_that_fails_last_leaves_the_earlier_results_whole(data, cache, out
     before = contents(out)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
         patch.setattr("pipeline.workflows.run._warn_if_partial", lambda *_: 1 / 0)
-        succeed("run", *quick(data, out, cache), "seed=1")
+        succeed("run", *quick(data, out, cache), "collections=[tile:xla]")
     after = contents(out)
     job, earlier = json.loads(after.pop("job.json")), json.loads(before.pop("job.json"))
     assert after == before and (job["status"], job["results_from"]) == ("failed", earlier)

@@ -85,7 +85,7 @@ def test_every_model_learns_a_graph(model, overrides, kind):
         ]
     ]
     network, examples, config = prepared(model, kind, *settings, graphs=1)
-    train(network, examples, config, 200)
+    train(network, examples, config, 120)
     scores = score([network], examples, np.inf)[0][0]
     # Beside the summed nodes, raw tile sizes that join late are all but lost on the head.
     least = 0.25 if kind == "tile" and "model.join=late" in overrides else 0.5

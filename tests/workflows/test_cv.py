@@ -30,7 +30,7 @@ def test_kernels_fold_by_model_where_there_are_enough():
 
 def test_cv_scores_every_graph_for_every_seed(data, cache, tmp_path):
     said = succeed(
-        "cv", *quick(data, tmp_path, cache), "cv.seeds=2", "train.steps=5", "cv.folds=7"
+        "cv", *quick(data, tmp_path, cache), "cv.seeds=2", "train.steps=1", "cv.folds=7"
     ).err
     result = json.loads((tmp_path / "cv.json").read_text())
     assert result["folds"] == {

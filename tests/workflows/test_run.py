@@ -89,11 +89,9 @@ def test_rank_gives_the_submissions_rows(run, data, tmp_path):
     assert rows(tmp_path / "a.csv") == rows(run.out / "submission.csv")
 
 
-def test_the_same_seed_gives_the_same_submission_with_any_workers(run, data, cache, tmp_path):
-    succeed("run", *quick(data, tmp_path / "a", tmp_path / "cache"), "workers=2")
-    succeed("run", *quick(data, tmp_path / "b", cache), "seed=1")
-    assert rows(tmp_path / "a/submission.csv") == rows(run.out / "submission.csv")
-    assert rows(tmp_path / "b/submission.csv") != rows(run.out / "submission.csv")
+def test_another_seed_gives_another_submission(run, data, cache, tmp_path):
+    succeed("run", *quick(data, tmp_path, cache), "seed=1")
+    assert rows(tmp_path / "submission.csv") != rows(run.out / "submission.csv")
 
 
 @pytest.mark.parametrize(
@@ -113,26 +111,25 @@ def test_a_changed_key_reruns_only_what_follows(run, data, cache, tmp_path, over
 
 
 @pytest.mark.parametrize(
-    ("kind", "override"),
+    ("kind", "ignored"),
     [
-        ("tile:xla", "model.attention=false"),
-        ("tile:xla", "model.operand_messages=true"),
-        ("tile:xla", "model.padding_prior=1"),
-        ("tile:xla", "prune.hops=2"),
-        ("tile:xla", "featurize.operand_slots=false"),
-        ("tile:xla", "featurize.protobuf=false"),
-        ("tile:xla", "featurize.groups.frequency=false"),
-        ("tile:xla", "train.layout.loss=hinge"),
-        ("tile:xla", "train.per_collection=finetune"),
-        ("layout:xla:default,layout:xla:random", "featurize.groups.tiling=false"),
-        ("layout:xla:default,layout:xla:random", "train.tile.loss=hinge"),
-        ("layout:xla:default,layout:xla:random,tile:xla", "memory_mb=100"),
+        (
+            "tile:xla",
+            "model.attention=false model.operand_messages=true model.padding_prior=1 prune.hops=2 "
+            "featurize.operand_slots=false featurize.protobuf=false train.layout.loss=hinge "
+            "featurize.groups.frequency=false train.per_collection=finetune memory_mb=100",
+        ),
+        (
+            "layout:xla:default,layout:xla:random",
+            "featurize.groups.tiling=false train.tile.loss=hinge memory_mb=100",
+        ),
     ],
+    ids=["tile", "layout"],
 )
-def test_a_setting_that_a_network_ignores_does_not_retrain_it(
-    run, data, cache, tmp_path, kind, override
+def test_settings_that_a_network_ignores_do_not_retrain_it(
+    run, data, cache, tmp_path, kind, ignored
 ):
-    overrides = [f"collections=[{kind}]", override]
+    overrides = [f"collections=[{kind}]", *ignored.split()]
     succeed("run", *quick(data, tmp_path / "cached", cache), *overrides)
     assert "train" not in computed(tmp_path / "cached")
     succeed("run", *quick(data, tmp_path / "fresh", tmp_path / "cache"), *overrides)
