@@ -24,6 +24,7 @@ from pipeline.models.network import Collator
 from pipeline.support.arrays import Floats, Ints, run_of, starts
 from pipeline.training.settings import TrainSettings
 
+KEPT = 0.5  # the room for batches that are kept, relative to the memory budget
 _ORDER, _CONFIGS = range(2)  # separate random streams
 _TAKING_TURNS = 12  # batches
 _UNPAIRED = 0.25  # of the draws; a network must rank a random file that comes alone, too
@@ -126,7 +127,7 @@ class Batches:
         batch, use = np.divmod(np.arange(math.ceil(steps / self._reuse) * self._reuse), self._reuse)
         due = batch + use * min(_TAKING_TURNS, self._per_epoch) / self._reuse
         self._batch_at = batch[due.argsort(kind="stable")]  # by step
-        self._kept: LRUCache[tuple[int, ...], Any] = LRUCache(memory / 2, getsizeof=_nbytes)
+        self._kept: LRUCache[tuple[int, ...], Any] = LRUCache(KEPT * memory, getsizeof=_nbytes)
 
     def draw(self, step: int) -> Iterable[Labelled]:
         """The batches of one step. Unless they are kept, each is made when its turn comes."""

@@ -11,11 +11,13 @@ from pipeline.engine.runner import Runner
 from pipeline.stages import train
 from pipeline.support.processes import peak_memory, resident_bytes
 from pipeline.support.progress import duration, log, print_table
+from pipeline.training.batches import KEPT
 from pipeline.training.member import Member, Trial
 from pipeline.workflows.config import RunConfig
 from pipeline.workflows.rehearsal import Rates, rehearse
 
 STARTING, FINISHING = 5, 10  # seconds whatever the data: for imports; for trees and the report
+_LATER_STAGES = 250_000_000  # bytes per worker: their libraries, and LightGBM's process
 _REHEARSAL = 20  # seconds per kind of network, at most
 _OF_THE_LIMIT = 0.05  # that rehearsals may take in all
 
@@ -55,8 +57,9 @@ class Forecaster:
                 targets = [g for trial in trials if trial.kind == kind for g in trial.targets]
                 own = [graph for graph in targets if name in (None, graph.file.collection)]
                 self._rates[kind, name] = rehearse(members, own, sizes, config, seconds)
-        # Each worker comes to what this process just did, beside this one at rest.
-        self.peak_bytes = peak() if self._lanes == 1 else idle + self._lanes * peak()
+        # Each worker comes to what this process just did, and to what a rehearsal is too short for.
+        worker = peak() + int(KEPT * config.memory) + _LATER_STAGES * config.reaches("rerank")
+        self.peak_bytes = worker if self._lanes == 1 else idle + self._lanes * worker
 
     def of(self, trials: Sequence[Trial], config: RunConfig) -> Forecast:
         members = [member for trial in trials for member in trial.members]

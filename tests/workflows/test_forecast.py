@@ -56,6 +56,14 @@ def test_a_dry_run_counts_what_is_cached_and_the_workers(
     assert planned("train.seeds=2", "workers=2")["train"]["seconds"] == 20 * 60
 
 
+def test_a_dry_run_counts_the_batches_that_each_worker_will_keep(
+    data, cache, run, tmp_path, a_minute_a_step
+):
+    overrides = [*quick(data, tmp_path, cache), "dry_run=true", "workers=2"]
+    less, more = (pipeline.run([*overrides, f"memory_mb={mb}"])["peak_gb"] for mb in (1000, 21000))
+    assert more - less == pytest.approx(20, rel=0.1)
+
+
 def test_a_large_run_says_how_long_it_will_take(data, tmp_path, monkeypatch, a_minute_a_step):
     monkeypatch.setattr(trials, "_FORECAST_FROM", 4)
     said = succeed("run", *quick(data, tmp_path, tmp_path / "cache"), LAYOUT, "rerank=none").err
