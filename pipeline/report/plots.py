@@ -54,6 +54,9 @@ def learning_curves(curves: Mapping[Kind, Mapping[str, pl.DataFrame]]) -> Figure
             above.plot(scored["step"], scored["valid_score"], ".-", linewidth=1)
             below.plot(curve["step"], curve["loss"].rolling_mean(window), label=name, linewidth=1)
         above.set(title=kind, ylabel="validation score")
+        if not any(curve["valid_score"].count() for curve in members.values()):
+            above.set_axis_off()
+            above.text(0.5, 0.5, "no validation scores", ha="center", transform=above.transAxes)
         below.set(xlabel="step", ylabel="training loss (moving mean)")
         if len(members) <= 8:
             below.legend(frameon=False, fontsize=7, ncols=2)
