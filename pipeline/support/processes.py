@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from multiprocessing import resource_tracker
 from typing import Any
 
 import psutil
@@ -54,7 +55,12 @@ def with_local_rank(number: int) -> Iterator[None]:
 def process_pool(count: int, env: dict[str, str], initializer: Callable[[], object]) -> Any:
     """Its workers leave Ctrl-C to the parent, and end when that does: orphans would hold locks."""
     from joblib.externals.loky import ProcessPoolExecutor  # slow to import
+    from joblib.externals.loky.backend import resource_tracker as loky_tracker
 
+    # Starting a tracker unblocks Ctrl-C, which would undo a caller's `interrupts_held`.
+    with interrupts_held():
+        loky_tracker.ensure_running()
+        resource_tracker.ensure_running()
     # loky replaces a worker that has grown by `_MOST_GROWTH`. No work is lost.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
     arguments = os.getpid(), initializer

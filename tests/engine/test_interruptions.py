@@ -114,3 +114,14 @@ def test_a_full_disk_gets_a_message_and_loses_nothing(data, undisturbed, tmp_pat
     assert process.returncode == 1 and "free some disk space" in said and "Traceback" not in said
     succeed("run", *quick(data, tmp_path / "out", tmp_path / "cache"), *LONGER)
     assert results(tmp_path / "out") == undisturbed
+
+
+def test_the_first_worker_of_a_process_starts_with_ctrl_c_blocked():
+    program = """
+import signal
+from pipeline.support.processes import interrupts_held, process_pool
+with interrupts_held():
+    blocked = process_pool(1, {}, int).submit(signal.pthread_sigmask, signal.SIG_BLOCK, [])
+print(signal.SIGINT in blocked.result())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "True\n"
