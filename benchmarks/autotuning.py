@@ -14,8 +14,8 @@ from benchmarks import searchers
 from benchmarks.harness import Bench, configured, cpu_seconds, label, table
 from benchmarks.held_out import HeldOut, layout_graphs, tile_kernels
 from benchmarks.searchers import Problem, Searcher
-from pipeline.autotune.cost_model import CostModel
-from pipeline.autotune.measuring import Replay, keys_of
+from pipeline.tools.autotune.cost_model import CostModel
+from pipeline.tools.autotune.measuring import Replay, keys_of
 from pipeline.features.frequency import OptionFrequencies
 from pipeline.graph.configs import SLOT_SETS, LayoutConfigs
 from pipeline.graph.effects import fit_effects

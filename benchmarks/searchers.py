@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.autotune.cost_model import CostModel
+from pipeline.tools.autotune.cost_model import CostModel
 from pipeline.support.arrays import Floats, Ints
 
 Measure = Callable[[Ints], float]

@@ -1,9 +1,9 @@
-# Every number besides the weights that decides a score. A bundle stores its own copy, so a change
-# here affects new runs only. Sweep them like any key: featurize.prior.gain=3,6,12.
+# The numbers that the features and the reranker's columns are computed with. A bundle stores its own
+# copy, so a change here affects new runs only. Sweep them like any key: featurize.familiarity.hops=2,4.
 featurize:
   input_limit: 5.0  # standardised inputs of model=shared and of plug-ins are clipped to this
 
-  familiarity:  # see pipeline/models/shrinkage.py
+  familiarity:  # see pipeline/models/gnn/shrinkage.py
     hops: 4  # a node is familiar if its surroundings this far were trained on, at any size
     enough: 0.5  # and counts so in full if this share of its graph's nodes is
     margin: 0.25  # a network sits a graph out if another knows this much more of its nodes
@@ -39,36 +39,6 @@ featurize:
     rare_below: 0.15  # the counting baseline: of an even share
     common_weight: 0.05  # the counting baseline: of the rarity of an option that is not rare
 
-  prior:  # the untrained model's coefficients, as shares of the runtime; see models/gnn/prior.py
-    output:  # for the layout of a node's output
-      padded_flops: 0.2  # per share of the multiply-adds x needless tile padding
-      padded_bytes: 0.05  # per share of the bytes x needless tile padding
-      moved_bytes: 0.02  # per share of the bytes, if the minor axis moves for no gain
-      rejected: 0.01  # per group whose option the search rejected
-      rarity: 5.0e-4  # per nat that its option is rarer than the commonest
-      per_group: 1.0e-5  # whatever it chooses; these two take costs that have no other term
-      per_node: 1.0e-4  # likewise, per share of the graph's size
-      chance: 1.0  # that the layout takes effect
-    operands:  # the same for its operands' layouts
-      padded_flops: 2.0e-3
-      padded_bytes: 0.05
-      moved_bytes: 0.02
-      rejected: 5.0e-3
-      rarity: 1.0e-6
-      per_group: 1.0e-5
-      per_node: 1.0e-4
-      chance: 1.0e-3  # an operand mostly keeps its producer's layout
-    copy_mismatch: 1.0e-4  # per share of the bytes on a copy edge whose ends' minor axes differ
-    copy_edge: 1.0e-4  # the same, whether they differ or not
-    chance_if_kept: 3.0e-4  # that what looks wasteful is so, although the search kept it
-    chance_if_paired_kept: 0.03  # the same among uniform draws, if the graph's searched file kept it
-    # The matrix unit pads the contracted axis too, but the compiler can fill the gap with a
-    # window's positions. 0 assumes that it fills all of it, and 1 none.
-    contracted_exponent: 0.5
-    gain: 6.0  # nats of a coefficient per unit of a head's output; they must move ten in 300 steps
-    limit: 30.0  # the largest correction, in nats
-
 rerank:
   small_effect: 3.0e-4  # effects run from 0.01 % to 400 %, so trees read log(1 + effect / this)
   fitted_configs: 2000  # the networks' option effects are fitted to about this many configs
-  robust_fit: false  # by least absolute error, which depends on the nodes' order where configs are few

@@ -20,8 +20,11 @@ defaults:
   - override hydra/hydra_logging: none
 
 out: outputs/run
-init: null  # a bundle whose networks the members start from
+# Further models, each a name and the overrides of a run with that model alone, as in
+# small: [model=tgraph, model.width=64]. See docs/ensembles.md.
+ensemble: {}
+init: null  # a bundle whose networks the training starts from
 until: submit  # the last stage to run
-member: null  # train this ensemble member alone, and stop; for fanning out with a launcher
+member: null  # train only the network of this number, and stop; for fanning out with a launcher
 dry_run: false  # train nothing, and say what time and memory to expect
-time_limit: null  # seconds, or such as 90m or 8h; the ensemble and the steps are cut to fit
+time_limit: null  # seconds, or such as 90m or 8h; networks, models and steps are cut to fit

@@ -17,6 +17,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 out: outputs/tune
+ensemble: {}  # the trials leave these models out, and the experiment file keeps them
 init: null
 until: submit
 member: null
@@ -27,7 +28,8 @@ tune:
   trials: 30  # in all, with those that `out` has already
   hours: null  # start no more trials after this long
   in_trials:  # what makes a trial cheap; it is not in the experiment file
-    rerank: {enabled: false}
+    rerank: {enabled: false, rules: false}
+    predict: {calibrate: false}
     train: {seeds: 1}
   space:  # the values to try beside the current one; null, or an override of the key, holds it fixed
     model:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from pipeline.data.inputs import Source
     from pipeline.graph.graph import Graph
-    from pipeline.scoring.bundle import Bundle
+    from pipeline.tools.loaded_bundle import Bundle
 
 __version__ = "0.1.0"
 __all__ = [
@@ -76,7 +76,7 @@ def load(
     plugins: Sequence[str] = (),
 ) -> Bundle:
     """A model, or "prior" for the untrained one. Its `score(graph)` gives a float per config."""
-    from pipeline.scoring.bundle import load_bundle
+    from pipeline.tools.loaded_bundle import load_bundle
 
     return load_bundle(bundle, device, memory_mb, plugins)
 

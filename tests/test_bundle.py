@@ -8,7 +8,7 @@ import pytest
 import pipeline
 from pipeline import InputError
 from pipeline.demo import programs
-from pipeline.scoring.stored import FORMAT, read_bundle, write_bundle
+from pipeline.bundle.folder import FORMAT, read_bundle, write_bundle
 from tests.builders import layout_arrays, save, tile_arrays, with_configs, with_nodes_shuffled
 
 STORED = Path(__file__).parent / "stored"
@@ -100,7 +100,7 @@ def test_a_newer_bundle_asks_for_an_upgrade(copy):
 def test_a_failed_write_leaves_the_old_bundle(copy, monkeypatch):
     old = read_bundle(copy)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr("pipeline.scoring.stored.write_json", lambda *_: 1 / 0)
+        patch.setattr("pipeline.bundle.folder.write_json", lambda *_: 1 / 0)
         write_bundle(copy, read_bundle(STORED / "format1/run"))
     assert read_bundle(copy) == old
     (copy / "notes.txt").write_text("mine")

@@ -17,7 +17,6 @@ student:
   width: 32
   rounds: 1
   independent: true  # no attention, no option frequency: a config scores the same in any batch
-  padding_prior: 0.0  # for an independent student; see conf/model/shared.yaml
 
 teaching:  # the loss of distillation, and of all fine-tuning
   temperature: 2.0

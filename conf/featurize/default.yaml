@@ -1,4 +1,3 @@
-revision: 2  # of the groups' columns; bundles of format 1 have 1
 padding: all  # lists whose filler becomes -1: all, axes (as the winners did) or none
 encoding: signed_log  # signed_log or standard; either way a network standardises its inputs
 operand_slots: true  # false hides the layouts chosen for a node's operands

@@ -7,7 +7,6 @@ defaults:
 
 model:
   name: baseline
-  revision: 2  # 1 is the network that bundles of format 1 have
   width: auto  # as published: 32 for layout, 64 for tile
   rounds: auto  # 2 and 3
   convolution: auto  # gcn, with residuals; and sage

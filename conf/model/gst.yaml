@@ -8,7 +8,6 @@ defaults:
 
 model:
   name: gst
-  revision: 2  # 1 is the network that bundles of format 1 have
   width: 256
   rounds: 3
   attention: false  # it has none; the key is for ablation=no_attention

@@ -6,7 +6,6 @@ defaults:
 
 model:
   name: tgraph
-  revision: 3  # 1 and 2 are the networks that bundles of those formats have
   width: 256
   attention: true  # true, false, or default: off for a network of one random collection
   dropout: 0.2

@@ -1,9 +1,13 @@
 steps: null  # per network; null: max(min_steps, epochs x training graphs / graphs per step)
 length: 1.0  # multiplies the steps; time_limit lowers it
 seeds: 1  # networks trained on all graphs
-folds: 3  # networks that hold a fold out teach the rerankers; they join the ensemble too
-fold_seeds: 1  # such networks per fold
+# A fold network leaves one fold of the training graphs out, and then scores it. The reranker, the
+# blend and predict.calibrate learn from those out-of-fold scores.
+out_of_fold: auto  # auto: if any of them needs it; true: always; false: never, and so none is fitted
+folds: 3
+fold_seeds: 1  # networks per fold
 fold_epochs: 0.5  # layout: their share of layout.epochs, and together of one network's vote
+folds_vote: true  # they also take part in the scores of valid and test graphs
 balance: true  # n sizes of one architecture get the steps of sqrt(n) graphs, and noisy graphs fewer
 uniform_draws: 4000  # with fitted labels, for a layout graph that has no random file; 0: none
 per_collection: joint  # layout: joint (one model), finetune (then a copy each) or separate

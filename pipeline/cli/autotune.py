@@ -6,18 +6,18 @@ from math import isnan
 from pathlib import Path
 
 from pipeline import DEFAULT_MEMORY_MB
-from pipeline.autotune.candidates import or_candidates
-from pipeline.autotune.cost_model import CostModel
-from pipeline.autotune.measuring import Command, Replay, keys_of
 from pipeline.data.inputs import read_graph
 from pipeline.data.tree import collection_of
 from pipeline.graph.graph import Graph
-from pipeline.report.explanation import NEGLIGIBLE, explained_rows
-from pipeline.scoring.bundle import load_bundle
 from pipeline.support.errors import InputError
 from pipeline.support.files import require_apart
 from pipeline.support.progress import log, print_table
-from pipeline.workflows import search as workflow
+from pipeline.tools.autotune import search as workflow
+from pipeline.tools.autotune.candidates import or_candidates
+from pipeline.tools.autotune.cost_model import CostModel
+from pipeline.tools.autotune.explanation import NEGLIGIBLE, explained_rows
+from pipeline.tools.autotune.measuring import Command, Replay, keys_of
+from pipeline.tools.loaded_bundle import load_bundle
 
 _SHOWN = 15
 

@@ -1,14 +1,13 @@
 """The commands that read graph files: `rank`, `candidates` and `convert`."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field, NonNegativeInt
 
-from pipeline.autotune.candidates import or_candidates, with_candidates
 from pipeline.data.input_warnings import graph_warnings, log_input_warnings
 from pipeline.data.inputs import Source, files_under, protobufs_under, read_graph, read_graphs
 from pipeline.data.tree import collection_of, require_plain_name
@@ -23,6 +22,10 @@ from pipeline.support.errors import InputError, bulleted
 from pipeline.support.files import require_apart, write_json
 from pipeline.support.progress import log, track
 from pipeline.support.settings import argument, path_argument
+from pipeline.tools.autotune.candidates import or_candidates, with_candidates
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _USUAL_PREFIX = {"tile": "tile:xla", "layout": "layout"}  # for files outside the dataset's tree
 
@@ -39,8 +42,9 @@ def rank(
     history: str | None,
     best: Path | None,
 ) -> None:
-    from pipeline.formats.score_table import ScoreSpool  # polars and torch: `convert` does without
-    from pipeline.scoring.bundle import load_bundle
+    from pipeline.ensemble.score_table import BLEND, write_scores  # `convert` does without polars
+    from pipeline.ensemble.scorers import all_scorers
+    from pipeline.tools.loaded_bundle import load_bundle
 
     if seed < 0 or memory_mb < 1:
         raise InputError("--seed must be at least 0, and --memory-mb at least 1")
@@ -51,8 +55,9 @@ def rank(
         log.warning("this bundle was trained on SIMULATED data")
     rankings: dict[str, Ints] = {}
     problems, warnings, layouts = [], {}, {}
-    with TemporaryDirectory() as folder:
-        spool = ScoreSpool(Path(folder))
+
+    def scored() -> "Iterator[list[pl.DataFrame]]":
+        """Ranks every graph, and yields its rows of the scores."""
         for path in track(files, "rank", len(files)):
             collection = found.name if (found := collection_of(path)) else None
             try:
@@ -66,29 +71,33 @@ def rank(
                     if row in rankings:
                         raise InputError(f"another input has the ID {row} too; rename one")
                     warnings[row] = graph_warnings(graph)
-                    known = _told(history) if history else model.searched_beside(path, graph)
-                    said = model.by_scorer(graph, collection, known, parts=bool(scores))
-                    rankings[row] = submitted(graph.kind, ranking_of(said["blend"], seed))
+                    known = (
+                        _history_from(history) if history else model.searched_beside(path, graph)
+                    )
+                    table = model.score_table(graph, collection, known, whole=bool(scores))
+                    rankings[row] = submitted(graph.kind, ranking_of(table.by_row(BLEND), seed))
                     if best:
                         layouts[row] = model.layouts(graph, int(rankings[row][0]))
-                    if scores:
-                        split = path.absolute().parent.name if collection else None
-                        spool.add({"id": row, "split": split, "runtime": graph.runtime} | said)
+                    split = path.absolute().parent.name if collection else None
+                    yield [table.frame(id=row, split=split)]
             except InputError as error:
                 problems.append(f"{path}: {str(error).removeprefix(f'{path}: ')}")
         log_input_warnings(warnings)
         if problems:
             heading = "Nothing was written, since these cannot be ranked:"
             raise InputError(bulleted(heading, problems))
-        if scores:
-            spool.write(scores)
+
+    if scores:
+        write_scores(scores, all_scorers(model.models), scored())
+    else:
+        deque(scored(), maxlen=0)
     if best:
         write_json(best, layouts)
     write_submission(output, rankings)
     log.info("wrote %s (rows: %d)", output, len(rankings))
 
 
-def _told(history: str) -> bool | Path:
+def _history_from(history: str) -> bool | Path:
     return {"true": True, "false": False}.get(history.lower(), Path(history))
 
 

@@ -76,18 +76,38 @@ def values_of(command: str, arguments: Sequence[str]) -> tuple[dict[str, Any], d
     """A single job's config and its overrides, from its arguments. It leaves Hydra as it was."""
     parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
     parser.add_argument("--config-dir", type=lambda path: Path(path).expanduser().absolute())
-    with mistakes_explained(), _own_hydra():
+    with mistakes_explained():
         flags, given = parser.parse_known_args(arguments)
-        if others := [each for each in given if each.startswith("-")]:
-            raise InputError(f"{others[0]} is for the command line; here, give KEY=VALUE")
-        given = [literal(each, sweeping=False) for each in given]
-        if flags.config_dir:
-            given.append(f"hydra.searchpath=[{quoted(f'file://{flags.config_dir}')}]")
+    if others := [each for each in given if each.startswith("-")]:
+        raise InputError(f"{others[0]} is for the command line; here, give KEY=VALUE")
+    folders = [f"file://{flags.config_dir}"] if flags.config_dir else []
+    values, overrides, about = _composed(command, folders, given)
+    values["out"] = single_out(values["out"], about.run.dir, overrides)
+    return _with_ensemble(values, about), overrides
+
+
+def _composed(
+    command: str, folders: Sequence[str], arguments: Sequence[str]
+) -> tuple[dict[str, Any], dict[str, str], Any]:
+    """The values, the overrides and Hydra's own config. `folders` have the user's config files."""
+    with mistakes_explained(), _own_hydra():
+        given = [literal(each, sweeping=False) for each in arguments]
+        if folders:
+            given.append(f"hydra.searchpath=[{','.join(map(quoted, folders))}]")
         composed = hydra.compose(command, given, return_hydra_config=True)
         with open_dict(composed):
             about = composed.pop("hydra")
-        values, overrides = plain_values(composed, about)
-        return values | {"out": single_out(values["out"], about.run.dir, overrides)}, overrides
+        return *plain_values(composed, about), about
+
+
+def _with_ensemble(values: dict[str, Any], about: Any) -> dict[str, Any]:
+    if not values.get("ensemble"):
+        return values
+    from pipeline.cli.ensemble import with_further_models
+
+    sources = about.runtime.config_sources
+    folders = [f"file://{each.path}" for each in sources if each.schema == "file"]
+    return with_further_models(values, lambda given: _composed("run", folders, given)[0])
 
 
 @contextlib.contextmanager
@@ -122,6 +142,7 @@ def _job(command: str, visible_gpus: str | None, composed: DictConfig) -> float 
 
 def _single(command: str, values: Any, overrides: dict[str, str], about: Any) -> float | None:
     values["out"] = single_out(values["out"], about.run.dir, overrides)
+    values = _with_ensemble(values, about)
     config = checked(command, values)  # so that a typo leaves `out` untouched
     if command == "tune":
         from pipeline.cli.tuning import tune
@@ -145,7 +166,8 @@ def _swept(command: str, values: Any, overrides: dict[str, str], about: Any) -> 
         log.warning("a higher score is better: give hydra.sweeper.direction=maximize")
     try:
         with with_local_rank(about.job.num):
-            score = execute(command, values | {"out": str(out)}, out, overrides).get("score")
+            values = _with_ensemble(values, about) | {"out": str(out)}
+            score = execute(command, values, out, overrides).get("score")
         if direction and score is None:
             raise InputError("it has no score for the sweeper; add labelled valid files, or use cv")
     except InputError as error:

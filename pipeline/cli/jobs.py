@@ -18,23 +18,22 @@ from pipeline.support.progress import log
 def checked(command: str, values: dict[str, Any]) -> Any:
     """The command's typed config."""
     from pipeline.models.device import choose_device
-    from pipeline.models.registry import model_settings
     from pipeline.support.settings import parse
+    from pipeline.tools.compress.workflow import CompressConfig
+    from pipeline.tools.tune import TuneConfig
     from pipeline.workflows import config
-    from pipeline.workflows.plugging import with_plugins
+    from pipeline.workflows.plugging import with_checked_models
 
     schemas: dict[str, Any] = {
         "run": config.RunConfig,
         "cv": config.CvConfig,
-        "tune": config.TuneConfig,
-        "compress": config.CompressConfig,
+        "tune": TuneConfig,
+        "compress": CompressConfig,
     }
     if "experiment" in values:
         raise InputError("an experiment file's first line must be `# @package _global_`; add it")
-    parsed = parse(schemas[command], with_plugins(values))
+    parsed = parse(schemas[command], with_checked_models(values))
     choose_device(parsed.device)
-    if isinstance(parsed, config.RunConfig):
-        model_settings(parsed.model)
     return parsed
 
 
@@ -42,15 +41,16 @@ def execute(
     command: str, values: dict[str, Any], out: Path, overrides: dict[str, str]
 ) -> dict[str, Any]:
     """Returns its results' JSON file, with `score` in it; nothing if it stopped before that."""
+    from pipeline.bundle.folder import copy_bundle
     from pipeline.engine.run_folder import set_aside, writing_to
     from pipeline.engine.runner import running
-    from pipeline.scoring.stored import copy_bundle
-    from pipeline.workflows import compress, cv, run
+    from pipeline.tools.compress.workflow import compress
+    from pipeline.workflows import cv, run
 
     workflows: dict[str, Callable[..., None]] = {
         "run": run.run,
         "cv": cv.cross_validate,
-        "compress": compress.compress,
+        "compress": compress,
     }
     if values.get("dry_run"):  # it leaves the folder's run as it is
         config = checked(command, values)

@@ -139,8 +139,8 @@ def _parser() -> argparse.ArgumentParser:
     blend.add_argument("submissions", type=_path, nargs="+", help="CSVs, or run folders")
     blend.add_argument("-o", "--output", type=_path, required=True, metavar="FILE.csv")
     weights = blend.add_mutually_exclusive_group()
-    weights.add_argument("--weights", type=float, nargs="+", metavar="W", help="one per file")
-    weights.add_argument("--fit", action="store_true", help="choose them on the runs' valid rows")
+    weights.add_argument("--weights", nargs="+", metavar="W", help="one each, or a file of --fit")
+    weights.add_argument("--fit", action="store_true", help="choose them on held-out graphs")
     blend.add_argument("--by", default="rank", choices=["rank", "score"])
     blend.add_argument("--split", default="test", choices=["valid", "test"], help="of run folders")
 

@@ -2,21 +2,24 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from pipeline.data.dataset import PUBLISHED_COUNTS, collections_named, open_dataset
 from pipeline.data.input_warnings import log_input_warnings, runtime_warnings
 from pipeline.data.tree import GraphFile, require_plain_name
-from pipeline.formats import blending
 from pipeline.formats.checking import checked
+from pipeline.formats.job import RESULT_OF
 from pipeline.formats.npz import read_runtime
 from pipeline.formats.submission import Row, read_submission, write_submission
 from pipeline.graph.collections import collection_in
 from pipeline.graph.metrics import competition_score, graph_score
 from pipeline.support.arrays import Floats, Ints
 from pipeline.support.errors import InputError, bulleted
+from pipeline.support.files import is_stream, write_json
 from pipeline.support.progress import log, print_table, some
 
 _KAGGLE_ROWS = sum(test for *_, test in PUBLISHED_COUNTS.values())
@@ -81,34 +84,27 @@ def submit(submission: Path, data: Path | None, message: str) -> None:
 def blend(
     submissions: Sequence[Path],
     output: Path,
-    weights: Sequence[float] | None,
-    by: str,
+    weights: Sequence[str] | None,
+    by: Literal["rank", "score"],
     split: str,
     fit: bool,
 ) -> None:
-    weights = weights or [1.0] * len(submissions)
+    from pipeline.tools.blend.merging import merged  # polars is slow to import
+    from pipeline.tools.blend.weights import fitted_weights, given_weights
+
     if fit:
-        from pipeline.workflows.blend_runs import fitted_blend
-
-        rankings = fitted_blend(submissions, split, by)
-    elif by == "score":
-        from pipeline.formats.score_table import SCORES, read_blend  # polars is slow to import
-
-        paths = [_result_in(path, SCORES) for path in submissions]
-        rankings = blending.blend_scores([(p, read_blend(p, split)) for p in paths], weights)
+        chosen = fitted_weights(submissions, by)
+        path = Path("blend.csv") if is_stream(output) else output
+        write_json(path := path.with_suffix(".weights.json"), asdict(chosen))
+        log.info("wrote %s, which --weights reads", path)
+        if all((each / RESULT_OF["cv"]).is_file() for each in submissions):
+            log.info("the folders of `cv` rank no %s graphs, so %s is not written", split, output)
+            return
     else:
-        name = "submission.csv" if split == "test" else "valid.csv"
-        read = [read_submission(_result_in(path, name)) for path in submissions]
-        rankings = blending.blend(read, weights)
+        chosen = given_weights(weights, len(submissions), by)
+    rankings = merged(submissions, chosen, split)
     write_submission(output, rankings)
     log.info("wrote %s (rows: %d)", output, len(rankings))
-
-
-def _result_in(path: Path, name: str) -> Path:
-    """`path`, or that file in it if it is a run's folder."""
-    if path.is_dir() and not (path / name).is_file():
-        raise InputError(f"{path} has no {name}; name the `out` folder of a run that wrote one")
-    return path / name if path.is_dir() else path
 
 
 def _checked(path: Path, data: Path | None) -> list[str]:

@@ -23,8 +23,14 @@ from pipeline.report.sweep import verdict_of
 from pipeline.support.errors import InputError, bulleted
 from pipeline.support.files import read_json, write_json, write_text
 from pipeline.support.progress import log
-from pipeline.workflows.config import TuneConfig
-from pipeline.workflows.tune import Setting, Tried, next_setting, why_untestable
+from pipeline.tools.tune import (
+    Setting,
+    Tried,
+    TuneConfig,
+    migrated_study,
+    next_setting,
+    why_untestable,
+)
 
 _EXPERIMENT = "experiment/tuned.yaml"
 _RECIPE = "plugins init ingest prune featurize model train predict rerank".split()
@@ -46,7 +52,9 @@ def tune(
     defaults: Callable[..., dict[str, Any]],
 ) -> float:
     """`model` is the chosen option of that group, and `defaults` composes `run` from overrides."""
-    base, out = flattened({key: each for key, each in values.items() if key != "tune"}), config.out
+    base = flattened({key: each for key, each in values.items() if key not in ("tune", "ensemble")})
+    further = {f"ensemble.{name}": each["overrides"] for name, each in values["ensemble"].items()}
+    out = config.out
     listed = dict(_space(flattened(config.tune.space), base, overrides))
     in_trials = base | flattened(config.tune.in_trials) | _IN_EVERY_TRIAL
     train = open_dataset(config.data.root).select(config.collections, ["train"])
@@ -66,14 +74,14 @@ def tune(
                 break
             tried.append(_trial(out / str(number), in_trials, setting, config.tune.trials))
             if _scored(tried):  # after each trial, so that a search can be stopped at any time
-                _write_experiment(out, tried, base, model, defaults)
+                _write_experiment(out, tried, base | further, model, defaults)
             if len(tried) - len(_scored(tried)) >= _GIVE_UP_AFTER and not _scored(tried[1:]):
                 break
     if not _scored(tried[1:] or tried):
         causes = {i: read_job(out / str(i)).error for i in range(len(tried))}
         failures = [f"trial {i}: {cause}" for i, cause in causes.items() if cause]
         raise InputError(bulleted("No proposal gave a score:", failures))
-    finding = _write_experiment(out, tried, base, model, defaults)
+    finding = _write_experiment(out, tried, base | further, model, defaults)
     summarize(out, None)
     log.info(
         'tune: %s To judge it on valid:\n  make submission ARGS="--config-dir %s experiment=tuned"',
@@ -134,7 +142,7 @@ def _resumed(out: Path, study: Setting, space: Mapping[str, list[Any]]) -> dict[
         write_json(out / STUDY, {"format": FORMAT, "study": study})
         return {}
     try:
-        earlier = read_json(out / STUDY)["study"]
+        earlier = migrated_study(read_json(out / STUDY)["study"], study["model.name"])
         if changed := [key for key in earlier if earlier[key] != study.get(key)]:
             raise InputError(
                 f"{out} holds a search with another {changed[0]}; choose another folder for out="
@@ -185,7 +193,7 @@ def _write_experiment(
     changed = {
         key: value
         for key, value in base.items()
-        if key.split(".")[0] in _RECIPE and (key not in usual or usual[key] != value)
+        if key.split(".")[0] in (*_RECIPE, "ensemble") and (key not in usual or usual[key] != value)
     }
     body = {"defaults": [{"override /model": model}]} | _nested(changed | tried[best].setting)
     finding = f"trial {best} is the best of {len(tried)}, at {scores[best]:.3f}"

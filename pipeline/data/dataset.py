@@ -1,6 +1,7 @@
 """The dataset's folders: finding them, and naming the files in them."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,10 +67,15 @@ class Dataset:
         absent = [name for name in COLLECTIONS if name not in set(map(collection_in, ids))]
         return absent or sorted(set(self.sample_ids()) - set(ids))
 
-    def is_published_in_full(self, collection: str) -> bool:
-        splits = [file.split for file in self.files if file.collection == collection]
-        counts = tuple(splits.count(split) for split in SPLITS)
-        return not self.simulated and counts == PUBLISHED_COUNTS[collection]
+    @property
+    def complete(self) -> list[str]:
+        """The collections of which it has as many files as were published."""
+        counts = Counter((file.collection, file.split) for file in self.files)
+        return [
+            name
+            for name, published in PUBLISHED_COUNTS.items()
+            if not self.simulated and tuple(counts[name, split] for split in SPLITS) == published
+        ]
 
 
 def default_root() -> Path | None:

@@ -24,8 +24,8 @@ def architectures_of(graphs: Sequence[PreparedGraph]) -> list[str]:
     return [name[graph.file.family] for graph in graphs]
 
 
-def units_of(graphs: Sequence[PreparedGraph], folds: int) -> tuple[list[str], str]:
-    """To hold out new architectures: what stays together, per graph, and what that is called."""
+def fold_units(graphs: Sequence[PreparedGraph], folds: int) -> tuple[list[str], str]:
+    """What stays together, per graph, in folds that hold out new architectures; and its name."""
     names = architectures_of(graphs)
     sizes = Counter(names)
     if graphs[0].file.kind == "layout":
@@ -37,10 +37,13 @@ def units_of(graphs: Sequence[PreparedGraph], folds: int) -> tuple[list[str], st
     return [graph.file.id for graph in graphs], "kernel"  # too few models, or one dominates
 
 
-def units_of_both_cases(graphs: Sequence[PreparedGraph], architectures: Sequence[str]) -> list[str]:
-    """For layout folds that hold out both new architectures and new sizes of known ones.
+def architectures_and_sizes(
+    graphs: Sequence[PreparedGraph], architectures: Sequence[str]
+) -> list[str]:
+    """What stays together, per graph, in folds that hold out both new architectures and new sizes.
 
-    Of the architectures, from the largest down, every other one is dealt out graph by graph.
+    The architectures are taken from the largest down. Every second one stays whole, and the sizes
+    of the others are spread over the folds.
     """
     families = [graph.file.family for graph in graphs]
     sizes = Counter(name for name, _ in sorted(set(zip(architectures, families, strict=True))))

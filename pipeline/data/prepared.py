@@ -1,6 +1,6 @@
 """Featurized graphs in the cache.
 
-These are references: small, so that a task can carry thousands, and read only when needed.
+A `PreparedGraph` is a small reference, so that a task can carry thousands. It is read when needed.
 """
 
 from collections.abc import Iterator, Sequence
@@ -66,27 +66,34 @@ class PreparedGraph:
 
     @property
     def key(self) -> tuple[object, ...]:
-        searched = self.searched and self.searched.entry.digest
+        searched = self.features.pairs_files and self.searched and self.searched.entry.digest
         return self.entry.digest, self.index, self.half, self.sample, self.uniform, searched
 
     @property
-    def may_choose(self) -> bool:
-        """Checkpoints and weights. One absurd runtime would outvote all other graphs."""
+    def has_plausible_runtimes(self) -> bool:
+        """If not, it chooses no checkpoint or weight: one absurd runtime would outvote the rest."""
         return "runtime" not in dict(self.warnings)
 
     def load(self) -> MergedGraph:
-        graph, searched = self._own(), self.searched
-        if self.uniform and self.features.pairs_files:
-            searched = searched or replace(self, uniform=False)
-        if not searched:
+        """The graph as its model sees it."""
+        graph = self.measured()
+        if not self.features.operand_slots:
+            example, number = graph.example.visible()
+            graph = replace(graph, example=example, number=number[graph.number])
+        if not (self.features.pairs_files and (searched := self.search_history())):
             return graph
-        listed = replace(searched, sample=TEST_FILE).load().example
-        return replace(graph, example=replace(graph.example, searched=listed))
+        return replace(graph, example=replace(graph.example, searched=searched.example()))
+
+    def search_history(self) -> "PreparedGraph | None":
+        """For uniform candidates: a sample of those that a search found for the same graph."""
+        searched = self.searched or (replace(self, uniform=False) if self.uniform else None)
+        return searched and replace(searched, sample=TEST_FILE)
 
     def example(self) -> Example:
         return self.load().example
 
-    def _own(self) -> MergedGraph:
+    def measured(self) -> MergedGraph:
+        """The chosen configs with nothing hidden. These rows are the same for every model."""
         graph = read_record(MergedGraph, self.entry / MERGED, self.index, features=self.features)
         if self.uniform and self.sample:
             effects = self.effects()
@@ -112,11 +119,11 @@ class PreparedGraph:
 
 
 def paired(graphs: Sequence[PreparedGraph]) -> list[PreparedGraph]:
-    """Each random file with the default file of the same name and graph, if that group is on."""
+    """Each random file with the default file of the same name and graph."""
     searched = {
         (graph.file.family, graph.fingerprint): graph
         for graph in graphs
-        if graph.file.search == "default" and graph.features.pairs_files
+        if graph.file.search == "default"
     }
     return [
         replace(graph, searched=searched.get((graph.file.family, graph.fingerprint)))

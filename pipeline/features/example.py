@@ -4,10 +4,10 @@ Columns that depend on the config are not stored: configs x nodes of them would 
 An example keeps the few facts that they are computed from, on demand, for the rows in use.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from pipeline.graph.graph import Graph, Kind
 from pipeline.support.arrays import Bools, Floats, Ints, distinct_rows, ranges
 
 Columns = dict[str, Floats]  # by name: one column (rows,), or a block of them (rows, k)
+Hooks = Mapping[str, Callable[[Any], Columns]]  # a feature group's, by "node", "layout" or "tile"
 
 # Seen as a matrix product, an axis is a batch, a row (m), a column (n) or contracted (k).
 AXIS_ROLES = ("other", "batch", "row", "column", "contracted")
@@ -59,7 +60,7 @@ class Producers:
 
 @dataclass(frozen=True)
 class Feeders:
-    """Other sites whose choices a site's columns read. Only `featurize.revision=1` has any."""
+    """The other sites whose choices a site's columns read, if a feature group looks that far."""
 
     links: Ints  # (links, 3) a site, its operand slot, and a site that feeds that slot; sorted
     signature: Ints  # (sites,) equal for sites that are fed alike
@@ -90,6 +91,8 @@ class Example:
     configs: Configs  # its `nodes` are positions in this example
     runtime: Floats  # (configs,)
     features: FeatureSettings = field(metadata={"stored": False})
+    # Feature groups that take the place of the built-in ones of the same names.
+    groups: Mapping[str, Hooks] = field(default_factory=dict, metadata={"stored": False})
     history: bool | None = None  # whether a search found the configs; None: judge from them
     searched: "Example | None" = None  # the same graph with the candidates of a search
     with_operands: "Example | None" = None  # what `without_operand_slots` made this from
@@ -122,10 +125,13 @@ class Example:
         return OptionFrequencies(counted, options, self.history)
 
     @property
+    def reads_frequencies(self) -> bool:
+        return self.kind == "layout" and self.features.uses("frequency")
+
+    @property
     def search_evidence(self) -> float:
         """That a search found the candidates, if the features may look at that."""
-        reads = self.kind == "layout" and self.features.uses("frequency")
-        return self.frequencies.evidence if reads else 0
+        return self.frequencies.evidence if self.reads_frequencies else 0
 
     @cached_property
     def paired(self) -> Columns | None:
@@ -162,6 +168,12 @@ class Example:
         with np.errstate(invalid="ignore"):
             runtime = total / np.bincount(number, weight)
         return replace(self, configs=configs, runtime=runtime), number
+
+    def visible(self) -> tuple[Self, Ints]:
+        """As `distinct`, after hiding the operands' layouts if `featurize.operand_slots` is off."""
+        if self.kind == "tile" or self.features.operand_slots:
+            return self.distinct()
+        return replace(self, configs=self.layouts.without_operand_slots()).distinct()
 
     def drawn(self, rows: Ints) -> tuple[Self, Ints]:
         """The candidate set that has one config per entry of `rows`, merged as by `distinct`."""

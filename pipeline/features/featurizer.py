@@ -6,16 +6,15 @@ column may read only its site's entry in `Sites` and its group's choice: sites t
 those share their rows.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from pipeline.features import dots, physical, tile_sizes
 from pipeline.features.copies import trace_producers
-from pipeline.features.example import Choices, Columns, Example, Nodes
+from pipeline.features.example import Choices, Columns, Example, Hooks, Nodes, Sites
 from pipeline.features.filler import fill_lists, ranks
 from pipeline.features.settings import FeatureSettings
 from pipeline.graph import columns
@@ -27,8 +26,6 @@ from pipeline.graph.states import Partitions
 from pipeline.support.arrays import Floats, Ints, distinct_rows, read_only, signed_log, starts
 from pipeline.support.errors import InputError
 from pipeline.support.plugins import allowed
-
-Hooks = dict[str, Callable[[Any], Columns]]  # by "node", "layout" or "tile"
 
 
 def _frequency_columns(choices: Choices) -> Columns:
@@ -47,7 +44,6 @@ _GROUPS: dict[str, Hooks] = {
     "physical": {"node": physical.node_columns, "layout": physical.layout_columns},
     "tiling": {"tile": tile_sizes.tile_columns},
 }
-_REVISION_1 = "pipeline.legacy.features"  # loaded by name, as a plug-in is
 
 
 @dataclass(frozen=True)
@@ -57,28 +53,34 @@ class Table:
 
 
 def featurize(graph: Graph, pruned: Pruned, features: FeatureSettings) -> Example:
+    nodes = kept_nodes(graph, pruned, features)
+    if isinstance(graph.configs, LayoutConfigs):
+        positions = np.searchsorted(nodes.rows, graph.configs.nodes)
+    else:
+        positions = tile_sizes.tiled_nodes(nodes)
+    return example_of(nodes, pruned.edges, nodes.sites(positions), features, {})
+
+
+def kept_nodes(graph: Graph, pruned: Pruned, features: FeatureSettings) -> Nodes:
+    """The nodes that pruning kept, with the facts that only the whole graph can give."""
     graph = graph if features.protobuf else replace(graph, exact=None)
-    rank, configs = ranks(graph.node_feat), graph.configs
+    rank = ranks(graph.node_feat)
     operands = dots.read_operands(graph, rank)
-    traced = graph.kind == "layout" and features.uses("physical") and features.revision > 1
+    traced = graph.kind == "layout" and features.uses("physical")
     producers = trace_producers(graph, rank, operands, features) if traced else None
     signature = signatures(graph, rank, features.familiarity.hops * (graph.kind == "layout"))
-    nodes = Nodes(graph, pruned.nodes, rank, operands, signature, producers, features.tpu)
+    return Nodes(graph, pruned.nodes, rank, operands, signature, producers, features.tpu)
 
+
+def example_of(
+    nodes: Nodes, edges: Ints, sites: Sites, features: FeatureSettings, groups: Mapping[str, Hooks]
+) -> Example:
+    graph, configs = nodes.graph, nodes.graph.configs
     if isinstance(configs, LayoutConfigs):
         configs = replace(configs, nodes=np.searchsorted(nodes.rows, configs.nodes))
-        if not features.operand_slots:
-            configs = configs.without_operand_slots()
-    if features.revision == 1:
-        sites = import_module(_REVISION_1).sites_of(nodes, int(pruned.link_depth[0]))
-    elif isinstance(configs, LayoutConfigs):
-        sites = nodes.sites(configs.nodes)
-    else:
-        sites = nodes.sites(tile_sizes.tiled_nodes(nodes))
-
-    published = fill_lists(graph, rank, nodes.rows, features.padding)
+    published = fill_lists(graph, nodes.rank, nodes.rows, features.padding)
     found = {"published": _encode(published[:, : columns.LAYOUT.start], features)}
-    node_columns = _table(found, "node", nodes, len(nodes.rows), features).values
+    node_columns = _table(found, "node", nodes, len(nodes.rows), _enabled(features, groups)).values
     layout = published[:, columns.LAYOUT].clip(-1, columns.MAX_RANK - 1).astype(np.int8)
     opcode = graph.opcode[nodes.rows]
     first, alike = distinct_rows(
@@ -86,7 +88,7 @@ def featurize(graph: Graph, pruned: Pruned, features: FeatureSettings) -> Exampl
     )
     return Example(
         opcode=opcode,
-        edges=pruned.edges,
+        edges=edges,
         node_columns=node_columns,
         node_layout=layout,
         first_alike=first[alike],
@@ -96,6 +98,7 @@ def featurize(graph: Graph, pruned: Pruned, features: FeatureSettings) -> Exampl
         configs=configs,
         runtime=graph.runtime,
         features=features,
+        groups=groups,
     )
 
 
@@ -103,16 +106,18 @@ def distinct_example(
     graph: Graph, pruning: PruneSettings, features: FeatureSettings
 ) -> tuple[Example, Ints]:
     """A graph pruned, featurized and with its duplicates merged; and each config's number in it."""
-    return featurize(graph, prune(graph, pruning), features).distinct()
+    return featurize(graph, prune(graph, pruning), features).visible()
 
 
 def layout_columns(choices: Choices) -> Table:
-    return _table({}, "layout", choices, len(choices.site), choices.example.features)
+    groups = _enabled(choices.example.features, choices.example.groups)
+    return _table({}, "layout", choices, len(choices.site), groups)
 
 
 def tile_columns(example: Example) -> Table:
     found = {"bounds": _encode(example.tiles.bounds, example.features)}
-    return _table(found, "tile", example, len(example.configs), example.features)
+    groups = _enabled(example.features, example.groups)
+    return _table(found, "tile", example, len(example.configs), groups)
 
 
 @dataclass(frozen=True)
@@ -140,21 +145,20 @@ def site_states(example: Example, sites: Ints, partitions: Partitions) -> SiteSt
 
 def feature_key(features: FeatureSettings, kind: Kind) -> list[Any]:
     """The settings that graphs of this kind depend on."""
-    groups = [name for name, hooks in _enabled(features).items() if {"node", kind} & set(hooks)]
-    of_layouts = ("operand_slots", "protobuf", "familiarity", "trace", "frequency", "prior")
+    groups = [name for name, hooks in _enabled(features, {}).items() if {"node", kind} & set(hooks)]
+    of_layouts = ("operand_slots", "protobuf", "familiarity", "trace", "frequency")
     ignored = ("groups", *(of_layouts if kind == "tile" else ()))
     return [groups, {key: each for key, each in asdict(features).items() if key not in ignored}]
 
 
 def feature_modules(features: FeatureSettings, kind: Kind) -> list[str]:
-    """Those that are loaded by name, for a cache key."""
+    """The modules of the plug-in groups. A cache key cannot find them by following imports."""
     groups, _ = feature_key(features, kind)
-    plugins = [allowed()[name].module for name in groups if name not in _GROUPS]
-    return plugins + [_REVISION_1] * (features.revision == 1)
+    return [allowed()[name].module for name in groups if name not in _GROUPS]
 
 
-def _enabled(features: FeatureSettings) -> dict[str, Hooks]:
-    built_in = _GROUPS | (import_module(_REVISION_1).GROUPS if features.revision == 1 else {})
+def _enabled(features: FeatureSettings, replaced: Mapping[str, Hooks]) -> dict[str, Hooks]:
+    built_in = {**_GROUPS, **replaced}
     names = sorted(filter(features.uses, features.groups))
     return {name: built_in[name] if name in built_in else allowed()[name].hooks for name in names}
 
@@ -164,8 +168,8 @@ def _encode(values: Floats, features: FeatureSettings) -> Floats:
     return signed_log(values) if features.encoding == "signed_log" else values
 
 
-def _table(found: Columns, hook: str, source: Any, rows: int, features: FeatureSettings) -> Table:
-    for group, hooks in _enabled(features).items():
+def _table(found: Columns, hook: str, source: Any, rows: int, groups: Mapping[str, Hooks]) -> Table:
+    for group, hooks in groups.items():
         if hook in hooks:
             own = group in _GROUPS
             found = found | (

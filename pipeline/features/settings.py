@@ -61,31 +61,6 @@ class FrequencySettings:
     common_weight: NonNegative
 
 
-@settings
-class BranchPrior:
-    padded_flops: NonNegative
-    padded_bytes: NonNegative
-    moved_bytes: NonNegative
-    rejected: NonNegative
-    rarity: NonNegative
-    per_group: NonNegative
-    per_node: NonNegative
-    chance: Fraction
-
-
-@settings
-class Prior:
-    output: BranchPrior
-    operands: BranchPrior
-    copy_mismatch: NonNegative
-    copy_edge: NonNegative
-    chance_if_kept: Fraction
-    chance_if_paired_kept: Fraction
-    contracted_exponent: Fraction
-    gain: NonNegative
-    limit: Positive
-
-
 def _known_groups(switches: dict[str, bool]) -> dict[str, bool]:
     known = [*BUILT_IN_GROUPS, *(name for name, each in allowed().items() if each.is_group)]
     if unknown := sorted(set(switches) - set(known)):
@@ -100,17 +75,15 @@ class FeatureSettings:
     operand_slots: bool
     protobuf: bool
     groups: Annotated[dict[str, bool], AfterValidator(_known_groups)]
-    revision: Literal[1, 2] = 1  # a bundle or config file that does not say is of the first
     input_limit: Positive
     familiarity: Familiarity
     tpu: Tpu
     trace: TraceLimits
     frequency: FrequencySettings
-    prior: Prior
 
     def uses(self, group: str) -> bool:
         return self.groups.get(group, False)
 
     @property
     def pairs_files(self) -> bool:
-        return self.uses("paired") and self.uses("frequency") and self.revision > 1
+        return self.uses("paired") and self.uses("frequency")

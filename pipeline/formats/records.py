@@ -1,5 +1,6 @@
-"""Dataclasses of arrays in a file, each a safetensors blob that can be read on its own.
+"""Dataclasses in a file, each a safetensors blob that can be read on its own.
 
+A field is an array, a number, a mapping of arrays by name, or another such dataclass.
 Thousands of small kernels share one file, so that no stage pays for thousands of them.
 """
 
@@ -18,6 +19,7 @@ from pipeline.support.arrays import distinct_rows, starts
 T = TypeVar("T")
 
 _OFFSET = np.dtype("<i8")
+_NUMBER = "@number"
 _SHARED_ROWS = "@row"  # a model repeats its layers, so wide float tables shrink tenfold
 
 
@@ -45,6 +47,10 @@ def _flatten(record: Any, prefix: str) -> Iterator[tuple[str, NDArray[Any]]]:
         key, value = prefix + field.name, getattr(record, field.name)
         if is_dataclass(value):
             yield from _flatten(value, f"{key}.{type(value).__name__}.")
+        elif isinstance(value, Mapping):
+            yield from ((f"{key}[{name}]", np.ascontiguousarray(value[name])) for name in value)
+        elif isinstance(value, int | float):
+            yield key + _NUMBER, np.array([value])
         elif value is not None:
             if value.dtype == np.float32 and value.ndim == 2 and min(value.shape) > 128:
                 first, number = distinct_rows(value)
@@ -61,6 +67,10 @@ def _rebuild(
         key = prefix + name
         if key in arrays:
             values[name] = arrays[key][arrays.get(key + _SHARED_ROWS, slice(None))]
+        if key + _NUMBER in arrays:
+            values[name] = arrays[key + _NUMBER].item()
+        if named := sorted(each for each in arrays if each.startswith(f"{key}[")):
+            values[name] = {each[len(key) + 1 : -1]: arrays[each] for each in named}
         for nested in classes:
             inner = f"{key}.{nested.__name__}."
             if any(stored.startswith(inner) for stored in arrays):

@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.support.arrays import Floats, Ints, tau_between
 
 TILE_TOP = 5
+BY_CHANCE = "random"  # what results call the expected score of a random order
 
 
 def ranking_of(scores: Floats, seed: int) -> Ints:

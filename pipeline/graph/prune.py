@@ -26,7 +26,6 @@ class PruneSettings:
 class Pruned:
     nodes: Ints  # (kept,) ascending rows of the whole graph
     edges: Ints  # (edges, 2) positions in `nodes`, consumer first
-    link_depth: Ints  # (1,) for the features of revision 1
 
 
 def prune(graph: Graph, options: PruneSettings) -> Pruned:
@@ -35,9 +34,9 @@ def prune(graph: Graph, options: PruneSettings) -> Pruned:
     With `hops=0` the edges between configurable nodes stay. Tile kernels are kept whole.
     `options.link` also joins each site to those that feed it.
     """
-    size, depth = len(graph.opcode), np.array([options.link_depth])
+    size = len(graph.opcode)
     if not isinstance(graph.configs, LayoutConfigs):
-        return Pruned(np.arange(size), graph.edges, depth)
+        return Pruned(np.arange(size), graph.edges)
     is_site = np.zeros(size, bool)
     is_site[graph.configs.nodes] = True
     kept, walked = _within(graph.edges, is_site, options.hops)
@@ -45,7 +44,7 @@ def prune(graph: Graph, options: PruneSettings) -> Pruned:
         feeding_sites(graph, options.link_depth)[:, [0, 2]] if options.link else graph.edges[:0]
     )
     edges = distinct_edges(np.concatenate([graph.edges[walked], shortcuts]), size)
-    return Pruned(np.flatnonzero(kept), (np.cumsum(kept) - 1)[edges], depth)
+    return Pruned(np.flatnonzero(kept), (np.cumsum(kept) - 1)[edges])
 
 
 def _within(edges: Ints, is_site: Bools, hops: int | None) -> tuple[Bools, Bools]:

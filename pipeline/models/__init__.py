@@ -1,1 +1,1 @@
-"""The networks: the default in gnn/, the papers' in published/, and what they have in common."""
+"""The models: the default in gnn/, the papers' in published/, the rules, and what all share."""

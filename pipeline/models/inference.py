@@ -1,19 +1,23 @@
-"""Scoring graphs with an ensemble, within a memory budget."""
+"""Scoring graphs with a model's networks, within a memory budget."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from pipeline.features.example import Example
 from pipeline.models.network import Footprint, Network
-from pipeline.models.shrinkage import NetworkScores
 from pipeline.support.arrays import Floats, starts
 from pipeline.support.errors import InputError
 
 
-def ensemble_scores(
+class NetworkScores(NamedTuple):
+    scores: Floats  # (configs,)
+    familiarity: float  # the share of the sites that the networks know; 0 for a kernel
+
+
+def mean_scores(
     networks: Sequence[Network[Any]], examples: Sequence[Example], memory: float
 ) -> list[NetworkScores]:
     """Per example, the weighted mean of its best-informed networks' scores.
@@ -36,8 +40,8 @@ def ensemble_scores(
     margin, results = networks[0].inputs.features.familiarity.margin, []
     votes = np.array([network.inputs.vote for network in networks])
     for example, scores in zip(examples, totals, strict=True):
-        known = np.array([network.inputs.shrinkage.familiarity(example) for network in networks])
-        most = known.max(keepdims=True)
+        known = np.array([network.inputs.familiarity(example) for network in networks])
+        most = float(known.max())
         weights = votes * (known >= most - margin)
         results.append(NetworkScores(np.average(scores, axis=0, weights=weights), most))
     return results

@@ -1,6 +1,7 @@
-"""What training and scoring expect of every model, of its networks and of their batches.
+"""What every model provides: a `Model` that declares its needs, networks, and their batches.
 
-A *collator* does the work that needs no weights, so a batch serves many steps and a whole ensemble.
+A *collator* turns graphs into a batch. It does all the work that needs no weights, so one batch
+serves many training steps, or all the networks of a model.
 """
 
 from abc import ABC, abstractmethod
@@ -17,8 +18,7 @@ from pipeline.features.example import Example
 from pipeline.features.moments import Moments
 from pipeline.features.settings import FeatureSettings
 from pipeline.graph.graph import Kind
-from pipeline.models.shrinkage import Shrinkage
-from pipeline.support.arrays import Floats, Ints
+from pipeline.support.arrays import Bools, Floats, Ints
 
 Batch = TypeVar("Batch")
 T = TypeVar("T")
@@ -76,8 +76,20 @@ class Inputs:
     node_width: int
     config_columns: Sequence[str]
     collection: str | None  # set if the network is for one collection only
-    shrinkage: Shrinkage = field(default_factory=Shrinkage)
-    vote: float = 1  # its weight in an ensemble's mean
+    seen: list[int] = field(default_factory=list)  # the signatures of the sites it trained on
+    vote: float = 1  # its weight in the mean of a model's networks
+
+    def note_seen(self, signatures: Ints) -> None:
+        self.seen[:] = sorted({*self.seen, *signatures.tolist()})
+
+    def familiar_sites(self, example: Example) -> Bools:
+        """(sites,) whether it trained on a site with such surroundings; see graph/signatures.py."""
+        return np.isin(example.sites.signature, self.seen)
+
+    def familiarity(self, example: Example) -> float:
+        """The share of the graph's sites that are familiar."""
+        familiar = self.familiar_sites(example)
+        return float(familiar.mean()) if len(familiar) else 0
 
 
 class Scaler(nn.Module):
@@ -117,6 +129,8 @@ class Network(nn.Module, Generic[Batch]):
     """Gives each config a score; lower is faster."""
 
     clips_inputs: ClassVar[bool] = False  # to `featurize.input_limit`
+    predicts_runtimes = False  # a score is the log of a relative runtime, and not only a rank
+    base_cost = 0.0  # the relative runtime that `node_costs` are added to
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__()
@@ -148,6 +162,10 @@ class Network(nn.Module, Generic[Batch]):
         """Scores, from the sums of all pieces' contributions."""
         return totals
 
+    def node_costs(self, example: Example, configs: Ints, memory: float) -> Floats | None:
+        """(len(configs), nodes) each node's part of the runtime, if the network can tell."""
+        return None
+
     def begin_step(self, progress: float) -> None:
         """Called before each training step, with the fraction of the steps that is done."""
 
@@ -176,24 +194,28 @@ class Network(nn.Module, Generic[Batch]):
 
 
 @dataclass(frozen=True)
-class Load:
-    """What a network meets on one layout graph."""
+class Calibration:
+    """A setting of a layout network that a run chooses after training, on new architectures."""
 
-    nodes: int
-    trained: int  # configs in a step
-    scored: int  # configs in all
-    collection: str | None  # set if the network is for that one only
-    example: Callable[[], Example]
+    setting: str
+    values: Sequence[float]
+    # From the model's settings, and each held-out architecture's taus under those values.
+    choose: Callable[[Any, Sequence[Floats]], float]
+    is_wanted: Callable[[Any], bool]  # by the model's settings
 
 
 @dataclass(frozen=True)
 class Model:
-    """What `model.name` stands for. Each model's module ends with its `MODEL`."""
+    """What `model.name` stands for, and all that the stages know of it.
+
+    Each model's module ends with its `MODEL`.
+    """
 
     settings: type
     build: Callable[[Any, Inputs], Network[Any]]
     layout_only: Sequence[str] = ()  # the settings that its tile network ignores
     # The values of settings that are `auto`, for a kind and a number of training graphs.
     auto_settings: Callable[[Kind, int], dict[str, Any]] = lambda *_: {}
-    # What it needs whatever the budget; 0 if it shrinks its batches to fit.
-    least_bytes: Callable[[Any, Load], int] = lambda *_: 0
+    calibration: Calibration | None = None
+    passes: str | None = None  # the setting that says how many times it scores a layout config
+    resizable: bool = False  # `compress` may remove its channels and its rounds of messages

@@ -1,15 +1,14 @@
 """Finding a model by its name, and describing a network well enough to build it again."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 from pipeline.graph.graph import Kind
-from pipeline.models.network import Inputs, Load, Model, Network
+from pipeline.models.network import Calibration, Inputs, Model, Network
 from pipeline.support.errors import InputError
 from pipeline.support.plugins import allowed
-from pipeline.support.progress import log
 from pipeline.support.settings import parse
 
 # These are loaded by name, so that a cache key covers the code of the chosen model alone.
@@ -19,8 +18,6 @@ BUILT_IN_MODELS = {
     "baseline": "pipeline.models.published.baseline",
     "gst": "pipeline.models.published.gst",
 }
-_REVISIONS = {"shared": 2, "tgraph": 3, "baseline": 2, "gst": 2}  # today's
-_EARLIER = "pipeline.legacy.networks"
 
 
 @dataclass(frozen=True)
@@ -29,14 +26,13 @@ class ModelSpec:
     inputs: Inputs
 
     def build(self) -> Network[Any]:
-        return _find(self.model).build(model_settings(self.model), self.inputs)
+        return declared(self.model).build(model_settings(self.model), self.inputs)
 
 
 def module_name(model: Mapping[str, Any]) -> str:
     name = str(model.get("name"))
     if name in BUILT_IN_MODELS:
-        is_old = model.get("revision", 2 if name == "shared" else 1) in range(_REVISIONS[name])
-        return _EARLIER if is_old else BUILT_IN_MODELS[name]
+        return BUILT_IN_MODELS[name]
     if (plugin := allowed().get(name)) and plugin.is_model:
         return plugin.module
     raise InputError(
@@ -45,41 +41,31 @@ def module_name(model: Mapping[str, Any]) -> str:
     )
 
 
-def _find(model: Mapping[str, Any]) -> Model:
-    module, name = import_module(module_name(model)), model["name"]
-    if name not in BUILT_IN_MODELS:
-        return Model(module.Settings, module.build)
-    return module.MODELS[name] if module.__name__ == _EARLIER else module.MODEL
+def declared(model: Mapping[str, Any]) -> Model:
+    """What the model of that `model` section declares about itself."""
+    module = import_module(module_name(model))
+    is_built_in = model["name"] in BUILT_IN_MODELS
+    return module.MODEL if is_built_in else Model(module.Settings, module.build)
 
 
 def model_settings(model: dict[str, Any]) -> Any:
     values = {key: value for key, value in resolved(model, "layout", 1).items() if key != "name"}
-    return parse(_find(model).settings, values, "model")
+    return parse(declared(model).settings, values, "model")
 
 
 def resolved(model: dict[str, Any], kind: Kind, graphs: int) -> dict[str, Any]:
     """With the settings that are `auto` chosen for that many training graphs."""
-    sizes = _find(model).auto_settings(kind, graphs)
+    sizes = declared(model).auto_settings(kind, graphs)
     return model | {key: value for key, value in sizes.items() if model.get(key) == "auto"}
 
 
 def settings_read_by(kind: Kind, model: Mapping[str, Any]) -> dict[str, Any]:
     """Without those that the model's network of this kind ignores."""
-    ignored = _find(model).layout_only if kind == "tile" else ()
+    ignored = declared(model).layout_only if kind == "tile" else ()
     return {key: value for key, value in model.items() if key not in ignored}
 
 
-def warn_if_over_budget(work: Iterable[tuple[str, dict[str, Any], Load]], memory: float) -> bool:
-    """Of the worst among (graph's name, model, load). True if it warned."""
-    needs = [
-        (_find(m).least_bytes(model_settings(m), load), name, m["name"]) for name, m, load in work
-    ]
-    needed, graph, model = max(needs, default=(0, "", ""))
-    if needed > memory:
-        log.warning(
-            "model=%s cannot keep to memory_mb=%d without changing its results: on %s each worker "
-            "needs about %s MB. If that is too much, lower workers%s.",
-            *(model, memory / 2**20, graph, f"{needed / 2**20:,.0f}"),
-            ", or train with less train.layout.configs and model.score_batch" * (model == "tgraph"),
-        )
-    return needed > memory
+def calibration_of(kind: Kind, model: dict[str, Any]) -> Calibration | None:
+    """What the model wants a run to choose for its networks of this kind, if anything."""
+    found = declared(model).calibration if kind == "layout" else None
+    return found if found and found.is_wanted(model_settings(model)) else None

@@ -6,7 +6,7 @@ elements are.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 from pipeline.features.settings import FeatureSettings
 from pipeline.models.network import Inputs, Network
 from pipeline.models.registry import ModelSpec
-from pipeline.models.shrinkage import Shrinkage
 from pipeline.support.errors import InputError
 from pipeline.support.settings import parse
 
@@ -56,16 +55,16 @@ def description_of(content: bytes) -> Any:
     return json.loads(header["__metadata__"]["network"])
 
 
-def from_bytes(content: bytes, device: torch.device) -> StorableNetwork:
+def from_bytes(
+    content: bytes,
+    device: torch.device,
+    build: Callable[[ModelSpec], Network[Any]] = ModelSpec.build,
+) -> StorableNetwork:
     described = description_of(content)
     features = parse(FeatureSettings, described["inputs"]["features"], "featurize")
-    shrinkage = Shrinkage(**described["inputs"]["shrinkage"])
-    spec = ModelSpec(
-        described["model"],
-        Inputs(**described["inputs"] | {"features": features, "shrinkage": shrinkage}),
-    )
+    spec = ModelSpec(described["model"], Inputs(**described["inputs"] | {"features": features}))
     with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random numbers
-        network = spec.build()
+        network = build(spec)
     arrays = safetensors.numpy.load(content)
     try:
         shapes = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
@@ -79,29 +78,17 @@ def from_bytes(content: bytes, device: torch.device) -> StorableNetwork:
     return StorableNetwork(spec, network.to(device).eval(), described["storage"])
 
 
-def redescribed(content: bytes, **changes: Any) -> bytes:
-    """The same weights, with those entries of the header replaced."""
-    description = json.dumps(description_of(content) | changes, sort_keys=True)
-    return safetensors.numpy.save(safetensors.numpy.load(content), {"network": description})
+def redescribed(content: bytes, model: Mapping[str, Any], **inputs: Any) -> bytes:
+    """The same weights, with those settings of the model and those of its `Inputs` changed."""
+    described = description_of(content)
+    described["model"] |= model
+    described["inputs"] |= inputs
+    return with_description(content, described)
 
 
-def relabelled(content: bytes, model: dict[str, Any], features: FeatureSettings) -> bytes:
-    """A cached network with this run's settings, which may differ in what it does not read."""
-    inputs = description_of(content)["inputs"] | {"features": asdict(features)}
-    return redescribed(content, model=model, inputs=inputs)
-
-
-def with_strength(content: bytes, strength: float | None) -> bytes:
-    """With that strength on new nodes, if there is one; see models/shrinkage.py."""
-    if strength is None:
-        return content
-    inputs = description_of(content)["inputs"]
-    inputs["shrinkage"]["new"] = strength
-    return redescribed(content, inputs=inputs)
-
-
-def with_vote(content: bytes, vote: float) -> bytes:
-    return redescribed(content, inputs=description_of(content)["inputs"] | {"vote": vote})
+def with_description(content: bytes, described: Mapping[str, Any]) -> bytes:
+    header = {"network": json.dumps(described, sort_keys=True)}
+    return safetensors.numpy.save(safetensors.numpy.load(content), header)
 
 
 def _encode(values: NDArray[Any], storage: Storage) -> dict[str, NDArray[Any]]:

@@ -10,15 +10,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.autotune.layout_rows import Operations, spelt
 from pipeline.data.prepared import MergedGraph, PreparedGraph
 from pipeline.data.tree import GraphFile
+from pipeline.ensemble.result import ScoredShard, labelled_tables
+from pipeline.ensemble.score_table import BLEND
 from pipeline.graph import opcodes
 from pipeline.graph.collections import TEST_FILE
 from pipeline.graph.effects import as_runtimes, centred, fit_effects
 from pipeline.report import plots
+from pipeline.report.operations import Operations, option_text
 from pipeline.report.page import Section
-from pipeline.scoring.scored import FinalScores, labelled_tables
 from pipeline.support.arrays import Floats, fixed_sample, tau_between
 
 _GRAPHS, _GROUPS = 60, 20  # that are examined; the groups per graph
@@ -46,10 +47,10 @@ class Diagnosis:
     faults: Sequence[Fault]  # the worst first
 
 
-def diagnosis(shards: Sequence[FinalScores]) -> list[Section]:
+def diagnosis(shards: Sequence[ScoredShard]) -> list[Section]:
     layout = [shard for shard in shards if shard.graphs[0].file.kind == "layout"]
     found = [
-        diagnose(graph, table["blend"].to_numpy())
+        diagnose(graph, table.by_row(BLEND))
         for graph, table in labelled_tables(layout[:: len(layout) // _GRAPHS + 1])
         if graph.learnable
     ]
@@ -74,7 +75,7 @@ def diagnosis(shards: Sequence[FinalScores]) -> list[Section]:
 def diagnose(graph: PreparedGraph, scores: Floats) -> Diagnosis:
     """`scores` are of the graph's rows."""
     rows = fixed_sample(len(scores), TEST_FILE)
-    sample, scores = graph.load().take(rows), scores[rows]
+    sample, scores = graph.measured().take(rows), scores[rows]
     by_config = np.zeros(len(sample.example.configs))
     by_config[sample.number] = scores
     predicted = fit_effects(sample.example.layouts, as_runtimes(by_config)).effect
@@ -102,7 +103,7 @@ def _faults(graph: MergedGraph, effects: Floats) -> Iterator[Fault]:
         largest = sites[example.sites.tensors.nbytes[sites, 0].argmax()]
         if lost >= _WORTH_LISTING:
             operations = Counter(opcodes.NAMES[each] for each in example.sites.opcode[sites])
-            shape, layout = str(about.about(largest)["shape"]), spelt(configs.options[option])
+            shape, layout = str(about.about(largest)["shape"]), option_text(configs.options[option])
             yield Fault(lost, operations, shape, layout, effects[1, option], fitted[option])
 
 

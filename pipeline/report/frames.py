@@ -7,10 +7,10 @@ import pandas as pd
 import polars as pl
 
 from pipeline.data.dataset import open_dataset
+from pipeline.ensemble.score_table import SCORES
 from pipeline.formats.job import read_job
 from pipeline.formats.npz import read_runtime
 from pipeline.formats.parquet import scan_table
-from pipeline.formats.score_table import SCORES
 from pipeline.report.sweep import summarize
 from pipeline.support.errors import InputError
 from pipeline.support.files import read_json

@@ -5,7 +5,7 @@ import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import Any, NamedTuple, ParamSpec
+from typing import Any, ParamSpec
 
 import matplotlib
 import numpy as np
@@ -13,8 +13,6 @@ import polars as pl
 from matplotlib.figure import Figure
 
 from pipeline.data.tree import GraphFile
-from pipeline.graph.graph import Kind
-from pipeline.report.column_names import in_words
 from pipeline.support.arrays import Floats
 
 P = ParamSpec("P")
@@ -44,16 +42,16 @@ def _png(draw: Callable[P, Figure]) -> Callable[P, bytes]:
 
 
 @_png
-def learning_curves(curves: Mapping[Kind, Mapping[str, pl.DataFrame]]) -> Figure:
-    """By kind and member: `step`, `loss` and `valid_score`."""
-    figure = Figure((9, 5.5), layout="constrained")
+def learning_curves(curves: Mapping[str, Mapping[str, pl.DataFrame]]) -> Figure:
+    """By title and network: `step`, `loss` and `valid_score`."""
+    figure = Figure((max(9, 3 * len(curves)), 5.5), layout="constrained")
     columns = figure.subplots(2, len(curves), squeeze=False, sharex="col", height_ratios=[3, 2]).T
-    for (above, below), (kind, members) in zip(columns, curves.items(), strict=True):
+    for (above, below), (title, members) in zip(columns, curves.items(), strict=True):
         for name, curve in members.items():
             window, scored = len(curve) // 20 + 1, curve.drop_nulls("valid_score")
             above.plot(scored["step"], scored["valid_score"], ".-", linewidth=1)
             below.plot(curve["step"], curve["loss"].rolling_mean(window), label=name, linewidth=1)
-        above.set(title=kind, ylabel="validation score")
+        above.set(title=title, ylabel="validation score")
         if not any(curve["valid_score"].count() for curve in members.values()):
             above.set_axis_off()
             above.text(0.5, 0.5, "no validation scores", ha="center", transform=above.transAxes)
@@ -96,41 +94,8 @@ def importance(gains: Mapping[str, Mapping[str, float]]) -> Figure:
     ):
         names = sorted(filter(gain.get, gain), key=gain.__getitem__)[-10:]
         shares = [gain[name] / (sum(gain.values()) or 1) for name in names]
-        axes.barh(range(len(names)), shares, color=_BLUE, tick_label=list(map(in_words, names)))
+        axes.barh(range(len(names)), shares, color=_BLUE, tick_label=names)
         axes.set(title=kind, xlabel="share of the gain")
-    return figure
-
-
-class Surroundings(NamedTuple):
-    """Labels: of an operation, of what it reads, and of what reads it."""
-
-    title: str
-    operation: str
-    operands: Sequence[str]
-    consumers: Sequence[str]
-
-
-@_png
-def surroundings(panels: Sequence[Surroundings]) -> Figure:
-    rows = -(-len(panels) // 2)
-    figure = Figure((9, 2.9 * rows), layout="constrained")
-    arrow = {"arrowstyle": "-|>", "color": "#6b7280", "shrinkA": 0, "shrinkB": 0}
-
-    def box(x: float, y: float, text: str, face: str, ink: str) -> None:
-        frame = {"boxstyle": "round,pad=0.4", "facecolor": face, "edgecolor": "none"}
-        axes.text(x, y, text, ha="center", va="center", fontsize=7.5, color=ink, bbox=frame)
-
-    for place, panel in enumerate(panels, start=1):
-        axes = figure.add_subplot(rows, 2, place, xlim=(0, 1), ylim=(0, 1), title=panel.title)
-        axes.set_axis_off()
-        box(0.5, 0.5, panel.operation, _RED, "white")
-        for side, labels in [(1, panel.operands), (-1, panel.consumers)]:
-            for number, text in enumerate(labels):
-                x = (number + 0.5) / len(labels)
-                box(x, 0.5 + 0.39 * side, text, "#e5e7eb", "black")
-                ends = [(0.5 + (x - 0.5) / 4, 0.5 + 0.14 * side), (x, 0.5 + 0.31 * side)]
-                head, tail = ends[::side]
-                axes.annotate("", head, tail, arrowprops=arrow)
     return figure
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from pipeline.graph.collections import COLLECTIONS, collection_in
-from pipeline.report.evaluation import cell
 from pipeline.report.intervals import Scores, interval, within
+from pipeline.report.metrics import cell
 from pipeline.report.page import Section
 from pipeline.report.quoted import BETWEEN_RERUNS, Quoted
 from pipeline.support.progress import print_table

@@ -1,174 +1,170 @@
 """A run's `report.html`."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import numpy as np
+import polars as pl
 
-from pipeline.data.prepared import PreparedGraph, sizes_of
+from pipeline.ensemble.result import Result, labelled_tables
+from pipeline.ensemble.score_table import BLEND
 from pipeline.graph.metrics import ranking_of
-from pipeline.graph.states import Budget
-from pipeline.models.device import Resources
-from pipeline.models.gnn.dedup import indexers
+from pipeline.models.rules import UNTRAINED
 from pipeline.report import plots, reproduction
 from pipeline.report.diagnosis import diagnosis
-from pipeline.report.evaluation import SCORE_HEADER, cell, score_rows
-from pipeline.report.explanation import explain
-from pipeline.report.findings import additive_fits, findings
+from pipeline.report.metrics import cell, valid_title
 from pipeline.report.page import Section, write_page
-from pipeline.report.quoted import SIXTH, WINNER, Quoted
-from pipeline.report.run import FinishedRun
-from pipeline.report.run_metrics import blend_weights, caveat
-from pipeline.scoring.scored import labelled_tables
+from pipeline.report.quoted import SIXTH, WINNER
+from pipeline.report.sections import model_sections, scores_section
+from pipeline.rerank.fitting import FittedReranker
 from pipeline.support.arrays import Floats
-from pipeline.training.member import Trial
 
 _LISTED, _PLOTTED = 10, {"layout": 16, "tile": 8}
-_SAMPLE = 1000
-_WORTH_EXPLAINING = 1.1  # a spread
 _PERFECT = 0.9995
+_MATTERS = {"layout": 0.01, "tile": 0.002}  # a difference in score
+_FEWEST_SCORES = 4  # of one network, to see a trend in
 
 
-def write_report(path: Path, run: FinishedRun, resources: Resources) -> None:
-    curves = {t.kind: {m.name: run.networks[m].curve() for m in t.members} for t in run.trials}
-    text = "One line per ensemble member, scored on its held-out fold or else on the valid split."
-    sizes = sizes_of([graph for trial in run.trials for graph in (*trial.training, *trial.targets)])
-    of_joint = {t.kind: [curves[t.kind][member.name] for member in t.joint] for t in run.trials}
+def write_run_report(
+    path: Path,
+    results: Sequence[Result],
+    metrics: Mapping[str, Any],
+    compared: Mapping[str, Any] | None,
+    published_in_full: Sequence[str],
+) -> None:
     sections = [
-        *([reproduction.section(run.reproduction)] if run.reproduction else []),
-        _scores(run),
-        Section("What to do next", "", points=findings(run.metrics, of_joint, sizes)),
-        Section("Validation and training curves", text, png=plots.learning_curves(curves)),
-        *(_runtimes(run) if run.metrics["graphs"] else []),
-        *_worst(run),
-        *diagnosis([*run.shards, *run.out_of_fold]),
+        *([reproduction.section(compared)] if compared else []),
+        _scores(metrics, set(published_in_full)),
+        *model_sections(metrics),
+        *_weights(metrics),
+        _curves(results),
+        *_runtimes(results, metrics["graphs"]),
+        *_worst(results, metrics["graphs"]),
+        *_paper_protocol(metrics["paper_protocol"]),
+        *diagnosis([shard for result in results for shard in result.shards]),
     ]
-    if gains := {k: v for fitted in run.rerankers.values() for k, v in fitted.importance.items()}:
-        text = f"The weights in the blend are, for {'; for '.join(blend_weights(run.metrics))}."
-        sections.append(Section("What the rerankers read", text, png=plots.importance(gains)))
-    for trial in run.trials:
-        if trial.kind == "layout":
-            sections += _inside_layout(run, trial, dict(sizes["id", "spread"].rows()), resources)
-    write_page(path, "tpurank run", sections, simulated=run.simulated)
+    fitted = [FittedReranker.read(r.reranker.folder) for r in results if r.reranker]
+    if gains := {name: gain for each in fitted for name, gain in each.importance.items()}:
+        text = "The columns that LightGBM gained the most from; rerank/features.py computes them."
+        sections.append(Section("What the reranker reads", text, png=plots.importance(gains)))
+    write_page(path, "tpurank run", sections, simulated=metrics["simulated"])
 
 
-def _scores(run: FinishedRun) -> Section:
-    metrics = run.metrics
-    if not metrics["graphs"]:
-        return Section("Validation scores", "There are no labelled valid files.")
-    limits = additive_fits(metrics)
-    limits["mean"] = fmean(limits.values())
-    headline = (
-        f"The score on the valid split{caveat(metrics)}{',' * bool(caveat(metrics))} is "
-        f"{metrics['score']:.3f}.",
-        f"The untrained model gets {metrics['baselines']['untrained']['score']:.3f}, and the "
-        f"additive fit {limits['mean']:.3f}.",
-    )
-    text = (
-        "Layout: Kendall tau. Tile: 1 - top-5 slowdown. The blend is what is submitted. The first "
-        "four columns need no training; for tile, the last three are its one rule. A layout "
-        "graph's additive fit is to half of its own measurements: noise lowers it, "
-        "and a model that knows pairs of choices can pass it."
-    )
-    header = [*SCORE_HEADER, "additive fit"]
-    rows = [[*row, cell(limits[row[0]])] for row in score_rows(metrics)]
-    if full := set(metrics["collections"]) & set(run.published_in_full):
-        header += ["1st place (quoted)", "6th place (quoted)"]
-        rows = [[*row, *(_quoted(q, row[0], full) for q in (WINNER, SIXTH))] for row in rows]
+def _scores(metrics: Mapping[str, Any], full: set[str]) -> Section:
+    ceilings = defaultdict(list)
+    for graph in metrics["graphs"].values():
+        if graph["ceiling"] is not None:
+            ceilings[graph["collection"]].append(graph["ceiling"])
+    more = {"additive fit": {name: fmean(each) for name, each in ceilings.items()}}
+    note = "The additive fit is a regression on half of a layout graph's own measurements. "
+    if full := full & set(metrics["collections"]):
+        for name, quoted in [("1st place (quoted)", WINNER), ("6th place (quoted)", SIXTH)]:
+            more[name] = {each: quoted[each].score for each in full & quoted.keys()}
     else:
-        text += " This is not the full dataset, so published scores do not compare."
-    used = [i for i in range(len(header)) if any(row[i] != "-" for row in rows)]
-    header, *rows = ([row[i] for i in used] for row in [header, *rows])
-    return Section("Validation scores", text, header, rows, lead=" ".join(headline))
+        note += "This is not the full dataset, so published scores do not compare."
+    columns = {name: {"score": None, "collections": each} for name, each in more.items()}
+    return scores_section(valid_title(metrics), metrics, columns, note)
 
 
-def _quoted(figures: Mapping[str, Quoted], name: str, full: set[str]) -> str:
-    return cell(figures[name].score if name in full & figures.keys() else None, ".3f")
+def _paper_protocol(measures: Mapping[str, Mapping[str, float]] | None) -> list[Section]:
+    if not measures:
+        return []
+    names = [name for name in next(iter(measures.values())) if name != "score"]
+    rows = [[name, *(cell(row[each]) for each in names)] for name, row in measures.items()]
+    text = "These are measured as in the dataset's paper, on the configs that it lists."
+    return [Section("The paper's protocol", text, ["collection", *names], rows)]
 
 
-def _runtimes(run: FinishedRun) -> list[Section]:
-    graphs, panels = run.metrics["graphs"], dict[str, Floats]()
-    for trial, ranked in zip(run.trials, run.ranked, strict=True):
-        names = [g.file.id for g in trial.targets if g.learnable and g.file.id in graphs]
-        names.sort(key=lambda name: (graphs[name]["score"], -graphs[name]["configs"]))
-        most = _PLOTTED[trial.kind]
-        names = names[:most] if trial.kind == "tile" else names[:: len(names) // most + 1]
-        found = {}
-        for plotted, table in labelled_tables(ranked.shards):
+def _weights(metrics: Mapping[str, Any]) -> list[Section]:
+    cases = {
+        (name, architecture if kind == "layout" else "any"): weights
+        for kind, about in metrics["rerankers"].items()
+        for key, architecture in [("weights", "new"), ("weights_if_familiar", "familiar")]
+        for name, weights in about[key].items()
+    }
+    names = list(dict.fromkeys(name for weights in cases.values() for name in weights))
+    rows = [[*case, *(cell(cases[case].get(n), ".2f") for n in names)] for case in sorted(cases)]
+    text = (
+        "The blend is a weighted mean of ranks. An architecture is familiar if the training graphs "
+        "include it, at any size. A row with no graphs to fit on follows the nearest that has some."
+    )
+    header = ["collection", "architecture", *names]
+    return [Section("The blend's weights", text, header, rows)] if rows else []
+
+
+def _curves(results: Sequence[Result]) -> Section:
+    panels, advice = {}, []
+    for result in results:
+        kind = result.trial.kind
+        for name, model in result.trial.models.items():
+            curves = {member.name: result.networks[member].curve() for member in model.members}
+            panels[f"{name}, {kind}"] = curves
+            gain = late_gain([curves[member.name] for member in model.joint])
+            if gain > _MATTERS[kind]:
+                observed = f'The {kind} networks of "{name}" were still improving at the end.'
+                remedy = f"Double that model's `train.{kind}.epochs` and `train.{kind}.min_steps`."
+                advice.append(
+                    (observed, f"The second half of training gained {gain:.3f}. {remedy}")
+                )
+    text = "Each line is one network, scored on the fold that it left out or on the valid split."
+    figure = plots.learning_curves(panels)
+    return Section("Validation and training curves", text, png=figure, points=advice)
+
+
+def late_gain(curves: Sequence[pl.DataFrame]) -> float:
+    """What the second half of training gained in the networks' mean validation score.
+
+    It is 0 if the score peaked earlier, or if the gain is within twice its standard error.
+    """
+    scored = [curve["valid_score"].drop_nulls().to_numpy() for curve in curves]
+    if (count := max(map(len, scored))) < _FEWEST_SCORES:
+        return 0
+    scores = np.array([each for each in scored if len(each) == count])  # (networks, times)
+    gains = scores[:, -1] - scores[:, count // 2 - 1]
+    error = gains.std(ddof=1) / np.sqrt(len(gains)) if len(gains) > 1 else 0
+    is_rising = scores.mean(axis=0).argmax() >= count - 2 and gains.mean() > 2 * error
+    return float(gains.mean()) if is_rising else 0
+
+
+def _from_the_worst(result: Result, graphs: Mapping[str, Any]) -> list[str]:
+    names = [g.file.id for g in result.trial.split.targets if g.learnable and g.file.id in graphs]
+    return sorted(names, key=lambda name: (graphs[name]["score"], -graphs[name]["configs"]))
+
+
+def _runtimes(results: Sequence[Result], graphs: Mapping[str, Any]) -> list[Section]:
+    panels = dict[str, Floats]()
+    for result in results:
+        names, kind = _from_the_worst(result, graphs), result.trial.kind
+        most, found = _PLOTTED[kind], {}
+        names = names[:most] if kind == "tile" else names[:: len(names) // most + 1]
+        for plotted, table in labelled_tables(result.targets):
             if (file := plotted.file).id in names:
                 title = plots.panel_title(file, graphs[file.id]["score"])
-                order = ranking_of(table["blend"].to_numpy(), run.seed)
-                runtime = table["runtime"].to_numpy()[order]
+                runtime = table.runtime[ranking_of(table.by_row(BLEND), result.trial.split.seed)]
                 found[file.id] = title, runtime[~np.isnan(runtime)]
         panels |= dict(map(found.__getitem__, names))
     text = (
-        "Valid graphs, with their scores: layout graphs from the worst to the best, and the worst "
-        "kernels. A perfect ranking follows the grey line."
+        "These are valid graphs with their scores: layout graphs from the worst to the best, and "
+        "then the worst kernels. A perfect ranking follows the grey line."
     )
     title = "Measured runtime against predicted rank"
     return [Section(title, text, png=plots.runtime_against_rank(panels))] if panels else []
 
 
-def _worst(run: FinishedRun) -> list[Section]:
-    graphs, rows = run.metrics["graphs"], []
-    for trial in run.trials:
-        names = [g.file.id for g in trial.targets if g.learnable and g.file.id in graphs]
-        names = sorted(names, key=lambda name: graphs[name]["score"])[: _LISTED // len(run.trials)]
+def _worst(results: Sequence[Result], graphs: Mapping[str, Any]) -> list[Section]:
+    rows = []
+    for result in results:
+        names = _from_the_worst(result, graphs)[: _LISTED // len(results)]
         for name in (name for name in names if graphs[name]["score"] < _PERFECT):
             graph = graphs[name]
-            scores = [graph["score"], graph["baselines"]["untrained"]["score"], graph["ceiling"]]
+            scores = [graph["score"], graph["baselines"][UNTRAINED]["score"], graph["ceiling"]]
             scores = [cell(graph["familiarity"], ".0%"), *(cell(each, ".3f") for each in scores)]
             slowdowns = [f"{graph[f'slowdown_at_{k}']:.2%}" for k in (1, 5)]
             rows.append([name, f"{graph['configs']:,}", *scores, *slowdowns])
-    header = [
-        "graph",
-        "configs",
-        "familiar nodes",
-        "score",
-        "untrained",
-        "additive fit",
-        "top 1 slower",
-        "top 5 slower",
-    ]
-    text = "The lowest validation scores of each kind, without the perfect ones."
+    header = ["graph", "configs", "familiar nodes", "score", "untrained", "additive fit"]
+    header += ["top 1 slower", "top 5 slower"]
+    text = "These have the lowest validation scores of each kind, without the perfect ones."
     return [Section("The worst graphs", text, header, rows)] if rows else []
-
-
-def _inside_layout(
-    run: FinishedRun, trial: Trial, spread: Mapping[str, float], resources: Resources
-) -> list[Section]:
-    """Explains the valid graph whose runtimes differ most, or a training graph if none's do."""
-    labelled = [g for g in (*trial.targets, *trial.training) if g.learnable and not g.uniform]
-    best = max(
-        labelled,
-        key=lambda g: (
-            g.file.split == "valid" and spread[g.file.id] >= _WORTH_EXPLAINING,
-            spread[g.file.id],
-        ),
-    )
-    listed = list(
-        dict.fromkeys([best, *(g for g in trial.training if not g.uniform), *trial.targets])
-    )[:_LISTED]
-    savings = Section(
-        "What pruning and deduplication saved",
-        f"For up to {_SAMPLE:,} configs of each graph. Rows are configs x kept nodes. "
-        "States are the distinct vectors among them after two rounds of messages: "
-        "model=shared computes only those.",
-        ["graph", "nodes", "kept", "rows", "states", "rows per state"],
-        [_saved(graph, resources.memory) for graph in listed],
-    )
-    device, strength = resources.claim(), run.strengths[run.trials.index(trial)]
-    networks = [run.networks[m].load(device, strength) for m in trial.serving(best.file.collection)]
-    return [explain(best, networks, resources.memory), savings]
-
-
-def _saved(graph: PreparedGraph, memory: float) -> list[str]:
-    example = replace(graph, sample=_SAMPLE).load().example
-    indexer, _ = indexers(example, 2, operand_messages=False)
-    states = sum(index.last.size for index in indexer.blocks(Budget(memory, 2048)))
-    rows = len(example.opcode) * int(example.configs.counts.sum())
-    nodes = sizes_of([graph])["nodes"][graph.index]
-    sizes = [nodes, len(example.opcode), rows, states, round(rows / max(states, 1))]
-    return [graph.file.id, *(f"{size:,}" for size in sizes)]

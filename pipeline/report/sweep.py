@@ -14,13 +14,13 @@ import yaml
 from pipeline.formats.job import CONFIG, JobResult, flattened, read_job, read_jobs
 from pipeline.graph.collections import COLLECTIONS, collection_in
 from pipeline.graph.metrics import competition_score
+from pipeline.models.rules import BASELINES
 from pipeline.report.intervals import Scores, interval, within
 from pipeline.support.errors import InputError, bulleted
 from pipeline.support.files import write_bytes, write_text
 from pipeline.support.progress import some
 
 _NOT_A_SETTING = ("seed", "out", "cache")
-_BASELINES = ("random", "counting", "padding", "untrained")
 _UNCHANGED = "changed nothing"
 
 
@@ -77,7 +77,7 @@ def summarize(sweep: Path, reference: str | None = None) -> Summary:
             | {"seconds": fmean(job.cpu_seconds or job.seconds or 0 for job in listed)}
             | {"wall_seconds": fmean(job.seconds or 0 for job in listed)}
             | {"peak_gb": fmean(job.peak_gb or nan for job in listed)}
-            | {name: _baseline(listed, name) for name in _BASELINES}
+            | {name: _baseline(listed, name) for name in BASELINES}
             | {"caveat": "; ".join([*why, *_caveats(listed[0])])}
             | {"jobs": " ".join(job.folder.name for job in listed)}
         )
@@ -97,13 +97,13 @@ def verdict_of(job: Path, reference: Path) -> str:
 def as_markdown(summary: Summary) -> str:
     compared = ["seeds", "mean", "sd", "difference", "95 % interval", "verdict"]
     text = _table(
-        [*summary.keys, *compared, "CPU seconds", "peak GB", *_BASELINES, "jobs"],
+        [*summary.keys, *compared, "CPU seconds", "peak GB", *BASELINES, "jobs"],
         [
             [
                 *(row[key] for key in summary.keys),
                 *_comparison(row),
                 *(f"{row['seconds']:.0f}", _number(row["peak_gb"], ".2f")),
-                *(_number(row[name], ".3f") for name in _BASELINES),
+                *(_number(row[name], ".3f") for name in BASELINES),
                 row["jobs"],
             ]
             for row in summary.rows
@@ -184,7 +184,7 @@ def _why_unchanged(job: JobResult, base: JobResult) -> str:
         flattened(yaml.safe_load((j.folder / CONFIG).read_bytes())) for j in (job, base)
     )
     keys = [k for k in ours if k not in _NOT_A_SETTING and ours[k] != theirs.get(k, False)]
-    if keys == ["rerank.enabled"] and not (job.reranked or base.reranked):
+    if "rerank.enabled" in keys and not (job.reranked or base.reranked):
         return "there are too few training graphs to fit a reranker"
     if keys:
         return f"no score depends on {some(keys)} here"

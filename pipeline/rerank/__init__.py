@@ -1,1 +1,1 @@
-"""The LightGBM reranker, on out-of-fold network scores and tabular features; and the blend."""
+"""The LightGBM reranker, which learns from the first model's out-of-fold scores."""

@@ -1,7 +1,6 @@
 """The reranker's tabular features: a row per option of a layout graph, or a row per config."""
 
 from collections import defaultdict
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,14 +11,14 @@ from pipeline.features.frequency import OUTPUT, WHOLE
 from pipeline.features.tensors import along
 from pipeline.graph import opcodes
 from pipeline.graph.configs import LayoutConfigs
-from pipeline.graph.effects import as_runtimes, centred, fit_effects, mean_effects
+from pipeline.graph.effects import as_runtimes, centred, mean_effects
 from pipeline.graph.states import Budget, OverBudgetError, Partitions
-from pipeline.models.baselines import RULES, implied_copies, option_terms, prior_costs, rule_scores
 from pipeline.models.gnn.prior import OUTPUTS
-from pipeline.models.shrinkage import NetworkScores
-from pipeline.rerank.blend import ranks
+from pipeline.models.gnn.settings import Prior
+from pipeline.models.gnn.untrained import implied_copies, option_terms, prior_costs
+from pipeline.models.inference import NetworkScores
 from pipeline.rerank.settings import TableSettings
-from pipeline.support.arrays import Floats, Ints
+from pipeline.support.arrays import Floats, Ints, score_ranks
 
 _POOLS = ("products", "products_by_work", "reshapes_by_work")
 _KERNEL_COLUMNS = ("nodes", "output_bytes", "lhs_bytes", "rhs_bytes")
@@ -33,7 +32,7 @@ _COSTS = (
 OPTION_COLUMNS = (
     *("network", *_COSTS),  # over the group's best option, on a log scale
     *("output_rejected", "option_rejected", "output_rarity", "option_rarity", "search_evidence"),
-    *("sites", "byte_share", "multiply_add_share", "is_reshape"),  # older bundles read up to here
+    *("sites", "byte_share", "multiply_add_share", "is_reshape"),
     *(*COPY_COLUMNS, "paired_output_rejected", "paired_option_rejected"),
     *("familiarity", "network_rank"),
     *(f"{name}.standardised" for name in (*_COSTS, *COPY_COLUMNS)),
@@ -54,49 +53,36 @@ class Candidates:
     runtime: Floats  # (configs,)
     rows: Ints  # the configs that are reranked: all of a layout graph, a kernel's shortlist
     features: Floats  # (rows, columns) float32
-    rules: Floats  # (rules, rows)
-    evidence: Floats  # (1,) that a search found the candidates
-    familiarity: Floats  # (1,) to the networks
+    familiarity: float  # to the networks
     layouts: LayoutConfigs | None = None
     options: Floats | None = None  # (options, columns) of a layout graph
 
     @property
     def is_familiar(self) -> bool:
-        return bool(self.familiarity.item() > 0.5)
-
-    def rule_scores(self) -> dict[str, Floats]:
-        return dict(zip(RULES, self.rules, strict=True))
+        return self.familiarity > 0.5
 
 
 def candidates(
-    example: Example, said: NetworkScores, how: TableSettings, memory: float, parts: Collection[str]
+    example: Example,
+    network: NetworkScores,
+    prior: Prior,
+    how: TableSettings,
+    memory: float,
+    *,
+    with_pairs: bool,
 ) -> Candidates:
-    """The tables of parts that are not among `parts` stay empty, and their rules at 0."""
-    network, counts, layouts, options = said.scores, example.configs.counts, None, None
+    """A layout graph's configs get rows of their own only `with_pairs`, since that is slow."""
+    scores, layouts, options = network.scores, None, None
     if example.kind == "layout":
-        rows, layouts = np.arange(len(network)), example.layouts
-        table = _layout_table(example, memory) if "reranker" in parts else np.zeros((0, 0))
-        if "options" in parts:
-            options = option_rows(example, said, how).round(DECIMALS - 2)
+        rows, layouts = np.arange(len(scores)), example.layouts
+        table = _layout_table(example, memory) if with_pairs else np.zeros((0, 0))
+        options = option_rows(example, network, prior, how).round(DECIMALS - 2)
     else:
-        rows = np.argsort(network, kind="stable")[: how.shortlist]
-        table = _tile_table(example.take(rows), network[rows])
+        rows = np.argsort(scores, kind="stable")[: how.shortlist]
+        table = _tile_table(example.take(rows), scores[rows])
     table = table.round(DECIMALS, out=table).astype(np.float32)
-    scored = rule_scores(example, [rule for rule in RULES if rule in parts])
-    rules = np.array([scored[rule][rows] if rule in scored else 0.0 * rows for rule in RULES])
-    evidence = np.array([example.search_evidence])
-    return Candidates(
-        network,
-        counts,
-        example.runtime,
-        rows,
-        table,
-        rules,
-        evidence,
-        said.familiarity,
-        layouts,
-        options,
-    )
+    counts, runtime = example.configs.counts, example.runtime
+    return Candidates(scores, counts, runtime, rows, table, network.familiarity, layouts, options)
 
 
 def layout_names(config_columns: list[str]) -> list[str]:
@@ -106,12 +92,6 @@ def layout_names(config_columns: list[str]) -> list[str]:
 def tile_names(config_columns: list[str]) -> list[str]:
     relative = [f"{name}.relative" for name in config_columns]
     return ["network_gap", *config_columns, *relative, *_KERNEL_COLUMNS]
-
-
-def standardised(values: Floats, counts: Ints) -> Floats:
-    centred = values - np.average(values, weights=counts)
-    deviation = np.sqrt(np.average(centred**2, weights=counts))
-    return centred / max(deviation, 1e-4)  # a spread this small is rounding, not a preference
 
 
 def _layout_table(example: Example, memory: float) -> Floats:
@@ -159,25 +139,25 @@ def _tile_table(shortlist: Example, network: Floats) -> Floats:
     )
 
 
-def option_rows(example: Example, said: NetworkScores, how: TableSettings) -> Floats:
-    """(options, OPTION_COLUMNS). The columns of the networks and the copies are additive fits."""
-    configs, frequencies, network = example.layouts, example.frequencies, said.scores
-    group, count = configs.option_group, len(configs.options)
-    # Scores have no noise, so of a long list some configs and every option will do.
+def fitted_rows(configs: LayoutConfigs, how: TableSettings) -> Ints:
+    """The configs that effects are fitted to. Scores have no noise, so a sample will do."""
     some = np.arange(0, len(configs), len(configs) // how.fitted_configs + 1)
-    rows = np.union1d(some, configs.option_example[configs.option_example >= 0])
+    return np.union1d(some, configs.option_example[configs.option_example >= 0])
+
+
+def option_rows(
+    example: Example, network: NetworkScores, prior: Prior, how: TableSettings
+) -> Floats:
+    """(options, OPTION_COLUMNS). The columns of the networks and the copies are additive fits."""
+    configs, frequencies, scores = example.layouts, example.frequencies, network.scores
+    group, count, rows = configs.option_group, len(configs.options), fitted_rows(configs, how)
     sampled = example.take(rows)
-    runtime = as_runtimes(network)[rows]
-    if how.robust_fit:
-        fitted = fit_effects(sampled.layouts, runtime).effect
-    else:
-        fitted = mean_effects(sampled.layouts, runtime)
-    rank, *copies = (
-        mean_effects(sampled.layouts, each)
-        for each in [ranks(network, configs.counts)[rows], *implied_copies(sampled)]
+    of_networks = [as_runtimes(scores)[rows], score_ranks(scores, configs.counts)[rows]]
+    fitted, rank, *copies = (
+        mean_effects(sampled.layouts, each) for each in [*of_networks, *implied_copies(sampled)]
     )
-    terms = option_terms(example)
-    by_prior = prior_costs(example, terms)
+    terms = option_terms(example, prior)
+    by_prior = prior_costs(terms, prior)
     costs = [fitted, by_prior.sum(axis=0), *by_prior, *terms[OUTPUTS, :, :3].T]
     searched = [f(s) for f in (frequencies.rejected, frequencies.rarity) for s in (OUTPUT, WHOLE)]
     sites = np.bincount(configs.group)
@@ -186,7 +166,7 @@ def option_rows(example: Example, said: NetworkScores, how: TableSettings) -> Fl
     paired = example.paired or defaultdict(lambda: np.zeros(count))
 
     def scaled(cost: Floats) -> Floats:
-        return np.log1p(_over_the_best(example, cost) / how.small_effect)
+        return np.log1p(over_the_best(example, cost) / how.small_effect)
 
     def beside_the_graphs(cost: Floats) -> Floats:
         cost = centred(frequencies.configs, cost)
@@ -199,7 +179,7 @@ def option_rows(example: Example, said: NetworkScores, how: TableSettings) -> Fl
             *(values[group] for values in (np.log(sites), *np.log(np.add(work, 1e-7)), reshapes)),
             *map(scaled, copies),
             *(paired["output_rejected"], paired["option_rejected"]),
-            *(said.familiarity.repeat(count), rank),
+            *(np.full(count, network.familiarity), rank),
             *map(beside_the_graphs, [*costs[1:], *copies]),
             _layout_facts(example),
         ]
@@ -219,7 +199,7 @@ def _layout_facts(example: Example) -> Floats:
     return sums / np.bincount(configs.group)[configs.option_group, None]
 
 
-def _over_the_best(example: Example, cost: Floats) -> Floats:
+def over_the_best(example: Example, cost: Floats) -> Floats:
     configs, occurs = example.layouts, example.frequencies.share > 0
     best = np.full(len(configs.option_counts), np.inf)
     np.minimum.at(best, configs.option_group[occurs], cost[occurs])

@@ -1,51 +1,37 @@
-"""Training the rerankers of one kind, and choosing the blend's weights."""
+"""Training the reranker for one kind of graph, on scores that were made out of fold."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import product
-from statistics import fmean
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
-from pipeline.features.settings import FeatureSettings
-from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.effects import mean_effects
 from pipeline.graph.graph import Kind
 from pipeline.graph.metrics import TILE_TOP
 from pipeline.rerank import pairs
-from pipeline.rerank.blend import (
-    PARTS,
-    BlendFitter,
-    Ranked,
-    Weights,
-    ranks,
-)
 from pipeline.rerank.features import OPTION_COLUMNS, Candidates, layout_names, tile_names
 from pipeline.rerank.lightgbm_process import Trained, train_trees
-from pipeline.rerank.reranker import Reranker, Scores
+from pipeline.rerank.reranker import Reranker
 from pipeline.rerank.settings import RerankSettings
-from pipeline.support.arrays import Floats, fixed_sample, weighted_rank
+from pipeline.support.arrays import Floats, score_ranks, weighted_rank
+from pipeline.support.files import read_json, write_json
 
 _GRADES = 20  # a tile config loses one for every 2 % that it is slower than the shortlist's best
-_GRAPHS_PER_CALL = {"layout": 1, "tile": 256}
-_MOST_TO_WEIGH = {"layout": 400, "tile": 1500}  # graphs; more would change the weights little
 _OPTIONS_PER_GROUP = 5  # about; so that rows weigh about 1
-
-Case = tuple[str | None, bool]  # the search that the candidates look like; and if it is familiar
+_FITTED = "reranker.json"
 
 
 @dataclass(frozen=True)
 class HeldOut:
     """A training graph, scored by networks that did not train on it."""
 
-    collection: str
     architecture: str
     fold: int
     load: Callable[[], Candidates]
     weight: float = 1
-    may_choose: bool = True  # the blend's weights
 
 
 @dataclass(frozen=True)
@@ -61,107 +47,34 @@ class _OptionRows:
 
 
 @dataclass(frozen=True)
-class _Scored:
-    """A `HeldOut`, with each part's ranks."""
-
-    collection: str
-    architecture: str
-    case: Case
-    ranked: Ranked
-
-
-@dataclass(frozen=True)
 class FittedReranker:
     reranker: Reranker
-    importance: dict[str, dict[str, float]]  # by model and column
-    out_of_fold: dict[str, dict[str, float]]  # by collection: each part alone, and the blend
-    by_fold: list[Reranker]  # each trained without that fold, and with the same weights
+    by_fold: list[Reranker]  # each was trained without that fold, and scores it
+    importance: dict[str, dict[str, float]]  # LightGBM's total gain, by model and column
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / _FITTED, asdict(self))
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        found = read_json(folder / _FITTED)
+        by_fold = [Reranker(**each) for each in found["by_fold"]]
+        return cls(Reranker(**found["reranker"]), by_fold, found["importance"])
 
 
 @dataclass(frozen=True)
 class Fitter:
     kind: Kind
     config_columns: list[str]
-    features: FeatureSettings
     options: RerankSettings
     seed: int
 
     def fit(self, graphs: Sequence[HeldOut]) -> FittedReranker:
         options = [_option_rows(graph) for graph in graphs if self.kind == "layout"]
         reranker, importance = self._train(graphs, options, None)
-        by_fold = [
-            self._train(graphs, options, fold)[0]
-            for fold in range(max(graph.fold for graph in graphs) + 1)
-        ]
-        held = self._out_of_fold([g for g in graphs if g.may_choose] or graphs, by_fold)
-        searches = {name: c.search for name, c in COLLECTIONS.items() if c.kind == self.kind}
-        by_case: dict[Case, Weights] = {
-            case: self._weights(case, reranker, [each for each in held if each.case == case])
-            for case in product(set(searches.values()), [False, True])
-        }
-        new, familiar = (
-            {name: by_case[search, known] for name, search in searches.items()}
-            for known in (False, self.kind == "layout")
-        )
-        share = np.mean([sum(each[part] for part in reranker.learnt) for each in new.values()])
-        final, *by_fold = (
-            replace(each, weight=float(share), weights=new, weights_if_familiar=familiar)
-            for each in [reranker, *by_fold]
-        )
-        return FittedReranker(final, importance, self._scores(held, by_case), by_fold)
-
-    def _weights(self, case: Case, reranker: Reranker, held: Sequence[_Scored]) -> Weights:
-        """The n sizes of a new architecture count as one graph."""
-        default, sizes = (
-            self._default_weights(case, reranker),
-            Counter(g.architecture for g in held),
-        )
-        graphs = [each.ranked for each in held]
-        if self.kind == "layout" and not case[1]:
-            graphs = [replace(each.ranked, weight=1 / sizes[each.architecture]) for each in held]
-        return BlendFitter(self.kind, graphs, self.seed).choose(default) if held else default
-
-    def _default_weights(self, case: Case, reranker: Reranker) -> Weights:
-        """A rule counts on its own ground, if its features are on and the architecture is new."""
-        (search, familiar), weight = case, self.options.weight
-        rules, group = {
-            "default": (["counting", "untrained"], "frequency"),
-            "random": (["padding", "untrained"], "physical"),
-            None: (["padding"], "tiling"),
-        }[search]
-        weights = {part: weight / len(reranker.learnt) for part in reranker.learnt}
-        if self.features.uses(group):
-            share = 0 if familiar else min(self.options.rule_weight, 1 - weight)
-            weights |= dict.fromkeys(rules, share / len(rules))
-        return {"network": max(1 - sum(weights.values()), 0)} | weights
-
-    def _scores(
-        self, held: Sequence[_Scored], weights: Mapping[Case, Weights]
-    ) -> dict[str, dict[str, float]]:
-        found: defaultdict[str, defaultdict[str, list[float]]] = defaultdict(
-            lambda: defaultdict(list)
-        )
-        for graph in held:
-            blend, fitter = weights[graph.case], BlendFitter(self.kind, [graph.ranked], self.seed)
-            for name, each in ({part: {part: 1.0} for part in blend} | {"blend": blend}).items():
-                found[graph.collection][name].append(fitter.score(each))
-        return {name: {k: fmean(v) for k, v in parts.items()} for name, parts in found.items()}
-
-    def _out_of_fold(self, graphs: Sequence[HeldOut], by_fold: Sequence[Reranker]) -> list[_Scored]:
-        found, step = [], _GRAPHS_PER_CALL[self.kind]
-        weighed = [graphs[i] for i in sorted(fixed_sample(len(graphs), _MOST_TO_WEIGH[self.kind]))]
-        for fold, reranker in enumerate(by_fold):
-            held = [graph for graph in weighed if graph.fold == fold]
-            for some in (held[i : i + step] for i in range(0, len(held), step)):
-                tables = [graph.load() for graph in some]
-                for graph, table, parts in zip(
-                    some, tables, reranker.part_scores(tables, PARTS), strict=True
-                ):
-                    search = "default" if table.evidence[0] > 0.5 else "random"
-                    case = None if self.kind == "tile" else search, table.is_familiar
-                    ranked = _ranked(table, parts)
-                    found.append(_Scored(graph.collection, graph.architecture, case, ranked))
-        return found
+        folds = range(max(graph.fold for graph in graphs) + 1)
+        by_fold = [self._train(graphs, options, fold)[0] for fold in folds]
+        return FittedReranker(reranker, by_fold, importance)
 
     def _train(
         self, graphs: Sequence[HeldOut], rows: Sequence[_OptionRows], without: int | None
@@ -176,19 +89,17 @@ class Fitter:
             "max_bin": 63,
             "seed": self.seed % 2**31,
         }
-        model, importance = None, {}
+        trees, importance = dict[str, Any](), {}
         if options.compares_configs(self.kind):
             on_configs = self._on_pairs if self.kind == "layout" else self._on_shortlists
-            model, importance[str(self.kind)] = on_configs(
-                graphs, params | {"feature_fraction": 0.3}
-            )
-        reranker = Reranker(self.kind, model, options.weight, options.anchors, **options.for_tables)
+            trained = on_configs(graphs, params | {"feature_fraction": 0.3})
+            trees["config_trees"], importance[str(self.kind)] = trained
         if rows:
-            model, importance["layout options"] = _on_options(_as_one_each(rows), params)
-            reranker = replace(reranker, option_model=model)
+            trained = _on_options(_one_vote_per_architecture(rows), params)
+            trees["option_trees"], importance["layout options"] = trained
         if familiar := [each for each in rows if each.is_familiar]:
-            reranker = replace(reranker, familiar_model=_on_options(familiar, params)[0])
-        return reranker, importance
+            trees["familiar_trees"], _ = _on_options(familiar, params)
+        return Reranker(anchors=options.anchors, **options.for_tables, **trees), importance
 
     def _on_pairs(self, graphs: Sequence[HeldOut], params: dict[str, Any]) -> Trained:
         count, rng = min(self.options.pairs, self.options.max_rows // len(graphs) + 1), self._rng()
@@ -219,7 +130,7 @@ def _option_rows(graph: HeldOut) -> _OptionRows:
     table = graph.load()
     assert table.layouts is not None and table.options is not None
     measured = table.counts * ~np.isnan(table.runtime)
-    error = weighted_rank(table.runtime, measured) - ranks(table.network, measured)
+    error = weighted_rank(table.runtime, measured) - score_ranks(table.network, measured)
     labels = mean_effects(table.layouts, np.where(measured, error, np.nan))
     share = table.layouts.option_shares
     kept, weights = (share > 0) & (share < 1), graph.weight * _OPTIONS_PER_GROUP * share
@@ -233,8 +144,8 @@ def _option_rows(graph: HeldOut) -> _OptionRows:
     )
 
 
-def _as_one_each(graphs: Sequence[_OptionRows]) -> list[_OptionRows]:
-    """For new architectures: the n sizes of one teach no more about those than one graph does."""
+def _one_vote_per_architecture(graphs: Sequence[_OptionRows]) -> list[_OptionRows]:
+    """Many sizes of one architecture teach no more about new architectures than one graph does."""
     sizes = Counter(graph.architecture for graph in graphs)
     return [replace(each, weights=each.weights / sizes[each.architecture]) for each in graphs]
 
@@ -250,18 +161,6 @@ def _on_options(graphs: Sequence[_OptionRows], params: dict[str, Any]) -> Traine
         "feature_fraction": 0.7,
     }
     return train_trees(rows, labels, OPTION_COLUMNS, params, weights=weights)
-
-
-def _ranked(graph: Candidates, parts: Scores) -> Ranked:
-    counts = graph.counts[graph.rows]
-    first_row = np.cumsum(graph.counts) - graph.counts
-    # A fold whose other graphs vary no option has no option model, and so no scores.
-    parts = {"options": np.zeros(len(counts))} | parts
-    return Ranked(
-        parts={part: ranks(scores, counts).repeat(counts) for part, scores in parts.items()},
-        runtime=graph.runtime.repeat(graph.counts),
-        reranked=first_row[graph.rows].repeat(counts),
-    )
 
 
 def _graded(graph: Candidates) -> tuple[Floats, Floats]:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pipeline.rerank.features import DECIMALS, Candidates, standardised
+from pipeline.rerank.features import DECIMALS, Candidates
 from pipeline.rerank.lightgbm_process import predict_trees
-from pipeline.support.arrays import Floats
+from pipeline.support.arrays import Floats, standardised
 
 _CONFIGS_PER_CALL = 2048
 

@@ -1,104 +1,72 @@
-"""Scoring with the fitted LightGBM models, and blending them with the networks and the rules.
+"""Scoring with the fitted LightGBM models.
 
 - Layout, by options: a config's score is its rank by the networks, plus a correction for each of
   its options. Ranks are what tau counts, and trees that find nothing leave the networks' order.
   Networks err in other ways on architectures that they know, so those have trees of their own.
-- Layout, by pairs (pairs.py): off unless `rerank.pairs` is set, as it costs many times what the
-  networks do. Results then call it `reranker`, and the one by options `options`.
+- Layout, by pairs (pairs.py): this compares whole configs. It is off unless `rerank.pairs` is set,
+  as it costs many times what the networks do.
 - Tile: LambdaRank on the networks' best `shortlist` configs. The rest follow in their order.
 """
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.graph.graph import Kind
+from pipeline.features.example import Example
+from pipeline.models.gnn.settings import Prior
+from pipeline.models.inference import NetworkScores
 from pipeline.rerank import pairs
-from pipeline.rerank.blend import PARTS, Weights, in_order_of, ranks, weights_for
-from pipeline.rerank.features import Candidates
+from pipeline.rerank.features import Candidates, candidates
 from pipeline.rerank.lightgbm_process import predict_trees
 from pipeline.rerank.settings import TableSettings
-from pipeline.support.arrays import Floats, starts
+from pipeline.support.arrays import Floats, score_ranks, starts
 
-Scores = dict[str, Floats]  # by scorer; each is (configs,), and lower is faster
+TREES = ("config_trees", "option_trees", "familiar_trees")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Reranker(TableSettings):
-    kind: Kind
-    model: str | None  # LightGBM's text format; for layout it compares pairs of configs
-    weight: float  # of the rerankers in the blend; with `weights`, their mean over collections
+    """Its trees are in LightGBM's text format."""
+
     anchors: int
-    option_model: str | None = None  # for layout: predicts each option's correction
-    weights: dict[str, Weights] = field(default_factory=dict)  # by collection, on new architectures
-    weights_if_familiar: dict[str, Weights] = field(default_factory=dict)
-    familiar_model: str | None = None  # in place of `option_model`, on a familiar architecture
+    config_trees: str | None = None  # they read whole configs: tile sizes, or pairs of layouts
+    option_trees: str | None = None  # they correct each layout option, on new architectures
+    familiar_trees: str | None = None  # the same on familiar architectures
 
     @property
-    def learnt(self) -> list[str]:
-        """The parts that it has trees for."""
-        models = {"reranker": self.model, "options": self.option_model}
-        return [part for part, model in models.items() if model]
+    def nbytes(self) -> int:
+        return sum(len(getattr(self, name) or "") for name in TREES)
 
-    def weights_of(self, collection: str | None, evidence: float, familiarity: float) -> Weights:
-        """Of the parts that count for such a graph."""
-        new, familiar = (
-            weights_for(each or self.weights, collection, evidence)
-            for each in (self.weights, self.weights_if_familiar)
-        )
-        mixed = {part: new[part] + familiarity * (familiar[part] - new[part]) for part in PARTS}
-        return {part: weight for part, weight in mixed.items() if weight}
+    def candidates(
+        self, example: Example, network: NetworkScores, prior: Prior, memory: float
+    ) -> Candidates:
+        return candidates(example, network, prior, self, memory, with_pairs=bool(self.config_trees))
 
-    def blends(
-        self, graphs: Sequence[Candidates], collection: str | None, parts: Collection[str]
-    ) -> list[Floats]:
-        scores = self.part_scores(graphs, parts)
-        return [self.blended(*each, collection) for each in zip(graphs, scores, strict=True)]
-
-    def scores(self, graphs: Sequence[Candidates], collection: str | None) -> list[Scores]:
-        """The blend beside its learnt parts. Where there is only one, it is `reranker`."""
+    def scores(self, graphs: Sequence[Candidates]) -> list[list[Floats]]:
+        """Per graph, (configs,) by each of its rerankers: that of configs, then that of options."""
+        if graphs[0].layouts is None:
+            return [[scores] for scores in self._of_kernels(graphs)]
+        if not self.config_trees:
+            return [[self._by_options(graph)] for graph in graphs]
         return [
-            {"network": graph.network, "blend": self.blended(graph, scores, collection)}
-            | {
-                name: in_order_of(scores[part], graph.rows, graph.network, graph.counts)
-                for name, part in zip(("reranker", "options"), self.learnt, strict=False)
-            }
-            for graph, scores in zip(graphs, self.part_scores(graphs, PARTS), strict=True)
+            [pairs.against_anchors(self.config_trees, graph, self.anchors), self._by_options(graph)]
+            for graph in graphs
         ]
 
-    def part_scores(self, graphs: Sequence[Candidates], parts: Collection[str]) -> list[Scores]:
-        """Each part's own score for each graph's reranked rows."""
-        found = [{"network": graph.network[graph.rows], **graph.rule_scores()} for graph in graphs]
-        if "reranker" in parts and self.model:
-            for scores, own in zip(found, self._by_configs(self.model, graphs), strict=True):
-                scores["reranker"] = own
-        if "options" in parts and self.option_model:
-            for scores, graph in zip(found, graphs, strict=True):
-                scores["options"] = self._by_options(self.option_model, graph)
+    def _of_kernels(self, graphs: Sequence[Candidates]) -> list[Floats]:
+        assert self.config_trees
+        gains = predict_trees(self.config_trees, np.concatenate([g.features for g in graphs]))
+        ends, found = starts(np.array([len(graph.rows) for graph in graphs]))[1:-1], []
+        for graph, shortlisted in zip(graphs, np.split(-gains, ends), strict=True):
+            found.append(graph.network - graph.network.min() + shortlisted.max() + 1)
+            found[-1][graph.rows] = shortlisted
         return found
 
-    def _by_configs(self, model: str, graphs: Sequence[Candidates]) -> list[Floats]:
-        if self.kind == "layout":
-            return [pairs.against_anchors(model, graph, self.anchors) for graph in graphs]
-        gains = predict_trees(model, np.concatenate([graph.features for graph in graphs]))
-        return np.split(-gains, starts(np.array([len(graph.rows) for graph in graphs]))[1:-1])
-
-    def _by_options(self, model: str, graph: Candidates) -> Floats:
+    def _by_options(self, graph: Candidates) -> Floats:
         assert graph.layouts is not None and graph.options is not None
-        rank = ranks(graph.network, graph.counts)
-        trees = self.familiar_model if graph.is_familiar else model
+        rank = score_ranks(graph.network, graph.counts)
+        trees = self.familiar_trees if graph.is_familiar else self.option_trees
         if not trees or not len(graph.options):
             return rank
         return rank + graph.layouts.summed(predict_trees(trees, graph.options))
-
-    def blended(self, graph: Candidates, scores: Scores, collection: str | None) -> Floats:
-        weights = self.weights_of(collection, graph.evidence.item(), graph.familiarity.item())
-        used = {part: weight for part, weight in weights.items() if part in scores}
-        if set(used) <= {"network"}:
-            return graph.network
-        counts = graph.counts[graph.rows]
-        mixed = np.sum(
-            [weight * ranks(scores[part], counts) for part, weight in used.items()], axis=0
-        )
-        return in_order_of(mixed, graph.rows, graph.network, graph.counts)

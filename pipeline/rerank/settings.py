@@ -18,7 +18,6 @@ class TableSettings:
     shortlist: Annotated[int, Field(ge=5, le=_MAX_ROWS_PER_QUERY)]
     small_effect: Positive
     fitted_configs: PositiveCount
-    robust_fit: bool
 
     @property
     def for_tables(self) -> dict[str, Any]:
@@ -28,6 +27,7 @@ class TableSettings:
 @settings
 class RerankSettings(TableSettings):
     enabled: bool
+    rules: bool
     weight: Fraction
     rule_weight: Fraction
     trees: PositiveCount

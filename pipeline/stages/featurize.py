@@ -68,7 +68,7 @@ def _build(
                 row["agreement"] = labels.agreement(number, graph.runtime)
             rows.append(row)
             warnings.append(graph_warnings(graph) | runtime_warnings(graph.runtime))
-            moments.append(moments_of(example))
+            moments.append(moments_of(example if options.operand_slots else example.visible()[0]))
             yield merged
 
     write_records(folder / MERGED, records())

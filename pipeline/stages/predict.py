@@ -1,12 +1,10 @@
-"""Stage 5: the networks' scores: ensembled for the targets, out of fold for the training graphs.
-
-First the strength of their corrections on new nodes is fitted; see models/shrinkage.py.
-"""
+"""Stage 5: every model and rule scores the targets, and the training graphs out of fold."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -15,145 +13,178 @@ from pydantic import Field
 
 from pipeline.data.prepared import PreparedGraph, by_shard
 from pipeline.engine.task import Gathered, Task
+from pipeline.ensemble.plan import Trial
+from pipeline.ensemble.result import Result, ScoredShard
+from pipeline.ensemble.score_table import FIRST, write_tables
+from pipeline.ensemble.scorers import scored_by_model, scored_by_rules
 from pipeline.models.device import Resources
-from pipeline.models.inference import ensemble_scores, score
-from pipeline.models.shrinkage import STRENGTHS, fitted_strength
-from pipeline.scoring.scored import ConfigScores, Predictions, write_config_scores
+from pipeline.models.gnn.settings import Prior
+from pipeline.models.inference import score
+from pipeline.models.registry import calibration_of, model_settings
 from pipeline.support.arrays import Floats, tau_between
+from pipeline.support.entry import Entry
 from pipeline.support.files import read_json, write_json
 from pipeline.support.settings import settings
-from pipeline.training.member import Member, TrainedNetwork, Trial
+from pipeline.training.member import TrainedNetwork
 
 _TAUS = "taus.json"
-_SIZES_PER_ARCHITECTURE = 3
+_SIZES_PER_ARCHITECTURE = 3  # that a calibration is judged on
+_RULES = "the rules"  # no model can have this name
 
 
 @settings
 class PredictSettings:
     held_out_configs: Annotated[int, Field(ge=2)]
+    calibrate: bool
 
 
-def strength_tasks(
-    trials: Sequence[Trial],
-    networks: Mapping[Member, TrainedNetwork],
-    options: PredictSettings,
-    resources: Resources,
-) -> list[Gathered[float | None]]:
-    """None for a trial whose networks have no shrinkage."""
+def calibration_task(
+    result: Result, options: PredictSettings, resources: Resources
+) -> Gathered[Result]:
+    """Each model that asks for it gets a setting chosen on architectures that folds held out."""
+    trial = result.trial
+    held = _of_new_architectures(trial) if options.calibrate else []
+    architectures = np.array([trial.architectures[graph.file.family] for graph, _ in held])
+    wanted = {
+        name: calibration
+        for name, model in trial.models.items()
+        if held and (calibration := calibration_of(trial.kind, model.config.model))
+    }
 
-    def task(trial: Trial, place: int) -> Task[Floats]:
-        graph = replace(trial.training[place], sample=options.held_out_configs)
-        used = _serving(trial, networks, graph, trial.folds[place])
+    def task(name: str, graph: PreparedGraph, fold: int) -> Task[Floats]:
+        graph = replace(trial.models[name].reads(graph), sample=options.held_out_configs)
+        networks = result.networks_for(name, graph.file.collection, fold)
+        variants = [
+            [replace(each, calibrated={wanted[name].setting: value}) for each in networks]
+            for value in wanted[name].values
+        ]
         return Task(
-            "predict (shrinkage)",
-            [graph.key, used],
-            partial(_build_taus, graph, used, resources),
+            "predict (calibration)",
+            [graph.key, variants],
+            partial(_build_taus, graph, variants, resources),
             lambda entry: np.array(read_json(entry / _TAUS)),
-            modules=[*used[0].modules, "scipy.stats"],
+            modules=[*networks[0].modules, "scipy.stats"],
             at_once=resources.at_once,
         )
 
-    def gathered(trial: Trial) -> Gathered[float | None]:
-        caution = trial.members[0].model.get("caution")
-        if trial.kind == "tile" or not caution:
-            return Gathered([], lambda: None)
-        places = _of_new_architectures(trial)
+    def combine(*taus: Floats) -> Result:
+        networks, remaining = dict(result.networks), iter(taus)
+        for name, calibration in wanted.items():
+            model, own = trial.models[name], np.array(list(islice(remaining, len(held))))
+            means = [own[architectures == each].mean(axis=0) for each in np.unique(architectures)]
+            for member in model.members:
+                chosen = calibration.choose(model_settings(member.model), means)
+                calibrated = {calibration.setting: chosen}
+                networks[member] = replace(networks[member], calibrated=calibrated)
+        return replace(result, networks=networks)
 
-        def combine(*taus: Floats) -> float:
-            names = np.array([trial.architectures[place] for place in places])
-            means = [np.array(taus)[names == name].mean(axis=0) for name in np.unique(names)]
-            return fitted_strength(means, caution)
-
-        return Gathered([task(trial, place) for place in places], combine)
-
-    return [gathered(trial) for trial in trials]
+    return Gathered([task(name, *each) for name in wanted for each in held], combine)
 
 
-def tasks(
-    trials: Sequence[Trial],
-    networks: Mapping[Member, TrainedNetwork],
-    strengths: Sequence[float | None],
-    options: PredictSettings,
-    resources: Resources,
-) -> list[Gathered[Predictions]]:
-    def gathered(trial: Trial, strength: float | None) -> Gathered[Predictions]:
-        def task(graphs: Sequence[PreparedGraph], fold: int | None) -> Task[ConfigScores]:
-            used = _serving(trial, networks, graphs[0], fold)
-            return Task(
-                "predict",
-                [[graph.key for graph in graphs], used, strength],
-                partial(_build, graphs, used, strength, resources),
-                partial(ConfigScores, graphs),
-                modules=used[0].modules,
-                at_once=resources.at_once,
-            )
-
-        held = _held_out(trial, options)
-        shards = [*held, *((None, graphs) for graphs in by_shard(trial.targets))]
-        return Gathered(
-            [task(graphs, fold) for fold, graphs in shards],
-            partial(_predictions, trial, strength, [fold for fold, _ in held]),
-        )
-
-    return [gathered(*each) for each in zip(trials, strengths, strict=True)]
-
-
-def _serving(
-    trial: Trial, networks: Mapping[Member, TrainedNetwork], graph: PreparedGraph, fold: int | None
-) -> list[TrainedNetwork]:
-    members = trial.serving(graph.file.collection)
-    return [networks[member] for member in members if fold in (None, member.fold)]
-
-
-def _of_new_architectures(trial: Trial) -> list[int]:
-    """A few training graphs of each architecture and search that a fold holds out whole."""
-    new, places = trial.new_architectures, defaultdict(list)
-    for place, (graph, name) in enumerate(zip(trial.training, trial.architectures, strict=True)):
-        if name in new and graph.may_choose:
-            places[name, graph.file.search].append(place)
-    return [place for alike in places.values() for place in alike[:_SIZES_PER_ARCHITECTURE]]
-
-
-def _held_out(trial: Trial, options: PredictSettings) -> list[tuple[int, list[PreparedGraph]]]:
-    """By fold and shard. A layout graph is scored on a sample of the size of a test file."""
-    sample = options.held_out_configs if trial.kind == "layout" else None
-    sampled = [replace(graph, sample=sample) for graph in trial.training]
-    return [
-        (fold, graphs)
-        for fold in sorted(set(trial.folds))
-        for graphs in by_shard(
-            [g for g, own in zip(sampled, trial.folds, strict=True) if own == fold]
-        )
+def task(
+    result: Result, prior: Prior, options: PredictSettings, resources: Resources
+) -> Gathered[Result]:
+    """All but the further models' scores of test graphs, which wait for the blend's weights."""
+    trial = result.trial
+    sample = options.held_out_configs if trial.kind == "layout" else None  # as in a test file
+    held_out = [
+        ScoredShard(graphs, fold)
+        for fold in sorted({fold for _, fold in trial.held_out})
+        for graphs in by_shard([replace(g, sample=sample) for g, f in trial.held_out if f == fold])
     ]
+    shards = [*held_out, *map(ScoredShard, by_shard(trial.split.targets))]
+    tasks = [
+        {
+            name: _model_task(result, name, shard, resources)
+            for name in ([FIRST] if shard.split == "test" else trial.models)
+        }
+        | {_RULES: _rules_task(shard, prior)}
+        for shard in shards
+    ]
+    return _added(replace(result, shards=shards), tasks)
 
 
-def _predictions(
-    trial: Trial, strength: float | None, folds: Sequence[int], *scores: ConfigScores
-) -> Predictions:
-    held, targets = list(zip(folds, scores, strict=False)), scores[len(folds) :]
-    families = (graph.file.family for graph in trial.training)
-    architectures = dict(zip(families, trial.architectures, strict=True))
-    return Predictions(trial.seed, strength, targets, held, architectures)
+def test_task(result: Result, models: Collection[str], resources: Resources) -> Gathered[Result]:
+    """The scores that these models still lack, which are those of test graphs."""
+    tasks = [
+        {n: _model_task(result, n, shard, resources) for n in models if n not in shard.entries}
+        for shard in result.shards
+    ]
+    return _added(result, tasks)
 
 
-def _build(
+def _added(result: Result, tasks: Sequence[dict[str, Task[Entry]]]) -> Gathered[Result]:
+    """`tasks` has each shard's, by the name of what scores it."""
+
+    def combine(*entries: Entry) -> Result:
+        remaining = iter(entries)
+        shards = [
+            shard.with_entries(dict(zip(names, remaining, strict=False)))
+            for shard, names in zip(result.shards, tasks, strict=True)
+        ]
+        return replace(result, shards=shards)
+
+    return Gathered([task for of_shard in tasks for task in of_shard.values()], combine)
+
+
+def _model_task(result: Result, name: str, shard: ScoredShard, resources: Resources) -> Task[Entry]:
+    graphs = list(map(result.trial.models[name].reads, shard.graphs))
+    networks = result.networks_for(name, graphs[0].file.collection, shard.fold)
+    return Task(
+        "predict",
+        [name, [graph.key for graph in graphs], networks],
+        partial(_build_by_model, name, graphs, networks, resources),
+        lambda entry: entry,
+        modules=networks[0].modules,
+        at_once=resources.at_once,
+    )
+
+
+def _rules_task(shard: ScoredShard, prior: Prior) -> Task[Entry]:
+    return Task(
+        "predict (rules)",
+        [[graph.key for graph in shard.graphs], prior],
+        partial(_build_by_rules, shard.graphs, prior),
+        lambda entry: entry,
+    )
+
+
+def _of_new_architectures(trial: Trial) -> list[tuple[PreparedGraph, int]]:
+    """A few graphs of each architecture that one fold holds out whole, for each kind of search."""
+    folds, alike = defaultdict(set), defaultdict(list)
+    for graph, fold in trial.held_out:
+        folds[name := trial.architectures[graph.file.family]].add(fold)
+        if graph.has_plausible_runtimes:
+            alike[name, graph.file.search].append((graph, fold))
+    whole = [graphs for (name, _), graphs in alike.items() if len(folds[name]) == 1]
+    return [each for graphs in whole for each in graphs[:_SIZES_PER_ARCHITECTURE]]
+
+
+def _build_by_model(
+    name: str,
     graphs: Sequence[PreparedGraph],
     networks: Sequence[TrainedNetwork],
-    strength: float | None,
     resources: Resources,
     folder: Path,
 ) -> None:
-    loaded = [network.load(resources.claim(), strength) for network in networks]
-    examples = [graph.load().example for graph in graphs]
-    write_config_scores(folder, ensemble_scores(loaded, examples, resources.memory))
+    loaded = [network.load(resources.claim()) for network in networks]
+    read = [graph.load() for graph in graphs]
+    write_tables(folder, scored_by_model(name, loaded, read, resources.memory))
+
+
+def _build_by_rules(graphs: Sequence[PreparedGraph], prior: Prior, folder: Path) -> None:
+    write_tables(folder, (scored_by_rules(graph.load(), prior) for graph in graphs))
 
 
 def _build_taus(
-    graph: PreparedGraph, networks: Sequence[TrainedNetwork], resources: Resources, folder: Path
+    graph: PreparedGraph,
+    variants: Sequence[Sequence[TrainedNetwork]],
+    resources: Resources,
+    folder: Path,
 ) -> None:
-    """(STRENGTHS,) the tau with each."""
+    """The tau of each variant of the networks."""
     device, held = resources.claim(), graph.load()
-    alike = [network.load(device, strength) for strength in STRENGTHS for network in networks]
-    (scores,) = score(alike, [held.example], resources.memory)
-    means = scores.reshape(len(STRENGTHS), len(networks), -1).mean(axis=1)
+    loaded = [network.load(device) for networks in variants for network in networks]
+    (scores,) = score(loaded, [held.example], resources.memory)
+    means = scores.reshape(len(variants), len(variants[0]), -1).mean(axis=1)
     write_json(folder / _TAUS, [tau_between(each[held.number], held.runtime) for each in means])

@@ -1,168 +1,126 @@
-"""Stage 6: fit the reranker on out-of-fold scores, and give every row of a file its final score."""
+"""Stage 6: LightGBM learns from the first model's out-of-fold scores, and scores every graph.
 
-import json
+A training graph is scored by trees that did not train on its fold, so the blend can trust that.
+"""
+
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import polars as pl
 
 from pipeline.engine.task import Gathered, Task
-from pipeline.features.example import Example
+from pipeline.ensemble.result import Result, ScoredShard
+from pipeline.ensemble.score_table import FIRST, RERANKERS, ScoreTable, write_tables
 from pipeline.features.featurizer import feature_modules
 from pipeline.features.moments import sample_columns
-from pipeline.formats.parquet import write_table
 from pipeline.formats.records import read_record, write_records
-from pipeline.formats.score_table import SCORES, rows_of
-from pipeline.graph.graph import Kind
-from pipeline.models.shrinkage import NetworkScores
-from pipeline.rerank.blend import PARTS
+from pipeline.models.gnn.settings import Prior
+from pipeline.models.inference import NetworkScores
 from pipeline.rerank.features import Candidates, candidates
 from pipeline.rerank.fitting import FittedReranker, Fitter, HeldOut
-from pipeline.rerank.reranker import Reranker
 from pipeline.rerank.settings import RerankSettings
-from pipeline.scoring.ranked import RankedTrial
-from pipeline.scoring.scored import FAMILIARITY, ConfigScores, FinalScores, Predictions
 from pipeline.support.entry import Entry
-from pipeline.support.files import read_json, write_json
 
-_TABLES, _FITTED = "tables.bin", "reranker.json"
+_CANDIDATES = "candidates.bin"
 
 
-def tasks(
-    trials: Sequence[Predictions],
-    options: RerankSettings,
-    memory: float,
-    *,
-    out_of_fold: bool = False,
-) -> list[Gathered[RankedTrial]]:
-    """`out_of_fold` scores the training graphs too, each by trees that did not train on it."""
-    return [_Reranking(options, memory).of(trial, out_of_fold) for trial in trials]
+def task(result: Result, prior: Prior, options: RerankSettings, memory: float) -> Gathered[Result]:
+    if not (options.enabled and result.out_of_fold):
+        return Gathered([], lambda: result)
+    trial = result.trial
+    # The reranker reads the first model alone, so another model in the ensemble changes no key.
+    shards = [replace(each, entries={FIRST: each.entries[FIRST]}) for each in result.shards]
+    of_trees = replace(options, rules=False, weight=0, rule_weight=0)  # those are the blend's
+    work = _Reranking(of_trees, prior, memory)
+    modules = feature_modules(shards[0].graphs[0].features, trial.kind)
+    columns = [
+        Task(
+            "rerank (columns)",
+            [shard.key, prior, options.for_tables, options.compares_configs(trial.kind)],
+            partial(work.build_columns, shard),
+            lambda entry: entry,
+            modules=modules,
+        )
+        for shard in shards
+    ]
+    held = [each for each in shards if each.fold is not None]
+    fit = Task(
+        "rerank (fit)",
+        [[(s.fold, s.key) for s in held], work.options, trial.architectures, trial.split.seed],
+        partial(work.build_fit, held, dict(trial.architectures), trial.split.seed),
+        lambda entry: entry,
+        needs=[own for own, shard in zip(columns, shards, strict=True) if shard.fold is not None],
+        modules=["scipy.stats", *modules],
+    )
+    scores = [
+        Task(
+            "rerank",
+            [shard.key, shard.fold],
+            partial(_build_scores, shard),
+            lambda entry: entry,
+            needs=[fit, own],
+        )
+        for own, shard in zip(columns, shards, strict=True)
+    ]
+
+    def combine(fitted: Entry, *entries: Entry) -> Result:
+        pairs = zip(result.shards, entries, strict=True)
+        scored = [shard.with_entries({RERANKERS[0]: entry}) for shard, entry in pairs]
+        return replace(result, shards=scored, reranker=fitted)
+
+    return Gathered([fit, *scores], combine)
 
 
 @dataclass(frozen=True)
 class _Reranking:
     options: RerankSettings
+    prior: Prior
     memory: float
 
-    def of(self, trial: Predictions, out_of_fold: bool) -> Gathered[RankedTrial]:
-        fit = [self._fit(trial)] if trial.out_of_fold else []
-        scores = [self._scores(shard, None, fit) for shard in trial.targets]
-        held = [
-            self._scores(shard, fold, fit)
-            for fold, shard in trial.out_of_fold
-            if out_of_fold and not shard.graphs[0].uniform
-        ]
-
-        def combine(*done: Any) -> RankedTrial:
-            targets, rest = done[: len(scores)], done[len(scores) :]
-            return RankedTrial(
-                trial.seed, trial.strength, targets, rest[0] if fit else None, rest[1:]
+    def build_columns(self, shard: ScoredShard, folder: Path) -> None:
+        found = (
+            candidates(
+                graph.example(),
+                NetworkScores(table.scores[FIRST], table.familiarity),
+                self.prior,
+                self.options,
+                self.memory,
+                with_pairs=self.options.compares_configs(graph.file.kind),
             )
-
-        return Gathered([*scores, *fit, *held], combine)
-
-    def _parts(self, kind: Kind) -> list[str]:
-        """Those that need tables."""
-        paired = self.options.compares_configs(kind)
-        return [part for part in PARTS if paired or part != "reranker"]
-
-    def _table(self, shard: ConfigScores) -> Task[Entry]:
-        kind = shard.graphs[0].file.kind
-        return Task(
-            "rerank (tables)",
-            [shard.key, self.options.for_tables, self._parts(kind)],
-            partial(self._build_table, shard),
-            lambda entry: entry,
-            modules=feature_modules(shard.graphs[0].features, kind),
+            for graph, table in shard.tables()
         )
+        write_records(folder / _CANDIDATES, found)
 
-    def _fit(self, trial: Predictions) -> Task[FittedReranker]:
-        first = trial.out_of_fold[0][1].graphs[0]
-        held = [(fold, shard.key) for fold, shard in trial.out_of_fold]
-        return Task(
-            "rerank (fit)",
-            [held, self.options, trial.architectures, trial.seed],
-            partial(self._build_fit, trial),
-            _read_fitted,
-            needs=[self._table(shard) for _, shard in trial.out_of_fold],
-            modules=["scipy.stats", *feature_modules(first.features, first.file.kind)],
-        )
-
-    def _scores(
-        self, shard: ConfigScores, fold: int | None, fit: Sequence[Task[FittedReranker]]
-    ) -> Task[FinalScores]:
-        kind = shard.graphs[0].file.kind
-        return Task(
-            "rerank",
-            [shard.key, fold, bool(fit) and self._parts(kind)],
-            partial(self._build_scores, shard, fold),
-            partial(FinalScores, shard.graphs),
-            needs=fit,
-            modules=feature_modules(shard.graphs[0].features, kind),
-        )
-
-    def _candidates(self, example: Example, network: NetworkScores) -> Candidates:
-        return candidates(example, network, self.options, self.memory, self._parts(example.kind))
-
-    def _build_table(self, shard: ConfigScores, folder: Path) -> None:
-        tables = (
-            self._candidates(graph.load().example, shard.of(i))
-            for i, graph in enumerate(shard.graphs)
-        )
-        write_records(folder / _TABLES, tables)
-
-    def _build_fit(self, trial: Predictions, folder: Path, *tables: Entry) -> None:
+    def build_fit(
+        self,
+        shards: Sequence[ScoredShard],
+        architectures: dict[str, str],
+        seed: int,
+        folder: Path,
+        *columns: Entry,
+    ) -> None:
         graphs = [
             HeldOut(
-                graph.file.collection,
-                trial.architectures[graph.file.family],
-                fold,
-                partial(read_record, Candidates, table / _TABLES, i),
+                architectures[graph.file.family],
+                shard.fold,
+                partial(read_record, Candidates, entry / _CANDIDATES, index),
                 graph.weight,
-                graph.may_choose,
             )
-            for (fold, shard), table in zip(trial.out_of_fold, tables, strict=True)
-            for i, graph in enumerate(shard.graphs)
+            for shard, entry in zip(shards, columns, strict=True)
+            for index, graph in enumerate(shard.graphs)
+            if shard.fold is not None
         ]
-        first = trial.out_of_fold[0][1].graphs[0].load().example
+        first = shards[0].graphs[0].example()
         names = list(sample_columns(first).names)
-        fitted = Fitter(first.kind, names, first.features, self.options, trial.seed).fit(graphs)
-        (folder / _FITTED).write_text(json.dumps(asdict(fitted)))
-
-    def _build_scores(
-        self,
-        shard: ConfigScores,
-        fold: int | None,
-        folder: Path,
-        fitted: FittedReranker | None = None,
-    ) -> None:
-        loaded = [graph.load() for graph in shard.graphs]
-        said = [shard.of(i) for i in range(len(loaded))]
-        scores = [{"network": each.scores, "blend": each.scores} for each in said]
-        if fitted:
-            graphs = [
-                self._candidates(each.example, network)
-                for each, network in zip(loaded, said, strict=True)
-            ]
-            reranker = fitted.reranker if fold is None else fitted.by_fold[fold]
-            scores = reranker.scores(graphs, shard.graphs[0].file.collection)
-        tables = [
-            rows_of(
-                {"id": graph.file.id, "split": graph.file.split, "runtime": each.runtime}
-                | {"config": None if graph.uniform else each.rows}
-                | {name: values[each.number] for name, values in by.items()}
-            )
-            for graph, each, by in zip(shard.graphs, loaded, scores, strict=True)
-        ]
-        write_table(folder / SCORES, pl.concat(tables))
-        pairs = zip(shard.graphs, said, strict=True)
-        write_json(folder / FAMILIARITY, {g.file.id: each.familiarity.item() for g, each in pairs})
+        Fitter(first.kind, names, self.options, seed).fit(graphs).write(folder)
 
 
-def _read_fitted(entry: Entry) -> FittedReranker:
-    fields = read_json(entry / _FITTED)
-    fields["by_fold"] = [Reranker(**each) for each in fields["by_fold"]]
-    return FittedReranker(**fields | {"reranker": Reranker(**fields["reranker"])})
+def _build_scores(shard: ScoredShard, folder: Path, fit: Entry, columns: Entry) -> None:
+    fitted, places = FittedReranker.read(fit.folder), range(len(shard.graphs))
+    reranker = fitted.reranker if shard.fold is None else fitted.by_fold[shard.fold]
+    found = reranker.scores([read_record(Candidates, columns / _CANDIDATES, i) for i in places])
+
+    def table(index: int) -> ScoreTable:
+        return replace(shard.table(index), scores=dict(zip(RERANKERS, found[index], strict=False)))
+
+    write_tables(folder, map(table, places))

@@ -1,23 +1,28 @@
-"""Stage 8: `submission.csv`, checked before it is written, with `bundle/` and `report.html`."""
+"""Stage 9: `submission.csv`, checked before it is written, with `bundle/` and `report.html`."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+from pipeline.bundle.contents import StoredBundle, StoredModel, also_trained_on
+from pipeline.bundle.folder import write_bundle
 from pipeline.data.prepared import sizes_of
 from pipeline.engine.cache import files_of
 from pipeline.engine.task import Task
+from pipeline.ensemble.blend import FittedBlend
+from pipeline.ensemble.result import Result, ScoredShard
+from pipeline.ensemble.score_table import BLEND
 from pipeline.formats.checking import checked
 from pipeline.formats.submission import Row, submitted, write_submission
 from pipeline.graph.metrics import ranking_of
-from pipeline.models.device import Resources
-from pipeline.models.serialization import relabelled, with_strength
-from pipeline.report.run import FinishedRun
-from pipeline.report.run_report import write_report
-from pipeline.scoring.scored import FinalScores
-from pipeline.scoring.stored import StoredBundle, write_bundle
+from pipeline.models.gnn.settings import Prior
+from pipeline.models.serialization import redescribed
+from pipeline.report.run_report import write_run_report
+from pipeline.rerank.fitting import FittedReranker
 from pipeline.support.entry import Entry
+from pipeline.support.plugins import allowed
 from pipeline.support.progress import log
 from pipeline.support.settings import settings
 
@@ -31,58 +36,69 @@ class SubmitSettings:
     scores: bool
 
 
-def tasks(run: FinishedRun, options: SubmitSettings, resources: Resources) -> list[Task[Files]]:
-    modules = sorted({name for network in run.networks.values() for name in network.modules})
-    bundle = Task(
+def csv_tasks(
+    results: Sequence[Result], options: SubmitSettings, order: Sequence[str]
+) -> list[Task[Files]]:
+    """The IDs in `order` come first, in that order."""
+    tasks, seed = [], results[0].trial.split.seed
+    names = {"test": "submission.csv"} | ({"valid": "valid.csv"} if options.valid_csv else {})
+    for split, name in names.items():
+        if shards := [s for result in results for s in result.targets if s.split == split]:
+            inputs = [name, [shard.key for shard in shards], order, seed]
+            build = partial(_build_csv, name, shards, order, seed)
+            tasks.append(Task("submit", inputs, build, partial(_files, "")))
+        else:
+            log.warning("there are no %s files, so %s is not written", split, name)
+    return tasks
+
+
+def bundle_task(
+    results: Sequence[Result], prior: Prior, init: StoredBundle | None, *, simulated: bool
+) -> Task[Files]:
+    """The bundle inherits the record of `init`, which its networks started from."""
+    training = [graph for result in results for graph in result.trial.split.training]
+    seen = also_trained_on(init.trained_on if init else (), training)
+    simulated = simulated or bool(init and init.simulated)
+    plugins = [plugin.digest for plugin in allowed().values()]
+    return Task(
         "submit",
-        ["bundle", run.key],
-        partial(_bundle, run),
+        ["bundle", list(map(_key, results)), prior, seen, simulated, plugins],
+        partial(_build_bundle, results, prior, seen, simulated),
         partial(_files, "bundle/"),
-        (),
-        modules,
     )
-    report = Task(
+
+
+def report_task(
+    results: Sequence[Result],
+    metrics: Mapping[str, Any],
+    reproduction: Mapping[str, Any] | None,
+    published_in_full: Sequence[str],
+) -> Task[Files]:
+    shown = metrics, reproduction, published_in_full
+    shards = [shard.key for result in results for shard in result.shards]
+    return Task(
         "submit",
-        [
-            "report",
-            run.key,
-            run.metrics,
-            run.reproduction,
-            run.published_in_full,
-            [s.key for s in run.out_of_fold],
-        ],
-        partial(_report, run, resources),
+        ["report", list(map(_key, results)), shards, shown],
+        partial(_build_report, results, *shown),
         partial(_files, ""),
-        modules=modules,
     )
-    return [
-        *_rankings(run, "test", "submission.csv", run.sample_ids),
-        *(_rankings(run, "valid", "valid.csv", []) if options.valid_csv else []),
-        bundle,
-        *([report] if options.report else []),
-    ]
+
+
+def _key(result: Result) -> object:
+    models = {name: [m.config.prune, m.config.featurize] for name, m in result.trial.models.items()}
+    networks = [(member.name, member.model, each) for member, each in result.networks.items()]
+    return [models, networks, result.reranker, result.blend]
 
 
 def _files(prefix: str, entry: Entry) -> Files:
     return {prefix + path.name: path for path in files_of(entry)}
 
 
-def _rankings(run: FinishedRun, split: str, name: str, order: Sequence[str]) -> list[Task[Files]]:
-    shards = [shard for shard in run.shards if shard.graphs[0].file.split == split]
-    if not shards:
-        log.warning("there are no %s files, so %s is not written", split, name)
-        return []
-    inputs = [name, [shard.key for shard in shards], order, run.seed]
-    build = partial(_csv, name, shards, order, run.seed)
-    return [Task("submit", inputs, build, partial(_files, ""))]
-
-
-def _csv(
-    name: str, shards: Sequence[FinalScores], order: Sequence[str], seed: int, folder: Path
+def _build_csv(
+    name: str, shards: Sequence[ScoredShard], order: Sequence[str], seed: int, folder: Path
 ) -> None:
-    """The IDs in `order` come first, in that order."""
     rankings = {
-        graph.file.id: submitted(graph.file.kind, ranking_of(table["blend"].to_numpy(), seed))
+        graph.file.id: submitted(graph.file.kind, ranking_of(table.by_row(BLEND), seed))
         for shard in shards
         for graph, table in shard.tables()
     }
@@ -95,23 +111,47 @@ def _csv(
     write_submission(folder / name, rankings)
 
 
-def _bundle(run: FinishedRun, folder: Path) -> None:
-    networks = {
-        name: [
-            with_strength(relabelled(run.networks[m].content(), m.model, run.features), strength)
-            for m in members
+def _build_bundle(
+    results: Sequence[Result],
+    prior: Prior,
+    seen: tuple[str, ...] | None,
+    simulated: bool,
+    folder: Path,
+) -> None:
+    models, rerankers, blends = dict[str, StoredModel](), {}, {}
+    for result in results:
+        kind = str(result.trial.kind)
+        blends[kind] = FittedBlend.read(result.blend).blend
+        if result.reranker:
+            rerankers[kind] = FittedReranker.read(result.reranker.folder).reranker
+        for name in blends[kind].kept_models:
+            config = result.trial.models[name].config
+            networks = {
+                **(models[name].networks if name in models else {}),
+                **_stored(result, name),
+            }
+            models[name] = StoredModel(config.prune, config.featurize, networks)
+    write_bundle(folder, StoredBundle(models, prior, rerankers, blends, simulated, seen))
+
+
+def _stored(result: Result, name: str) -> dict[str, list[bytes]]:
+    """A cached network may have been trained under other values of settings that it ignores."""
+    model, found = result.trial.models[name], {}
+    features = asdict(model.config.featurize)
+    for collection in [None, *model.own]:
+        members = [(member, result.networks[member]) for member in model.serving(collection)]
+        found[collection or result.trial.kind] = [
+            redescribed(each.content(), member.model | dict(each.calibrated), features=features)
+            for member, each in members
         ]
-        for trial, strength in zip(run.trials, run.strengths, strict=True)
-        for name, members in [(trial.kind, trial.joint), *trial.own.items()]
-    }
-    rerankers = {str(kind): fitted.reranker for kind, fitted in run.rerankers.items()}
-    bundle = StoredBundle(run.prune, run.features, run.simulated, networks, rerankers, frozenset())
-    if run.init:
-        simulated = run.simulated or run.init.simulated
-        bundle = replace(bundle, simulated=simulated, trained_on=run.init.trained_on)
-    trained_on = bundle.also_trained_on([g for trial in run.trials for g in trial.training])
-    write_bundle(folder, replace(bundle, trained_on=trained_on))
+    return found
 
 
-def _report(run: FinishedRun, resources: Resources, folder: Path) -> None:
-    write_report(folder / "report.html", run, resources)
+def _build_report(
+    results: Sequence[Result],
+    metrics: Mapping[str, Any],
+    reproduction: Mapping[str, Any] | None,
+    published_in_full: Sequence[str],
+    folder: Path,
+) -> None:
+    write_run_report(folder / "report.html", results, metrics, reproduction, published_in_full)

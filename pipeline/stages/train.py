@@ -1,4 +1,4 @@
-"""Stage 4: one ensemble member per task."""
+"""Stage 4: training the networks, one per task."""
 
 import time
 from collections.abc import Sequence
@@ -11,36 +11,31 @@ from pipeline.engine.cache import checkpoint_beside
 from pipeline.engine.task import Task
 from pipeline.features.featurizer import feature_modules
 from pipeline.formats.parquet import write_table
-from pipeline.graph.collections import COLLECTIONS
 from pipeline.models import registry
 from pipeline.models.device import Resources, choose_device
-from pipeline.models.serialization import StorableNetwork, from_bytes, to_bytes, with_vote
+from pipeline.models.serialization import StorableNetwork, from_bytes, to_bytes
 from pipeline.support.entry import Entry
 from pipeline.support.progress import log
 from pipeline.training.batches import TrainingGraph, supervised
 from pipeline.training.fitting import NewNetwork, Schedule, fit_network
 from pipeline.training.member import CURVE, WEIGHTS, Member, TrainedNetwork
 from pipeline.training.monitoring import History, tracking
-from pipeline.training.settings import TrainSettings
 
 _IMPORTED_LATE = ("torch._dynamo", "scipy.stats")  # or the first member is timed with them
 
 
 def tasks(
-    members: Sequence[Member],
-    options: TrainSettings,
-    resources: Resources,
-    logs: Path | None = None,
+    members: Sequence[Member], resources: Resources, logs: Path | None = None
 ) -> list[Task[TrainedNetwork]]:
-    """The memory budget is in no key, so that a run that ran out of memory resumes with less.
+    """`logs` gets a folder for TensorBoard per member.
 
-    `logs` gets a folder for TensorBoard per member.
+    A key holds only what decides the weights, so a network is reused in any ensemble. The memory
+    budget is not in it, so that a run that ran out of memory resumes with less.
     """
 
     @cache
     def task(member: Member) -> Task[TrainedNetwork]:
-        kind, train = member.kind, options.for_collection(COLLECTIONS.get(member.collection or ""))
-        train = train.paced(member.pace)
+        kind, train = member.kind, member.options
         number = members.index(member) if member in members else "base"
         events = logs and logs / f"{number} {member.name}".replace(":", "-")
         features = member.graphs[0].features
@@ -53,20 +48,13 @@ def tasks(
                     [graph.key for graph in member.watched],
                     bool(member.watched) and train.validation,
                 ],
-                [member.seed, member.steps, member.collection, member.start, member.vote],
+                [member.seed, member.steps, member.collection, member.start],
                 member.seconds,
                 registry.settings_read_by(kind, member.model),
-                [train.recipe(kind), train.accumulate, train.precision, train.threads],
+                [train.recipe(kind), train.accumulate, train.precision, resources.threads],
                 choose_device(resources.device).type,
             ],
-            partial(
-                _build,
-                member,
-                NewNetwork(member.model, member.collection),
-                train,
-                resources,
-                events,
-            ),
+            partial(_build, member, resources, events),
             partial(_read, member, modules, resources, events),
             needs=[task(member.base)] if member.base else [],
             modules=[*modules, *_IMPORTED_LATE],
@@ -78,15 +66,13 @@ def tasks(
 
 def _build(
     member: Member,
-    new: NewNetwork,
-    options: TrainSettings,
     resources: Resources,
     events: Path | None,
     folder: Path,
     base: TrainedNetwork | None = None,
 ) -> None:
     began, watched = time.process_time(), [graph.example for graph in member.watched]
-    start: NewNetwork | StorableNetwork = new
+    start: NewNetwork | StorableNetwork = NewNetwork(member.model, member.collection)
     if content := base.content() if base else member.start:
         start = from_bytes(content, resources.claim())
     graphs = [
@@ -97,7 +83,7 @@ def _build(
         checkpoint = checkpoint_beside(folder)
         schedule = Schedule(
             member.name,
-            options,
+            member.options,
             member.steps,
             member.seed,
             checkpoint,
@@ -106,7 +92,7 @@ def _build(
             member.seconds,
         )
         fitted = fit_network(start, graphs, schedule, resources)
-    (folder / WEIGHTS).write_bytes(with_vote(to_bytes(fitted.result), member.vote))
+    (folder / WEIGHTS).write_bytes(to_bytes(fitted.result))
     history = fitted.history
     steps = range(1, len(history.losses) + 1)
     scores = pl.Series([history.scores.get(step) for step in steps], dtype=pl.Float64)
@@ -121,7 +107,7 @@ def _build(
 def _read(
     member: Member, modules: Sequence[str], resources: Resources, events: Path | None, entry: Entry
 ) -> TrainedNetwork:
-    network = TrainedNetwork(entry, modules)
+    network = TrainedNetwork(entry, modules, member.vote)
     if (cut_to := network.curve()["cut_to"][0]) < resources.memory:
         log.warning(
             "%s is reused, but saw fewer configs per step to fit in memory_mb=%d; "

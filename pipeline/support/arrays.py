@@ -71,6 +71,11 @@ def weighted_rank(values: Floats, weights: Floats | None = None) -> Floats:
     return ranks
 
 
+def score_ranks(scores: Floats, weights: Floats) -> Floats:
+    """`weighted_rank`, with ties where scores differ only by a network's float32 rounding."""
+    return weighted_rank(scores.round(7), weights)
+
+
 def fixed_sample(total: int, wanted: int) -> Ints:
     """At most `wanted` of the numbers below `total`, in a random order that is always the same."""
     return np.random.default_rng(0).permutation(total)[:wanted]
@@ -106,3 +111,9 @@ def read_only(value: Any) -> Any:
         views = {name: view for name, old in own.items() if (view := read_only(old)) is not old}
         return replace(value, **views) if views else value
     return value
+
+
+def standardised(values: Floats, weights: Floats) -> Floats:
+    centred = values - np.average(values, weights=weights)
+    deviation = np.sqrt(np.average(centred**2, weights=weights))
+    return centred / max(deviation, 1e-4)  # a spread this small is rounding, not a preference

@@ -21,7 +21,7 @@ def replacing(path: Path) -> Iterator[Path]:
     A symlink stays, and its target is replaced. A pipe or a device is written to.
     """
     try:
-        with (_streaming if _is_stream(path) else _renaming)(path) as draft:
+        with (_streaming if is_stream(path) else _renaming)(path) as draft:
             yield draft
     except OSError as error:
         if str(error.filename or ".draft").endswith(".draft"):
@@ -31,7 +31,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def move(source: Path, target: Path) -> None:
     """Within one folder's tree. What `target` leads to is replaced, as by `replacing`."""
-    if target.is_symlink() or _is_stream(target):
+    if target.is_symlink() or is_stream(target):
         with replacing(target) as draft:
             shutil.copyfile(source, draft)
     else:
@@ -46,7 +46,7 @@ def require_apart(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
         taken.add(target.resolve())
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """/dev/stdout is one even where it leads to a file, which the shell has open."""
     is_descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
     return is_descriptor or (path.exists() and not path.is_file() and not path.is_dir())

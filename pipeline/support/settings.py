@@ -3,10 +3,12 @@
 import os
 from collections.abc import Mapping
 from functools import cache
+from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast, dataclass_transform
 
 import pydantic
+import yaml
 from pydantic import Field
 
 from pipeline.support.errors import InputError, bulleted
@@ -37,6 +39,11 @@ def parse(cls: type[T], values: Mapping[str, Any], section: str = "") -> T:
         raise InputError(bulleted("Invalid settings:", problems)) from None
 
 
+def packaged_conf(name: str) -> Any:
+    """One file of `conf/`, such as "prune/default", without Hydra and without any overrides."""
+    return yaml.safe_load((files("pipeline.conf") / f"{name}.yaml").read_bytes())
+
+
 def argument(name: str, value: object, kind: Any) -> Any:
     """What a user passed to the Python interface, as that `kind`."""
     try:
@@ -57,7 +64,7 @@ _adapter = cache(pydantic.TypeAdapter)
 def _describe(detail: Mapping[str, Any], section: str) -> str:
     key = ".".join(str(part) for part in (section, *detail["loc"]) if part != "")
     if detail["type"] == "unexpected_keyword_argument":
-        return f"{key}: unknown key; check its spelling against the files in conf/"
+        return f"{key}: unknown key; check its spelling in conf/, and CHANGELOG.md for old keys"
     if detail["type"] == "missing":
         return f"{key}: needs a value"
     return f"{key}={detail['input']!r}: {_cause(detail)}"

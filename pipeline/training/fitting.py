@@ -20,7 +20,6 @@ from pipeline.models.device import Resources, has_bfloat16
 from pipeline.models.network import Inputs, Network
 from pipeline.models.registry import ModelSpec, resolved
 from pipeline.models.serialization import StorableNetwork
-from pipeline.models.shrinkage import USUAL_STRENGTH, Shrinkage
 from pipeline.support.errors import InputError
 from pipeline.support.files import write_bytes
 from pipeline.support.progress import log, track
@@ -73,7 +72,7 @@ def fit_network(
         start = _build(start, graphs, moments, schedule.seed, resources.claim())
     network, options, kind = start.network, schedule.options, start.network.inputs.kind
     if kind == "layout":
-        network.inputs.shrinkage.add(moments.signatures)
+        network.inputs.note_seen(moments.signatures)
     recipe = options.recipe(kind)
     objective = objective or ranking_objective(recipe)
     network.checkpointing, network.memory = options.checkpointing, resources.memory
@@ -148,10 +147,8 @@ def _build(
 ) -> StorableNetwork:
     first = graphs[0].load().example
     names = sample_columns(first).names
-    shrunk = first.kind == "layout" and new.model.get("caution")
-    shrinkage = Shrinkage(USUAL_STRENGTH if shrunk else 1)
     width = first.node_columns.shape[1]
-    inputs = Inputs(first.kind, first.features, width, names, new.collection, shrinkage)
+    inputs = Inputs(first.kind, first.features, width, names, new.collection)
     spec = ModelSpec(resolved(new.model, first.kind, len(graphs)), inputs)
     torch.manual_seed(seed)
     network = spec.build().to(device)
@@ -186,7 +183,8 @@ def _backward(
     share: float,
 ) -> float:
     """Add one batch's part of the step's gradient. Each of its graphs has that `share` of it."""
-    with torch.autocast(network.device.type, torch.bfloat16, _halved(network.device, options)):
+    device = network.device
+    with torch.autocast(device.type, torch.bfloat16, _in_bfloat16(device, options)):
         scores = network(batch).double()
     listed = scores.index_select(0, lists.index.flatten()).view_as(lists.index)
     loss = objective(listed, lists).sum() * share
@@ -203,7 +201,7 @@ def _finish_gradients(parameters: Sequence[torch.Tensor], recipe: Recipe) -> flo
     return float(sum(clip_grad_norm_(group, recipe.clip, foreach=True) for group in groups))
 
 
-def _halved(device: torch.device, options: TrainSettings) -> bool:
+def _in_bfloat16(device: torch.device, options: TrainSettings) -> bool:
     if options.precision == "auto":
         return has_bfloat16(device)
     return options.precision == "bfloat16"

@@ -1,10 +1,8 @@
-"""A trial's ensemble members: as they are planned, and as the cache holds them."""
+"""A *member* is one of a model's networks. Here it is as planned, and as the cache holds it."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import polars as pl
 import torch
@@ -13,8 +11,9 @@ from pipeline.data.prepared import PreparedGraph
 from pipeline.formats.parquet import scan_table
 from pipeline.graph.graph import Kind
 from pipeline.models.network import Network
-from pipeline.models.serialization import from_bytes, with_strength
+from pipeline.models.serialization import from_bytes, redescribed
 from pipeline.support.entry import Entry
+from pipeline.training.settings import TrainSettings
 
 WEIGHTS, CURVE = "network.safetensors", "curve.parquet"
 
@@ -23,17 +22,17 @@ WEIGHTS, CURVE = "network.safetensors", "curve.parquet"
 class Member:
     name: str
     model: dict[str, Any]
+    options: TrainSettings
     graphs: Sequence[PreparedGraph]
-    visits: Sequence[float]  # per graph
+    visits: Sequence[float]  # per graph: how often training comes to it, beside the others
     watched: Sequence[PreparedGraph]  # its validation graphs
     seed: int
     steps: int
     fold: int | None  # the fold that it does not train on
-    vote: float = 1  # its weight in the ensemble
-    collection: str | None = None
+    vote: float  # its weight among its model's members, on valid and test graphs
+    collection: str | None  # set if it serves one collection only
     base: "Member | None" = None  # the member that it fine-tunes
     start: bytes | None = None  # or the stored network that it goes on from
-    pace: float = 1  # of the learning rate
     seconds: float | None = None  # after which it stops, whatever its step
 
     @property
@@ -45,47 +44,15 @@ class Member:
 class TrainedNetwork:
     entry: Entry
     modules: Sequence[str]  # its model's and its feature groups', which loading finds by name
+    vote: float = 1
+    calibrated: Mapping[str, float] = field(default_factory=dict)  # settings chosen after training
 
     def content(self) -> bytes:
-        return (self.entry / WEIGHTS).read_bytes()
+        return redescribed((self.entry / WEIGHTS).read_bytes(), self.calibrated, vote=self.vote)
 
-    def load(self, device: torch.device, strength: float | None) -> Network[Any]:
-        return from_bytes(with_strength(self.content(), strength), device).network
+    def load(self, device: torch.device) -> Network[Any]:
+        return from_bytes(self.content(), device).network
 
     def curve(self) -> pl.DataFrame:
         """One row per step."""
         return scan_table(self.entry / CURVE).collect()
-
-
-@dataclass(frozen=True)
-class Trial:
-    kind: Kind
-    seed: int
-    training: Sequence[PreparedGraph]  # the measured graphs, then any uniform draws
-    folds: Sequence[int]  # per training graph; empty if there is no reranker
-    architectures: Sequence[str]  # per training graph
-    targets: Sequence[PreparedGraph]
-    joint: Sequence[Member]  # for any collection without members of its own
-    own: dict[str, list[Member]]  # by collection
-
-    def serving(self, collection: str) -> Sequence[Member]:
-        return self.own.get(collection) or self.joint
-
-    def with_members(self, change: Callable[[Member], Member]) -> Self:
-        @cache
-        def changed(member: Member) -> Member:
-            return replace(change(member), base=member.base and changed(member.base))
-
-        own = {name: list(map(changed, members)) for name, members in self.own.items()}
-        return replace(self, joint=list(map(changed, self.joint)), own=own)
-
-    @property
-    def new_architectures(self) -> set[str]:
-        """Those that one fold holds out whole."""
-        folds = Counter(name for name, _ in set(zip(self.architectures, self.folds, strict=False)))
-        return {name for name, count in folds.items() if count == 1}
-
-    @property
-    def members(self) -> list[Member]:
-        """Bases come before the members that fine-tune them."""
-        return list(dict.fromkeys([*self.joint, *(m for own in self.own.values() for m in own)]))

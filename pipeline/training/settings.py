@@ -35,9 +35,9 @@ class Recipe:
     warmup: ProperFraction
     cosine: bool
     clip: Positive
-    optimizer: Literal["adamw", "muon"] = "adamw"
-    clip_each: bool = False
-    l2: NonNegative = 0
+    optimizer: Literal["adamw", "muon"]
+    clip_each: bool
+    l2: NonNegative
 
 
 @settings
@@ -49,7 +49,7 @@ class ValidationSettings:
     patience: PositiveCount | None
 
     @property
-    def chooses(self) -> bool:
+    def chooses_weights(self) -> bool:
         """Whether the weights depend on the validation graphs."""
         return bool(self.times and (self.keep_best or self.patience))
 
@@ -63,9 +63,13 @@ class WarmSettings:
 @settings
 class TrainSettings:
     steps: PositiveCount | None
+    length: Positive
     seeds: PositiveCount
+    out_of_fold: bool | Literal["auto"]
     folds: Annotated[int, Field(ge=2)]
     fold_seeds: PositiveCount
+    fold_epochs: Positive
+    folds_vote: bool
     balance: bool
     uniform_draws: Count
     validation: ValidationSettings
@@ -81,8 +85,6 @@ class TrainSettings:
     threads: PositiveCount
     layout: Recipe
     tile: Recipe
-    length: Positive = 1
-    fold_epochs: Positive = 1
 
     def recipe(self, kind: Kind) -> Recipe:
         return self.layout if kind == "layout" else self.tile
@@ -96,8 +98,8 @@ class TrainSettings:
         configs = (collection.search == "random" and self.random_configs) or recipe.configs
         return replace(self, layout=replace(recipe, epochs=epochs, configs=configs))
 
-    def paced(self, factor: float, **changes: Any) -> Self:
-        """With the learning rates times `factor`, and those changes to both recipes."""
+    def with_rates_times(self, factor: float, **changes: Any) -> Self:
+        """With the learning rates multiplied by `factor`, and those changes to both recipes."""
         layout, tile = (
             replace(recipe, learning_rate=factor * recipe.learning_rate, **changes)
             for recipe in (self.layout, self.tile)

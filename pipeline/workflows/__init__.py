@@ -1,1 +1,1 @@
-"""The commands that chain stages or drive a search, and their typed config."""
+"""`run` and `cv`, which chain the stages, and their typed config. Read run.py first."""

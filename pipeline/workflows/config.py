@@ -2,17 +2,23 @@
 
 import os
 import re
+from collections.abc import Mapping
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from pipeline.compress.settings import CompressSettings
+from pipeline.ensemble.plan import ModelConfig
+from pipeline.ensemble.score_table import FIRST
 from pipeline.features.settings import FeatureSettings
 from pipeline.graph.collections import CollectionName
+from pipeline.graph.graph import Kind
 from pipeline.graph.prune import PruneSettings
 from pipeline.models.device import Resources
+from pipeline.models.gnn.settings import Prior, prior_among
+from pipeline.models.registry import calibration_of
 from pipeline.rerank.settings import RerankSettings
 from pipeline.stages.predict import PredictSettings
 from pipeline.stages.submit import SubmitSettings
@@ -21,7 +27,9 @@ from pipeline.support.files import is_utf8
 from pipeline.support.settings import Count, NonNegative, Positive, PositiveCount, settings
 from pipeline.training.settings import TrainSettings
 
-Stage = Literal["ingest", "prune", "featurize", "train", "predict", "rerank", "evaluate", "submit"]
+Stage = Literal[
+    "ingest", "prune", "featurize", "train", "predict", "rerank", "blend", "evaluate", "submit"
+]
 STAGES: tuple[str, ...] = get_args(Stage)
 
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
@@ -66,7 +74,7 @@ class IngestSettings:
 @settings
 class EvaluateSettings:
     eval_indices: Folder | None
-    reproduce: Count = 0
+    reproduce: Count
 
 
 @settings
@@ -123,6 +131,8 @@ class RunConfig(CommonConfig):
     evaluate: EvaluateSettings
     submit: SubmitSettings
     logger: LoggerSettings
+    # `tune` has none of the last three keys.
+    ensemble: dict[str, ModelConfig | None] = Field(default_factory=dict)  # see cli/ensemble.py
     dry_run: bool = False
     time_limit: Annotated[Positive | None, BeforeValidator(_seconds)] = None
 
@@ -136,6 +146,42 @@ class RunConfig(CommonConfig):
 
     def reaches(self, stage: Stage) -> bool:
         return stage not in self.unwanted_stages
+
+    @property
+    def models(self) -> dict[str, ModelConfig]:
+        """The first model, and then the further ones."""
+        own = {key: getattr(self, key) for key in ("model", "prune", "featurize", "train")}
+        first = ModelConfig(**own, plugins=self.plugins, overrides=[])
+        return {FIRST: first} | {name: each for name, each in self.ensemble.items() if each}
+
+    @property
+    def prior(self) -> Prior:
+        """The coefficients of the untrained model."""
+        return prior_among(each.model for each in self.models.values())
+
+    @property
+    def chooses_on_validation(self) -> bool:
+        return any(each.train.validation.chooses_weights for each in self.models.values())
+
+    def needs_folds(self, kind: Kind) -> bool:
+        """Whether anything would learn from out-of-fold scores of that kind."""
+        calibrates = self.predict.calibrate and calibration_of(kind, self.model)
+        return bool(self.rerank.enabled or self.rerank.rules or calibrates or len(self.models) > 1)
+
+    def changed(self, model: str, values: Mapping[str, Any]) -> Self:
+        """With those keys, such as "train.seeds", changed for one of the models."""
+        config, prefix = self, "" if model == FIRST else f"ensemble.{model}."
+        for key, value in values.items():
+            config = _with_value(config, (prefix + key).split("."), value)
+        return config
+
+
+def _with_value(section: Any, path: list[str], value: Any) -> Any:
+    name, *rest = path
+    if isinstance(section, dict):
+        return section | {name: _with_value(section[name], rest, value) if rest else value}
+    changed = _with_value(getattr(section, name), rest, value) if rest else value
+    return replace(section, **{name: changed})
 
 
 @settings
@@ -151,25 +197,3 @@ class CvSettings:
 @settings
 class CvConfig(RunConfig):
     cv: CvSettings
-
-
-@settings
-class TuneSettings:
-    trials: PositiveCount
-    hours: Positive | None
-    in_trials: dict[str, Any]
-    space: dict[str, Any]
-
-
-@settings
-class TuneConfig(CvConfig):
-    tune: TuneSettings
-
-
-@settings
-class CompressConfig(CommonConfig):
-    bundle: Folder
-    compress: CompressSettings
-
-    def __post_init__(self) -> None:
-        self.require_apart_from(self.bundle, "the teacher")

@@ -1,63 +1,89 @@
 """`tpurank cv`: cross-validation, with the whole pipeline inside each fold."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pipeline.data.dataset import Dataset
-from pipeline.data.folds import architectures_of, assign_folds, units_of
+from pipeline.data.dataset import Dataset, open_dataset
+from pipeline.data.folds import architectures_of, assign_folds, fold_units
 from pipeline.data.prepared import PreparedGraph
 from pipeline.engine.runner import Runner
-from pipeline.formats.score_table import SCORES
-from pipeline.report.cv_metrics import cv_summary, show_cv, tile_slowdowns, write_cv_report
-from pipeline.scoring.ranked import write_trials
+from pipeline.ensemble.plan import Split
+from pipeline.report.cv_report import write_cv_report
+from pipeline.report.metrics import cv_metrics, show_scores, summary
 from pipeline.support.errors import InputError
 from pipeline.support.files import write_json
 from pipeline.support.progress import log
+from pipeline.workflows import steps
 from pipeline.workflows.config import CvConfig
-from pipeline.workflows.graphs import Featurizer, usable
-from pipeline.workflows.trials import Split, start, train_and_evaluate
+from pipeline.workflows.graphs import Featurizer, Preparer, usable, warn_if_simulated
+from pipeline.workflows.plan import Plan
+from pipeline.workflows.time_limit import require_time_to_read
+from pipeline.workflows.warm_start import read_init
+
+_TITLES = {
+    "unseen": "Cross-validation on new architectures, with their own candidates",
+    "sizes": "Cross-validation on new sizes of known architectures",
+    "uniform": "Cross-validation on new architectures, with uniform draws and FITTED labels",
+    "seen": "Cross-validation on unseen configs of the graphs that were trained on",
+}
 
 
 def cross_validate(runner: Runner, config: CvConfig, out: Path) -> None:
-    opened = start(runner, config, config.training_splits)
-    graphs = opened.featurized(opened.files)
+    dataset = open_dataset(config.data.root)
+    files = dataset.select(config.collections, config.training_splits)
+    init = read_init(config, [file.kind for file in files])
+    warn_if_simulated(dataset)
+    require_time_to_read(runner, config, files)
+
+    preparer = Preparer(runner, config.ingest, config.models)
+    graphs = preparer.prepare(files)
     if not config.reaches("train"):
         return
-    splits, folding = _splits(config, opened.dataset, graphs, opened.featurized)
-    if not (config.train.validation.chooses or config.logger.tensorboard):  # cv writes no curves
-        unwatched = replace(config.train.validation, times=0)
-        config = replace(config, train=replace(config.train, validation=unwatched))
-    if (outcome := train_and_evaluate(runner, config, splits, opened.init)) is None:
+    splits, folding = _splits(config, dataset, graphs, preparer.prepare)
+    plan = steps.final_plan(runner, Plan.of(_unwatched(config), splits, preparer.prepared, init))
+    if not plan or not (results := steps.trained(runner, plan)):
         return
+    results = steps.predicted(runner, config, results)
+    results = steps.reranked(runner, config, results)
+    results = steps.blended(runner, config, results)
+    results = steps.evaluated(runner, results, None)
 
-    curves = [network.curve() for network in set(outcome.networks.values())]
-    by_seed: dict[int, dict[str, Any]] = {}
-    for trial, evaluation in zip(outcome.trials, outcome.evaluations, strict=True):
-        by_seed.setdefault(trial.seed, {}).update(evaluation.graphs)
-    result = cv_summary(by_seed) | {
+    metrics = summary(results, list(config.models)) | cv_metrics(results)
+    metrics |= steps.caveats(plan, results, simulated=dataset.simulated) | {
         "protocol": config.cv.protocol,
         "labels": "fitted" if config.cv.protocol == "uniform" else "measured",
-        "chosen_on_held_out": config.train.validation.chooses,
-        "seen_by_init": outcome.seen_by_init,
-        "time_limit": outcome.time_limit,
+        "chosen_on_held_out": config.chooses_on_validation,
         "folds": folding,
-        "simulated": opened.dataset.simulated,
-        "training_cpu_seconds": sum(curve["cpu_seconds"][0] for curve in curves),
-        "tile": tile_slowdowns(list(by_seed.values())),
     }
-    write_json(out / "cv.json", result)
+    write_json(out / "cv.json", metrics)
     if config.submit.scores:
-        write_trials(out / SCORES, outcome.ranked)
+        steps.write_score_table(out, config, results, with_training=False)
     if config.submit.report and config.reaches("submit"):
-        held = [s for trial in outcome.ranked if trial.seed == config.seed for s in trial.shards]
-        write_cv_report(out / "report.html", result, held)
-    show_cv(result)
+        held = [s for r in results if r.trial.split.seed == config.seed for s in r.targets]
+        write_cv_report(out / "report.html", _title(metrics), metrics, held)
+    show_scores(_title(metrics), metrics)
+    if metrics["std"] is not None:
+        print(f"The mean's standard deviation over the seeds is {metrics['std']:.4f}.")
+
+
+def _unwatched(config: CvConfig) -> CvConfig:
+    """`cv` writes no curves, so scores during training are made only where they are used."""
+    for name, model in config.models.items():
+        if not (model.train.validation.chooses_weights or config.logger.tensorboard):
+            config = config.changed(name, {"train.validation.times": 0})
+    return config
+
+
+def _title(metrics: Mapping[str, Any]) -> str:
+    title = _TITLES[metrics["protocol"]] + ", of SIMULATED data" * metrics["simulated"]
+    title += "; init had trained on some" * bool(metrics["seen_by_init"])
+    return str(title + "; these chose the checkpoints" * metrics["chosen_on_held_out"])
 
 
 def _splits(
-    config: CvConfig, dataset: Dataset, graphs: Sequence[PreparedGraph], more: Featurizer
+    config: CvConfig, dataset: Dataset, graphs: Sequence[PreparedGraph], prepare: Featurizer
 ) -> tuple[list[Split], dict[str, str]]:
     """One per seed, kind and fold; and how each kind is folded."""
     if not any(graph.learnable for graph in graphs):
@@ -66,24 +92,24 @@ def _splits(
     for kind in sorted({graph.file.kind for graph in graphs if graph.learnable}):
         pool = [graph for graph in graphs if graph.file.kind == kind]
         if config.cv.protocol == "seen":
-            splits.append(_halves(config, pool))
+            splits.append((0, *_halves(config, pool)))
             folding[str(kind)] = "half of each graph's configs"
             continue
         if kind == "tile" and config.cv.protocol != "unseen":
             log.warning("cv.protocol=%s is for layout, so tile is left out", config.cv.protocol)
             continue
         may_pool = config.cv.pool_valid and not config.train.include_valid
-        if may_pool and units_of(pool, config.cv.folds)[1] == "kernel":
+        if may_pool and fold_units(pool, config.cv.folds)[1] == "kernel":
             log.warning("too few models to fold tile by: train and valid kernels are pooled")
-            pool += more([file for file in dataset.select(None, ["valid"]) if file.kind == kind])
+            pool += prepare([file for file in dataset.select(None, ["valid"]) if file.kind == kind])
         folds, folding[str(kind)] = _folds(config, pool)
-        splits += folds
+        splits += [(number, *fold) for number, fold in enumerate(folds)]
     if not splits:
         raise InputError(f"cv.protocol={config.cv.protocol} needs labelled layout graphs; add some")
     return [
-        Split(training, held, held, seed)
+        Split(training, held, held, seed, fold)
         for seed in range(config.seed, config.seed + config.cv.seeds)
-        for training, held in splits
+        for fold, training, held in splits
     ], folding
 
 
@@ -102,7 +128,7 @@ def _folds(
 ) -> tuple[list[tuple[list[PreparedGraph], list[PreparedGraph]]], str]:
     """Each fold's training and held-out graphs. A graph excluded from training is still scored."""
     graphs, kind = [graph for graph in pool if graph.learnable], pool[0].file.kind
-    units, unit = units_of(graphs, config.cv.folds)
+    units, unit = fold_units(graphs, config.cv.folds)
     if config.cv.protocol == "sizes":
         graphs, unit = _with_relatives(graphs), "size"
         units = [graph.file.family for graph in graphs]

@@ -1,8 +1,10 @@
-"""Around the first three stages: reporting bad files, and choosing the graphs to train on."""
+"""The first three stages in a row, the report of bad files, and the choice of training graphs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import chain
+from pathlib import Path
 
 from pipeline.data.dataset import Dataset
 from pipeline.data.input_warnings import log_input_warnings
@@ -10,6 +12,7 @@ from pipeline.data.prepared import PreparedGraph, paired, sizes_of
 from pipeline.data.shards import Shard
 from pipeline.data.tree import GraphFile
 from pipeline.engine.runner import Runner
+from pipeline.ensemble.plan import ModelConfig
 from pipeline.features.settings import FeatureSettings
 from pipeline.graph.prune import PruneSettings
 from pipeline.stages import featurize, ingest, prune
@@ -20,17 +23,39 @@ from pipeline.workflows.config import CommonConfig, IngestSettings
 Featurizer = Callable[[Sequence[GraphFile]], list[PreparedGraph]]
 
 
+@dataclass(frozen=True)
+class Preparer:
+    """Prunes and featurizes files for each model of an ensemble, and remembers the results."""
+
+    runner: Runner
+    options: IngestSettings
+    models: Mapping[str, ModelConfig]
+    prepared: dict[str, dict[Path, PreparedGraph]] = field(default_factory=dict)  # by model
+
+    def prepare(self, files: Sequence[GraphFile]) -> list[PreparedGraph]:
+        """The files as the first model reads them."""
+        inputs = [(model.prune, model.featurize) for model in self.models.values()]
+        found = featurized(self.runner, self.options, inputs, files)
+        for name, graphs in zip(self.models, found, strict=True):
+            self.prepared.setdefault(name, {}).update({graph.file.path: graph for graph in graphs})
+        return found[0]
+
+
 def featurized(
     runner: Runner,
     options: IngestSettings,
-    pruning: PruneSettings,
-    features: FeatureSettings,
+    inputs: Sequence[tuple[PruneSettings, FeatureSettings]],
     files: Sequence[GraphFile],
-) -> list[PreparedGraph]:
-    """Stages 1 to 3 in a row."""
+) -> list[list[PreparedGraph]]:
+    """The files under each of those settings. Each file is read only once."""
     shards = _readable(runner.run(ingest.tasks(files)), options)
-    pruned = runner.run(prune.tasks(shards, pruning))
-    return _joined(runner.run(featurize.tasks(pruned, features)))
+    pruned = [runner.run(prune.tasks(shards, pruning)) for pruning, _ in inputs]
+    found = [
+        paired(list(chain(*runner.run(featurize.tasks(own, features)))))
+        for own, (_, features) in zip(pruned, inputs, strict=True)
+    ]
+    _describe(found[0])
+    return found
 
 
 def _readable(shards: Sequence[Shard], options: IngestSettings) -> list[Shard]:
@@ -50,9 +75,8 @@ def _readable(shards: Sequence[Shard], options: IngestSettings) -> list[Shard]:
     return [shard for shard in shards if shard.files]
 
 
-def _joined(shards: Sequence[Sequence[PreparedGraph]]) -> list[PreparedGraph]:
-    """The graphs as one list. It says which are odd, and how many had a protobuf."""
-    graphs = paired(list(chain(*shards)))
+def _describe(graphs: Sequence[PreparedGraph]) -> None:
+    """Say which graphs are odd, and how many had a protobuf."""
     log_input_warnings({str(graph.file.path): dict(graph.warnings) for graph in graphs})
     if layouts := [graph for graph in graphs if graph.file.kind == "layout"]:
         exact = int(sizes_of(layouts)["exact"].sum())
@@ -62,11 +86,10 @@ def _joined(shards: Sequence[Sequence[PreparedGraph]]) -> list[PreparedGraph]:
             exact,
             len(layouts) - exact,
         )
-    return graphs
 
 
 def training_set(
-    graphs: Sequence[PreparedGraph], dataset: Dataset, config: CommonConfig, more: Featurizer
+    graphs: Sequence[PreparedGraph], dataset: Dataset, config: CommonConfig, prepare: Featurizer
 ) -> list[PreparedGraph]:
     """A kind with nothing to train on in the chosen collections borrows from the others."""
     splits, have = config.training_splits, {graph.file.collection for graph in graphs}
@@ -74,7 +97,7 @@ def training_set(
     for kind in sorted({g.file.kind for g in graphs} - {g.file.kind for g in chosen}):
         files = dataset.select(None, splits)
         others = [file for file in files if file.kind == kind and file.collection not in have]
-        if not (borrowed := usable(more(others), config.ingest)):
+        if not (borrowed := usable(prepare(others), config.ingest)):
             raise InputError(
                 f"{dataset.root} has no {kind} graph to train on. Add {kind} train files with "
                 "`tpurank download`, or leave that kind out with collections=[...]."

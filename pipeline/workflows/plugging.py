@@ -1,4 +1,4 @@
-"""Bringing the plug-ins that a config names into that config."""
+"""Importing the plug-ins that a config names, and checking each model's own settings."""
 
 from dataclasses import asdict
 from typing import Any
@@ -9,8 +9,18 @@ from pipeline.support import plugins
 from pipeline.support.errors import InputError
 
 
-def with_plugins(values: dict[str, Any]) -> dict[str, Any]:
-    """Imports them. A listed feature group is on unless it is switched off."""
+def with_checked_models(values: dict[str, Any]) -> dict[str, Any]:
+    values, further = _with_plugins(values), {}
+    for name, sections in values.get("ensemble", {}).items():
+        try:
+            further[name] = _with_plugins(sections)
+        except InputError as error:
+            raise InputError(f"ensemble.{name}: {error}") from None
+    return values | {"ensemble": further} if further else values
+
+
+def _with_plugins(values: dict[str, Any]) -> dict[str, Any]:
+    """A listed feature group is on unless it is switched off."""
     entries = values.get("plugins") or []
     entries = list(map(str, entries if isinstance(entries, list) else [entries]))
     listed, values = list(map(_allow, entries)), values | {"plugins": entries}
@@ -33,10 +43,9 @@ def with_plugins(values: dict[str, Any]) -> dict[str, Any]:
                 "list one, or choose with model.name=NAME"
             )
         model["name"] = names[0]
-    if (
-        str(model["name"]) not in BUILT_IN_MODELS
-    ):  # so that its bundle outlasts a change of its defaults
-        model |= asdict(model_settings(model))
+    checked = model_settings(model)
+    if str(model["name"]) not in BUILT_IN_MODELS:  # its bundle must outlast a change of defaults
+        model |= asdict(checked)
     return values | {"model": model, "featurize": values["featurize"] | {"groups": groups}}
 
 

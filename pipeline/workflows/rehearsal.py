@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.data.prepared import PreparedGraph
-from pipeline.graph.collections import COLLECTIONS
+from pipeline.data.prepared import PreparedGraph, sizes_of
+from pipeline.models.device import Resources
 from pipeline.models.inference import score
 from pipeline.models.network import Network
 from pipeline.support.arrays import Floats
 from pipeline.training.batches import TrainingGraph, supervised
 from pipeline.training.fitting import FittedNetwork, NewNetwork, Schedule, fit_network
 from pipeline.training.member import Member
-from pipeline.workflows.config import RunConfig
 
 _TRAINED_ON, _SCORED = {"layout": 16, "tile": 128}, {"layout": 4, "tile": 8}  # graphs
 _FEWEST_CONFIGS, _LONG_ENOUGH = 8, 0.5  # to score, and seconds
@@ -41,21 +40,21 @@ class Rates:
 def rehearse(
     members: Sequence[Member],
     scored: Sequence[PreparedGraph],
-    sizes: Sizes,
-    config: RunConfig,
+    resources: Resources,
     seconds: float,
 ) -> Rates:
-    """`members` are of one kind and collection. Its training takes about `seconds` at most."""
+    """`members` are of one model, kind and collection. Training takes about `seconds` at most."""
     lead, kind = members[0], members[0].kind
-    options = config.train.for_collection(COLLECTIONS.get(lead.collection or ""))
+    options, graphs = lead.options, [*scored, *(g for member in members for g in member.graphs)]
+    sizes = sizes_of(graphs).rows_by_key("id", named=True, unique=True)
     per_step = options.graphs_per_step(kind, len(lead.graphs))
-    options = replace(options.paced(1, graphs=per_step), accumulate=1)
+    options = replace(options.with_rates_times(1, graphs=per_step), accumulate=1)
 
     def fit(graphs: Sequence[PreparedGraph], steps: int) -> FittedNetwork:
         loaded = [TrainingGraph(partial(supervised, graph), graph.moments) for graph in graphs]
         schedule = Schedule("rehearsal", options, steps, 0, seconds=seconds)
         new = NewNetwork(lead.model, lead.collection)
-        return fit_network(new, loaded, schedule, config.resources)
+        return fit_network(new, loaded, schedule, resources)
 
     visits: Counter[PreparedGraph] = Counter()
     for member in members:
@@ -70,7 +69,7 @@ def rehearse(
     step = (time.monotonic() - began) / len(fitted.history.losses)
     tried = _spread(dict.fromkeys(scored or lead.graphs, 1), sizes, _SCORED[kind])
     network = fitted.result.network
-    return Rates(step, [_scoring(network, graph, sizes, config.memory) for graph in tried])
+    return Rates(step, [_scoring(network, graph, sizes, resources.memory) for graph in tried])
 
 
 def _spread(

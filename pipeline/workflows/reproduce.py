@@ -1,18 +1,20 @@
 """`evaluate.reproduce`: trials beside a run's own, to compare its recipe with published scores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from pipeline.data.dataset import Dataset
 from pipeline.data.prepared import PreparedGraph
+from pipeline.ensemble.plan import Split
+from pipeline.ensemble.result import Result
+from pipeline.ensemble.score_table import BLEND
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.report.evaluation import measures_of
+from pipeline.models.rules import UNTRAINED
 from pipeline.report.intervals import Scores
 from pipeline.report.quoted import BEST, PUBLISHED
 from pipeline.report.reproduction import Conditions, reproduction
 from pipeline.workflows.config import RunConfig
-from pipeline.workflows.trials import Outcome, Split
 
 _OUR_EPOCHS = 120  # the default's
 
@@ -24,34 +26,35 @@ def more_splits(config: RunConfig, own: Sequence[Split]) -> Iterator[Split]:
         for split in own:
             training, valid = _of(split.training, "train"), _of(split.targets, "valid")
             if training and valid:
-                watched = valid if config.train.validation.chooses else []
+                watched = valid if config.chooses_on_validation else []
                 yield replace(split, training=training, targets=valid, watched=watched, seed=seed)
 
 
-def compared(config: RunConfig, dataset: Dataset, outcome: Outcome) -> dict[str, Any]:
-    clean = [
-        (trial.seed, evaluation.graphs)
-        for trial, evaluation in zip(outcome.trials, outcome.evaluations, strict=True)
-        if not _of(trial.training, "valid")
-    ]
+def compared(
+    config: RunConfig, dataset: Dataset, results: Sequence[Result], caveats: Mapping[str, Any]
+) -> dict[str, Any] | None:
+    """What `reproduction.json` holds, if that was asked for."""
+    if not config.evaluate.reproduce:
+        return None
 
     def scores(scorer: str) -> Scores:
         return {
-            (seed, name): (measures_of(graph, scorer) or {})["score"]
-            for seed, graphs in clean
-            for name, graph in graphs.items()
+            (result.trial.split.seed, name): graph["scorers"][scorer]["score"]
+            for result in results
+            if not _of(result.trial.split.training, "valid")
+            for name, graph in result.measures.items()
         }
 
     quoted, epochs = PUBLISHED.get(config.model["name"], (BEST, _OUR_EPOCHS))
-    options, cut = config.train, outcome.time_limit or {"overrides": [], "stopped": []}
+    options, cut = config.train, caveats["time_limit"] or {"overrides": [], "stopped": []}
     shortened = {
         f"train.steps={options.steps}": options.steps,
         f"train.length={options.length}": options.length < 1,
         f"train.layout.epochs={options.layout.epochs}": options.layout.epochs < epochs,
         "time_limit": cut["overrides"] or cut["stopped"],
     }
-    graphs = [graph for trial in outcome.trials for graph in (*trial.training, *trial.targets)]
-    have = {(graph.file.collection, graph.file.split) for graph in graphs if not graph.uniform}
+    graphs = [g for r in results for g in (*r.trial.split.training, *r.trial.split.targets)]
+    have = {(graph.file.collection, graph.file.split) for graph in graphs}
     splits = {"train": "training", "valid": "validation"}
     lacking = {
         name: [word for split, word in splits.items() if (name, split) not in have]
@@ -60,13 +63,13 @@ def compared(config: RunConfig, dataset: Dataset, outcome: Outcome) -> dict[str,
     }
     conditions = Conditions(
         simulated=dataset.simulated,
-        published_in_full=[name for name in COLLECTIONS if dataset.is_published_in_full(name)],
+        published_in_full=dataset.complete,
         shortened=[setting for setting, cuts in shortened.items() if cuts],
-        chosen_on_valid=options.validation.chooses,
-        seen_by_init=bool(outcome.seen_by_init),
+        chosen_on_valid=config.chooses_on_validation,
+        seen_by_init=bool(caveats["seen_by_init"]),
         lacking={name: words for name, words in lacking.items() if words},
     )
-    return reproduction(scores("blend"), scores("untrained"), quoted, conditions)
+    return reproduction(scores(BLEND), scores(UNTRAINED), quoted, conditions)
 
 
 def _of(graphs: Sequence[PreparedGraph], split: str) -> list[PreparedGraph]:

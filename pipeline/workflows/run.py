@@ -1,91 +1,85 @@
-"""`tpurank run`: the eight stages, from the data to the submission."""
+"""`tpurank run`: from the data to the submission, in five steps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from pipeline.data.dataset import SPLITS, Dataset
+import polars as pl
+
+from pipeline.data.dataset import SPLITS, Dataset, open_dataset
 from pipeline.data.eval_indices import read_eval_indices
 from pipeline.data.prepared import PreparedGraph, sizes_of
 from pipeline.engine.runner import Runner
+from pipeline.ensemble.plan import Split
+from pipeline.ensemble.result import Result
 from pipeline.formats.parquet import write_table
-from pipeline.formats.score_table import SCORES
-from pipeline.graph.collections import COLLECTIONS
+from pipeline.report.metrics import run_metrics, show_scores, summary, valid_title
 from pipeline.report.reproduction import show_reproduction
-from pipeline.report.run import FinishedRun
-from pipeline.report.run_metrics import run_metrics, show_metrics
-from pipeline.scoring.ranked import write_trials
 from pipeline.stages import submit
 from pipeline.support.files import write_bytes, write_json
 from pipeline.support.progress import log, some
+from pipeline.workflows import steps
 from pipeline.workflows.config import RunConfig
-from pipeline.workflows.graphs import training_set, warn_if_simulated
+from pipeline.workflows.graphs import Preparer, training_set, warn_if_simulated
+from pipeline.workflows.plan import Plan
 from pipeline.workflows.reproduce import compared, more_splits
-from pipeline.workflows.trials import Split, Start, start, train_and_evaluate
+from pipeline.workflows.time_limit import require_time_to_read
+from pipeline.workflows.warm_start import read_init
 
 
 def run(runner: Runner, config: RunConfig, out: Path) -> None:
-    opened = start(runner, config, SPLITS)
-    # What the last stages read is read first, so that a mistake in it costs no training.
-    dataset, indices = opened.dataset, read_eval_indices(config.evaluate.eval_indices)
-    sample_ids = dataset.sample_ids()
+    # All inputs are opened first, so that a mistake in one of them costs no training.
+    dataset = open_dataset(config.data.root)
+    files, sample_ids = dataset.select(config.collections, SPLITS), dataset.sample_ids()
+    init = read_init(config, [file.kind for file in files])
+    indices = read_eval_indices(config.evaluate.eval_indices)
+    warn_if_simulated(dataset)
+    require_time_to_read(runner, config, files)
 
-    graphs = opened.featurized(opened.files)  # ingest, prune, featurize
+    # 1 and 2. Prune the graphs, and compute their features.
+    preparer = Preparer(runner, config.ingest, config.models)
+    graphs = preparer.prepare(files)
     if not config.reaches("train"):
         return
-    own = _splits(config, opened, graphs)
+    own = _splits(config, graphs, training_set(graphs, dataset, config, preparer.prepare))
     splits = [*own, *more_splits(config, own)]
-    outcome = train_and_evaluate(  # train, predict, rerank, evaluate
-        runner, config, splits, opened.init, out_of_fold=config.submit.scores, indices=indices
-    )
-    if outcome is None:
-        return
-    reproduction = compared(config, dataset, outcome) if config.evaluate.reproduce else None
-    outcome = outcome.first(len(own))
+    plan = steps.final_plan(runner, Plan.of(config, splits, preparer.prepared, init))
 
-    finished = FinishedRun(
-        prune=config.prune,
-        features=config.featurize,
-        seed=config.seed,
-        simulated=dataset.simulated,
-        sample_ids=sample_ids,
-        published_in_full=[name for name in COLLECTIONS if dataset.is_published_in_full(name)],
-        trials=outcome.trials,
-        networks=outcome.networks,
-        ranked=outcome.ranked,
-        metrics=run_metrics(
-            outcome.evaluations,
-            outcome.ranked,
-            simulated=dataset.simulated,
-            trained_on_valid=config.train.include_valid,
-            chosen_on_valid=config.train.validation.chooses,
-            paper_protocol=indices is not None,
-        )
-        | {"seen_by_init": outcome.seen_by_init, "time_limit": outcome.time_limit},
-        reproduction=reproduction,
-        init=opened.init,
-    )
-    write_json(out / "metrics.json", finished.metrics)
-    write_table(out / "graphs.parquet", sizes_of(graphs))
-    write_table(out / "curves.parquet", finished.curves())
-    if config.submit.scores:
-        write_trials(out / SCORES, outcome.ranked)
-    show_metrics(finished.metrics)
-    if reproduction:
-        write_json(out / "reproduction.json", reproduction)
-        show_reproduction(reproduction)
-    if not config.reaches("submit"):
+    # 3. Train the networks, and score the configs with them.
+    if not plan or not (results := steps.trained(runner, plan)):
         return
+    results = steps.predicted(runner, config, results)
 
-    for files in runner.run(submit.tasks(finished, config.submit, config.resources)):
-        for name, cached in files.items():
-            write_bytes(out / name, cached.read_bytes())
-    written = [graph.file.id for graph in graphs if graph.file.split == "test"]
-    _warn_if_partial(dataset, written, sample_ids)
+    # 4. Rerank with LightGBM, and blend all the scorers.
+    results = steps.reranked(runner, config, results)
+    results = steps.blended(runner, config, results)
+
+    # 5. Measure the scores, and write the submission.
+    results = steps.evaluated(runner, results, indices)
+    caveats = steps.caveats(plan, results, simulated=dataset.simulated)
+    reproduction = compared(config, dataset, results, caveats)
+    results = results[: len(own)]
+    metrics = _metrics(config, results, caveats)
+    _write_results(out, config, graphs, results, metrics, reproduction)
+    if config.reaches("submit"):
+        tasks = submit.csv_tasks(results, config.submit, sample_ids)
+        tasks.append(submit.bundle_task(results, config.prior, init, simulated=dataset.simulated))
+        if config.submit.report:
+            tasks.append(submit.report_task(results, metrics, reproduction, dataset.complete))
+        for written in runner.run(tasks):
+            for name, cached in written.items():
+                write_bytes(out / name, cached.read_bytes())
+        _warn_if_partial(dataset, [g.file.id for g in graphs if g.file.split == "test"], sample_ids)
     warn_if_simulated(dataset)
+    if reproduction:
+        show_reproduction(reproduction)
+    show_scores(valid_title(metrics), metrics)
 
 
-def _splits(config: RunConfig, opened: Start, graphs: Sequence[PreparedGraph]) -> list[Split]:
-    training = training_set(graphs, opened.dataset, config, opened.featurized)
+def _splits(
+    config: RunConfig, graphs: Sequence[PreparedGraph], training: Sequence[PreparedGraph]
+) -> list[Split]:
+    """One for layout and one for tile."""
     if names := [g.file.id for g in graphs if g.file.split == "valid" and not g.labelled]:
         log.warning("valid files without runtimes are not evaluated: %s", ", ".join(names))
     targets = [
@@ -106,6 +100,43 @@ def _splits(config: RunConfig, opened: Start, graphs: Sequence[PreparedGraph]) -
         )
         for kind in sorted({graph.file.kind for graph in training})
     ]
+
+
+def _metrics(
+    config: RunConfig, results: Sequence[Result], caveats: Mapping[str, Any]
+) -> dict[str, Any]:
+    chosen = config.chooses_on_validation
+    paper = {name: row for result in results for name, row in result.paper_protocol.items()}
+    return {
+        **summary(results, list(config.models)),
+        **caveats,
+        "trained_on_valid": config.train.include_valid,
+        "chosen_on_valid": chosen,
+        "paper_protocol": paper if config.evaluate.eval_indices else None,
+        **run_metrics(results, chosen_on_valid=chosen),
+    }
+
+
+def _write_results(
+    out: Path,
+    config: RunConfig,
+    graphs: Sequence[PreparedGraph],
+    results: Sequence[Result],
+    metrics: Mapping[str, Any],
+    reproduction: Mapping[str, Any] | None,
+) -> None:
+    curves = (
+        network.curve().select(pl.lit(member.name).alias("member"), "step", "loss", "valid_score")
+        for result in results
+        for member, network in result.networks.items()
+    )
+    write_json(out / "metrics.json", metrics)
+    write_table(out / "graphs.parquet", sizes_of(graphs))
+    write_table(out / "curves.parquet", pl.concat(curves))
+    if config.submit.scores:
+        steps.write_score_table(out, config, results, with_training=True)
+    if reproduction:
+        write_json(out / "reproduction.json", reproduction)
 
 
 def _warn_if_partial(dataset: Dataset, written: Sequence[str], expected: Sequence[str]) -> None:

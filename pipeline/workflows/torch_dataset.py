@@ -43,6 +43,6 @@ def open_split(config: RunConfig, split: str, configs: int | None) -> GraphDatas
     if not (files := dataset.select(config.collections, [split])):
         raise InputError(f"{dataset.root} has no {split} files in the chosen collections")
     with running(config.cache, config.workers) as runner:
-        graphs = featurized(runner, config.ingest, config.prune, config.featurize, files)
+        (graphs,) = featurized(runner, config.ingest, [(config.prune, config.featurize)], files)
     chosen = usable(graphs, config.ingest) if split == "train" else graphs
     return GraphDataset(chosen, configs)

@@ -1,87 +1,111 @@
-"""`init=BUNDLE`: starting a trial's networks from a bundle's."""
+"""`init=BUNDLE`: each model starts from the networks of the bundle's model of the same name."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+from pipeline.bundle.contents import StoredBundle, StoredModel
+from pipeline.bundle.folder import read_bundle
+from pipeline.bundle.prior import names_prior
+from pipeline.ensemble.plan import ModelConfig, PlannedModel, Trial
+from pipeline.ensemble.score_table import FIRST
 from pipeline.features.featurizer import feature_key
 from pipeline.graph.graph import Kind
-from pipeline.models.registry import model_settings, settings_read_by
+from pipeline.models.registry import declared, settings_read_by
 from pipeline.models.serialization import model_of
-from pipeline.scoring.prior import names_prior
-from pipeline.scoring.stored import StoredBundle, read_bundle
 from pipeline.support.errors import InputError, bulleted
 from pipeline.support.progress import log, some
-from pipeline.training.member import Member, Trial
+from pipeline.training.member import Member
 from pipeline.workflows.config import RunConfig
 
 
 def read_init(config: RunConfig, kinds: Sequence[Kind]) -> StoredBundle | None:
-    """The bundle, if there is one and it fits this run's graphs of those kinds."""
+    """The bundle, if there is one. It must fit this run's graphs of those kinds."""
     if not (bundle := init_of(config)):
         return None
-    if not (shared := set(kinds) & set(bundle.networks)):
+    if not set(kinds) & set(bundle.kinds):
         raise InputError(
-            f"init={config.init} is for {' and '.join(bundle.networks)}, and this run has no such "
+            f"init={config.init} is for {' and '.join(bundle.kinds)}, and this run has no such "
             "graphs"
         )
-    if found := unfitting(config, bundle, kinds):
+    if found := mismatches(config, bundle, kinds):
         raise InputError(
             bulleted(f"init={config.init} does not fit this run. Give its values:", found)
         )
-    for kind in sorted(set(kinds) - shared):
-        log.warning("init has no %s model, so that one starts from nothing", kind)
+    for kind in sorted(set(kinds)):
+        for name in config.models.keys() - bundle.settings(kind).keys():
+            log.warning('init has no %s model "%s", so that one starts from nothing', kind, name)
     return bundle
 
 
 def init_of(config: RunConfig) -> StoredBundle | None:
-    """None for `prior` too, which is where training starts anyway."""
-    return None if config.init is None or names_prior(config.init) else read_bundle(config.init)
+    """With the models that this run also has. None for `prior`, where training starts anyway."""
+    if config.init is None or names_prior(config.init):
+        return None
+    bundle, models = read_bundle(config.init), {}
+    for name in (name for name in config.models if name in bundle.models):
+        if not (model := bundle.models[name].trainable()):
+            raise InputError(
+                f"init={config.init} has features or networks of bundle format 1, which can score "
+                "but cannot be trained further. `tpurank compress` distils it into one that can."
+            )
+        models[name] = model
+    return replace(bundle, models=models)
 
 
-def unfitting(config: RunConfig, bundle: StoredBundle, kinds: Sequence[Kind]) -> list[str]:
+def mismatches(config: RunConfig, bundle: StoredBundle, kinds: Sequence[Kind]) -> list[str]:
     """The settings in which the bundle differs from this run."""
-    shared = sorted(set(kinds) & set(bundle.networks))
-    return list(
-        dict.fromkeys(each for kind in shared for each in _differences(config, bundle, kind))
+    found = (
+        f"in ensemble.{name}: " * (name != FIRST) + difference
+        for name, stored in bundle.models.items()
+        if isinstance(stored, StoredModel)
+        for kind in sorted(set(kinds))
+        if kind in stored.networks
+        for difference in _differences(config.models[name], stored, kind)
     )
+    return list(dict.fromkeys(found))
 
 
-def warmed(trial: Trial, bundle: StoredBundle | None, config: RunConfig) -> Trial:
-    """The bundle's networks are dealt out among the members."""
-    if bundle is None or trial.kind not in bundle.networks:
-        return trial
-    gentler, length = config.train.warm, 1 if config.train.steps else config.train.warm.length
+def warm_started(trial: Trial, bundle: StoredBundle | None) -> Trial:
+    warm = {
+        name: _warm_started(trial.models[name], bundle.models[name].networks)
+        for name in trial.models
+        if bundle and name in bundle.settings(trial.kind)
+    }
+    return replace(trial, models={**trial.models, **warm})
+
+
+def _warm_started(model: PlannedModel, stored: Mapping[str, Sequence[bytes]]) -> PlannedModel:
+    """The stored networks are shared out among the members, which get a gentler schedule."""
+    train = model.config.train
+    length = 1 if train.steps else train.warm.length
 
     def warm(member: Member) -> Member:
-        networks = bundle.networks.get(member.collection or "") or bundle.networks[trial.kind]
-        start = networks[trial.serving(member.collection or "").index(member) % len(networks)]
-        stored = model_of(start)
-        taken = {k: v for k, v in stored.items() if k not in _given(config.model)}
+        networks = stored.get(member.collection or "") or stored[member.kind]
+        alike = model.own.get(member.collection or "") or model.joint
+        start, fixed = networks[alike.index(member) % len(networks)], _fixed(model.config.model)
         return replace(
             member,
-            model=member.model | taken,
+            model=member.model | {k: v for k, v in model_of(start).items() if k not in fixed},
+            options=member.options.with_rates_times(train.warm.learning_rate),
             steps=math.ceil(length * member.steps),
             start=None if member.base else start,
-            pace=gentler.learning_rate,
         )
 
-    return trial.with_members(warm)
+    return model.with_members(warm)
 
 
 def seen_by_init(trials: Sequence[Trial], bundle: StoredBundle | None) -> list[str]:
     """The evaluated graphs that the bundle has, or may have, trained on. It warns of them."""
     if bundle is None:
         return []
-    warm, known = [t for t in trials if t.kind in bundle.networks], bundle.trained_on
+    warm, known = [t for t in trials if t.kind in bundle.kinds], bundle.trained_on
     evaluated, held = (
-        sorted(
-            {g.file.id for g in graphs if known is None or g.fingerprint in known},
-        )
+        sorted({g.file.id for g in graphs if known is None or g.fingerprint in known})
         for graphs in (
-            [g for trial in warm for g in trial.targets if g.file.split != "test"],
-            [g for trial in warm if trial.folds for g in trial.training if not g.uniform],
+            [g for trial in warm for g in trial.split.targets if g.file.split != "test"],
+            [g for trial in warm for g, _ in trial.held_out],
         )
     )
     trained = "trained" if known else "does not say what it saw, and may have trained"
@@ -97,27 +121,27 @@ def seen_by_init(trials: Sequence[Trial], bundle: StoredBundle | None) -> list[s
     return evaluated
 
 
-def _differences(config: RunConfig, bundle: StoredBundle, kind: Kind) -> Iterator[str]:
-    stored = model_of(bundle.networks[kind][0])
+def _differences(config: ModelConfig, bundled: StoredModel, kind: Kind) -> Iterator[str]:
+    stored = model_of(bundled.networks[kind][0])
     if stored["name"] != config.model["name"]:
         yield f"model={stored['name']}, where this run has {config.model['name']}"
         return
-    stored |= asdict(model_settings(stored))  # with the defaults that an older format leaves out
-    wanted = _given(settings_read_by(kind, config.model))
-    yield from _unlike("model", {key: stored[key] for key in wanted}, wanted)
+    wanted = _fixed(settings_read_by(kind, config.model))
+    yield from _unlike("model", {key: stored.get(key) for key in wanted}, wanted)
     ours = config.featurize
     # These change the inputs' values a little, and neither their number nor their meaning.
-    theirs = replace(bundle.features, tpu=ours.tpu, trace=ours.trace, frequency=ours.frequency)
+    theirs = replace(bundled.features, tpu=ours.tpu, trace=ours.trace, frequency=ours.frequency)
     theirs = replace(theirs, groups=theirs.groups | {"paired": ours.uses("paired")})
     if feature_key(theirs, kind) != feature_key(ours, kind):
         yield from _unlike("featurize", asdict(theirs), asdict(ours))
     if kind == "layout":
-        yield from _unlike("prune", asdict(bundle.prune), asdict(config.prune))
+        yield from _unlike("prune", asdict(bundled.prune), asdict(config.prune))
 
 
-def _given(model: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that a bundle must match. It supplies the others."""
-    return {key: value for key, value in model.items() if value != "auto" and key != "revision"}
+def _fixed(model: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that a bundle must match. It supplies those that are automatic or calibrated."""
+    calibrated = (calibration := declared(model).calibration) and calibration.setting
+    return {key: value for key, value in model.items() if value != "auto" and key != calibrated}
 
 
 def _unlike(section: str, theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator[str]:

@@ -7,10 +7,10 @@ import pytest
 import pipeline
 from benchmarks.candidates import agreement
 from pipeline import InputError
-from pipeline.autotune.candidates import _bitcasts
-from pipeline.autotune.layout_rows import spelt
+from pipeline.tools.autotune.candidates import _bitcasts
+from pipeline.tools.autotune.layout_rows import spelt
 from pipeline.graph.ties import find_ties
-from pipeline.models.baselines import rule_scores
+from pipeline.models.rules import rule_scores
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import fail, quick, succeed
 from tests.formats.test_protobuf import ATTENTION

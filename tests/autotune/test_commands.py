@@ -10,7 +10,7 @@ import pytest
 from filelock import FileLock
 
 import pipeline
-from pipeline.autotune.measuring import Command, MeasurementError
+from pipeline.tools.autotune.measuring import Command, MeasurementError
 from pipeline.demo import programs
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import fail, succeed

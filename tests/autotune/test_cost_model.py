@@ -7,7 +7,7 @@ import pytest
 
 import pipeline
 from pipeline import InputError
-from pipeline.autotune.probing import probe
+from pipeline.tools.autotune.probing import probe
 from pipeline.demo import programs
 from pipeline.graph.metrics import kendall_tau, ranking_of
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
@@ -323,7 +323,7 @@ def test_one_wild_measurement_does_no_more_harm_than_a_failure(prepared, kind, f
 @pytest.mark.parametrize("history", [False, True])
 def test_the_linear_form_for_untied_sites_agrees_with_probing(bundle, history, monkeypatch):
     expected = bundle.cost_model(LAYOUT, history).predict(configs_of(LAYOUT))
-    monkeypatch.setattr("pipeline.autotune.from_networks._MOST_PROBED", 0)
+    monkeypatch.setattr("pipeline.tools.autotune.from_networks._MOST_PROBED", 0)
     found = bundle.cost_model(LAYOUT, history).predict(configs_of(LAYOUT))
     assert tau(found, expected) > 0.9 and found.std() == pytest.approx(expected.std(), rel=0.2)
     assert (found != expected).any()

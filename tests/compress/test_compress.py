@@ -7,15 +7,15 @@ import safetensors.numpy
 import torch
 
 import pipeline
-from pipeline.compress import weight_pruning
-from pipeline.compress.distillation import distillation_objective, teacher_logits
-from pipeline.compress.settings import CompressSettings
-from pipeline.compress.steps import apply_method
+from pipeline.tools.compress import weight_pruning
+from pipeline.tools.compress.distillation import distillation_objective, teacher_logits
+from pipeline.tools.compress.settings import CompressSettings
+from pipeline.tools.compress.steps import apply_method
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph.metrics import kendall_tau, ranking_of
 from pipeline.models.inference import score
 from pipeline.models.serialization import from_bytes, to_bytes
-from pipeline.scoring.stored import read_bundle
+from pipeline.bundle.folder import read_bundle
 from pipeline.training.batches import Supervised, TrainingGraph
 from pipeline.training.fitting import Schedule, fit_network
 from tests.builders import layout_arrays, save, tile_arrays, with_configs

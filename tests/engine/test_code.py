@@ -106,7 +106,7 @@ def test_every_module_against_every_stage(watched):
 
 
 def test_an_edit_changes_the_keys_that_follow_it_and_a_comment_none(watched):
-    for module in ("pipeline.rerank", "pipeline.rerank.blend"):  # a package's __init__.py too
+    for module in ("pipeline.rerank", "pipeline.ensemble.blend"):  # a package's __init__.py too
         edited = stages_that_follow(watched[0], module, b"\nEDITED = 1\n")
         assert edited == set(FROM["rerank"].split())
     assert not stages_that_follow(watched[0], "pipeline.support.arrays", b"\n\n# edited\n")

@@ -12,7 +12,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from pipeline.scoring.stored import read_bundle
+from pipeline.bundle.folder import read_bundle
 from tests.conftest import quick, succeed
 
 LONGER = ["collections=[layout:xla:default]", "train.steps=80", "checkpoint_seconds=0.1"]

@@ -7,7 +7,7 @@ from pipeline.features.featurizer import tile_columns
 from pipeline.features.tensors import tile_padding
 from pipeline.features.tile_sizes import covers, tile_costs
 from pipeline.formats.npz import read_npz
-from pipeline.models.baselines import rule_scores
+from pipeline.models.rules import rule_scores
 from tests.features.test_features import SWAPPED, USUAL, two_dots
 from tests.networks import configured, example_of
 

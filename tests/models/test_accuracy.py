@@ -9,10 +9,10 @@ import torch
 from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.graph import opcodes
-from pipeline.models.baselines import rule_scores, untrained
+from pipeline.models.rules import rule_scores, untrained
 from pipeline.models.inference import ensemble_scores, score
 from pipeline.models.serialization import from_bytes, to_bytes, with_vote
-from pipeline.models.shrinkage import STRENGTHS, USUAL_STRENGTH, fitted_strength
+from pipeline.models.gnn.shrinkage import STRENGTHS, USUAL_STRENGTH, fitted_strength
 from pipeline.support.arrays import tau_between
 from tests.builders import layout_arrays
 from tests.networks import configured, example_of, network_for, storable, trained_on

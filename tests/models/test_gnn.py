@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.plain import plain_scores
+from pipeline.models.gnn.plain import plain_scores
 from benchmarks.tangles import dense, hub
 from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays, read_npz

@@ -14,12 +14,12 @@ import yaml
 import pipeline
 from pipeline.features.featurizer import distinct_example
 from pipeline.legacy import bundles
-from pipeline.models.baselines import rule_scores, untrained
+from pipeline.models.rules import rule_scores, untrained
 from pipeline.models.inference import ensemble_scores
 from pipeline.models.serialization import from_bytes
-from pipeline.models.shrinkage import NetworkScores
+from pipeline.models.gnn.shrinkage import NetworkScores
 from pipeline.rerank.features import option_rows
-from pipeline.scoring.stored import copy_bundle, read_bundle
+from pipeline.bundle.folder import copy_bundle, read_bundle
 from tests.conftest import quick, succeed
 from tests.released.test_surface import ROOT, overrides
 

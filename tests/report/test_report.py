@@ -3,7 +3,7 @@ import re
 import pandas as pd
 
 from pipeline.data import dataset
-from pipeline.report.explanation import explained_rows
+from pipeline.tools.autotune.explanation import explained_rows
 from tests.builders import copy_of
 from tests.conftest import quick, succeed
 

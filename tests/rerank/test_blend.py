@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pipeline.rerank.blend import BlendFitter, Ranked, in_order_of, ranks, weights_for
+from pipeline.ensemble.blend import BlendFitter, Ranked, in_order_of, ranks, weights_for
 from pipeline.rerank.reranker import Reranker
 
 DEFAULT = {"network": 0.6, "reranker": 0.25, "counting": 0.15}

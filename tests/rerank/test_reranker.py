@@ -13,8 +13,8 @@ from pipeline.features.moments import sample_columns
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph import opcodes
 from pipeline.graph.metrics import kendall_tau, ranking_of
-from pipeline.models.shrinkage import NetworkScores
-from pipeline.rerank.blend import PARTS
+from pipeline.models.gnn.shrinkage import NetworkScores
+from pipeline.ensemble.blend import PARTS
 from pipeline.rerank.features import candidates, option_rows
 from pipeline.rerank.fitting import Fitter, HeldOut
 from pipeline.support.arrays import tau_between

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import polars as pl
 
-from pipeline.formats.score_table import rows_of
+from pipeline.ensemble.score_table import rows_of
 from pipeline.formats.submission import read_submission
 from pipeline.graph.metrics import kendall_tau
 from tests.conftest import fail, succeed

@@ -8,7 +8,7 @@ import pytest
 
 from pipeline.demo import programs
 from pipeline.engine import cache as entries
-from pipeline.scoring.stored import read_bundle
+from pipeline.bundle.folder import read_bundle
 from pipeline.stages import predict, train
 from tests.builders import copy_of, layout_arrays, save, tile_arrays
 from tests.conftest import quick, succeed

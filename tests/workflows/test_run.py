@@ -9,8 +9,8 @@ from scipy.stats import kendalltau
 import pipeline
 from pipeline.formats.submission import read_submission
 from pipeline.graph.metrics import kendall_tau, ranking_of
-from pipeline.models.baselines import padding
-from pipeline.scoring.stored import read_bundle
+from pipeline.models.rules import padding
+from pipeline.bundle.folder import read_bundle
 from tests.builders import copy_of, layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import fail, quick, succeed
 from tests.networks import configured, example_of

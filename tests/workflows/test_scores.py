@@ -7,7 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import pipeline
-from pipeline.formats.score_table import rows_of, write_scores
+from pipeline.ensemble.score_table import rows_of, write_scores
 from pipeline.graph.metrics import graph_score, ranking_of
 from tests.builders import copy_of, layout_arrays, save
 from tests.conftest import fail, quick, succeed

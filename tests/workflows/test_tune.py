@@ -8,7 +8,7 @@ import yaml
 import pipeline
 from pipeline.cli import tuning
 from pipeline.cli.hydra_commands import compose
-from pipeline.workflows.tune import Tried, next_setting
+from pipeline.tools.tune import Tried, next_setting
 from tests.builders import copy_of, save
 from tests.conftest import fail, quick, succeed
 

@@ -5,7 +5,7 @@ import numpy as np
 
 import pipeline
 from pipeline.models.serialization import model_of
-from pipeline.scoring.stored import read_bundle
+from pipeline.bundle.folder import read_bundle
 from tests.builders import copy_of
 from tests.conftest import fail, quick, succeed
 

@@ -1,1 +1,4 @@
-"""The default model, `model=shared`. Read network.py first."""
+"""The default model. Read network.py first.
+
+It is called `model=shared`, because nodes and configs that would compute the same vector share it.
+"""

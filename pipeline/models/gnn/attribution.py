@@ -1,29 +1,36 @@
 """Dividing a config's predicted cost among the nodes of its graph."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 
 from pipeline.features.example import Example
-from pipeline.models.gnn.batch import GraphIndex
-from pipeline.models.gnn.network import LayoutGnn
+from pipeline.models.gnn.batch import GraphIndex, StateBatch, StateCollator
 from pipeline.models.gnn.prior import COPY_TERMS, NODE_TERMS, node_sizes
 from pipeline.support.arrays import Floats, Ints
 
 
 @torch.inference_mode()
-def node_costs(network: LayoutGnn, example: Example, configs: Ints, memory: float) -> Floats:
+def costs_by_node(
+    collator: StateCollator,
+    term_costs: Callable[[StateBatch], torch.Tensor],
+    example: Example,
+    configs: Ints,
+    memory: float,
+) -> Floats:
     """(len(configs), nodes). A copy's cost goes to its consumer."""
-    collator, sizes = network.eval().collator(), node_sizes(example)
+    sizes = node_sizes(example)
     totals = np.zeros((len(configs), len(example.opcode)))
 
     def by_state(index: GraphIndex, states: int, terms: int) -> Floats:
         batch, costs = collator.batch([index], memory), np.zeros((states, terms))
-        costs.flat[batch.readout.output.cpu().numpy()] = network.costs(batch).cpu().numpy()
+        costs.flat[batch.readout.output.cpu().numpy()] = term_costs(batch).cpu().numpy()
         return costs
 
     for block in collator.blocks(example, memory):
         for branch, index in block.branches.items():
-            terms = NODE_TERMS if network.options.has_prior else 1
+            terms = NODE_TERMS if collator.options.has_prior else 1
             costs = by_state(GraphIndex(example, {branch: index}), index.last.size, terms)
             classes, size = index.last.class_of[index.targets], sizes[index.targets]
             state = index.last.state(classes[None, :], configs[:, None])

@@ -4,7 +4,7 @@ Most graphs have only a few hundred states, and then each of torch's operations 
 than to run. So a batch joins both branches and the copy edges, of any number of graphs.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -26,7 +26,6 @@ from pipeline.models.gnn.dedup import (
     StateIndex,
     copy_blocks,
     index_copies,
-    indexers,
 )
 from pipeline.models.gnn.prior import BRANCHES, OUTPUTS
 from pipeline.models.gnn.readout import Readout, copy_terms, node_terms, readout_of
@@ -107,6 +106,7 @@ class StateCollator(Collator[StateBatch]):
 
     options: Settings
     checkpointing: bool
+    indexers: Callable[[Example], Sequence[Indexer]]  # gives one for each branch
 
     def collate(self, examples: Sequence[Example], memory: float) -> StateBatch:
         budget = Budget(memory, self._bytes_per_state(_RECOMPUTED if self.checkpointing else _KEPT))
@@ -132,15 +132,6 @@ class StateCollator(Collator[StateBatch]):
         if self.options.has_prior:
             yield from (GraphIndex(example, {}, each) for each in copy_blocks(example, memory))
 
-    def indexers(self, example: Example) -> list[Indexer]:
-        rounds, operands = self.options.rounds, self.options.operand_messages
-        return indexers(
-            example,
-            rounds,
-            operand_messages=operands,
-            every_node=not self.options.has_prior,
-        )
-
     def batch(self, graphs: Sequence[GraphIndex], memory: float = np.inf) -> StateBatch:
         """With less than infinite `memory`, many messages are made a few at a time."""
         indexes = [
@@ -153,7 +144,7 @@ class StateCollator(Collator[StateBatch]):
         terms = [
             (n, node_terms(graphs[n].example, b, each, self.options)) for n, b, each in indexes
         ]
-        terms += [(n, copy_terms(graphs[n].example, each)) for n, each in copies]
+        terms += [(n, copy_terms(graphs[n].example, each, self.options)) for n, each in copies]
         rounds = [index.rounds for _, branch, index in indexes if branch == OUTPUTS]
         examples = [graph.example for graph in graphs]
         return StateBatch(

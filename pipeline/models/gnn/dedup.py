@@ -1,7 +1,7 @@
 """The deduplication index of a layout graph: the distinct states of its nodes and its copy edges.
 
 graph/states.py has the method. An index needs no weights, so it serves many training steps, or
-every member of an ensemble.
+all of a model's networks.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,6 +23,7 @@ from pipeline.graph.states import (
     classes_by_node,
     index_round,
 )
+from pipeline.models.gnn.settings import Settings
 from pipeline.support.arrays import Floats, Ints, distinct_rows, ranges, starts
 
 _BYTES_PER_CONFIG = 64  # of one pair of groups: its labels, and its states if all configs differ
@@ -115,20 +116,18 @@ class Indexer:
         )
 
 
-def indexers(
-    example: Example, rounds: int, *, operand_messages: bool, every_node: bool = True
-) -> list[Indexer]:
+def indexers(options: Settings, example: Example) -> list[Indexer]:
     """One for each branch: every node or site with messages, and every site alone."""
     sending = replace(example, sites=replace(example.sites, feeders=None))
-    if not operand_messages:
+    if not options.operand_messages:
         sending = sending.without_operand_slots()
     sites = example.layouts.nodes[np.argsort(example.layouts.group, kind="stable")]
-    receivers = np.arange(len(example.opcode)) if every_node else np.sort(sites)
+    receivers = np.sort(sites) if options.has_prior else np.arange(len(example.opcode))
     shared = Neighbours(len(example.opcode), example.edges), example.first_alike
     classes = _site_classes(sending)
     with_feeders = _site_classes(example) if example.sites.feeders else classes
     return [
-        Indexer(sending, rounds, receivers, *shared, classes),
+        Indexer(sending, options.rounds, receivers, *shared, classes),
         Indexer(example, 0, sites, *shared, with_feeders),
     ]
 

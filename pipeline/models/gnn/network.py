@@ -8,7 +8,7 @@ their cost terms k (prior.py):
 That is about the log of c's runtime over that of a config that wastes nothing. The heads start at
 0, so the untrained model is the prior. Only waste has a cost: a harmless option then needs a
 coefficient near 0, which is easy to learn. (`readout=total` has no prior, and costs whole nodes.
-Its large coefficients must agree to 0.01 %.) `strength` is from models/shrinkage.py.
+Its large coefficients must agree to 0.01 %.) `strength` is from shrinkage.py.
 
 x_i comes from one of three branches. Operand layouts mostly change nothing and would multiply the
 states, so messages carry only output layouts, unless `operand_messages` is on:
@@ -18,12 +18,13 @@ states, so messages carry only output layouts, unless `operand_messages` is on:
     copies     both ends of a copy edge   -> block ----------------------------------> head 2
 
 Hidden tensors are (states, width). A row is not a node under a config, but a *state*: one of the
-few distinct vectors among those (graph/states.py). benchmarks/plain.py computes the same scores
-with (nodes, configs, width) tensors. One channel means the same in every hidden tensor, which
-channel pruning relies on.
+few distinct vectors among those (graph/states.py). plain.py computes the same scores with
+(nodes, configs, width) tensors. One channel means the same in every hidden tensor, which channel
+pruning relies on.
 """
 
 import math
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -38,6 +39,7 @@ from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import LAYOUT_WIDTH
 from pipeline.graph.states import ROLES
 from pipeline.models.gnn.attention import fused_activation
+from pipeline.models.gnn.attribution import costs_by_node
 from pipeline.models.gnn.batch import (
     CopyStates,
     FirstStates,
@@ -47,11 +49,13 @@ from pipeline.models.gnn.batch import (
     TileBatch,
     TileCollator,
 )
+from pipeline.models.gnn.dedup import indexers
 from pipeline.models.gnn.prior import BRANCHES, COPY_TERMS, NODE_TERMS, OPERANDS, OUTPUTS
 from pipeline.models.gnn.settings import Settings, auto_settings
+from pipeline.models.gnn.shrinkage import CALIBRATION, site_strengths
 from pipeline.models.layers import ChannelGate, LayoutEmbedding, mlp, opcode_embedding, scores_of
 from pipeline.models.network import Footprint, Inputs, Model, Network
-from pipeline.support.arrays import Floats
+from pipeline.support.arrays import Floats, Ints
 
 _AXIS_SIZE, _BOTTLENECK, _HEAD = 4, 16, 32
 _LEAST_GRADIENT = 3e-5  # of the runtime
@@ -92,6 +96,7 @@ class Encoder(Network[Any]):
     """Node embeddings, one block on each node alone, and `rounds` blocks with messages."""
 
     clips_inputs = True
+    predicts_runtimes = True
 
     def __init__(self, options: Settings, inputs: Inputs, *, attention: bool) -> None:
         super().__init__(inputs)
@@ -131,6 +136,7 @@ class CopyEncoder(nn.Module):
 class LayoutGnn(Encoder):
     def __init__(self, options: Settings, inputs: Inputs) -> None:
         super().__init__(options, inputs, attention=options.attention)
+        self.base_cost = float(options.has_prior)
         fan_in = len(inputs.config_columns) + LAYOUT_WIDTH * _AXIS_SIZE
         self.site_input = nn.Linear(fan_in, options.width)
         terms = NODE_TERMS if options.has_prior else 1
@@ -154,14 +160,14 @@ class LayoutGnn(Encoder):
 
     def costs(self, batch: StateBatch) -> Tensor:
         """(terms,) each cost term times its corrected coefficient."""
-        terms, limit = batch.readout, self.inputs.features.prior.limit
+        terms, limit = batch.readout, self.options.prior.limit
         outputs = self.head_outputs(batch).index_select(0, terms.output).double()
         if self.options.has_prior:
-            outputs = outputs * self.inputs.features.prior.gain
+            outputs = outputs * self.options.prior.gain
             if batch.examples:
                 strengths = np.concatenate([self.strengths(each) for each in batch.examples])
                 outputs = outputs * outputs.new_tensor(strengths).index_select(0, terms.node)
-        correction = hardtanh(outputs + terms.offset, -limit, limit)
+        correction = hardtanh(outputs, -limit, limit)
         costs = terms.prior_cost * correction.exp()
         if self.training and self.options.has_prior:
             # A coefficient that has sunk near 0 would get no gradient, and never rise. This adds 0.
@@ -169,13 +175,13 @@ class LayoutGnn(Encoder):
             costs = costs.addcmul(zero, terms.size, value=_LEAST_GRADIENT)
         return costs
 
-    def site_strengths(self, example: Example) -> Floats:
-        return self.inputs.shrinkage.strengths(example)
+    def node_costs(self, example: Example, configs: Ints, memory: float) -> Floats:
+        return costs_by_node(self.eval().collator(), self.costs, example, configs, memory)
 
     def strengths(self, example: Example) -> Floats:
         """(nodes,)."""
         by_node = np.zeros(len(example.opcode))
-        by_node[example.layouts.nodes] = self.site_strengths(example)
+        by_node[example.layouts.nodes] = site_strengths(example, self.inputs, self.options)
         return by_node
 
     def head_outputs(self, batch: StateBatch) -> Tensor:
@@ -202,7 +208,8 @@ class LayoutGnn(Encoder):
         return x.addmm(self.config_scaler(first.site_columns), of_columns.T).float()
 
     def collator(self) -> StateCollator:
-        return StateCollator(self.device, Footprint(), self.options, self.checkpointing)
+        branches = partial(indexers, self.options)
+        return StateCollator(self.device, Footprint(), self.options, self.checkpointing, branches)
 
 
 class TileGnn(Encoder):
@@ -249,5 +256,10 @@ def build(options: Settings, inputs: Inputs) -> Network[Any]:
 
 
 MODEL = Model(
-    Settings, build, ["attention", "operand_messages", "padding_prior", "caution"], auto_settings
+    Settings,
+    build,
+    layout_only=["attention", "operand_messages", "strength_on_new_nodes", "caution", "prior"],
+    auto_settings=auto_settings,
+    calibration=CALIBRATION,
+    resizable=True,
 )

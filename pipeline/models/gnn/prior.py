@@ -1,15 +1,15 @@
 """The analytical cost model: what can make a layout slow, and the prior coefficient of each term.
 
 Each *cost term* is 0 for an option with no reason to be slow, and each coefficient is a share of
-the runtime. conf/constants.yaml has their values. Untrained, the model ranks by option frequency as
-far as there is evidence of a search, and otherwise by tile padding.
+the runtime. conf/model/shared.yaml has their values. Untrained, the model ranks by option frequency
+as far as there is evidence of a search, and otherwise by tile padding.
 """
 
 import numpy as np
 
 from pipeline.features.example import CONTRACTED, Choices, Example
 from pipeline.features.frequency import OUTPUT, WHOLE
-from pipeline.features.settings import Prior
+from pipeline.models.gnn.settings import Prior
 from pipeline.support.arrays import Floats
 
 OUTPUTS, OPERANDS = BRANCHES = range(2)  # the terms about a site's output, and about its operands
@@ -31,15 +31,15 @@ def copy_coefficients(prior: Prior) -> Floats:
     return np.array([prior.copy_mismatch, prior.copy_edge])
 
 
-def site_terms(choices: Choices, branch: int) -> Floats:
+def site_terms(choices: Choices, branch: int, prior: Prior) -> Floats:
     """(rows, NODE_TERMS - 1)."""
-    example, prior, slots = choices.example, choices.example.features.prior, _SLOTS[branch]
+    example, slots = choices.example, _SLOTS[branch]
     terms = np.zeros((len(choices.site), NODE_TERMS - 1))
     chance = (prior.output, prior.operands)[branch].chance
     if example.features.uses("physical"):
         needless = choices.padding - choices.least_padding  # (rows, 3)
         moved = (choices.minor_axes[..., 0] != choices.tensors.layout[..., 0]) & ~choices.pads_less
-        terms[:, 0] = _multiply_adds(choices) * needless[:, slots].sum(axis=1)
+        terms[:, 0] = _multiply_adds(choices, prior) * needless[:, slots].sum(axis=1)
         for i, slot in enumerate(slots):
             terms[:, 1 + 2 * i] = choices.byte_share[:, slot] * needless[:, slot]
             terms[:, 2 + 2 * i] = choices.byte_share[:, slot] * moved[:, slot]
@@ -69,9 +69,8 @@ def node_sizes(example: Example) -> Floats:
     return np.asarray(sizes / sizes.sum())
 
 
-def _multiply_adds(choices: Choices) -> Floats:
+def _multiply_adds(choices: Choices, prior: Prior) -> Floats:
     """The site's share, with some of the padding of its contracted axis."""
     summed = choices.example.sites.role[choices.site, 1] == CONTRACTED
     size, lanes = np.where(summed, choices.tensors.shape[:, 1], 1).prod(axis=1), choices.tpu.lanes
-    exponent = choices.example.features.prior.contracted_exponent
-    return choices.work[:, 1] * (np.ceil(size / lanes) * lanes / size) ** exponent
+    return choices.work[:, 1] * (np.ceil(size / lanes) * lanes / size) ** prior.contracted_exponent

@@ -15,8 +15,6 @@ from pipeline.models.gnn.prior import coefficients, copy_coefficients, node_size
 from pipeline.models.gnn.settings import Settings
 from pipeline.support.arrays import Floats, Ints, starts
 
-NEEDLESS_PADDING = "output_padding_over_swapped"  # the column that `model.padding_prior` reads
-
 
 @dataclass(frozen=True)
 class CostTerms:
@@ -26,7 +24,6 @@ class CostTerms:
     node: Ints  # (states,) one of the nodes, or of the edges' consumers, that it stands for
     values: Floats  # (states, terms) summed over the nodes or edges that a state stands for
     coefficients: Floats  # (terms,) the prior's
-    offset: Floats  # (states,) a fixed addition to the log of the coefficients
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,6 @@ class Readout:
 
     output: Tensor  # (terms,) its place among the heads' outputs
     node: Tensor  # (terms,) among all graphs' nodes
-    offset: Tensor  # (terms,)
     prior_cost: Tensor  # (terms,) its value times its prior coefficient
     size: Tensor  # (terms,) its value, over the largest of its kind in its graph
     part: Tensor  # (terms,) among all partitions' parts
@@ -50,14 +46,11 @@ class Readout:
 
 
 def node_terms(example: Example, branch: int, index: StateIndex, options: Settings) -> CostTerms:
-    first, last, table = index.first, index.last, index.site_columns
-    prior = coefficients(example.features.prior, branch) if options.has_prior else np.ones(1)
-    values, offset = np.zeros((first.size, len(prior))), np.zeros(first.size)
+    first, last = index.first, index.last
+    prior = coefficients(options.prior, branch) if options.has_prior else np.ones(1)
+    values = np.zeros((first.size, len(prior)))
     if options.has_prior:
-        values[index.site_state, :-1] = site_terms(index.choices, branch)
-    if options.padding_prior and NEEDLESS_PADDING in table.names:
-        needless = table.values[:, table.names.index(NEEDLESS_PADDING)]
-        offset[index.site_state] = options.padding_prior * np.log1p(needless.clip(min=0))
+        values[index.site_state, :-1] = site_terms(index.choices, branch, options.prior)
     own = np.arange(first.size)  # each last state's own first state
     for step in index.rounds:
         own = own[step.own]
@@ -65,14 +58,14 @@ def node_terms(example: Example, branch: int, index: StateIndex, options: Settin
     values = values[own] * np.bincount(node_class)[last.state_class, None]
     values[:, -1] = np.bincount(node_class, node_sizes(example)[index.targets])[last.state_class]
     one = index.targets[np.unique(node_class, return_index=True)[1]]
-    return CostTerms(last, one[last.state_class], values, prior, offset[own])
+    return CostTerms(last, one[last.state_class], values, prior)
 
 
-def copy_terms(example: Example, index: CopyIndex) -> CostTerms:
+def copy_terms(example: Example, index: CopyIndex, options: Settings) -> CostTerms:
     edges = np.bincount(index.edge_class).repeat(np.diff(index.start))
-    prior = copy_coefficients(example.features.prior)
+    prior = copy_coefficients(options.prior)
     consumer = example.layouts.nodes[example.producers.site[index.state_edge]]
-    return CostTerms(index, consumer, index.terms * edges[:, None], prior, np.zeros(len(edges)))
+    return CostTerms(index, consumer, index.terms * edges[:, None], prior)
 
 
 def readout_of(
@@ -90,7 +83,6 @@ def readout_of(
             [
                 output + state * len(each.coefficients) + term,
                 first_node[graph] + each.node[state],
-                each.offset[state],
                 value * each.coefficients[term],
                 value / each.values.max(axis=0)[term],
                 part + each.states.part[state],
@@ -102,6 +94,6 @@ def readout_of(
     def joined(arrays: Sequence[Floats]) -> Tensor:
         return torch.from_numpy(np.concatenate(arrays)).to(device)
 
-    outputs, nodes, offset, prior_cost, size, parts = map(joined, zip(*rows, strict=True))
+    outputs, nodes, prior_cost, size, parts = map(joined, zip(*rows, strict=True))
     by_graph = [joined(each) for _, each in sorted(config_parts.items())]
-    return Readout(outputs, nodes, offset, prior_cost, size, parts, int(first_part[-1]), by_graph)
+    return Readout(outputs, nodes, prior_cost, size, parts, int(first_part[-1]), by_graph)

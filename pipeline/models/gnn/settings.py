@@ -1,11 +1,47 @@
 """The settings of `model=shared`. `conf/model/shared.yaml` explains each key."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
 
 from pipeline.graph.graph import Kind
-from pipeline.support.settings import Count, NonNegative, PositiveCount, ProperFraction, settings
+from pipeline.support.settings import (
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    ProperFraction,
+    packaged_conf,
+    parse,
+    settings,
+)
+
+
+@settings
+class BranchPrior:
+    padded_flops: NonNegative
+    padded_bytes: NonNegative
+    moved_bytes: NonNegative
+    rejected: NonNegative
+    rarity: NonNegative
+    per_group: NonNegative
+    per_node: NonNegative
+    chance: Fraction
+
+
+@settings
+class Prior:
+    output: BranchPrior
+    operands: BranchPrior
+    copy_mismatch: NonNegative
+    copy_edge: NonNegative
+    chance_if_kept: Fraction
+    chance_if_paired_kept: Fraction
+    contracted_exponent: Fraction
+    gain: NonNegative
+    limit: Positive
 
 
 @settings
@@ -14,10 +50,11 @@ class Settings:
     rounds: Count
     attention: bool
     operand_messages: bool
-    padding_prior: NonNegative
     dropout: ProperFraction
-    readout: Literal["excess", "total"] = "total"  # a bundle that does not say is of format 1
-    caution: NonNegative = 0
+    readout: Literal["excess", "total"]
+    strength_on_new_nodes: Fraction
+    caution: NonNegative
+    prior: Prior
 
     @property
     def has_prior(self) -> bool:
@@ -28,3 +65,24 @@ def auto_settings(kind: Kind, graphs: int) -> dict[str, Any]:
     """The width grows with the log of the number of graphs. Its top is a judgement."""
     counts, widths = ([4, 500], [48, 96]) if kind == "layout" else ([500, 5000], [64, 96])
     return {"width": 16 * round(np.interp(np.log(graphs), np.log(counts), widths) / 16)}
+
+
+def default_among(models: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """The first of these `model` sections that is of this model, or else the packaged one."""
+    packaged = packaged_conf("model/shared")
+    return dict(next((each for each in models if each["name"] == packaged["name"]), packaged))
+
+
+def prior_among(models: Iterable[Mapping[str, Any]]) -> Prior:
+    """The coefficients of the untrained model that stands beside these `model` sections."""
+    return parse(Prior, default_among(models)["prior"], "model.prior")
+
+
+def student_of(
+    teachers: Iterable[Mapping[str, Any]], width: int, rounds: int, *, attention: bool
+) -> dict[str, Any]:
+    """The `model` section of a small network, with the prior and the shrinkage of its teachers."""
+    teacher = default_among(teachers)
+    inherited = {key: teacher[key] for key in ("prior", "strength_on_new_nodes", "caution")}
+    own = {"width": width, "rounds": rounds, "attention": attention}
+    return default_among([]) | (inherited if teacher["readout"] == "excess" else {}) | own

@@ -39,8 +39,8 @@ from pipeline.models.dense_batch import (
 )
 from pipeline.models.device import floats
 from pipeline.models.layers import mlp, of_joined, opcode_embedding, scores_of
-from pipeline.models.network import Collator, Footprint, Inputs, Load, Model, Network
-from pipeline.models.published.microbatches import in_microbatches, microbatch_bytes
+from pipeline.models.network import Collator, Footprint, Inputs, Model, Network
+from pipeline.models.published.microbatches import in_microbatches
 from pipeline.support.arrays import Bools
 from pipeline.support.settings import PositiveCount, settings
 
@@ -57,10 +57,9 @@ class Settings:
     rounds: PositiveCount
     convolution: Literal["sage", "gcn"]
     join: Literal["early", "late"]
-    segment_size: PositiveCount = 5000
-    attention: Literal[False] = False
-    deduplicate: bool = True
-    revision: Literal[1, 2] = 1  # 1 is in legacy/networks.py
+    segment_size: PositiveCount
+    attention: Literal[False]
+    deduplicate: bool
 
     @property
     def field(self) -> ReceptiveField | None:
@@ -78,10 +77,6 @@ def build(options: Settings, inputs: Inputs) -> Network[Any]:
     network = (BaselineLayout if inputs.kind == "layout" else BaselineTile)(options, inputs)
     network.apply(_initialise_as_keras_does)
     return network
-
-
-def least_bytes(options: Settings, load: Load) -> int:
-    return microbatch_bytes(load.nodes, max(load.trained, load.scored), _values(options))
 
 
 def _values(options: Settings) -> int:
@@ -228,4 +223,4 @@ class BaselineTile(_Baseline):
         return KernelCollator(self.device, footprint)
 
 
-MODEL = Model(Settings, build, ["segment_size", "deduplicate"], auto_settings, least_bytes)
+MODEL = Model(Settings, build, ["segment_size", "deduplicate"], auto_settings)

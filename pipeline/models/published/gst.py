@@ -23,9 +23,8 @@ from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import LAYOUT_WIDTH
 from pipeline.models.dense_batch import Graphs, Layouts, ReceptiveField
 from pipeline.models.layers import mlp, of_joined, opcode_embedding
-from pipeline.models.network import Footprint, Inputs, Load, Model, Network
+from pipeline.models.network import Footprint, Inputs, Model, Network
 from pipeline.models.published import baseline
-from pipeline.models.published.microbatches import microbatch_bytes
 from pipeline.models.published.segment_training import Method, SegmentTraining
 from pipeline.support.settings import PositiveCount, ProperFraction, settings
 
@@ -37,24 +36,24 @@ _FIRST_EMPHASIS = 100.0
 class Settings(Method):
     width: PositiveCount
     rounds: PositiveCount
-    dropout: ProperFraction = 0
-    attention: Literal[False] = False
-    deduplicate: bool = True
-    revision: Literal[1, 2] = 1  # 1 is in legacy/networks.py
+    dropout: ProperFraction
+    attention: Literal[False]
+    deduplicate: bool
 
 
 def build(options: Settings, inputs: Inputs) -> Network[Any]:
     if inputs.kind == "layout":
         return GstLayout(options, inputs)
-    width, rounds = options.width, options.rounds  # a kernel is smaller than a segment
-    return baseline.build(
-        baseline.Settings(width=width, rounds=rounds, convolution="sage", join="early"), inputs
+    whole = baseline.Settings(  # a kernel is smaller than a segment
+        width=options.width,
+        rounds=options.rounds,
+        convolution="sage",
+        join="early",
+        segment_size=options.segment_size,
+        attention=False,
+        deduplicate=False,
     )
-
-
-def least_bytes(options: Settings, load: Load) -> int:
-    nodes = min(load.nodes, options.segment_size)
-    return microbatch_bytes(nodes, max(load.trained, load.scored), _values(options))
+    return baseline.build(whole, inputs)
 
 
 def _values(options: Settings) -> int:
@@ -112,5 +111,4 @@ MODEL = Model(
     Settings,
     build,
     [*(each.name for each in fields(Method)), "dropout", "deduplicate"],
-    least_bytes=least_bytes,
 )

@@ -26,9 +26,8 @@ def in_microbatches(
 ) -> Tensor:
     """`compute` gives (configs, ...), and keeps `values` floats for each node and config."""
     nodes, configs = len(batch.graphs.opcode), batch.site_slots.shape[1]
-    step = _microbatch_size(
-        nodes, configs, values, memory if batch.sites.is_cuda else MICROBATCH_BYTES
-    )
+    room = memory if batch.sites.is_cuda else MICROBATCH_BYTES
+    step = max(int(min(room / (4 * values * nodes), configs)), 1)
     parts = [batch.take(slice(first, first + step)) for first in range(0, configs, step)]
     if not torch.is_grad_enabled() or (len(parts) == 1 and not among_others):
         return torch.cat([compute(part) for part in parts])
@@ -38,12 +37,3 @@ def in_microbatches(
     return torch.cat(
         [checkpoint(lambda p, _: compute(p), part, anchor, use_reentrant=True) for part in parts]
     )
-
-
-def microbatch_bytes(nodes: int, configs: int, values: int) -> int:
-    """What `in_microbatches` needs on a CPU."""
-    return 4 * values * nodes * _microbatch_size(nodes, configs, values, MICROBATCH_BYTES)
-
-
-def _microbatch_size(nodes: int, configs: int, values: int, room: float) -> int:
-    return max(int(min(room / (4 * values * nodes), configs)), 1)

@@ -36,7 +36,6 @@ from pipeline.models.dense_batch import (
     LayoutCollator,
     Layouts,
     ReceptiveField,
-    collate_layouts,
 )
 from pipeline.models.layers import (
     NOT_CONFIGURABLE,
@@ -46,9 +45,9 @@ from pipeline.models.layers import (
     of_joined,
     scores_of,
 )
-from pipeline.models.network import Footprint, Inputs, Load, Model, Network
+from pipeline.models.network import Footprint, Inputs, Model, Network
 from pipeline.models.published.instance_norm import instance_norm
-from pipeline.models.published.microbatches import in_microbatches, microbatch_bytes
+from pipeline.models.published.microbatches import in_microbatches
 from pipeline.support.arrays import Ints
 from pipeline.support.settings import PositiveCount, ProperFraction, settings
 
@@ -57,7 +56,7 @@ _OPCODES = 120  # one row short, as the published parameter count implies: `tan`
 _STEM_BIAS, _ROUNDS = 0.01, 2
 _CACHED_BYTES = 2**20
 # The tensors of the full width that are alive at once.
-_WHEN_SCORING, _WHEN_RECOMPUTING, _WHEN_TRAINING = 6, 14, 30
+_WHEN_SCORING, _WHEN_TRAINING = 6, 30
 
 
 @settings
@@ -67,8 +66,7 @@ class Settings:
     dropout: ProperFraction
     shuffles: PositiveCount
     score_batch: PositiveCount
-    deduplicate: bool = True
-    revision: Literal[1, 2, 3] = 1  # 1 and 2 are in legacy/networks.py
+    deduplicate: bool
 
     @property
     def field(self) -> ReceptiveField | None:
@@ -81,20 +79,6 @@ class Settings:
 
 def build(options: Settings, inputs: Inputs) -> Network[Any]:
     return (TGraphLayout if inputs.kind == "layout" else TGraphTile)(options, inputs)
-
-
-def least_bytes(options: Settings, load: Load) -> int:
-    """Attention joins a batch's configs and the norm joins its nodes, so it cannot be cut."""
-    if not options.attends(load.collection):
-        return microbatch_bytes(
-            load.nodes, max(load.trained, load.scored), _WHEN_TRAINING * options.width
-        )
-    scored = min(load.scored, options.score_batch)
-    tensors = max(_WHEN_RECOMPUTING * load.trained, _WHEN_SCORING * scored)
-    example = load.example()
-    some = example.take(np.arange(min(max(load.trained, scored), len(example.configs))))
-    rows = collate_layouts(torch.device("cpu"), some, field=options.field).graphs.first
-    return 4 * tensors * len(rows) * options.width
 
 
 def by_rows(compute: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
@@ -259,4 +243,4 @@ class TGraphTile(_TGraph):
         return KernelCollator(self.device, Footprint(8 * self.width))
 
 
-MODEL = Model(Settings, build, ["shuffles", "score_batch", "deduplicate"], least_bytes=least_bytes)
+MODEL = Model(Settings, build, ["shuffles", "score_batch", "deduplicate"], passes="shuffles")

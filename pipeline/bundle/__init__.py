@@ -1,0 +1,1 @@
+"""A *bundle* is a trained ensemble: what it holds, its folder, and scoring a graph with it."""

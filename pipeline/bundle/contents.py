@@ -1,0 +1,114 @@
+"""What a bundle holds, once it is in memory.
+
+Scoring knows the parts only by the three protocols here. So the migration can hand it the parts of
+an older bundle, whose scores must stay as they were while today's code moves on.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import torch
+
+from pipeline.data.prepared import PreparedGraph
+from pipeline.ensemble.blend import Weights
+from pipeline.ensemble.score_table import FIRST, ScoreTable
+from pipeline.features.example import Example
+from pipeline.features.featurizer import distinct_example
+from pipeline.features.settings import FeatureSettings
+from pipeline.graph.graph import Graph
+from pipeline.graph.prune import PruneSettings
+from pipeline.models.gnn.settings import Prior
+from pipeline.models.inference import NetworkScores
+from pipeline.models.network import Network
+from pipeline.models.serialization import from_bytes, model_of
+from pipeline.rerank.features import Candidates
+from pipeline.support.arrays import Floats, Ints
+
+
+class BundledModel(Protocol):
+    @property
+    def features(self) -> FeatureSettings: ...
+
+    @property
+    def networks(self) -> Mapping[str, Sequence[bytes]]:
+        """By kind, and by collection where that has networks of its own."""
+
+    @property
+    def needs_history(self) -> bool:
+        """Whether its layout scores mean nothing unless a search found the candidates."""
+
+    def example(self, graph: Graph) -> tuple[Example, Ints]:
+        """The graph as the model reads it, and each config's number in that."""
+
+    def load(self, content: bytes, device: torch.device) -> Network[Any]: ...
+
+    def trainable(self) -> "StoredModel | None":
+        """The model, or the nearest one that can be trained further, if there is any."""
+
+
+class BundledReranker(Protocol):
+    """See rerank/reranker.py."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def candidates(
+        self, example: Example, network: NetworkScores, prior: Prior, memory: float
+    ) -> Candidates: ...
+
+    def scores(self, graphs: Sequence[Candidates]) -> list[list[Floats]]: ...
+
+
+class BundledBlend(Protocol):
+    """See ensemble/blend.py."""
+
+    def weights_of(self, table: ScoreTable, collection: str | None) -> Weights: ...
+
+    def completed(self, table: ScoreTable, collection: str | None) -> ScoreTable: ...
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    prune: PruneSettings
+    features: FeatureSettings
+    networks: Mapping[str, Sequence[bytes]]
+
+    @property
+    def needs_history(self) -> bool:
+        return False
+
+    def example(self, graph: Graph) -> tuple[Example, Ints]:
+        return distinct_example(graph, self.prune, self.features)
+
+    def load(self, content: bytes, device: torch.device) -> Network[Any]:
+        return from_bytes(content, device).network
+
+    def trainable(self) -> Self:
+        return self
+
+
+@dataclass(frozen=True)
+class StoredBundle:
+    models: Mapping[str, BundledModel]  # by name, the first model first
+    prior: Prior  # of the untrained model, which the blend and the reranker may use
+    rerankers: Mapping[str, BundledReranker]  # by kind
+    blends: Mapping[str, BundledBlend]  # by kind; without one, the first model is alone
+    simulated: bool
+    trained_on: tuple[str, ...] | None  # the graphs' fingerprints, sorted, if it has a record
+
+    @property
+    def kinds(self) -> list[str]:
+        return [kind for kind in ("layout", "tile") if kind in self.models[FIRST].networks]
+
+    def settings(self, kind: str) -> dict[str, dict[str, Any]]:
+        """The `model` section of each model that has networks of that kind, by its name."""
+        having = {name: model for name, model in self.models.items() if kind in model.networks}
+        return {name: model_of(model.networks[kind][0]) for name, model in having.items()}
+
+
+def also_trained_on(
+    known: Sequence[str] | None, graphs: Sequence[PreparedGraph]
+) -> tuple[str, ...] | None:
+    """A bundle's record with these graphs added. Without a record, there is still none."""
+    return None if known is None else tuple(sorted({*known, *(g.fingerprint for g in graphs)}))

@@ -1,0 +1,102 @@
+"""The score table, which every scorer writes: in memory, in the cache, and as `scores.parquet`."""
+
+import errno
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from pipeline.formats.parquet import scan_table, write_table
+from pipeline.formats.records import read_record, write_records
+from pipeline.graph.configs import partition
+from pipeline.support.arrays import Floats, Ints
+from pipeline.support.files import replacing
+
+SCORES = "scores.parquet"
+FIRST, BLEND = "network", "blend"  # the columns of the first model, and of what is submitted
+RERANKERS = ("reranker", "options")  # the second is filled only if there are two
+FACTS = {  # the columns before the scorers'
+    "id": pl.String,
+    "split": pl.String,
+    "config": pl.Int32,
+    "seed": pl.Int64,
+    "fold": pl.Int32,
+    "familiarity": pl.Float64,
+    "runtime": pl.Float64,
+}
+_TABLES = "tables.bin"
+
+
+@dataclass(frozen=True)
+class ScoreTable:
+    """Some scorers' scores of one graph. Rows of its file that repeat a config share an entry."""
+
+    scores: Mapping[str, Floats]  # by scorer, (distinct configs,); lower is faster
+    number: Ints  # (rows,) each row's distinct config
+    runtime: Floats  # (rows,)
+    config: Ints  # (rows,) each row's place in the file
+    familiarity: float = 0  # the share of its sites that are like those trained on
+    search_evidence: float | None = None  # that a search found the configs, if that was judged
+
+    @property
+    def counts(self) -> Ints:
+        return np.bincount(self.number)
+
+    @property
+    def is_familiar(self) -> bool:
+        return self.familiarity > 0.5
+
+    def by_row(self, scorer: str) -> Floats:
+        return self.scores[scorer][self.number]
+
+    def with_scores(self, scores: Mapping[str, Floats]) -> Self:
+        return replace(self, scores={**self.scores, **scores})
+
+    def joined(self, other: Self) -> Self:
+        """With the other's scorers too. One model may tell configs apart that another cannot."""
+        if np.array_equal(self.number, other.number):
+            return self.with_scores(other.scores)
+        numbers = [table.number.astype(np.int64) for table in (self, other)]
+        both = partition(numbers, [each.max() + 1 for each in numbers], len(self.number))
+        scores = {name: t.by_row(name)[both.example] for t in (self, other) for name in t.scores}
+        return replace(self, scores=scores, number=both.label)
+
+    def frame(self, **facts: Any) -> pl.DataFrame:
+        """Its rows of `scores.parquet`. Each of `facts` is one value for the whole graph."""
+        columns = {"config": self.config, "runtime": self.runtime}
+        table = pl.DataFrame(columns | {name: self.by_row(name) for name in self.scores})
+        facts = {"familiarity": self.familiarity} | facts
+        return table.with_columns(**{name: pl.lit(value) for name, value in facts.items()})
+
+
+def write_tables(folder: Path, tables: Iterable[ScoreTable]) -> None:
+    write_records(folder / _TABLES, tables)
+
+
+def read_table(folder: Path, index: int) -> ScoreTable:
+    return read_record(ScoreTable, folder / _TABLES, index)
+
+
+def write_scores(
+    path: Path, scorers: Sequence[str], batches: Iterable[Sequence[pl.DataFrame]]
+) -> None:
+    """Write `scores.parquet`. A column that a frame lacks is null in its rows.
+
+    Each batch of frames goes to disk before the next is made, so memory does not grow with them.
+    """
+    empty = pl.DataFrame(schema=FACTS | dict.fromkeys(scorers, pl.Float64))
+    with TemporaryDirectory() as folder:
+        parts = [empty.lazy()]
+        for frames in batches:
+            batch = pl.concat([empty, *frames], how="diagonal_relaxed").cast(empty.schema)
+            write_table(part := Path(folder, str(len(parts))), batch.select(empty.columns))
+            parts.append(scan_table(part))
+        with replacing(path) as draft, draft.open("wb") as file:
+            try:
+                pl.concat(parts).sink_parquet(file)
+            except pl.exceptions.ComputeError as error:  # polars reports a failed write as this
+                raise OSError(errno.ENOSPC, str(error)) from None

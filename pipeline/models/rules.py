@@ -1,0 +1,66 @@
+"""The scorers that need no training: two simple rules, and the untrained default model."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from pipeline.features.example import Example, option_choices
+from pipeline.features.frequency import OUTPUT
+from pipeline.features.settings import FeatureSettings
+from pipeline.features.tensors import full_tile_padding
+from pipeline.features.tile_sizes import covers, tile_costs
+from pipeline.graph.metrics import BY_CHANCE
+from pipeline.models.gnn.settings import Prior
+from pipeline.models.gnn.untrained import untrained
+from pipeline.support.arrays import Floats
+
+UNTRAINED = "untrained"
+RULES = ("counting", "padding", UNTRAINED)
+BASELINES = (BY_CHANCE, *RULES)  # what stands beside every score
+# By the search that found the candidates: the rules that suit them, and the features they need.
+_SUITED = {
+    "default": (("counting", UNTRAINED), "frequency"),
+    "random": (("padding", UNTRAINED), "physical"),
+    None: (("padding",), "tiling"),
+}
+
+
+def rule_scores(example: Example, prior: Prior, rules: Sequence[str] = RULES) -> dict[str, Floats]:
+    """A kernel has one rule, which stands for all: bytes moved, plus a fixed cost per step."""
+    if example.kind == "tile":
+        return dict.fromkeys(rules, tile_costs(example, *covers(example)).log_time)
+    by_name: dict[str, Callable[[Example], Floats]] = {
+        "counting": counting,
+        "padding": padding,
+        UNTRAINED: partial(untrained, prior=prior),
+    }
+    return {rule: by_name[rule](example) for rule in rules}
+
+
+def rules_for(search: str | None, features: FeatureSettings) -> Sequence[str]:
+    """Those that may join the blend. An ablation of a feature group removes its rules too."""
+    rules, group = _SUITED[search]
+    return rules if features.uses(group) else ()
+
+
+def counting(example: Example) -> Floats:
+    """The sum over groups of 1 + r for a rare option, and of 0.05 r for another.
+
+    r is the log of the share of the group's commonest output layout over that of the chosen one.
+    An option is rare below 0.15 of an even share.
+    """
+    frequencies, options = example.frequencies, example.features.frequency
+    rarity = frequencies.rarity(OUTPUT)
+    rare = frequencies.share < options.rare_below * frequencies.even
+    return example.layouts.summed(np.where(rare, 1 + rarity, options.common_weight * rarity))
+
+
+def padding(example: Example) -> Floats:
+    """The sum over convolutions and dots of multiply-adds times the output's tile padding."""
+    by_option = np.zeros(len(example.layouts.options))
+    for choices in option_choices(example):
+        minor, second = choices.minor_sizes[:, 0].T
+        padded = choices.work[:, 1] * full_tile_padding(minor, second, choices.tpu)
+        by_option += np.bincount(choices.option, padded, len(by_option))
+    return example.layouts.summed(by_option)

@@ -1,1 +1,0 @@
-"""Scoring with trained models, and the bundles that store them."""

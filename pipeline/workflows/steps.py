@@ -1,0 +1,121 @@
+"""The steps that `run` and `cv` share. Each hands one or more stages' tasks to the engine."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from pipeline.data.eval_indices import Indices
+from pipeline.engine.runner import Runner
+from pipeline.ensemble.blend import FittedBlend
+from pipeline.ensemble.result import Result
+from pipeline.ensemble.score_table import SCORES, write_scores
+from pipeline.ensemble.scorers import all_scorers
+from pipeline.models.device import gpus_for
+from pipeline.stages import blend, evaluate, predict, rerank, train
+from pipeline.support.progress import duration, log
+from pipeline.workflows.config import RunConfig
+from pipeline.workflows.forecast import Forecaster, show_forecast
+from pipeline.workflows.plan import Plan
+from pipeline.workflows.time_limit import time_limit_record, within_time_limit
+from pipeline.workflows.warm_start import seen_by_init
+
+_FORECAST_FROM = 200  # training graphs
+
+
+def final_plan(runner: Runner, plan: Plan) -> Plan | None:
+    """The plan after a time limit's cuts. None after a dry run, which only prices it."""
+    config, forecaster = plan.config, Forecaster(runner, plan)
+    if config.time_limit:
+        plan = within_time_limit(runner, plan, forecaster)
+    if config.dry_run:
+        show_forecast(runner, plan, forecaster)
+        return None
+    is_large = max(len(trial.split.training) for trial in plan.trials) >= _FORECAST_FROM
+    if is_large and not config.time_limit and config.member is None:
+        log.info("forecast: about %s from here", duration(forecaster.of(plan).seconds))
+    return plan
+
+
+def trained(runner: Runner, plan: Plan) -> list[Result]:
+    """One result per trial. With `member=N` only that network is trained, and there is none."""
+    config, members, gpus = plan.config, plan.members, gpus_for(plan.config.device)
+    where = {0: "the CPU", 1: "a GPU"}.get(gpus, f"{gpus} GPUs")
+    log.info("train: %d members (member=0 to %d), on %s", len(members), len(members) - 1, where)
+    if config.member is not None:
+        if config.member >= len(members):
+            log.info("train: there is no member %d, so there is nothing to do", config.member)
+        runner.run(train.tasks(members[config.member :][:1], config.resources, _logs_of(config)))
+        return []
+    for kind in sorted({t.kind for t in plan.trials if not t.held_out}):
+        if config.needs_folds(kind):
+            cause = "train.out_of_fold=false"
+            if config.train.out_of_fold:
+                cause = f"there are fewer than three {kind} training graphs"
+            log.warning("%s, so no blend is fitted, and the first %s model is alone", cause, kind)
+    done = runner.run(train.tasks(members, config.resources, _logs_of(config)))
+    networks = dict(zip(members, done, strict=True))
+    return [Result(trial, {m: networks[m] for m in trial.members}) for trial in plan.trials]
+
+
+def predicted(runner: Runner, config: RunConfig, results: Sequence[Result]) -> list[Result]:
+    options, resources, prior = config.predict, config.resources, config.prior
+    results = runner.run(predict.calibration_task(each, options, resources) for each in results)
+    return runner.run(predict.task(each, prior, options, resources) for each in results)
+
+
+def reranked(runner: Runner, config: RunConfig, results: Sequence[Result]) -> list[Result]:
+    prior = config.prior
+    return runner.run(rerank.task(each, prior, config.rerank, config.memory) for each in results)
+
+
+def blended(runner: Runner, config: RunConfig, results: Sequence[Result]) -> list[Result]:
+    """Only the models that the blend keeps go on to score the test graphs."""
+    results = runner.run(blend.fit_task(each, config.rerank) for each in results)
+    results = runner.run(
+        predict.test_task(each, FittedBlend.read(each.blend).blend.kept_models, config.resources)
+        for each in results
+    )
+    return runner.run(map(blend.task, results))
+
+
+def evaluated(runner: Runner, results: Sequence[Result], indices: Indices | None) -> list[Result]:
+    return runner.run(evaluate.task(each, indices) for each in results)
+
+
+def caveats(plan: Plan, results: Sequence[Result], *, simulated: bool) -> dict[str, Any]:
+    """What a reader of the scores must know."""
+    return {
+        "simulated": simulated,
+        "seen_by_init": seen_by_init(plan.trials, plan.init),
+        "time_limit": time_limit_record(plan, results),
+    }
+
+
+def write_score_table(
+    out: Path, config: RunConfig, results: Sequence[Result], *, with_training: bool
+) -> None:
+    batches = (
+        [
+            table.frame(
+                id=graph.file.id,
+                split=graph.file.split,
+                seed=result.trial.split.seed,
+                fold=result.trial.split.fold if shard.fold is None else shard.fold,
+                **({"config": None} if graph.uniform else {}),  # a draw is no row of the file
+            )
+            for graph, table in shard.tables()
+        ]
+        for result in results
+        for shard in (result.shards if with_training else result.targets)
+    )
+    write_scores(out / SCORES, all_scorers(list(config.models)), batches)
+
+
+def _logs_of(config: RunConfig) -> Path | None:
+    """Where TensorBoard's files go: into `out` at once, and not with the results at the end."""
+    if not config.logger.tensorboard:
+        return None
+    folder = config.out / "tensorboard"
+    log.info("train: follow it with `tensorboard --logdir %s`", folder)
+    return folder / datetime.now().strftime("%Y-%m-%d_%H-%M-%S.%f")[:-3]
