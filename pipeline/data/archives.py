@@ -3,54 +3,48 @@
 import shutil
 import tarfile
 import zipfile
-from pathlib import Path, PurePosixPath
-from typing import IO
+import zlib
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pipeline.data.tree import is_clutter
 from pipeline.support.errors import InputError
-from pipeline.support.files import replacing
 
 
 def unpack(archive: Path, to: Path) -> None:
-    """Extract a tar or zip file, and delete it. Only plain files inside `to` are ever written."""
-    try:
-        if archive.suffix == ".zip":
-            with zipfile.ZipFile(archive) as zipped:
-                files = [entry for entry in zipped.infolist() if not entry.is_dir()]
-                _check(archive, to, {entry.filename: entry.file_size for entry in files})
-                for entry in files:
-                    _place(zipped.open(entry), entry.filename, to)
-        else:
-            with tarfile.open(archive) as tar:
-                members = [member for member in tar.getmembers() if not member.isdir()]
-                if odd := [member.name for member in members if not member.isfile()]:
-                    raise ValueError(f"unsafe entry {odd[0]!r}: it is a link or a device")
-                _check(archive, to, {member.name: member.size for member in members})
-                for member in members:
-                    _place(tar.extractfile(member), member.name, to)
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError, ValueError) as error:
-        with archive.open("rb") as file:
-            if file.read(2) == b"PK" and not zipfile.is_zipfile(file):
-                raise InputError(f"{archive} is incomplete; the same command resumes it") from None
-        archive.unlink()
-        cause = str(error).splitlines()[0].rstrip(":")
-        raise InputError(
-            f"{archive.name} cannot be unpacked ({cause}) and was deleted; download it again"
-        ) from None
+    """Move an archive's files into `to` once all are extracted, and delete the archive."""
+    with TemporaryDirectory(dir=archive.parent) as folder:
+        try:
+            _extract(archive, Path(folder))
+        except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+            archive.unlink()
+            cause = str(error).partition("\n")[0].rstrip(":")
+            raise InputError(
+                f"{archive.name} cannot be unpacked ({cause}) and was deleted; download it again"
+            ) from None
+        for path in list(filter(Path.is_file, Path(folder).rglob("*"))):
+            if not any(map(is_clutter, (name := path.relative_to(folder)).parts)):
+                (to / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(path, to / name)
     archive.unlink()
 
 
-def _check(archive: Path, to: Path, sizes: dict[str, int]) -> None:
-    for name in sizes:
-        if PurePosixPath(name).is_absolute() or ".." in name.replace("\\", "/").split("/"):
-            raise ValueError(f"unsafe entry {name!r}: it leads out of the folder")
-    require_space(to, sum(sizes.values()), archive.name)
-
-
-def _place(source: IO[bytes] | None, name: str, to: Path) -> None:
-    if source and not any(map(is_clutter, PurePosixPath(name).parts)):
-        with source, replacing(to / name) as draft, draft.open("wb") as file:
-            shutil.copyfileobj(source, file)
+def _extract(archive: Path, folder: Path) -> None:
+    if archive.suffix != ".zip":
+        with tarfile.open(archive) as tar:
+            # The data filter allows links within the folder. The dataset has none.
+            if links := [entry.name for entry in tar if entry.issym() or entry.islnk()]:
+                raise tarfile.FilterError(f"{links[0]!r} is a link")
+            require_space(folder.parent, sum(entry.size for entry in tar), archive.name)
+            tar.extractall(folder, filter="data")
+        return
+    with archive.open("rb") as file:
+        if file.read(2) == b"PK" and not zipfile.is_zipfile(file):
+            raise InputError(f"{archive} is incomplete; the same command resumes it")
+        with zipfile.ZipFile(file) as zipped:
+            sizes = [entry.file_size for entry in zipped.infolist()]
+            require_space(folder.parent, sum(sizes), archive.name)
+            zipped.extractall(folder)
 
 
 def require_space(folder: Path, needed: int, what: str) -> None:

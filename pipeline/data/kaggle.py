@@ -40,7 +40,7 @@ def upload(submission: Path, message: str) -> None:
 
 
 def latest_scores() -> tuple[str, str] | None:
-    """The public and private scores of the newest submission; None if they do not come in time."""
+    """Wait for the newest submission's public and private scores. None means they did not come."""
     for wait in _WAITS:
         time.sleep(wait)
         listed = subprocess.run(_command("submissions", "--csv"), capture_output=True, check=False)
@@ -67,13 +67,13 @@ def _command(action: str, *arguments: str, otherwise: str = "") -> list[str]:
 
 
 def _kaggle(action: str, *arguments: str, otherwise: str) -> None:
-    command, said = _command(action, *arguments, otherwise=otherwise), b""
+    command, last_output = _command(action, *arguments, otherwise=otherwise), b""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         assert process.stdout
         while chunk := os.read(process.stdout.fileno(), 4096):  # a progress bar has no lines
             sys.stderr.write(chunk.decode(errors="replace"))
-            said = (said + chunk)[-2000:]
-    text = said.decode(errors="replace").lower()
+            last_output = (last_output + chunk)[-2000:]
+    text = last_output.decode(errors="replace").lower()
     if process.returncode or "client error" in text or "could not submit" in text:
         advice = next((advice for sign, advice in _ADVICE.items() if re.search(sign, text)), "")
         raise InputError(" ".join(filter(None, [f"kaggle {action} failed.", advice, otherwise])))

@@ -3,23 +3,24 @@ import os
 import shutil
 import tarfile
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
-import urllib3
 
 from pipeline.data import download
 from tests.conftest import fail, succeed
 
-CONTENT = np.random.default_rng(0).bytes(300_000)
-CUT = 2**16
+CONTENT = np.random.default_rng(0).bytes(400_000)
+CUT = 2**18  # bytes that a cut connection sends; an early cut sends half
 
 
 def tar_of(name, kind=tarfile.REGTYPE):
     buffer, entry = io.BytesIO(), tarfile.TarInfo(name)
-    entry.type, entry.size, entry.linkname = kind, len(CONTENT) * (kind == tarfile.REGTYPE), ".."
+    entry.type, entry.size, entry.linkname = kind, len(CONTENT) * (kind == tarfile.REGTYPE), "."
     with tarfile.open(fileobj=buffer, mode="w") as tar:
         tar.addfile(entry, io.BytesIO(CONTENT))
     return buffer.getvalue()
@@ -34,9 +35,8 @@ def server(monkeypatch, tmp_path):
     files = {
         f"/npz_tile_xla_{split}.tar": tar_of(f"npz/tile/xla/{split}/a.npz") for split in splits
     }
-    state = SimpleNamespace(
-        files=files, script=[], ranges=[], ignores_range=False, tag=None, to=tmp_path / "raw"
-    )
+    state = SimpleNamespace(files=files, script=[], ranges=[], to=tmp_path / "raw")
+    state.ignores_range, state.tells_size, state.tag = False, True, None
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -49,12 +49,16 @@ def server(monkeypatch, tmp_path):
             self.send_response(416 if start >= len(body) else 206 if start else 200)
             covered = "*" if start >= len(body) else f"{start}-{len(body) - 1}"
             self.send_header("Content-Range", f"bytes {covered}/{len(body)}")
-            if event != "cut without length":
+            if state.ignores_range == "and says so":
+                self.send_header("Accept-Ranges", "none")
+            if state.tells_size:
                 self.send_header("Content-Length", str(len(body[start:])))
             if state.tag:
                 self.send_header("ETag", state.tag)
             self.end_headers()
-            return self.wfile.write(body[start:][: CUT if "cut" in str(event) else None])
+            with suppress(ConnectionError):  # a client that resumes drops its first request
+                self.wfile.write(body[start:][: {"cut": CUT, "early cut": CUT // 2}.get(event)])
+            return None
 
         def log_message(self, *_):
             pass
@@ -69,7 +73,12 @@ def server(monkeypatch, tmp_path):
 
 def assert_complete(server):
     assert [path.read_bytes() for path in server.to.glob("npz/tile/xla/*/a.npz")] == [CONTENT] * 3
-    assert not list(server.to.rglob("*.tar"))
+    assert [path.suffix for path in server.to.glob(".download/*")] == [".done"] * 3
+
+
+def resumed(server):
+    """Whether a request went on from a cut, less what the client's buffer lost."""
+    return any(CUT // 2 < int(each[6:-1]) <= CUT for each in server.ranges if each)
 
 
 def test_a_second_download_fetches_nothing(server):
@@ -79,34 +88,30 @@ def test_a_second_download_fetches_nothing(server):
     assert len(server.ranges) == 3
 
 
-@pytest.mark.parametrize("ignores_range", [False, True])
+@pytest.mark.parametrize("ignores_range", [False, True, "and says so"])
 def test_cut_connections_are_resumed(server, ignores_range):
     server.script, server.ignores_range = ["cut", 503, "cut"], ignores_range
     succeed(*server.command)
     assert_complete(server)
-    assert server.ranges[:2] == [None, f"bytes={CUT - 4096}-"]
+    assert resumed(server) == (ignores_range != "and says so")
 
 
-@pytest.mark.parametrize("event", ["cut", "cut without length"])
-def test_a_cut_that_the_library_overlooks_is_resumed(server, monkeypatch, event):
-    def lenient(self, *args, **kwargs):  # as urllib3 1.26 is
-        original(self, *args, **kwargs | {"enforce_content_length": False})
-
-    original = urllib3.HTTPResponse.__init__
-    monkeypatch.setattr(urllib3.HTTPResponse, "__init__", lenient)
-    server.script = [event]
+def test_a_cut_is_noticed_where_the_server_tells_no_size(server):
+    server.script, server.tells_size = ["cut"], False
     succeed(*server.command)
     assert_complete(server)
-    assert server.ranges[:2] == [None, f"bytes={CUT - 4096 * (event == 'cut')}-"]
+    assert resumed(server)
 
 
-@pytest.mark.parametrize("script", [["page"], ["cut"] * 5])
+@pytest.mark.parametrize("script", [["page"], ["early cut"] * 15])
 def test_a_server_that_starts_again_costs_nothing_of_the_part_on_disk(server, script):
-    (part := server.to / ".download/npz_tile_xla_train.tar").parent.mkdir(parents=True)
-    part.write_bytes(before := server.files[f"/{part.name}"][:200_000])
-    server.script, server.ignores_range = list(script), True
+    server.script = ["cut", 404]
     fail(*server.command)
-    assert part.read_bytes() == before
+    (part,) = server.to.glob(".download/*")
+    before = part.read_bytes()
+    server.script, server.ignores_range = list(script), True
+    assert ("web page" if "page" in script else "gave up") in fail(*server.command)
+    assert part.read_bytes() == before and len(before) > CUT // 2
 
 
 def test_a_later_run_resumes_after_giving_up(server):
@@ -114,29 +119,33 @@ def test_a_later_run_resumes_after_giving_up(server):
     assert "gave up after 5 attempts" in fail(*server.command)
     succeed(*server.command)
     assert_complete(server)
-    assert server.ranges[5] == f"bytes={CUT - 4096}-"
+    assert resumed(server)
 
 
-@pytest.mark.parametrize("surplus", [b"", b"from another file"])
-def test_an_archive_already_on_disk(server, surplus):
-    (server.to / ".download").mkdir(parents=True)
-    name = "npz_tile_xla_train.tar"
-    (server.to / ".download" / name).write_bytes(server.files[f"/{name}"] + surplus)
+def test_a_complete_part_is_not_fetched_again(server, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(download, "unpack", mock.Mock(side_effect=KeyboardInterrupt))
+        fail(*server.command)
+    server.script = ["cut"]
     succeed(*server.command)
     assert_complete(server)
-    assert len(server.ranges) == 3
+    assert server.ranges == [None] * 4
 
 
-@pytest.mark.parametrize("place", [1000, CUT - 9])
-def test_a_part_of_another_version_is_not_resumed(server, place):
-    """The first change shows only in the tag, and the second only in the bytes."""
+@pytest.mark.parametrize(("place", "tagged"), [(CUT // 2, True), (1000, False)])
+def test_a_part_of_another_version_is_not_resumed(server, place, tagged):
+    """The first change shows only in the ETag, and the second only in the file's first bytes."""
     new = server.files[name := "/npz_tile_xla_train.tar"]
     server.files[name] = new[:place] + b"old" + new[place + 3 :]
-    server.script, server.tag = ["cut", 404], "old" * (place == 1000)
+    server.script, server.tag = ["cut", 404], "old" * tagged
     fail(*server.command)
-    server.files[name], server.tag = new, "new" * (place == 1000)
+    server.files[name], server.tag = new, "new" * tagged
     succeed(*server.command)
     assert_complete(server)
+
+
+def test_a_mirror_that_is_no_url(tmp_path):
+    assert "is not a URL" in fail("download", "--to", tmp_path, "--url", "mirror")
 
 
 def test_a_404_is_not_retried(server):
@@ -149,16 +158,24 @@ def test_too_little_disk_space(server, monkeypatch):
     assert "disk space" in fail(*server.command)
 
 
-@pytest.mark.parametrize("kind", ["parent", "absolute", "link", "html"])
+@pytest.mark.parametrize("kind", ["parent", "link", "pipe", "truncated", "text"])
 def test_a_bad_archive_writes_nothing(server, tmp_path, kind):
     server.files["/npz_tile_xla_train.tar"] = {
         "parent": tar_of("../escaped"),
-        "absolute": tar_of(str(tmp_path / "escaped")),
         "link": tar_of("npz", tarfile.SYMTYPE),
-        "html": b"<html>Sign in</html>",
+        "pipe": tar_of("npz", tarfile.FIFOTYPE),
+        "truncated": tar_of("npz/a.npz")[:CUT],
+        "text": b"Sign in",
     }[kind]
     assert "cannot be unpacked" in fail(*server.command)
     assert not [path for path in tmp_path.rglob("*") if path.is_file() or path.is_symlink()]
+
+
+def test_an_absolute_name_in_an_archive_stays_inside_the_folder(server, tmp_path):
+    server.files["/npz_tile_xla_train.tar"] = tar_of(str(tmp_path / "escaped"))
+    succeed(*server.command)
+    (unpacked,) = tmp_path.rglob("escaped")
+    assert unpacked.is_relative_to(server.to)
 
 
 @pytest.fixture
@@ -173,7 +190,7 @@ def fake_kaggle(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("said", "advice"),
+    ("output", "advice"),
     [
         ("403 Client Error: Forbidden", "accept the competition's rules"),
         ("Authentication required", "auth login"),
@@ -181,8 +198,8 @@ def fake_kaggle(tmp_path, monkeypatch):
         ("7% 401M/5.8G, 403 kB/s; chmod 600 kaggle.json", "failed. The official tars"),
     ],
 )
-def test_kaggle_failures_get_advice(fake_kaggle, tmp_path, said, advice):
-    fake_kaggle(f"echo '{said}'; exit 1")
+def test_kaggle_failures_get_advice(fake_kaggle, tmp_path, output, advice):
+    fake_kaggle(f"echo '{output}'; exit 1")
     assert advice in fail("download", "--kaggle", "--to", tmp_path / "raw")
 
 
@@ -190,7 +207,7 @@ def test_the_kaggle_archive_is_unpacked(fake_kaggle, data, tmp_path):
     archive = shutil.make_archive(tmp_path / "predict-ai-model-runtime", "zip", data)
     fake_kaggle(f'cp "{archive}" "$6"')
     succeed("download", "--kaggle", "--to", tmp_path / "raw")
-    assert len(list((tmp_path / "raw").rglob("*.npz"))) == len(list(data.rglob("*.npz")))
+    assert len(list((tmp_path / "raw").rglob("*.npz"))) == len(list(data.rglob("*.npz"))) > 0
 
 
 def test_an_incomplete_kaggle_archive_is_kept(fake_kaggle, data, tmp_path):
@@ -207,7 +224,9 @@ def test_submit_uploads_only_a_complete_file(fake_kaggle, data, tmp_path):
 
     def write_rows():
         rows = ["ID,TopConfigs", "tile:xla:kernel12,0;1;2;3;4", "tile:xla:kernel13,1;0;0;0;0;0"]
-        for folder in root.glob("npz/layout/*/*/test"):
+        folders = list(root.glob("npz/layout/*/*/test"))
+        assert folders
+        for folder in folders:
             rows.append(
                 f"layout:{':'.join(folder.parts[-3:-1])}:hidden,{';'.join(map(str, range(25)))}"
             )
@@ -233,5 +252,5 @@ else echo 2,a.csv,today,new,SubmissionStatus.PENDING,,; touch {tmp_path}/asked; 
 echo 1,a.csv,earlier,old,SubmissionStatus.COMPLETE,0.1,0.2""")
     monkeypatch.setattr("pipeline.cli.submissions._checked", lambda *_: [])
     monkeypatch.setattr("pipeline.data.kaggle._WAITS", (0, 0))
-    said = " ".join(succeed("submit", tmp_path / "a.csv").out.split())
-    assert "this submission 0.611 0.622 1st place, ensemble (quoted) 0.757 0.736" in said
+    table = " ".join(succeed("submit", tmp_path / "a.csv").out.split())
+    assert "this submission 0.611 0.622 1st place, ensemble (quoted) 0.757 0.736" in table
