@@ -1,4 +1,8 @@
-"""Reading arrays out of an .npz file that may be damaged, huge, or no .npz file at all."""
+"""Reading arrays out of an .npz file that may be damaged, huge, or no .npz file at all.
+
+`numpy.load` gives an array only whole. Here its header comes first, so that limits are checked
+before any memory is taken, and its values can then be read a chunk at a time.
+"""
 
 import math
 import os
@@ -52,7 +56,7 @@ class Member:
         return flat.reshape(self.shape, order="F" if self.fortran_order else "C")
 
     def chunks(self) -> Iterator[NDArray[Any]]:
-        """The array as stored (so transposed, if in Fortran order), cut along its first axis."""
+        """Yield the array in pieces along its first axis. One in Fortran order comes transposed."""
         length, *rest = self.shape[::-1] if self.fortran_order else self.shape
         row_bytes = math.prod(rest) * self.dtype.itemsize
         step = max(1, CHUNK_BYTES // max(row_bytes, 1))
@@ -67,7 +71,7 @@ class Archive:
         self.keys = {name.removesuffix(".npy") for name in archive.namelist()}
 
     def require_whole_listing(self) -> None:
-        """Before an array is taken to be absent: damage can rename an entry, or hide the last."""
+        """Raise if damage has renamed or hidden an entry, whose array would then seem absent."""
         entries, file = self._archive.infolist(), self._archive.fp
         for entry in entries:
             self._archive.open(entry).close()  # this compares its two records of the name
@@ -83,10 +87,7 @@ class Archive:
         except KeyError:
             raise InputError(f"the array '{key}' is missing; is this a TpuGraphs file?") from None
         stream = self._archive.open(entry)
-        version = np.lib.format.read_magic(stream)
-        length = stream.read(2 if version == (1, 0) else 4)
-        size = min(int.from_bytes(length, "little"), _MAX_HEADER_BYTES)
-        shape, fortran_order, dtype = _parse_header(version, length + stream.read(size))
+        shape, fortran_order, dtype = _parse_header(stream.readline(_MAX_HEADER_BYTES))
         if dtype.hasobject:
             raise InputError(f"'{key}' is an object array; pickles are never loaded")
         if dtype.kind not in "iuf":
@@ -103,12 +104,11 @@ class Archive:
 
 
 @lru_cache(maxsize=4096)  # small files repeat their headers, and parsing one is slow
-def _parse_header(
-    version: tuple[int, int], header: bytes
-) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    if version == (1, 0):
-        return np.lib.format.read_array_header_1_0(BytesIO(header))
-    return np.lib.format.read_array_header_2_0(BytesIO(header))
+def _parse_header(first_line: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Read an array's shape, whether it is in Fortran order, and its dtype."""
+    if np.lib.format.read_magic(stream := BytesIO(first_line)) == (1, 0):
+        return np.lib.format.read_array_header_1_0(stream)
+    return np.lib.format.read_array_header_2_0(stream)
 
 
 @contextmanager
@@ -131,7 +131,7 @@ def open_archive(path: Path) -> Iterator[Archive]:
 
 
 def describe_impostor(head: bytes) -> str | None:
-    """What a file really is, if its first bytes show a failed download or a packed archive."""
+    """Say what a file really is, if its first bytes show a failed download or a packed archive."""
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not head:
         return "the file is empty; download it again"

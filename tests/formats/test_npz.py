@@ -98,6 +98,16 @@ def zipped(members):
     return buffer.getvalue()
 
 
+@pytest.mark.parametrize("version", [(2, 0), (3, 0)])
+def test_later_versions_of_the_array_header(tmp_path, version):
+    with zipfile.ZipFile(tmp_path / "b.npz", "w") as archive:
+        for key, values in LAYOUT.items():
+            with archive.open(f"{key}.npy", "w") as member:
+                np.lib.format.write_array(member, values, version)
+    clean = read_npz(save(tmp_path / "a.npz", LAYOUT))
+    np.testing.assert_equal(contents(read_npz(tmp_path / "b.npz")), contents(clean))
+
+
 def header_only(shape):
     buffer = io.BytesIO()
     header = {"descr": "<f4", "fortran_order": False, "shape": shape}
