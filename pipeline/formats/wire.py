@@ -1,6 +1,8 @@
 """Counting a protobuf's parts before it is parsed.
 
-An empty instruction takes two bytes in a file and 150 in memory, so a file's size is no bound.
+An empty instruction takes two bytes in a file and 150 in memory, so a file's size is no bound. The
+protobuf library cannot stop at a count, so this module steps over the encoded fields itself. Each
+field begins with a *tag*, which holds its number and, in the low three bits, its *wire type*.
 """
 
 from dataclasses import dataclass
@@ -26,12 +28,17 @@ _MOST_MERGED = 100
 
 @dataclass(slots=True)
 class _Allowance:
+    """How many more parts of one type a file may have, and what is raised beyond that."""
+
     left: int
-    error: Exception  # raised when it is used up
+    error: Exception
+
+
+_Allowances = dict[str, _Allowance]  # by type, as in `_COUNTED`
 
 
 def check_counts(content: bytes, descriptor: Any) -> None:
-    """Raises InputError over a limit, and DecodeError if it is no message of that type."""
+    """Raise InputError over a limit, and DecodeError if `content` is no message of that type."""
     allowances = {
         kind: _Allowance(limit, InputError(f"it has more than the limit of {limit:,} {name}"))
         for kind, (name, limit) in _COUNTED.items()
@@ -42,14 +49,15 @@ def check_counts(content: bytes, descriptor: Any) -> None:
         raise DecodeError from None
 
 
-def _walk(content: bytes, at: int, end: int, of: Any, allowances: dict[str, _Allowance]) -> None:
+def _walk(content: bytes, at: int, end: int, schema: Any, allowances: _Allowances) -> None:
+    """Count the fields of the message that lies between `at` and `end`."""
     rules: dict[int, tuple[Any, _Allowance]] = {}
     while at < end:
         tag, size, at = content[at], content[at + 1], at + 2
         if tag > 127 or size > 127 or tag & 7 != 2:  # the usual field needs no calls
             tag, size, at = _field(content, at - 2)
         if tag not in rules:
-            rules[tag] = _rule(of, tag, allowances)
+            rules[tag] = _rule(schema, tag, allowances)
         inner, allowance = rules[tag]
         if not allowance.left:
             raise allowance.error
@@ -61,19 +69,17 @@ def _walk(content: bytes, at: int, end: int, of: Any, allowances: dict[str, _All
         raise DecodeError
 
 
-def _rule(of: Any, tag: int, allowances: dict[str, _Allowance]) -> tuple[Any, _Allowance]:
-    """The field's type if it is a message, and what it counts against."""
-    field = of.fields_by_number.get(tag >> 3) if tag & 7 == 2 else None
+def _rule(schema: Any, tag: int, allowances: _Allowances) -> tuple[Any, _Allowance]:
+    """Find the field's type, if it is a message, and the allowance that it counts against."""
+    field: Any = schema.fields_by_number.get(tag >> 3) if tag & 7 == 2 else None
     inner = field and field.message_type
-    if (
-        field and inner and field.has_presence
-    ):  # not a list, so many of them mean another type of message
+    if inner and field.has_presence:  # it is no list, so many of them mean another type of message
         return inner, _Allowance(_MOST_MERGED, DecodeError())
     return inner, allowances.get(inner.name if inner else "", allowances[""])
 
 
 def _field(content: bytes, at: int) -> tuple[int, int, int]:
-    """Its tag, and the size and the start of what is left of it."""
+    """Read a field's tag, and the size and the start of what is left of the field."""
     tag, at = _varint(content, at)
     if (wire := tag & 7) in _FIXED_BYTES:
         return tag, _FIXED_BYTES[wire], at

@@ -32,16 +32,19 @@ def train_trees(
     queries: Ints | None = None,
     weights: Floats | None = None,
 ) -> Trained:
+    """Train a model. For a ranking objective, `queries` has the size of each group of rows."""
     data = {"data": rows, "label": labels, "group": queries, "weight": weights}
     model, gains = _call(_train, data | {"feature_name": list(names)}, dict(params))
     return model, dict(zip(names, gains, strict=True))
 
 
 def predict_trees(model: str, rows: Floats) -> Floats:
+    """Give each row its raw score. `model` is the text that `train_trees` returned."""
     return _call(_predict, model, rows)
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run `function` in LightGBM's process, and count its CPU time as this process's own."""
     try:
         with interrupts_held():  # so that Ctrl-C cannot hit a process that is starting
             future = _submit(_timed, function, *arguments)
@@ -70,7 +73,7 @@ def _submit(*call: Any) -> Any:
 
 @cache
 def _pool(parent: int) -> Any:
-    """One per `parent`, so that a forked process does not use that of its own parent."""
+    """Start LightGBM's process. `parent` is the caller's process ID, so a fork starts its own."""
     multiprocessing.current_process().daemon = False  # or a Pool's worker could start no child
     pool = process_pool(1, {"OMP_WAIT_POLICY": "passive"}, _import_lightgbm)
     Finalize(None, pool.shutdown, exitpriority=20)  # before such a worker waits for its children

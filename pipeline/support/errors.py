@@ -9,13 +9,14 @@ LESS_MEMORY = (
     "Lower workers or memory_mb and run the command again: it keeps every finished member and "
     "checkpoint."
 )
-# How torch, LightGBM, protobuf, threads and the loader of libraries say it.
+# torch, LightGBM, protobuf, threads and the loader of libraries raise no MemoryError, so only their
+# messages tell that memory ran out.
 _NO_MEMORY = re.compile(
     "(can't|cannot) allocate memory|bad_alloc|arena alloc failed|can't start new thread|"
     "failed to map segment",
     re.IGNORECASE,
 )
-_OUR_OWN_FILES = re.compile(r"/(|\.cache|[0-9a-f]{24})\.(lock|draft)(/.*)?$")
+_LOCK_OR_DRAFT = re.compile(r"/(|\.cache|[0-9a-f]{24})\.(lock|draft)(/.*)?$")
 
 
 class InputError(Exception):
@@ -32,6 +33,7 @@ def lacks_memory(error: BaseException) -> bool:
 
 @contextmanager
 def memory_explained() -> Iterator[None]:
+    """Turn a lack of memory, on the CPU or a GPU, into an InputError."""
     try:
         yield
     except InputError:
@@ -49,7 +51,10 @@ def memory_explained() -> Iterator[None]:
 
 @contextmanager
 def failures_explained() -> Iterator[None]:
-    """Of memory and of files. For a draft or a lock, it names the user's own folder."""
+    """Turn a lack of memory, or a file that cannot be used, into an InputError.
+
+    Where that file is one of our locks or half-written drafts, the message names its folder.
+    """
     try:
         with memory_explained():
             yield
@@ -61,5 +66,5 @@ def failures_explained() -> Iterator[None]:
             remedy = "free some disk space; the same command resumes"
         elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
             remedy = "check its permissions, or choose another place"
-        name = _OUR_OWN_FILES.sub("", str(error.filename or "output"))
+        name = _LOCK_OR_DRAFT.sub("", str(error.filename or "output"))
         raise InputError(f"{name}: {error.strerror}; {remedy}") from None

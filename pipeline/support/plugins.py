@@ -1,4 +1,8 @@
-"""Models and feature groups in users' own modules. None is imported unless the user names it."""
+"""Plug-ins, which are users' own modules that add a model or a feature group.
+
+A plug-in is *allowed* once the user has named it, and none is imported before that. Its source
+files are recorded then, so that cache keys and bundles notice an edit.
+"""
 
 import ast
 import hashlib
@@ -50,7 +54,7 @@ class Plugin:
 
     @property
     def hooks(self) -> dict[str, Any]:
-        """Its feature group's, by "node", "layout" or "tile"."""
+        """The functions that give its feature columns, keyed by "node", "layout" or "tile"."""
         defined = vars(self.load())
         return {hook.removesuffix("_columns"): defined[hook] for hook in _HOOKS if hook in defined}
 
@@ -62,12 +66,12 @@ _allowed: dict[str, Plugin] = {}
 
 
 def allowed() -> dict[str, Plugin]:
-    """In this process, by name."""
+    """Return the plug-ins that are allowed in this process, by name."""
     return _allowed
 
 
 def installed() -> dict[str, str]:
-    """The modules that packages offer through entry points, by name."""
+    """Return the modules that packages offer through entry points, by name."""
     return {point.name: point.module for point in entry_points(group=ENTRY_POINTS)}
 
 
@@ -94,6 +98,7 @@ def allow(entry: str) -> Plugin:
 
 
 def _refusal(entry: str, module: str, error: Exception) -> InputError:
+    """Explain why `entry` could not be allowed."""
     top = module.partition(".")[0]
     own, found = Path(f"{top}.py").absolute(), top.isidentifier() and find_spec(top)
     if found and own.is_file() and found.origin != str(own):
@@ -106,14 +111,15 @@ def _refusal(entry: str, module: str, error: Exception) -> InputError:
 
 
 def adopt(plugins: Iterable[Plugin]) -> None:
-    """In a worker, those of its parent."""
+    """Allow in a worker process the plug-ins that its parent has allowed."""
     for plugin in plugins:
         _allowed[plugin.name] = plugin
-        sys.path += [str(plugin.root)] * (str(plugin.root) not in sys.path)
+        if str(plugin.root) not in sys.path:
+            sys.path.append(str(plugin.root))
 
 
 def imported_names(tree: ast.AST, package: str = "") -> Iterator[str]:
-    """All that may be a module. `package` resolves relative imports."""
+    """Yield each imported name that may be a module. `package` resolves relative imports."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -123,6 +129,7 @@ def imported_names(tree: ast.AST, package: str = "") -> Iterator[str]:
 
 
 def _root_of(module: str) -> Path:
+    """Find the folder that `module` is imported from."""
     top = module.partition(".")[0]
     if module.endswith(".py") or not all(map(str.isidentifier, module.split("."))):
         raise InputError(f"plugins: {module} is no module name; write it as after `import`")
@@ -140,8 +147,11 @@ def _root_of(module: str) -> Path:
 
 
 def _sources(module: str, root: Path) -> tuple[Source, ...]:
-    """Among installed packages only its own counts, and elsewhere all that lies beside it."""
-    among_others = str(root) in (*site.getsitepackages(), site.getusersitepackages())
+    """Read `module`, and the modules under `root` that it imports, directly or not.
+
+    Where `root` holds the installed packages, only the module's own package is followed.
+    """
+    is_installed = str(root) in (*site.getsitepackages(), site.getusersitepackages())
     found, pending = dict[str, Source](), [module]
     while pending:
         name = pending.pop()
@@ -149,7 +159,7 @@ def _sources(module: str, root: Path) -> tuple[Source, ...]:
         if (
             name in found
             or top in ("pipeline", "tpurank")
-            or (among_others and top != module.split(".")[0])
+            or (is_installed and top != module.split(".")[0])
         ):
             continue
         for path in filter(Path.is_file, [stem / "__init__.py", stem.with_suffix(".py")]):

@@ -31,11 +31,11 @@ def log_to_terminal() -> None:
 
 def track(items: Iterable[T], label: str, total: int, note: Callable[[], str] = str) -> Iterator[T]:
     """Yield `items`, and say how far the work has come if it takes long."""
-    began = said = time.monotonic()
+    began = last_logged = time.monotonic()
     for done, item in enumerate(items, start=1):
         yield item
-        if (now := time.monotonic()) - said >= _SECONDS_BETWEEN_LINES:
-            said = now
+        if (now := time.monotonic()) - last_logged >= _SECONDS_BETWEEN_LINES:
+            last_logged = now
             meter = tqdm.format_meter(
                 done, total, now - began, prefix=label, bar_format=_METER, ascii=True
             )
@@ -43,7 +43,7 @@ def track(items: Iterable[T], label: str, total: int, note: Callable[[], str] = 
 
 
 def some(names: Sequence[Any], shown: int = 5) -> str:
-    """The first few of a list that may be long."""
+    """Join the first few items of a list that may be long, and count the rest."""
     more = f" and {len(names) - shown} more" if len(names) > shown else ""
     return ", ".join(map(str, names[:shown])) + more
 
