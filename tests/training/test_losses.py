@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from itertools import product
 from types import SimpleNamespace
 
 import pytest
@@ -8,7 +9,7 @@ import torch
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.models.registry import resolved
 from pipeline.training.fitting import rate_scheduler
-from pipeline.training.losses import differences, list_mle, pairwise, scaled_gaps
+from pipeline.training.losses import differences, list_mle, pairwise, ranking_objective, scaled_gaps
 from tests.networks import configured
 
 RECIPE = configured().train.layout
@@ -54,6 +55,68 @@ def test_scaled_gaps_and_their_gradient_are_torchs_asinh():
     plain, direction = differences(values, None).asinh(), torch.arange(16.0).view(1, 4, 4)
     torch.testing.assert_close(tuned, plain)
     torch.testing.assert_close(*(torch.autograd.grad(y, values, direction) for y in (tuned, plain)))
+
+
+def gaps_by_formula(scores, log_runtimes, resolution, top, pairs):
+    """One list's loss, pair by pair, with none of the helpers of losses.py."""
+    distinct = sorted({each for each in log_runtimes if not math.isnan(each)})
+    total = weights = 0
+    for i, j in pairs:
+        true = math.asinh((log_runtimes[i] - log_runtimes[j]) / resolution)
+        if math.isnan(true):
+            continue
+        predicted = torch.asinh((scores[i] - scores[j]) / resolution)
+        sign = torch.log1p(torch.exp(-2 * math.copysign(1, true) * predicted)) if true else 0
+        error = (predicted - true).abs()
+        huber = error**2 / 2 if error < 1 else error - 0.5
+        place_of_faster = distinct.index(min(log_runtimes[i], log_runtimes[j]))
+        weight = 0.1 if top and place_of_faster >= top else 1
+        total, weights = total + weight * (sign + huber / 2), weights + weight
+    return total / weights
+
+
+def assert_gaps_match_the_formula(recipe, log_runtimes, resolutions, pairs):
+    true = torch.tensor(log_runtimes)
+    lists = SimpleNamespace(
+        index=torch.zeros_like(true),
+        rank=torch.stack(
+            [row.nan_to_num(9).unique(return_inverse=True)[1] + 0 * row for row in true]
+        ),
+        log_runtime=true,
+        resolution=torch.tensor(resolutions)[:, None, None],
+    )
+    noise = torch.randn(true.shape, generator=torch.Generator().manual_seed(0))
+    scores = (true.nan_to_num() + 0.1 * noise).requires_grad_()
+    found = ranking_objective(recipe)(scores, lists)
+    expected = torch.stack(
+        [
+            gaps_by_formula(*of_one_list, recipe.top, pairs)
+            for of_one_list in zip(scores.double(), log_runtimes, resolutions, strict=True)
+        ]
+    ).float()
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
+    gradients = (torch.autograd.grad(loss.sum(), scores) for loss in (found, expected))
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["layout", "tile"])
+def test_the_default_loss_and_its_gradient_match_the_formula(kind):
+    """The lists hold ties, a config without a runtime, padding, and configs below tile's top."""
+    log_runtimes = [
+        [0.3, 0.0, 0.002, 0.3, 1.4, math.nan, 0.05, 0.7, 0.9],
+        [0.0, 0.0, 0.25, 0.01, *[math.nan] * 5],
+    ]
+    recipe = getattr(configured().train, kind)
+    all_pairs = list(product(range(9), repeat=2))
+    assert_gaps_match_the_formula(recipe, log_runtimes, [0.01, 0.2], all_pairs)
+
+
+def test_a_long_list_gets_the_same_formula_on_its_drawn_pairs(monkeypatch):
+    drawn = torch.randint(130, (1, 130, 2), generator=torch.Generator().manual_seed(0))
+    monkeypatch.setattr("pipeline.training.losses.partners", lambda *_: drawn)
+    pairs = [(i, j) for i, partners in enumerate(drawn[0].tolist()) for j in partners]
+    log_runtimes = [[(i * 37 % 101) / 128 for i in range(130)]]
+    assert_gaps_match_the_formula(RECIPE, log_runtimes, [0.02], pairs)
 
 
 def test_the_winners_schedule_depends_on_the_collection():
