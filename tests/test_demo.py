@@ -33,10 +33,10 @@ def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("checkout")
     succeed("demo", "--to", folder / "data/simulated")
     overrides = quick(folder / "data/simulated", folder / "outputs/simulated", folder / "cache")
-    said = succeed("run", *overrides, "train.steps=160", "model.width=32", "rerank=none").err
+    printed = succeed("run", *overrides, "train.steps=160", "model.width=32", "rerank=none").err
     assert (
-        "THIS DATA IS SIMULATED" in said
-        and "Kaggle will not accept this submission alone" not in said
+        "THIS DATA IS SIMULATED" in printed
+        and "Kaggle will not accept this submission alone" not in printed
     )
     return folder
 
@@ -73,10 +73,10 @@ def test_the_demo_never_mixes_with_other_files(tmp_path):
 @pytest.mark.parametrize("name", ["data", "results"])
 def test_the_notebooks_run(demo, name):
     (demo / "notebooks").mkdir(exist_ok=True)
-    overrides = quick(demo / "data/simulated", demo / "outputs/ablate", demo / "cache")
-    succeed(
-        "run", "-m", *overrides, "collections=[layout:xla:default]", "ablation=reference,no_dots"
-    )
+    if name == "results":  # it shows a sweep
+        overrides = quick(demo / "data/simulated", demo / "outputs/ablate", demo / "cache")
+        sweep = ["collections=[layout:xla:default]", "ablation=reference,no_dots"]
+        succeed("run", "-m", *overrides, *sweep)
     notebook = nbformat.read(ROOT / f"notebooks/{name}.ipynb", as_version=4)
     nbclient.execute(notebook, cwd=str(demo / "notebooks"))
     assert any(

@@ -132,11 +132,12 @@ def test_a_complete_part_is_not_fetched_again(server, monkeypatch):
     assert server.ranges == [None] * 4
 
 
-@pytest.mark.parametrize(("place", "tagged"), [(CUT // 2, True), (1000, False)])
-def test_a_part_of_another_version_is_not_resumed(server, place, tagged):
-    """The first change shows only in the ETag, and the second only in the file's first bytes."""
+@pytest.mark.parametrize("tagged", [True, False])
+def test_a_part_of_another_version_is_not_resumed(server, tagged):
+    """The change shows in the ETag or, where there is none, in the file's first bytes."""
     new = server.files[name := "/npz_tile_xla_train.tar"]
-    server.files[name] = new[:place] + b"old" + new[place + 3 :]
+    place = CUT // 4 if tagged else 1000
+    server.files[name] = new[:place] + bytes(len(new) - place)
     server.script, server.tag = ["cut", 404], "old" * tagged
     fail(*server.command)
     server.files[name], server.tag = new, "new" * tagged

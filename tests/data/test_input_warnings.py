@@ -34,7 +34,9 @@ def test_scaled_features_are_found(scaled):
 
 
 def test_no_real_file_raises_a_doubt(sample):
-    for path in sample.glob("npz/**/*.npz"):
+    paths = list(sample.glob("npz/**/*.npz"))
+    assert paths
+    for path in paths:
         graph = read_npz(path)
         assert not graph_warnings(graph) | runtime_warnings(graph.runtime), path
 

@@ -20,7 +20,6 @@ from pipeline.formats.hlo import Module
 from pipeline.formats.hlo_schema import message_class
 from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.formats.protobuf import read_protobuf
-from pipeline.formats.wire import check_counts
 from pipeline.graph import opcodes
 from tests.builders import layout_arrays, save
 from tests.conftest import CASES, fail, quick, succeed
@@ -126,11 +125,8 @@ def test_millions_of_empty_parts_are_refused_without_parsing(tmp_path, path, wha
     for number in reversed(path[:-1]):
         content = field(number, content)
     (tmp_path / "a.pb").write_bytes(content)
-    with pytest.raises(InputError, match=r"a\.pb: it has more than the limit"):
+    with pytest.raises(InputError, match=rf"a\.pb: it has more than the limit of [\d,]+ {what}"):
         read_protobuf(tmp_path / "a.pb")
-    kind = "TuningData" if what == "modules" else "ModuleTuningData"
-    with pytest.raises(InputError, match=what):
-        check_counts(content, message_class(kind).DESCRIPTOR)
 
 
 @pytest.mark.parametrize(("element_type", "size"), [(20, 1), (21, 0.5), (22, 0.5), (32, 0.5)])
@@ -140,8 +136,10 @@ def test_newer_types_have_their_size_and_one_warning(tmp_path, element_type, siz
     node.shape.element_type, node.opcode = element_type, "erf"
     for name in "ab":
         (tmp_path / f"{name}.pb").write_bytes(module.SerializeToString())
-    said = succeed("convert", tmp_path, "-o", tmp_path).err
-    assert said.count("element types that are newer") == said.count("operations that are") == 1
+    printed = succeed("convert", tmp_path, "-o", tmp_path).err
+    assert (
+        printed.count("element types that are newer") == printed.count("operations that are") == 1
+    )
     for name, each in [("a.pb", size), ("a.npz", 1)]:
         graph = pipeline.read_graph(tmp_path / name)
         tensors = tensors_of(graph, ranks(graph.node_feat), np.array([0]))
@@ -193,9 +191,9 @@ def test_the_pb_tree_is_used_where_it_matches(data, cache, tmp_path):
     folder.mkdir(parents=True)
     for name, seed in [("graph0", 0), ("graph1", 1), ("graph2", 3)]:
         (folder / f"{name}.pb").write_bytes(module_of(seed).SerializeToString())
-    said = succeed("run", *quick(root, tmp_path / "out", cache), "rerank=none").err
-    assert "exact (from protobufs) for 2 layout graphs" in said
-    assert "graph2.pb: not the same graph" in said
+    printed = succeed("run", *quick(root, tmp_path / "out", cache), "rerank=none").err
+    assert "exact (from protobufs) for 2 layout graphs" in printed
+    assert "graph2.pb: not the same graph" in printed
     beside = root / "npz_all/npz/layout/xla/default/train/graph0.npz"
     assert pipeline.read_graph(beside).exact is not None
     bundle = pipeline.load(tmp_path / "out")

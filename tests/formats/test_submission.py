@@ -170,8 +170,8 @@ def test_the_dataset_authors_ten_indices(tmp_path):
     assert "note:" in succeed("blend", case / "ten.csv", "-o", tmp_path / "x.csv").err
     blended = read_submission(tmp_path / "x.csv")
     assert [row for _, row in listed(blended)] == [[7, 3, 11, 0, 9], [2, 0, 1]]
-    said = succeed("check", case / "ten.csv", "--data", case / "data").err
-    assert said.count("note:") == 1 and "only the first five" in said
+    printed = succeed("check", case / "ten.csv", "--data", case / "data").err
+    assert printed.count("note:") == 1 and "only the first five" in printed
 
 
 def test_a_row_without_its_last_config_blends(tmp_path):
@@ -201,9 +201,9 @@ def test_what_kaggles_sample_does_is_scored(read, tmp_path):
     graph = layout_arrays(configs=4) | {"config_runtime": [2, 3, 4, 1]}
     save(tmp_path / "layout/xla/default/valid/b.npz", graph)
     path = read("ID,TopConfigs\ntile:xla:a,4;0;1;2;3\nlayout:xla:default:b,0;1;2").path
-    said = succeed("score", path, "--data", tmp_path, "--json")
-    assert said.err.count("note:") == 2
-    assert json.loads(said.out)["graphs"] == {"tile:xla:a": 1, "layout:xla:default:b": 0}
+    printed = succeed("score", path, "--data", tmp_path, "--json")
+    assert printed.err.count("note:") == 2
+    assert json.loads(printed.out)["graphs"] == {"tile:xla:a": 1, "layout:xla:default:b": 0}
     for row in ("tile:xla:a,5;0", "tile:xla:a,4;3", "tile:xla:a,0;0;1"):
         with pytest.raises(InputError, match="line 2"):
             checked("a.csv", read(f"ID,TopConfigs\n{row}").rows, {"tile:xla:a": 3})
@@ -250,8 +250,6 @@ def test_a_line_break_in_an_id_is_refused(tmp_path):
 
 def test_check_warns_of_fewer_rows_than_kaggle_needs(data, run, tmp_path):
     root, text = copy_of(data, tmp_path), (run.out / "submission.csv").read_text()
-    for sample in root.rglob("sample_submission.csv"):
-        sample.unlink()
     for name, collection in COLLECTIONS.items():
         if name not in text:
             save(root.joinpath("npz", *collection.folders, "test/a.npz"), layout_arrays(configs=2))
