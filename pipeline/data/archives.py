@@ -32,11 +32,16 @@ def unpack(archive: Path, to: Path) -> None:
 def _extract(archive: Path, folder: Path) -> None:
     if archive.suffix != ".zip":
         with tarfile.open(archive) as tar:
-            # The data filter allows links within the folder. The dataset has none.
-            if links := [entry.name for entry in tar if entry.issym() or entry.islnk()]:
-                raise tarfile.FilterError(f"{links[0]!r} is a link")
             require_space(folder.parent, sum(entry.size for entry in tar), archive.name)
-            tar.extractall(folder, filter="data")
+            # Not by `extractall`: its data filter is newer than Debian 12's Python 3.11.2.
+            for entry in (entry for entry in tar if not entry.isdir()):
+                target = (folder / entry.name).resolve()
+                is_safe = entry.isfile() and target.is_relative_to(folder.resolve())
+                if not (is_safe and (source := tar.extractfile(entry))):
+                    raise tarfile.TarError(f"{entry.name!r} is no plain file inside the folder")
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb") as copy:
+                    shutil.copyfileobj(source, copy)
         return
     with archive.open("rb") as file:
         if file.read(2) == b"PK" and not zipfile.is_zipfile(file):

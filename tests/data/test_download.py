@@ -159,10 +159,11 @@ def test_too_little_disk_space(server, monkeypatch):
     assert "disk space" in fail(*server.command)
 
 
-@pytest.mark.parametrize("kind", ["parent", "link", "pipe", "truncated", "text"])
+@pytest.mark.parametrize("kind", ["parent", "absolute", "link", "pipe", "truncated", "text"])
 def test_a_bad_archive_writes_nothing(server, tmp_path, kind):
     server.files["/npz_tile_xla_train.tar"] = {
         "parent": tar_of("../escaped"),
+        "absolute": tar_of(str(tmp_path / "escaped")),
         "link": tar_of("npz", tarfile.SYMTYPE),
         "pipe": tar_of("npz", tarfile.FIFOTYPE),
         "truncated": tar_of("npz/a.npz")[:CUT],
@@ -170,13 +171,6 @@ def test_a_bad_archive_writes_nothing(server, tmp_path, kind):
     }[kind]
     assert "cannot be unpacked" in fail(*server.command)
     assert not [path for path in tmp_path.rglob("*") if path.is_file() or path.is_symlink()]
-
-
-def test_an_absolute_name_in_an_archive_stays_inside_the_folder(server, tmp_path):
-    server.files["/npz_tile_xla_train.tar"] = tar_of(str(tmp_path / "escaped"))
-    succeed(*server.command)
-    (unpacked,) = tmp_path.rglob("escaped")
-    assert unpacked.is_relative_to(server.to)
 
 
 @pytest.fixture
