@@ -13,27 +13,12 @@ from pipeline.data.dataset import default_root, open_dataset
 from pipeline.demo.generate import generate
 from pipeline.support.errors import InputError
 
-_DEFAULT = ("learning", "steps", "speed")
-_NAMES = (
-    *_DEFAULT,
-    "growth",
-    "overheads",
-    "memory",
-    "scale",
-    "accuracy",
-    "compression",
-    "autotuning",
-    "published",
-    "forecast",
-    "candidates",
-)
+_NAMES = "accuracy ensemble compression autotuning candidates forecast growth memory scale".split()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench ARGS=")
-    parser.add_argument(
-        "names", nargs="*", help=f"any of {', '.join(_NAMES)}; default: the first three"
-    )
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(_NAMES)}; default: the first")
     parser.add_argument("--data", type=Path, default=default_root(), help="default: data/raw")
     parser.add_argument("--scales", type=float, nargs="+", default=[0.02, 0.2], help="for scale")
     parser.add_argument("--presets", nargs="+", default=["default", "ranking"], help="to compress")
@@ -49,7 +34,7 @@ def main() -> None:
             generate(data, None, seed=0)
         bench = Bench(open_dataset(data), scratch, options.scales, options.presets)
         print(f"Data: {data}" + " (SIMULATED)" * bench.dataset.simulated)
-        for name in options.names or _DEFAULT:
+        for name in options.names or _NAMES[:1]:
             import_module(f"benchmarks.{name}").main(bench)
 
 

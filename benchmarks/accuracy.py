@@ -6,7 +6,6 @@ from typing import Any
 
 from benchmarks.harness import Bench, table, tpurank
 from benchmarks.held_out import ALONE, layout_graphs
-from pipeline.report.evaluation import layout_scores
 from pipeline.support.files import read_json
 
 _SCORERS = ("counting", "padding", "untrained", "network", "blend", "ceiling")
@@ -21,11 +20,11 @@ def main(bench: Bench) -> None:
     runs = [_command(bench, "run", f"seed={seed}", "until=evaluate") for seed in range(3)]
     table("The valid split.", ["collection", "scorer", "mean", "0", "1", "2"], _valid(runs))
     held = {
-        each.file.path.stem: layout_scores([read_json(each.root / "run/metrics.json")["graphs"]])
+        each.file.path.stem: read_json(each.root / "run/metrics.json")["graphs"]
         for each in layout_graphs(bench)
     }
     for title, name in _CANDIDATES.items():
-        graphs = {stem: scores[name.format(stem)] for stem, scores in held.items()}
+        graphs = {stem: _by_scorer(scores[name.format(stem)]) for stem, scores in held.items()}
         _by_graph(f"Graphs left out of training, with {title}.", graphs)
     seen = _command(bench, "cv", "cv.protocol=seen", "cv.seeds=1", "rerank=none")["layout"]
     searched = {name: each for name, each in seen.items() if name.startswith("layout:xla:default")}
@@ -45,6 +44,11 @@ def _command(bench: Bench, command: str, *overrides: str) -> Any:
     out, cache = bench.scratch / f"accuracy-{command}", bench.scratch / "cache"
     tpurank(command, f"data.root={bench.dataset.root}", f"out={out}", f"cache={cache}", *overrides)
     return read_json(out / ("cv.json" if command == "cv" else "metrics.json"))
+
+
+def _by_scorer(graph: Mapping[str, Any]) -> dict[str, float]:
+    measures = {**graph["baselines"], "network": graph["network"], "blend": graph}
+    return {name: each["score"] for name, each in measures.items()} | {"ceiling": graph["ceiling"]}
 
 
 def _by_graph(title: str, graphs: Mapping[str, Mapping[str, float]]) -> None:

@@ -14,13 +14,13 @@ from benchmarks import searchers
 from benchmarks.harness import Bench, configured, cpu_seconds, label, table
 from benchmarks.held_out import HeldOut, layout_graphs, tile_kernels
 from benchmarks.searchers import Problem, Searcher
-from pipeline.tools.autotune.cost_model import CostModel
-from pipeline.tools.autotune.measuring import Replay, keys_of
 from pipeline.features.frequency import OptionFrequencies
 from pipeline.graph.configs import SLOT_SETS, LayoutConfigs
 from pipeline.graph.effects import fit_effects
 from pipeline.graph.metrics import kendall_tau, ranking_of
 from pipeline.support.arrays import Floats, Ints
+from pipeline.tools.autotune.cost_model import CostModel
+from pipeline.tools.autotune.measuring import Replay, keys_of
 
 _MEASUREMENTS = (0, 20, 50, 200)
 _REPEATS, _JUDGED_ON = 10, 1000

@@ -3,14 +3,12 @@
 import subprocess
 import sys
 import time
-import timeit
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import psutil
 
 from pipeline.cli.hydra_commands import compose
@@ -19,15 +17,12 @@ from pipeline.data.tree import GraphFile
 from pipeline.features.example import Example
 from pipeline.features.featurizer import distinct_example
 from pipeline.graph.graph import Graph
-from pipeline.graph.metrics import kendall_tau, ranking_of
-from pipeline.models.inference import score
 from pipeline.models.serialization import StorableNetwork
 from pipeline.support.processes import peak_memory, resident_bytes
 from pipeline.training.batches import Supervised, TrainingGraph
 from pipeline.training.fitting import NewNetwork, Schedule, fit_network
 from pipeline.workflows.config import RunConfig
 
-LIKE_TGRAPH = "model.width=136"  # gives model=shared about tgraph's 215,013 parameters
 UNBOUNDED = "memory_mb=100000"  # so that a published model spends no time on saving memory
 
 
@@ -62,20 +57,6 @@ def fitted(
     return fit_network(start or new, graphs, schedule, config.resources).result
 
 
-def halves(graph: Graph, first: int) -> list[Graph]:
-    """With its first that many configs, and with the rest."""
-    return [
-        replace(graph, configs=graph.configs.take(rows), runtime=graph.runtime[rows])
-        for rows in np.split(np.arange(len(graph.runtime)), [first])
-    ]
-
-
-def tau_of(stored: StorableNetwork, graph: Graph, config: RunConfig) -> float:
-    example, number = distinct_example(graph, config.prune, config.featurize)
-    scores = score([stored.network], [example], config.memory)[0][0][number]
-    return kendall_tau(ranking_of(scores, 0), graph.runtime)
-
-
 def cpu_seconds(work: Callable[[], object], repeats: int = 1) -> float:
     """The least process time of `repeats` calls."""
     times = []
@@ -92,11 +73,6 @@ def added_memory() -> Iterator[Callable[[], int]]:
     before = resident_bytes()
     with peak_memory() as peak:
         yield lambda: peak() - before
-
-
-def wall_seconds(work: Callable[[], object], repeats: int = 1) -> float:
-    """The least of `repeats` calls. For work that another process takes part in."""
-    return min(timeit.repeat(work, number=1, repeat=repeats))
 
 
 def tpurank(*arguments: object) -> tuple[float, float]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.tools.autotune.cost_model import CostModel
 from pipeline.support.arrays import Floats, Ints
+from pipeline.tools.autotune.cost_model import CostModel
 
 Measure = Callable[[Ints], float]
 

@@ -95,4 +95,4 @@ def run(data, cache, tmp_path_factory):
     """The folder of a finished run on `data`, and what the run said."""
     out = tmp_path_factory.mktemp("run")
     said = succeed("run", *quick(data, out, cache), "submit.report=true")
-    return SimpleNamespace(out=out, said=said.out + said.err)
+    return SimpleNamespace(out=out, said=said.out + said.err, printed=said.out)

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from pipeline.bundle.migration.features import first_example
 from pipeline.cli.hydra_commands import compose
 from pipeline.features.featurizer import distinct_example
 from pipeline.models.registry import ModelSpec, resolved
@@ -14,8 +15,15 @@ def configured(*overrides):
     return compose("run", ["device=cpu", *overrides])
 
 
+PRIOR = configured().prior
+
+
 def example_of(graph, config):
     return distinct_example(graph, config.prune, config.featurize)[0]
+
+
+def format_1_example(graph, config):
+    return first_example(graph, config.prune, config.featurize).visible()[0]
 
 
 def training_graphs(examples):

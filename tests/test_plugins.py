@@ -10,6 +10,8 @@ import pytest
 
 import pipeline
 from pipeline import InputError
+from pipeline.bundle.folder import read_bundle
+from pipeline.models.serialization import description_of
 from pipeline.support import plugins
 from tests.conftest import fail, quick, succeed
 from tests.workflows.test_run import LAYOUT, computed, rows
@@ -43,12 +45,26 @@ def test_a_model_and_a_group_train_in_workers_and_rank_only_when_allowed(data, c
     assert not {"site_sum", "odd_sizes"} & set(sys.modules)
     succeed(*command, "--plugins", "site_sum,odd_sizes")
     assert rows(Path("a.csv")) == rows(Path("out/submission.csv"))
-    (network, *_) = pipeline.load("out")._ranker("layout").networks
-    assert "odd_sizes.odd_minor_axis_2" in network.inputs.config_columns
+    network = read_bundle(Path("out")).models["network"].networks["layout"][0]
+    assert "odd_sizes.odd_minor_axis_2" in description_of(network)["inputs"]["config_columns"]
 
     Path("site_sum.py").write_text(EXAMPLES["site_sum.py"].replace("self.head", "self.last"))
     with pytest.raises(InputError, match="weights do not fit"):
         pipeline.load("out", plugins=["site_sum"])
+
+
+def test_a_further_model_brings_its_own_plug_ins(data, cache):
+    further = ["model=plugin", "plugins=[site_sum,odd_sizes]", "train.steps=60"]
+    untrained = ["ablation=untrained", "featurize.groups.physical=false"]
+    succeed("run", *quick(data, "out", cache), *untrained, f"+ensemble.mine={json.dumps(further)}")
+    first, mine = read_bundle(Path("out")).models.values()
+    assert mine.features.uses("odd_sizes") and not first.features.uses("odd_sizes")
+    plugins.allowed().clear()
+    command = ["rank", "out", *data.glob("npz/**/test"), "-o", "a.csv"]
+    assert "needs the plug-ins ['site_sum', 'odd_sizes']" in fail(*command)
+    tpurank = Path(sys.executable).with_name("tpurank")
+    subprocess.run([tpurank, *command, "--plugins", "site_sum,odd_sizes"], check=True)
+    assert rows(Path("a.csv")) == rows(Path("out/submission.csv"))
 
 
 def test_its_code_and_what_it_imports_are_in_the_key(data, cache, folder):

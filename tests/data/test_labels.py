@@ -6,7 +6,7 @@ import pytest
 from pipeline.data.dataset import open_dataset
 from pipeline.demo import costs, programs
 from pipeline.engine.runner import running
-from pipeline.training.ensemble import plan_trial
+from pipeline.ensemble.plan import Split, plan_trial
 from pipeline.workflows.graphs import featurized
 from tests.builders import layout_arrays, save, with_configs
 from tests.networks import configured
@@ -31,9 +31,8 @@ def graphs(tmp_path_factory):
         save(root / f"layout/xla/default/train/{name}.npz", arrays)
     save(root / "layout/xla/random/train/both.npz", made["both"])
     with running(root / "cache", 1) as runner:
-        found = featurized(
-            runner, CONFIG.ingest, CONFIG.prune, CONFIG.featurize, open_dataset(root).files
-        )
+        inputs = [(CONFIG.prune, CONFIG.featurize)]
+        (found,) = featurized(runner, CONFIG.ingest, inputs, open_dataset(root).files)
     return {graph.file.id.removeprefix("layout:xla:"): graph for graph in found}
 
 
@@ -50,26 +49,28 @@ def test_noise_lowers_a_graphs_weight_but_not_the_worth_of_its_effects(graphs):
 
 def trial_of(graphs, *overrides):
     config = configured(*overrides)
-    return plan_trial(list(graphs.values()), [], [], config.model, config.train, 0, folded=True)
+    prepared = {"network": {graph.file.path: graph for graph in graphs.values()}}
+    split = Split(list(graphs.values()), [], [], 0)
+    return plan_trial(split, config.models, prepared, with_folds=True)
 
 
 def test_uniform_draws_stand_in_for_missing_random_files_in_their_graphs_fold(graphs):
     trial = trial_of(graphs)
-    drawn = [graph for graph in trial.training if graph.uniform]
+    drawn = [graph for graph in trial.members[0].graphs if graph.uniform]
     assert [(g.file.family, g.file.search) for g in drawn] == [
         ("additive", "random"),
         ("noisy", "random"),
     ]
-    folds = {(g.file.family, fold) for g, fold in zip(trial.training, trial.folds, strict=True)}
-    assert len(folds) == 4
+    folds = {(g.file.family, fold) for g, fold in trial.held_out}
+    assert len(folds) == 4 and len(trial.held_out) == 7
     loaded = drawn[0].load()
     assert len(loaded.number) == CONFIG.train.uniform_draws and loaded.example.search_evidence == 0
-    assert not any(g.uniform for g in trial_of(graphs, "train.uniform_draws=0").training)
+    assert not any(g.uniform for g in trial_of(graphs, "train.uniform_draws=0").members[0].graphs)
 
 
 def test_fold_networks_get_their_share_of_the_epochs_and_of_one_vote(graphs):
     whole, half = (
-        trial_of(graphs, "train.layout.epochs=4000", f"train.fold_epochs={share}").joint
+        trial_of(graphs, "train.layout.epochs=4000", f"train.fold_epochs={share}").members
         for share in (1, 0.5)
     )
     assert [each.vote for each in half] == [1, 1 / 6, 1 / 6, 1 / 6]
@@ -81,7 +82,7 @@ def test_four_sizes_of_one_architecture_count_as_two_graphs_and_a_noisy_one_for_
         return dict(
             zip(
                 graphs,
-                trial_of(graphs, "train.uniform_draws=0", *overrides).joint[0].visits,
+                trial_of(graphs, "train.uniform_draws=0", *overrides).members[0].visits,
                 strict=True,
             )
         )

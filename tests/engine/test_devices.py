@@ -15,7 +15,8 @@ from pipeline.engine.workers import Workers
 from pipeline.models.device import Resources, choose_device, gpus_for, has_bfloat16
 from pipeline.stages import train
 from pipeline.support.processes import local_rank, with_local_rank
-from pipeline.workflows.trials import members_of
+from pipeline.workflows import steps
+from pipeline.workflows.plan import Plan
 from tests.builders import layout_arrays, tile_arrays
 from tests.conftest import fail, quick, succeed
 from tests.networks import configured
@@ -54,8 +55,8 @@ def test_ranks_go_round_the_gpus(three_gpus, device, indices, at_once):
 def test_a_run_says_where_it_trains(three_gpus, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("pipeline"), "handlers", [caplog.handler])
     with caplog.at_level(logging.INFO, "pipeline"):
-        members_of([], configured("device=auto"))
-        members_of([], configured())
+        steps.trained(mock.MagicMock(), Plan(configured("device=auto"), [], None))
+        steps.trained(mock.MagicMock(), Plan(configured(), [], None))
     assert "on 3 GPUs" in caplog.text and "on the CPU" in caplog.text
 
 
@@ -79,7 +80,7 @@ def test_a_child_that_lost_cuda_scores_on_the_cpu(run, monkeypatch):
         bundle = pipeline.load(run.out, device=str(device))
     monkeypatch.setattr(torch.cuda, "_is_in_bad_fork", lambda: True)
     assert (bundle.score(tile_arrays()) == expected).all()
-    assert {name for name, at in bundle._rankers if at != device} == {"tile"}
+    assert {kind for _, kind, at in bundle._ranker._loaded if at != device} == {"tile"}
 
 
 def test_the_second_device_has_a_gpus_rules():

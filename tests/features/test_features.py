@@ -13,9 +13,9 @@ from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.formats.protobuf import read_protobuf
 from pipeline.graph import opcodes
 from tests.builders import layout_arrays
-from tests.networks import configured, example_of
+from tests.networks import configured, example_of, format_1_example
 
-CONFIG, FIRST_REVISION = configured(), configured("featurize.revision=1")
+CONFIG = configured()
 
 
 def padded(graph, padding="all"):
@@ -33,8 +33,8 @@ def two_dots(layouts):
     return graph_from_arrays(Module(program.module).arrays() | runs | ids)
 
 
-def columns_by_row(graph, site, config=CONFIG):
-    example, number = example_of(graph, config), graph.configs.merged()[1]
+def columns_by_row(graph, site, config=CONFIG, featurized=example_of):
+    example, number = featurized(graph, config), graph.configs.merged()[1]
     table = layout_columns(Choices(example, np.full(len(number), site), number))
     return dict(zip(table.names, table.values.T, strict=True))
 
@@ -80,14 +80,14 @@ def test_physical_columns_of_a_worked_example():
     np.testing.assert_allclose(np.exp(first["output_padding"]), [4, 64], rtol=1e-5)  # to 4 rows
     np.testing.assert_allclose(np.exp(first["output_needless_padding"]), [1, 16], rtol=1e-5)
     assert first["output_minor_is_row"].tolist() == [0, 1]
-    second = columns_by_row(graph, 1, FIRST_REVISION)
+    second = columns_by_row(graph, 1, featurized=format_1_example)
     assert second["operand_mismatch_0"].tolist() == [0, 1]  # seen through the tanh
 
 
 def test_frequency_counts_duplicates():
     graph = two_dots([[USUAL, USUAL]] * 3 + [[SWAPPED, USUAL]])
     assert example_of(graph, CONFIG).frequencies.share[:2].tolist() == [0.25, 0.75]
-    shares = np.exp(columns_by_row(graph, 0, FIRST_REVISION)["output_frequency"])
+    shares = np.exp(columns_by_row(graph, 0, featurized=format_1_example)["output_frequency"])
     np.testing.assert_allclose(shares, [0.75, 0.75, 0.75, 0.25], atol=2e-3)
 
 

@@ -38,7 +38,9 @@ def test_copies_of_a_few_configs_are_no_evidence():
 
 
 def test_the_evidence_in_real_files(sample):
-    for path in sample.glob("npz/layout/*/*/*/*.npz"):
+    paths = list(sample.glob("npz/layout/*/*/*/*.npz"))
+    assert len(paths) == 11
+    for path in paths:
         evidence = example_of(read_npz(path).sampled(1000), CONFIG).search_evidence
         assert evidence > 0.95 if path.parts[-3] == "default" else evidence == 0, path
 

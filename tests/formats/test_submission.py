@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 from pipeline import InputError
 from pipeline.data.tree import require_plain_name
-from pipeline.formats.blending import blend
 from pipeline.formats.checking import checked
 from pipeline.formats.submission import Row, read_submission, write_submission
 from pipeline.graph.collections import COLLECTIONS
+from pipeline.tools.blend.merging import merged
+from pipeline.tools.blend.weights import given_weights
 from tests.builders import copy_of, layout_arrays, save, tile_arrays
 from tests.conftest import CASES, fail, succeed
 from tests.mutations import mutated, quickly
@@ -25,13 +26,16 @@ SIZES = {"tile:xla:a": 9, "layout:xla:default:b": 3}
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content):
-        (tmp_path / "a.csv").write_bytes(
-            content if isinstance(content, bytes) else content.encode()
-        )
-        return read_submission(tmp_path / "a.csv")
+    def read(content, name="a.csv"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_submission(tmp_path / name)
 
     return read
+
+
+def blend(submissions, weights):
+    given = given_weights(list(map(str, weights)), len(submissions), "rank")
+    return merged([each.path for each in submissions], given, "test")
 
 
 def listed(submission):
@@ -176,7 +180,7 @@ def test_the_dataset_authors_ten_indices(tmp_path):
 
 def test_a_row_without_its_last_config_blends(tmp_path):
     files = [CASES / "short_row" / name for name in ("full.csv", "short.csv")]
-    assert "warning: a row leaves out" in succeed("blend", *files, "-o", tmp_path / "x.csv").err
+    assert "warning: a row omits" in succeed("blend", *files, "-o", tmp_path / "x.csv").err
     assert listed(read_submission(tmp_path / "x.csv")) == [("layout:xla:random:g", [1, 0, 3, 2])]
 
 
@@ -211,7 +215,7 @@ def test_what_kaggles_sample_does_is_scored(read, tmp_path):
 
 def test_blend_merges_collections_and_averages_ranks(read):
     first = read(CLEAN)
-    second = read("ID,TopConfigs\nlayout:xla:default:b,0;1;2\ntile:xla:a,7;0\ntile:xla:z,3\n")
+    second = read("ID,TopConfigs\nlayout:xla:default:b,0;1;2\ntile:xla:a,7;0\ntile:xla:z,3\n", "b")
     blended = {name: row.tolist() for name, row in blend([first, second], [1, 1]).items()}
     assert blended == {
         "tile:xla:a": [0, 4, 7, 2],
@@ -222,7 +226,7 @@ def test_blend_merges_collections_and_averages_ranks(read):
 
 
 def test_blend_refuses_what_does_not_fit(read):
-    first, second = read(CLEAN), read("ID,TopConfigs\nlayout:xla:default:b,0\n")
+    first, second = read(CLEAN), read("ID,TopConfigs\nlayout:xla:default:b,0\n", "b")
     with pytest.raises(InputError, match="disagree on the number of configs"):
         blend([first, second], [1, 1])
     with pytest.raises(InputError, match=r"line 2 .*each begins with 'tile:' or 'layout:'"):

@@ -9,16 +9,22 @@ import torch
 from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.graph import opcodes
-from pipeline.models.rules import rule_scores, untrained
-from pipeline.models.inference import ensemble_scores, score
-from pipeline.models.serialization import from_bytes, to_bytes, with_vote
-from pipeline.models.gnn.shrinkage import STRENGTHS, USUAL_STRENGTH, fitted_strength
+from pipeline.models.gnn.shrinkage import STRENGTHS, fitted_strength
+from pipeline.models.gnn.untrained import untrained as untrained_with
+from pipeline.models.inference import mean_scores, score
+from pipeline.models.registry import model_settings
+from pipeline.models.rules import padding
+from pipeline.models.serialization import from_bytes, redescribed, to_bytes
 from pipeline.support.arrays import tau_between
 from tests.builders import layout_arrays
 from tests.networks import configured, example_of, network_for, storable, trained_on
 
 CONFIG = configured()
 FOUR = ["alexnet_train_batch_32", "resnet50.8x8.fp16", "unet3d", "efficientnet_b7_eval_batch_1"]
+
+
+def untrained(example):
+    return untrained_with(example, CONFIG.prior)
 
 
 def real(sample, name, folder="default/train"):
@@ -41,7 +47,7 @@ def test_an_untrained_network_ranks_like_the_rules(sample):
     network = network_for(searched[0], CONFIG)
     assert np.mean([tau(each, scores(network, each)) for each in searched]) > 0.52
     uniform = real(sample, "unet_3d.4x4.bf16", "random/valid")
-    assert tau_between(scores(network, uniform), rule_scores(uniform)["padding"]) > 0.7
+    assert tau_between(scores(network, uniform), padding(uniform)) > 0.7
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +129,7 @@ def test_training_helps_a_known_architecture_and_does_not_harm_a_new_one():
 
     assert gain(sizes[6:]) > 0.3
     assert gain(others) > -0.02
-    network.inputs.shrinkage.new = 1  # without shrinkage it would do harm
+    network.options = replace(network.options, caution=0)  # without shrinkage it would do harm
     assert gain(others) < -0.05
 
 
@@ -140,7 +146,7 @@ def test_a_network_that_never_saw_an_architecture_sits_it_out():
     graphs = [made_up(0, family) for family in (programs.cnn, programs.transformer)]
     networks = [trained_on([graph], CONFIG, 5) for graph in graphs]
     for network, graph, said in zip(
-        networks, graphs, ensemble_scores(networks, graphs, np.inf), strict=True
+        networks, graphs, mean_scores(networks, graphs, np.inf), strict=True
     ):
         np.testing.assert_array_equal(said.scores, scores(network, graph))
         assert said.familiarity == 1
@@ -149,16 +155,19 @@ def test_a_network_that_never_saw_an_architecture_sits_it_out():
 def test_a_network_counts_by_its_vote():
     graph = made_up(0, programs.cnn)
     whole, fold = (trained_on([graph], CONFIG, steps) for steps in (3, 9))
-    fold = from_bytes(with_vote(to_bytes(storable(fold, CONFIG)), 1 / 3), fold.device).network
-    (said,) = ensemble_scores([whole, fold], [graph], np.inf)
+    fold = from_bytes(
+        redescribed(to_bytes(storable(fold, CONFIG)), {}, vote=1 / 3), fold.device
+    ).network
+    (said,) = mean_scores([whole, fold], [graph], np.inf)
     np.testing.assert_allclose(said.scores, (3 * scores(whole, graph) + scores(fold, graph)) / 4)
 
 
 def test_the_strength_on_new_nodes_follows_the_evidence():
     helps = 0.02 * np.array(STRENGTHS)
-    found = [fitted_strength([helps] * n, 5) for n in (0, 3, 30, 300)]
-    assert found == [USUAL_STRENGTH, USUAL_STRENGTH, 0.4, 1]
-    assert fitted_strength([-5 * helps] * 3, 5) == 0
+    options = model_settings(CONFIG.model)
+    found = [fitted_strength(options, [helps] * n) for n in (0, 3, 30, 300)]
+    assert found == [0.1, 0.1, 0.4, 1]
+    assert fitted_strength(options, [-5 * helps] * 3) == 0
 
 
 def test_a_coefficient_that_has_sunk_still_gets_a_gradient():

@@ -5,20 +5,19 @@ import numpy as np
 import pytest
 import torch
 
-from pipeline.models.gnn.plain import plain_scores
 from benchmarks.tangles import dense, hub
 from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.graph.states import Budget
-from pipeline.models.gnn.attribution import node_costs
+from pipeline.models.gnn.plain import plain_scores
 from pipeline.models.inference import score
 from tests.builders import layout_arrays, with_configs
-from tests.networks import configured, example_of, network_for
+from tests.networks import configured, example_of, format_1_example, network_for
 
 
-def prepared(graph, *overrides):
+def prepared(graph, *overrides, featurized=example_of):
     config = configured("model.width=16", "model.dropout=0", *overrides)
-    example = example_of(graph, config)
+    example = featurized(graph, config)
     network = network_for(example, config)
     torch.nn.init.normal_(network.opcode.weight)
     for head in network.heads:  # they start at 0, which would hide everything before them
@@ -48,9 +47,9 @@ def assert_equal_to_plain(network, example):
     [
         [],
         ["model.operand_messages=true", "prune.link=true", "model.rounds=3"],
-        ["model.attention=false", "prune=none", "model.padding_prior=1"],
+        ["model.attention=false", "prune=none"],
         ["model.rounds=0", "prune.hops=0"],
-        ["model.readout=total", "featurize.revision=1"],
+        ["model.readout=total"],
     ],
 )
 def test_shared_states_equal_the_plain_computation(tied, family, overrides):
@@ -63,13 +62,18 @@ def test_shared_states_equal_the_plain_computation_on_a_real_graph(sample):
     assert_equal_to_plain(*prepared(graph.sampled(60)))
 
 
+def test_sites_whose_columns_read_other_sites_equal_the_plain_computation():
+    graph = graph_from_arrays(layout_arrays(tied=False, sites=33))
+    assert_equal_to_plain(*prepared(graph, "model.readout=total", featurized=format_1_example))
+
+
 def test_graphs_in_one_batch_score_as_they_do_alone():
     kinds = [(programs.cnn, 40), (programs.transformer, 7), (programs.cnn, 25)]
     graphs = [
         graph_from_arrays(layout_arrays(seed, family=family, configs=configs))
         for seed, (family, configs) in enumerate(kinds)
     ]
-    network, _ = prepared(graphs[0], "model.padding_prior=1", "model.caution=0")
+    network, _ = prepared(graphs[0], "model.caution=0")
     examples = [example_of(graph, configured()) for graph in graphs]
     together = network(network.collator().collate(examples, np.inf))
     alone = torch.cat([plain_scores(network, example) for example in examples])
@@ -83,7 +87,7 @@ def test_a_new_graph_with_its_searched_file_scores_as_in_the_plain_computation()
         for s in ("random", "default")
     )
     example = replace(uniform, searched=searched)
-    assert example.paired and network.site_strengths(example).max() < 1
+    assert example.paired and network.strengths(example).max() < 1
     plain = plain_scores(network, example).detach()
     np.testing.assert_allclose(score([network], [example], np.inf)[0][0], plain, atol=1e-6)
 
@@ -118,13 +122,11 @@ def test_messages_that_are_made_a_few_at_a_time_give_the_same_scores():
 
 
 def test_repeated_layers_add_no_states():
-    def states(sites, *overrides):
+    def states(sites):
         graph = graph_from_arrays(layout_arrays(sites=sites, configs=300))
-        network, example = prepared(graph, *overrides)
+        network, example = prepared(graph)
         return network.collator().indexers(example)[0].index(Budget()).last.size
 
-    assert states(440, "featurize.revision=1") < 1.5 * states(44, "featurize.revision=1")
-    # Today's columns tell more layers apart, so the states level off later.
     assert states(440) < 3 * states(44)
     assert states(1760) < 1.5 * states(440)
 
@@ -154,6 +156,6 @@ def test_only_attention_lets_a_config_see_the_others(attention):
 
 def test_node_costs_add_up_to_the_score():
     network, example = prepared(graph_from_arrays(layout_arrays()))
-    costs = node_costs(network, example, np.array([3, 0]), 200_000)
+    costs = network.node_costs(example, np.array([3, 0]), 200_000)
     expected = score([network], [example], np.inf)[0][0, [3, 0]]
     np.testing.assert_allclose(np.log1p(costs.sum(axis=1)), expected, atol=1e-6)

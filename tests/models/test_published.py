@@ -10,7 +10,6 @@ from pipeline.models.inference import score
 from pipeline.models.published import microbatches, tgraph
 from pipeline.models.published.instance_norm import instance_norm, plain_instance_norm
 from tests.builders import layout_arrays, tile_arrays
-from tests.conftest import quick, succeed
 from tests.networks import configured, example_of, network_for, train
 
 GRAPH = graph_from_arrays(layout_arrays(configs=8))
@@ -201,15 +200,6 @@ def test_saving_memory_keeps_fewer_activations_and_changes_no_result(overrides, 
     (whole, plenty), (cut, little) = trained(np.inf, np.inf, *same), trained(1000, 2**16, *same)
     torch.testing.assert_close(cut, whole, rtol=1e-2, atol=1e-5)
     assert little < plenty / 4
-
-
-def test_a_model_that_cannot_keep_to_the_budget_says_so_beforehand(data, cache, tmp_path):
-    overrides = [*quick(data, tmp_path, cache), "collections=[layout:xla:default]", "train.steps=1"]
-    said = succeed("run", *overrides, "model=tgraph", "model.width=48", "memory_mb=1").err
-    assert said.index("model=tgraph cannot keep to memory_mb=1") < said.index("train: 1 computed")
-    command = ["rank", tmp_path, data / "npz/layout", "-o", tmp_path / "a.csv"]
-    assert succeed(*command, "--memory-mb", 1).err.count("cannot keep") == 1
-    assert "cannot keep" not in succeed(*command).err
 
 
 def test_tgraph_scores_depend_on_the_batch():

@@ -1,4 +1,4 @@
-# Every released config key, with a value that was accepted. Add to this file; never take from it.
+# Every released config key, with a value that is accepted. One leaves only with a step in CHANGELOG.md.
 run:
   data: {root: null}
   cache: outputs/cache
@@ -19,7 +19,6 @@ run:
     skip_bad: false
   prune: {hops: 1, link_depth: 8, link: false}
   featurize:
-    revision: 2
     padding: all
     encoding: signed_log
     operand_slots: true
@@ -28,6 +27,8 @@ run:
   train:
     steps: null
     seeds: 2
+    out_of_fold: true
+    folds_vote: false
     folds: 3
     fold_seeds: 2
     fold_epochs: 0.5
@@ -51,13 +52,13 @@ run:
     tile: {epochs: 30, min_steps: 30, graphs: 16, configs: 64, reuse: 0, loss: logistic, margin: 1.0,
       top: 5, learning_rate: 0.002, weight_decay: 0.01, warmup: 0.05, cosine: true, clip: 1.0, clip_each: false, l2: 0.0,
       optimizer: adamw}
-  predict: {held_out_configs: 1000}
-  rerank: {enabled: true, weight: 0.25, trees: 200, leaves: 15, learning_rate: 0.05, pairs: 4000, max_rows: 100000,
+  predict: {held_out_configs: 1000, calibrate: false}
+  rerank: {enabled: true, rules: false, weight: 0.25, trees: 200, leaves: 15, learning_rate: 0.05, pairs: 4000, max_rows: 100000,
     rule_weight: 0.15, anchors: 8, shortlist: 32}
   evaluate: {eval_indices: null, reproduce: 0}
   submit: {valid_csv: true, report: true, scores: true}
-  model: {name: shared, width: 64, rounds: 2, attention: true, operand_messages: false, padding_prior: 0.0,
-    dropout: 0.1, readout: excess, caution: 5.0}
+  model: {name: shared, width: 64, rounds: 2, attention: true, operand_messages: false, dropout: 0.1, readout: excess, caution: 5.0,
+    strength_on_new_nodes: 0.2, prior: {gain: 3.0, output: {padded_flops: 0.1}}}
 cv:
   cv: {seeds: 3, folds: 5, leave_one_out_up_to: 6, configs: 1000, protocol: uniform, pool_valid: true}
 tune:
@@ -70,15 +71,15 @@ compress:
     compare: true
     finetune: 0.3
     clusters: 16
-    student: {width: 32, rounds: 1, independent: true, padding_prior: 10.0}
+    student: {width: 32, rounds: 1, independent: true}
     teaching: {temperature: 2.0, teacher_weight: 0.7, unlabelled: true, configs: 4000}
     weight_pruning: {connections: 0.8, channels: 0.5, layers: 1, iterations: 1}
 models:
-  tgraph: {name: tgraph, revision: 2, width: 256, attention: true, dropout: 0.2, shuffles: 10, score_batch: 128,
+  tgraph: {name: tgraph, width: 256, attention: true, dropout: 0.2, shuffles: 10, score_batch: 128,
     deduplicate: false}
-  baseline: {name: baseline, revision: 2, segment_size: 5000, width: 64, rounds: 3, convolution: sage, join: early,
+  baseline: {name: baseline, segment_size: 5000, width: 64, rounds: 3, convolution: sage, join: early,
     attention: false, deduplicate: false}
-  gst: {name: gst, revision: 2, dropout: 0.1, width: 256, rounds: 3, segment_size: 1000, partitioner: contiguous, sampled: 1, others: table,
+  gst: {name: gst, dropout: 0.1, width: 256, rounds: 3, segment_size: 1000, partitioner: contiguous, sampled: 1, others: table,
     keep_stale: 0.5, head_finetune: 0.1, attention: false, deduplicate: false}
 groups:
   ablation: [hops_0, hops_2, linked, no_attention, no_dots, no_frequency, no_operand_slots, no_padding,

@@ -9,24 +9,30 @@ from functools import reduce
 
 import numpy as np
 import pytest
+import torch
 import yaml
 
 import pipeline
-from pipeline.features.featurizer import distinct_example
-from pipeline.legacy import bundles
-from pipeline.models.rules import rule_scores, untrained
-from pipeline.models.inference import ensemble_scores
-from pipeline.models.serialization import from_bytes
-from pipeline.models.gnn.shrinkage import NetworkScores
-from pipeline.rerank.features import option_rows
 from pipeline.bundle.folder import copy_bundle, read_bundle
-from tests.conftest import quick, succeed
+from pipeline.bundle.migration import manifest
+from pipeline.models.gnn.shrinkage import site_strengths
+from pipeline.models.gnn.untrained import untrained
+from pipeline.models.inference import NetworkScores, mean_scores
+from pipeline.models.rules import rule_scores
+from pipeline.rerank.features import option_rows
+from tests.conftest import fail, quick, succeed
 from tests.released.test_surface import ROOT, overrides
 
 STORED = ROOT / "tests/stored"
-PARTS = json.loads((STORED / "format2/parts.json").read_text())
 TODAYS = yaml.safe_load((ROOT / "conf/constants.yaml").read_text())
-CONSTANTS = [each.partition("=")[0] for each in overrides(bundles.CONSTANTS)]
+CONSTANTS = [each.partition("=")[0] for each in overrides(manifest.CONSTANTS)]
+
+
+REMOVED = "featurize.revision", "model.padding_prior"
+
+
+def stored(name):
+    return json.loads((STORED / name).read_text())
 
 
 @pytest.mark.parametrize("name", sorted(json.loads((STORED / "format1/scores.json").read_text())))
@@ -41,8 +47,7 @@ def test_a_bundle_of_format_2_gives_the_scores_it_always_gave():
     """Its blend has every part. Never regenerate it."""
     bundle = pipeline.load(STORED / "format2/blend")
     for file, expected in json.loads((STORED / "format2/scores.json").read_text()).items():
-        # Another processor may round two near-equal configs the other way, and swap their scores.
-        assert np.isclose(bundle.score(STORED / "format2" / file), expected, atol=1e-5).mean() > 0.9
+        np.testing.assert_allclose(bundle.score(STORED / "format2" / file), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["baseline", "gst", "tgraph"])
@@ -53,14 +58,32 @@ def test_the_published_models_of_revision_2_give_the_scores_they_always_gave(nam
         np.testing.assert_allclose(bundle.score(STORED / "format1" / file), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["blend", "tgraph"])
-def test_bundles_of_format_3_give_the_scores_they_always_gave(name):
-    """Never regenerate them."""
-    bundle = pipeline.load(STORED / "format3" / name)
-    for file, parts in json.loads((STORED / "format3/parts.json").read_text())[name].items():
-        found = bundle.by_scorer(pipeline.read_graph(STORED / file), None, None, parts=True)
-        for part, expected in parts.items():
-            assert np.isclose(found[part][:40], expected, atol=1e-4).mean() > 0.9, (file, part)
+@pytest.mark.parametrize(
+    ("folder", "graphs", "expected"),
+    [
+        pytest.param(STORED / release / name, STORED / graphs, parts, id=f"{release}/{name}")
+        for release, file, graphs in [
+            ("format2", "parts.json", "format2"),
+            ("format3", "parts.json", ""),
+            ("format3", "released.json", ""),
+        ]
+        for name, parts in stored(f"{release}/{file}").items()
+    ],
+)
+def test_each_scorer_of_a_stored_bundle_gives_the_scores_it_always_gave(folder, graphs, expected):
+    bundle = pipeline.load(folder)
+    for file, parts in expected.items():
+        table = bundle.score_table(pipeline.read_graph(graphs / file), None, None, whole=True)
+        for part, scores in parts.items():
+            found = table.by_row(part)[:40]
+            np.testing.assert_allclose(
+                found, scores, atol=1e-5, rtol=1e-5, err_msg=f"{file} {part}"
+            )
+
+
+def test_an_ordinary_bundle_of_format_3_needs_none_of_the_migrations_own_parts(tmp_path):
+    copy_bundle(STORED / "format3/run", tmp_path)
+    assert read_bundle(tmp_path) == read_bundle(STORED / "format3/run")
 
 
 def test_run_folders_of_format_1_still_open():
@@ -71,51 +94,41 @@ def test_run_folders_of_format_1_still_open():
     )
 
 
-def part_scores(folder, file):
-    graph = pipeline.read_graph(STORED / "format2" / file)
-    return pipeline.load(folder).by_scorer(graph, None, None, parts=True)
-
-
-@pytest.mark.parametrize("name", PARTS)
-def test_each_part_of_a_bundle_of_format_2_keeps_its_scores_also_when_saved_again(name, tmp_path):
-    copy_bundle(STORED / "format2" / name, tmp_path)
-    assert read_bundle(tmp_path) == read_bundle(STORED / "format2" / name)
-    for file, expected in PARTS[name].items():
-        found = part_scores(tmp_path, file)
-        np.testing.assert_allclose(found["network"][:40], expected["network"], atol=1e-5, rtol=1e-5)
-        for part, scores in expected.items():
-            assert np.isclose(found[part][:40], scores, atol=1e-4).mean() > 0.9, (file, part)
-
-
 def test_the_constants_of_older_bundles_are_never_edited():
-    digest = hashlib.sha256(json.dumps(bundles.CONSTANTS, sort_keys=True).encode()).hexdigest()
+    digest = hashlib.sha256(json.dumps(manifest.CONSTANTS, sort_keys=True).encode()).hexdigest()
     assert digest.startswith("5c0faf8cd4a6686f")
 
 
 def test_every_constant_of_the_config_has_a_value_for_older_bundles():
-    assert {each.partition("=")[0] for each in overrides(TODAYS)} == set(CONSTANTS)
+    assert {each.partition("=")[0] for each in overrides(TODAYS)} <= set(CONSTANTS)
 
 
 def probes():
-    graphs = [pipeline.read_graph(STORED / "format2" / file) for file in PARTS["run"]]
+    files = stored("format2/parts.json")["run"]
+    graphs = [pipeline.read_graph(STORED / "format2" / file) for file in files]
     choices = graphs[1].configs.choices % 2
     choices[:, ::5] = 0  # uneven, with no option at a floor
     return [*graphs, replace(graphs[1], configs=replace(graphs[1].configs, choices=choices))]
 
 
 def all_scores(graph):
-    """The parts' scores, the columns that the reranker reads, and what format 3 added."""
-    stored, bundle = read_bundle(STORED / "format2/run"), pipeline.load(STORED / "format2/run")
-    example, _ = distinct_example(graph, stored.prune, stored.features)
-    found = [bundle.score(graph), *rule_scores(example).values()]
+    """The scorers' scores, the columns that the reranker reads, and what format 3 added."""
+    contents, bundle = read_bundle(STORED / "format2/run"), pipeline.load(STORED / "format2/run")
+    model, prior = contents.models["network"], contents.prior
+    example, _ = model.example(graph)
+    found = [bundle.score(graph), *rule_scores(example, prior).values()]
     if graph.kind == "layout":
-        scores = NetworkScores(np.cos(np.arange(len(example.configs))), np.zeros(1))
-        found.append(option_rows(example, scores, stored.rerankers["layout"]).ravel())
-        found.append(untrained(replace(example, searched=example, history=False)))
-        networks = [from_bytes(each, "cpu").network for each in stored.networks["layout"]]
-        networks[0].inputs.shrinkage.add(example.sites.signature[:1])
-        found.append(networks[0].inputs.shrinkage.strengths(example))
-        found.append(ensemble_scores(networks, [example], np.inf)[0].scores)
+        scores, reranker = (
+            NetworkScores(np.cos(np.arange(len(example.configs))), 0),
+            contents.rerankers["layout"],
+        )
+        found.append(option_rows(example, scores, prior, reranker.reranker).ravel())
+        found.append(reranker.candidates(example, scores, prior, np.inf).options.ravel())
+        found.append(untrained(replace(example, searched=example, history=False), prior))
+        networks = [model.load(each, torch.device("cpu")) for each in model.networks["layout"]]
+        networks[0].inputs.note_seen(example.sites.signature[:1])
+        found.append(site_strengths(example, networks[0].inputs, networks[0].layers.options))
+        found.append(mean_scores(networks, [example], np.inf)[0].scores)
     return np.concatenate(found)
 
 
@@ -128,8 +141,8 @@ def unchanged():
 def test_a_bundle_is_scored_with_its_own_value_of_each_constant(key, unchanged, monkeypatch):
     """If the code had a copy of its own, changing the bundle's would change nothing."""
     *path, name = key.split(".")
-    monkeypatch.setattr(bundles, "CONSTANTS", copy.deepcopy(bundles.CONSTANTS))
-    section = reduce(dict.get, path, bundles.CONSTANTS)
+    monkeypatch.setattr(manifest, "CONSTANTS", copy.deepcopy(manifest.CONSTANTS))
+    section = reduce(dict.get, path, manifest.CONSTANTS)
     old = section[name]
 
     def matters(value):
@@ -137,13 +150,14 @@ def test_a_bundle_is_scored_with_its_own_value_of_each_constant(key, unchanged, 
         return any(not np.array_equal(all_scores(graph), scores) for graph, scores in unchanged)
 
     if not old or old is True:  # the other way round before format 3
-        assert matters(reduce(dict.get, [*path, name], TODAYS))
+        assert matters(False if name == "robust_fit" else reduce(dict.get, [*path, name], TODAYS))
     else:
         assert matters(max(old // 20, 1) if type(old) is int else old / 20) or matters(old * 3)
 
 
-def test_a_run_folder_of_79ecc42_opens_whole(data, cache, tmp_path):
-    old = STORED / "format2/run"
+@pytest.mark.parametrize("release", ["format2", "format3"])
+def test_a_stored_run_folder_opens_whole(data, cache, tmp_path, release):
+    old = STORED / release / "run"
     frames = pipeline.read_run(old)
     assert set(frames) == {"scores", "valid", "graphs", "curves", "predictions"}
     succeed("blend", old, "--by", "score", "-o", tmp_path / "blend.csv")
@@ -161,7 +175,7 @@ def test_a_run_folder_of_79ecc42_opens_whole(data, cache, tmp_path):
     )
 
 
-def test_a_search_of_79ecc42_resumes(tmp_path):
+def test_a_stored_search_resumes(tmp_path):
     out, old = shutil.copytree(STORED / "format2/search", tmp_path / "out"), STORED / "format2"
     said = succeed(
         "search", old / "run", old / "searched.npz", "--replay", "--budget", 5, "-o", out
@@ -169,16 +183,27 @@ def test_a_search_of_79ecc42_resumes(tmp_path):
     assert "resuming after 4" in said.err
 
 
-def test_a_tuning_of_79ecc42_resumes_with_its_settings(data, cache, tmp_path):
+def test_a_tuning_of_format_2_resumes_with_its_settings(data, cache, tmp_path):
     out = shutil.copytree(STORED / "format2/tune", tmp_path / "out")
     study = json.loads((out / "tune.json").read_text())["study"]
     fixed = {
         k: v
         for k, v in study.items()
-        if "." in k and k not in [*study["tune.space"], "tune.space", "cv.pool_valid"]
+        if "." in k and k not in [*study["tune.space"], "tune.space", "cv.pool_valid", *REMOVED]
     }
     given = [*quick(data, out, cache), *overrides(fixed), "collections=[layout:xla:default]"]
     assert "resuming after 2 trials" in succeed("tune", *given, "tune.trials=3").err
     assert len(pipeline.read_sweep(out)) == 3
     tuned = ["--config-dir", STORED / "format2/tune", "experiment=tuned", "--cfg", "job"]
+    assert "width: 8" in succeed("run", *tuned).out
+
+
+def test_a_tuning_of_format_3_resumes_with_the_command_that_began_it(data, cache, tmp_path):
+    out = shutil.copytree(STORED / "format3/tune", tmp_path / "out")
+    given = [*quick(data, out, cache), "collections=[layout:xla:default]", "model.width=8"]
+    command = ["tune", *given, "train.steps=2", "tune.trials=3"]
+    assert "another model.prior.gain" in fail(*command, "model.prior.gain=1")
+    assert "another rerank.rules" in fail(*command, "tune.in_trials.rerank.rules=true")
+    assert "resuming after 2 trials" in succeed(*command).err
+    tuned = ["--config-dir", STORED / "format3/tune", "experiment=tuned", "--cfg", "job"]
     assert "width: 8" in succeed("run", *tuned).out

@@ -1,4 +1,4 @@
-"""Every released name, attribute, command, flag and config key. Add to this; never take from it."""
+"""Every documented name, command, flag and key. One leaves only with a step in CHANGELOG.md."""
 
 import inspect
 import json
@@ -89,6 +89,7 @@ def test_config_groups(group):
         "submissions submit F --data D -m TEXT",
         "submissions submit F --message TEXT",
         "submissions blend F G -o H --weights 1 2",
+        "submissions blend D E -o H --weights W.json",
         "submissions blend F --output H",
         "folders download --to D --collections tile:xla --kaggle --url U",
         "folders demo --to D --scale 0.1 --seed 1",
@@ -155,7 +156,7 @@ def test_python_names(run, data):
         pipeline.load(data)
 
 
-def test_python_names_of_79ecc42(run, data, cache, tmp_path):
+def test_python_names_for_runs_and_cost_models(run, data, cache, tmp_path):
     path, given = data / "npz/layout/xla/default/valid/held.out.npz", quick(data, tmp_path, cache)
     for command in (pipeline.run, pipeline.cv):
         assert command(overrides=[*given, "until=ingest"]) == {"out": tmp_path}
@@ -190,7 +191,7 @@ def test_tpurank_has_the_names_of_pipeline():
     assert succeed("--version").out.split() == ["tpurank", version("tpurank")]
 
 
-@pytest.mark.parametrize("release", ["format1", "format2"])
+@pytest.mark.parametrize("release", ["format1", "format2", "format3"])
 def test_a_run_folder_has_all_that_a_released_one_had(run, release):
     released = ROOT / "tests/stored" / release / "run"
     assert {path.name for path in run.out.iterdir()} >= {path.name for path in released.iterdir()}

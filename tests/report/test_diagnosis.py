@@ -19,7 +19,7 @@ def test_a_group_that_is_predicted_backwards_is_named():
     runtime = 1 + configs.summed(effect)
     graph = SimpleNamespace(
         file=None,
-        load=lambda: MergedGraph(example, np.arange(len(runtime)), runtime),
+        measured=lambda: MergedGraph(example, np.arange(len(runtime)), runtime),
         effects=lambda: fit_effects(configs, runtime),
     )
     assert not diagnose(graph, np.log(runtime)).faults

@@ -1,8 +1,11 @@
 import re
 
 import pandas as pd
+import polars as pl
+import pytest
 
 from pipeline.data import dataset
+from pipeline.report.run_report import late_gain
 from pipeline.tools.autotune.explanation import explained_rows
 from tests.builders import copy_of
 from tests.conftest import quick, succeed
@@ -11,23 +14,40 @@ from tests.conftest import quick, succeed
 def test_the_report_is_whole_and_self_contained(run):
     page = (run.out / "report.html").read_text()
     assert re.findall("<h2>(.*)</h2>", page) == [
-        "Validation scores",
-        "What to do next",
+        "Scores on the valid split",
+        "The models",
+        "How alike the layout rankings are",
+        "How alike the tile rankings are",
+        "The blend&#39;s weights",
         "Validation and training curves",
         "Measured runtime against predicted rank",
         "The worst graphs",
         "Where it is wrong: option effects",
         "The operations that lose the most tau",
         "The same by kind of operation",
-        "What the rerankers read",
-        "What makes the slowest config slow",
-        "What pruning and deduplication saved",
+        "What the reranker reads",
     ]
-    assert re.findall('(?:src|href)="(.{5})', page) == ["data:"] * 5
+    assert re.findall('(?:src|href)="(.{5})', page) == ["data:"] * 4
     assert "(quoted)" not in page
-    worst, _, explained = page.split("<section>")[5:8]
-    assert not re.search(r"<td>\d+</td><td>1\.000</td>", worst)
-    assert "<td>0.00</td></tr>" not in explained and "<code>tpurank cv</code>" in page
+    assert not re.search(r"<td>\d+</td><td>-</td><td>1\.000</td>", page.split("<section>")[8])
+
+
+RISING, PEAKING = [0.1, 0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.52], [0.3, 0.5, 0.6, 0.55] + [0.5] * 4
+
+
+@pytest.mark.parametrize(
+    ("curves", "gain"),
+    [
+        ([RISING] * 3, 0.17),
+        ([PEAKING] * 3, 0),
+        ([RISING, [0.5] * 8, PEAKING], 0),  # the networks disagree
+        ([[0.1, 0.5]], 0),
+    ],
+)
+def test_training_that_ended_too_early_is_noticed(curves, gain):
+    assert late_gain([pl.DataFrame({"valid_score": each}) for each in curves]) == pytest.approx(
+        gain
+    )
 
 
 def test_names_stay_text_and_full_data_gets_quoted_scores(data, cache, tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.data.folds import units_of, units_of_both_cases
+from pipeline.data.folds import architectures_and_sizes, fold_units
 from pipeline.data.labels import first_half
 from pipeline.data.prepared import PreparedGraph
 from pipeline.data.tree import GraphFile
@@ -24,8 +24,8 @@ def kernel(stem):
 
 def test_kernels_fold_by_model_where_there_are_enough():
     kernels = [kernel(f"{model}_-{i:x}") for model in ("a.1", "b_2", "c") for i in range(3)]
-    assert units_of(kernels, 3) == (["a.1"] * 3 + ["b_2"] * 3 + ["c"] * 3, "model")
-    assert units_of(kernels, 5)[1] == "kernel"
+    assert fold_units(kernels, 3) == (["a.1"] * 3 + ["b_2"] * 3 + ["c"] * 3, "model")
+    assert fold_units(kernels, 5)[1] == "kernel"
 
 
 def test_cv_scores_every_graph_for_every_seed(data, cache, tmp_path):
@@ -67,7 +67,7 @@ def test_a_runs_folds_hold_out_new_architectures_and_new_sizes():
         GraphFile.at(Path(f"{n}.npz"), COLLECTIONS["layout:xla:random"], "train") for n in names
     ]
     graphs = [PreparedGraph(file, None, 0, None, labelled=True, learnable=True) for file in files]
-    units = units_of_both_cases(graphs, [name[0] for name in names])
+    units = architectures_and_sizes(graphs, [name[0] for name in names])
     assert len(set(units[:3])) == 3 and units[3] == units[4] != units[5]
 
 

@@ -11,7 +11,7 @@ import pytest
 import pipeline
 from pipeline.engine.runner import Runner
 from pipeline.training import fitting
-from pipeline.workflows import forecast, rehearsal, trials
+from pipeline.workflows import forecast, rehearsal, steps
 from pipeline.workflows.rehearsal import Rates
 from tests.conftest import fail, quick, succeed
 from tests.networks import configured
@@ -42,7 +42,7 @@ def test_a_dry_run_trains_nothing_and_leaves_the_folders_run_alone(
     assert plan["seconds"] > plan["stages"]["train"]["seconds"] > 60 and plan["peak_gb"] > 0.1
     assert "layout fold 1" in said and "Expect about" in said
     assert not (tmp_path / "cache/train").exists()
-    assert all(path.read_bytes() == content for path, content in before.items())
+    assert before and all(path.read_bytes() == content for path, content in before.items())
 
 
 def test_a_dry_run_counts_what_is_cached_and_the_workers(
@@ -65,7 +65,7 @@ def test_a_dry_run_counts_the_batches_that_each_worker_will_keep(
 
 
 def test_a_large_run_says_how_long_it_will_take(data, tmp_path, monkeypatch, a_minute_a_step):
-    monkeypatch.setattr(trials, "_FORECAST_FROM", 4)
+    monkeypatch.setattr(steps, "_FORECAST_FROM", 4)
     said = succeed("run", *quick(data, tmp_path, tmp_path / "cache"), LAYOUT, "rerank=none").err
     assert said.index("forecast: about 20 min") < said.index("train: 1 members")
 
@@ -75,7 +75,7 @@ def test_a_large_run_says_how_long_it_will_take(data, tmp_path, monkeypatch, a_m
     [
         ("8h", []),
         ("60m", ["train.length=0.73"]),
-        ("10m", ["rerank.enabled=false", "train.length=0.35"]),
+        ("10m", ["train.out_of_fold=false", "train.length=0.35"]),
     ],
 )
 def test_a_time_limit_shrinks_the_ensemble_and_then_the_steps(
@@ -124,3 +124,15 @@ def test_the_units_of_a_time_limit():
     assert limits == [90, 5400, 5400, 120]
     for wrong in ("soon", "0", "true", "-5"):
         assert "time_limit=" in fail("run", f"time_limit={wrong}")
+
+
+def test_a_time_limit_drops_further_models_from_the_last_and_says_how_to_repeat_that(
+    data, tmp_path, a_minute_a_step
+):
+    models = ['+ensemble.a=["train.steps=4","train.seeds=2"]', '+ensemble.b=["train.steps=99"]']
+    overrides = [*quick(data, tmp_path, tmp_path / "cache"), LAYOUT, *models, "dry_run=true"]
+    limited = pipeline.run([*overrides, "time_limit=60m"])
+    assert limited["overrides"][-1] == "ensemble.b=null"
+    assert '"train.seeds=1", "train.length=' in limited["overrides"][-2]
+    assert len(limited["networks"]) == 6 and limited["seconds"] < 3600
+    assert pipeline.run([*overrides, *limited["overrides"]])["networks"] == limited["networks"]

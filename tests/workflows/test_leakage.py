@@ -6,9 +6,9 @@ from tempfile import mkdtemp
 
 import pytest
 
+from pipeline.bundle.folder import read_bundle
 from pipeline.demo import programs
 from pipeline.engine import cache as entries
-from pipeline.bundle.folder import read_bundle
 from pipeline.stages import predict, train
 from tests.builders import copy_of, layout_arrays, save, tile_arrays
 from tests.conftest import quick, succeed
@@ -31,8 +31,8 @@ def seen(monkeypatch):
             found.trained_on[folder] |= {family(graph.file) for graph in inner.args[0].graphs}
             for base in needed:
                 found.trained_on[folder] |= found.trained_on[base.entry.folder]
-        if inner.func is predict._build:
-            graphs, networks = inner.args[:2]
+        if inner.func is predict._build_by_model:
+            _, graphs, networks = inner.args[:3]
             found.scored += [(g.file, [n.entry.folder for n in networks]) for g in graphs]
         return ensure(folder, build, code)
 
@@ -65,6 +65,7 @@ def families(tmp_path_factory):
         ["run", "train.per_collection=joint"],
         ["run", "train.per_collection=finetune"],
         ["run", "train.per_collection=separate"],
+        ["run", '+ensemble.other=["model.width=8","train.steps=1","prune.hops=2"]'],
         ["cv", "cv.seeds=1", "cv.folds=2", "cv.leave_one_out_up_to=0"],
     ],
     ids=" ".join,
@@ -95,7 +96,7 @@ def test_a_network_knows_nothing_of_the_graphs_that_it_holds_out(data, tmp_path)
     def networks():
         cache = mkdtemp(dir=tmp_path)  # a cached network would hide a leak that its key misses
         succeed("run", *quick(root, tmp_path / "out", cache), "collections=[layout:xla:default]")
-        return read_bundle(tmp_path / "out").networks["layout"]
+        return read_bundle(tmp_path / "out").models["network"].networks["layout"]
 
     before = networks()
     for name in ("valid/held.out", "test/hidden"):

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,10 +8,10 @@ from omegaconf import OmegaConf
 from scipy.stats import kendalltau
 
 import pipeline
+from pipeline.bundle.folder import read_bundle
 from pipeline.formats.submission import read_submission
 from pipeline.graph.metrics import kendall_tau, ranking_of
 from pipeline.models.rules import padding
-from pipeline.bundle.folder import read_bundle
 from tests.builders import copy_of, layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import fail, quick, succeed
 from tests.networks import configured, example_of
@@ -31,7 +32,7 @@ def computed(out):
         name.split()[0]
         for name, stage in read(out / "job.json")["stages"].items()
         if stage["computed"]
-    } - {"evaluate", "submit"}
+    } - {"blend", "evaluate", "submit"}
 
 
 def test_the_submission_has_a_valid_row_per_test_file(run, data):
@@ -70,10 +71,22 @@ def test_baselines_and_ceilings_stand_beside_the_scores(run, data):
         {"random", "counting", "padding", "untrained"},
     )
     assert baselines["padding"] == kendall_tau(ranking_of(by_rule, 0), graph.runtime)
-    assert f"{baselines['padding']:.4f}" in run.said
+    assert f"{baselines['untrained']:.4f}" in run.said
     assert f"{metrics['graphs'][name]['ceiling']:.3f}" in (run.out / "report.html").read_text()
     curves = pipeline.read_run(run.out)["curves"].dropna()
     assert set(curves.groupby("member")["step"].apply(tuple)) == {(10, 20)}
+
+
+def test_a_run_ends_with_its_score_beside_the_untrained_models_and_with_its_folder(run):
+    metrics, lines = read(run.out / "metrics.json"), run.printed.split("\n")
+    scores = [f"{each['score']:.4f}" for each in (metrics, metrics["baselines"]["untrained"])]
+    assert [line.split() for line in lines if line.strip()][-1] == ["mean", *scores]
+    assert "counting" not in run.said and run.said.rstrip().endswith(f"in {run.out}")
+
+
+def test_the_quick_experiment_runs_the_defaults_reranker():
+    quick, default = configured("experiment=quick").rerank, configured().rerank
+    assert replace(quick, trees=default.trees) == default
 
 
 def test_a_score_that_chose_the_checkpoints_is_marked(run, data, cache, tmp_path):
@@ -98,7 +111,8 @@ def test_another_seed_gives_another_submission(run, data, cache, tmp_path):
     ("override", "rerun"),
     [
         ("seed=0", ""),
-        ("rerank.weight=0.9", "rerank"),
+        ("rerank.weight=0.9", ""),
+        ("rerank.leaves=4", "rerank"),
         ("train.layout.learning_rate=0.02", "train predict rerank"),
         ("featurize.padding=axes", "featurize train predict rerank"),
         ("prune.hops=2", "prune featurize train predict rerank"),
@@ -115,7 +129,7 @@ def test_a_changed_key_reruns_only_what_follows(run, data, cache, tmp_path, over
     [
         (
             "tile:xla",
-            "model.attention=false model.operand_messages=true model.padding_prior=1 prune.hops=2 "
+            "model.attention=false model.operand_messages=true model.prior.gain=2 prune.hops=2 "
             "featurize.operand_slots=false featurize.protobuf=false train.layout.loss=hinge "
             "featurize.groups.frequency=false train.per_collection=finetune memory_mb=100",
         ),

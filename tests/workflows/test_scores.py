@@ -7,7 +7,6 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import pipeline
-from pipeline.ensemble.score_table import rows_of, write_scores
 from pipeline.graph.metrics import graph_score, ranking_of
 from tests.builders import copy_of, layout_arrays, save
 from tests.conftest import fail, quick, succeed
@@ -18,7 +17,9 @@ def test_the_table_gives_the_submission_and_the_metrics(run):
     table = pipeline.read_run(run.out)["predictions"]
     assert set(table["split"]) == {"train", "valid", "test"}
     assert not table.duplicated(["id", "config"]).any()
-    assert table[["network", "reranker", "blend"]].notna().all(axis=None)
+    scorers = ["network", "reranker", "counting", "padding", "untrained", "blend"]
+    assert table[scorers].notna().all(axis=None)
+    assert table["fold"].notna().equals(table["split"] == "train")
     by_id = dict(iter(table.groupby("id", observed=True)))
     for name, ranking in rows(run.out / "submission.csv").items():
         assert ranking_of(by_id[name]["blend"].to_numpy(), 0)[: len(ranking)].tolist() == ranking
@@ -46,6 +47,7 @@ def test_cv_writes_each_row_once_per_seed(data, cache, tmp_path):
     result = pipeline.cv([*overrides, "cv.seeds=2"])
     table = pipeline.read_run(result["out"])["predictions"]
     assert table.groupby(["seed", "id"], observed=True).size().tolist() == [40] * 8
+    assert sorted(table.groupby("id", observed=True)["fold"].max()) == [0, 1, 2, 3]
     assert set(table["split"]) == {"train"} and table["reranker"].isna().all()
     assert result["score"] == json.loads((tmp_path / "cv.json").read_text())["mean"]
 
@@ -78,7 +80,8 @@ def test_a_blend_by_score_weighs_gaps_and_not_scales(run, tmp_path):
                 "config": np.arange(len(scores)),
                 "blend": np.array(scores),
             }
-            write_scores(tmp_path / str(i), [rows_of(columns).reverse().lazy()])
+            rest = {"split": "test", "runtime": np.nan}
+            pl.DataFrame(columns | rest).reverse().write_parquet(tmp_path / str(i))
         return ["blend", tmp_path / "0", tmp_path / "1", "--by", "score", "-o", tmp_path / "a.csv"]
 
     succeed(*blended([0, 0.001, 1], [2000, 0, 1000]))

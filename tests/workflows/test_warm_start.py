@@ -2,14 +2,16 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
+import safetensors.numpy
 
 import pipeline
-from pipeline.models.serialization import model_of
 from pipeline.bundle.folder import read_bundle
+from pipeline.models.serialization import model_of
 from tests.builders import copy_of
 from tests.conftest import fail, quick, succeed
 
-STORED = Path(__file__).parents[1] / "stored/format1/run"
+STORED = Path(__file__).parents[1] / "stored"
 LAYOUT = "collections=[layout:xla:default]"
 
 
@@ -23,7 +25,7 @@ def test_it_starts_from_the_bundles_networks(run, data, cache, tmp_path):
     said = succeed("run", *quick(data, tmp_path, cache), f"init={run.out}", *still)
     tile = [network_scores(out, "valid")[-100:] for out in (tmp_path, run.out)]
     np.testing.assert_allclose(*tile, atol=1e-5)
-    assert model_of(read_bundle(tmp_path).networks["layout"][0])["width"] == 16
+    assert model_of(read_bundle(tmp_path).models["network"].networks["layout"][0])["width"] == 16
     assert "which folds now hold out" in said.err and "init had trained" not in said.out
 
 
@@ -58,8 +60,28 @@ def test_a_bundle_that_does_not_fit_is_refused_with_the_difference(run, data, ca
     assert "would overwrite init" in fail(*command, f"out={run.out}")
 
 
-def test_the_refusal_of_a_bundle_of_format_1_says_what_makes_it_fit(data, cache, tmp_path):
-    command = ["run", *quick(data, tmp_path, cache), LAYOUT, f"init={STORED}", "train.steps=1"]
+@pytest.mark.parametrize("release", ["format2", "format3"])
+def test_it_starts_from_an_older_bundles_weights(data, cache, tmp_path, release):
+    old, still = STORED / release / "run", ["train.warm.learning_rate=1e-9", "train.steps=1"]
+    overrides = [*quick(data, tmp_path, cache), LAYOUT, "rerank=none", "model.width=auto"]
+    succeed("run", *overrides, *still, f"init={old}")
+    before, after = (
+        safetensors.numpy.load(read_bundle(each).models["network"].networks["layout"][0])
+        for each in (old, tmp_path)
+    )
+    for name in ("blocks.1.linear.weight", "heads.0.2.weight"):
+        np.testing.assert_allclose(after[name], before[name], atol=1e-6)
+
+
+def test_a_bundle_of_format_1_is_refused_and_its_student_is_not(data, cache, tmp_path):
+    command = ["run", *quick(data, tmp_path / "run", cache), LAYOUT, "train.steps=1"]
+    assert "`tpurank compress` distils it" in fail(*command, f"init={STORED}/format1/run")
+    places = [f"data.root={data}", f"out={tmp_path}/small", f"cache={cache}", "workers=1", LAYOUT]
+    short = ["train.steps=1", "compress.compare=false", "compress.teaching.configs=20"]
+    said = succeed("compress", f"bundle={STORED}/format1/run", *places, *short, "compress=int8")
+    assert "so a student replaces them" in said.err
+    command += [f"init={tmp_path}/small", "rerank=none"]
     fixes = [line[4:].partition(",")[0] for line in fail(*command).splitlines() if "  - " in line]
     assert "may have trained on layout:xla:default:held.out" in succeed(*command, *fixes).err
-    assert pipeline.load(tmp_path).simulated and read_bundle(tmp_path).trained_on is None
+    assert pipeline.load(tmp_path / "run").simulated
+    assert read_bundle(tmp_path / "run").trained_on is None

@@ -96,7 +96,8 @@ def _reranker(fields: Mapping[str, Any], read: Callable[[str], bytes]) -> Rerank
     """Told apart by their fields: a copy of an older bundle was written in the newest format."""
     settings = {k: fields[k] for k in ("anchors", "shortlist", "small_effect", "fitted_configs")}
     trees = {new: read(fields[old]).decode() for new, old in _TREES.items() if fields.get(old)}
-    reranker, is_additive = Reranker(**settings | trees), not fields.get("weights_if_familiar")
+    settings |= trees
+    reranker, is_additive = Reranker(**settings), not fields.get("weights_if_familiar")
     if fields["kind"] == "layout" and (is_additive or fields["robust_fit"]):
         return EarlyReranker(reranker, fields["robust_fit"], is_additive)
     return reranker

@@ -41,10 +41,10 @@ def test_a_search_that_is_killed_goes_on_as_an_unbroken_one(data, cache, tmp_pat
 
     def killed_in_the_second(_, values, out, overrides):
         if out.name == "1":
-            monkeypatch.setattr("pipeline.workflows.cv.show_cv", interrupt)
+            monkeypatch.setattr("pipeline.workflows.cv.show_scores", interrupt)
         return execute("cv", values, out, overrides)
 
-    def interrupt(_):
+    def interrupt(*_):
         raise KeyboardInterrupt
 
     execute = tuning.execute
@@ -88,7 +88,9 @@ def test_what_init_fixes_is_not_searched_and_failed_proposals_are_an_error(
 
 def test_a_failed_trial_is_survived_and_valid_is_never_read(data, cache, tmp_path):
     root = copy_of(data, tmp_path)
-    for path in root.glob("npz/**/valid/*.npz"):
+    valid = list(root.glob("npz/**/valid/*.npz"))
+    assert len(valid) == 4
+    for path in valid:
         path.write_text("unreadable")
     space = ["~tune.space", "+tune.space.train.tile.learning_rate=[1e30,0.01]", "cv.folds=6"]
     overrides = [*quick(root, tmp_path / "out", cache), *SMALL, *space, "collections=[tile:xla]"]

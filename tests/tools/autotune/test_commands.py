@@ -10,8 +10,8 @@ import pytest
 from filelock import FileLock
 
 import pipeline
-from pipeline.tools.autotune.measuring import Command, MeasurementError
 from pipeline.demo import programs
+from pipeline.tools.autotune.measuring import Command, MeasurementError
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import fail, succeed
 

@@ -7,11 +7,11 @@ import pytest
 
 import pipeline
 from pipeline import InputError
-from pipeline.demo import programs
 from pipeline.bundle.folder import FORMAT, read_bundle, write_bundle
+from pipeline.demo import programs
 from tests.builders import layout_arrays, save, tile_arrays, with_configs, with_nodes_shuffled
 
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parents[1] / "stored"
 LAYOUT, TILE = layout_arrays(20), tile_arrays(20, configs=60)
 
 
@@ -101,9 +101,9 @@ def test_a_failed_write_leaves_the_old_bundle(copy, monkeypatch):
     old = read_bundle(copy)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
         patch.setattr("pipeline.bundle.folder.write_json", lambda *_: 1 / 0)
-        write_bundle(copy, read_bundle(STORED / "format1/run"))
+        write_bundle(copy, read_bundle(STORED / "format3/run"))
     assert read_bundle(copy) == old
     (copy / "notes.txt").write_text("mine")
-    write_bundle(copy, read_bundle(STORED / "format1/run"))
-    write_bundle(clean := copy.parent / "clean", read_bundle(STORED / "format1/run"))
+    write_bundle(copy, read_bundle(STORED / "format3/run"))
+    write_bundle(clean := copy.parent / "clean", read_bundle(STORED / "format3/run"))
     assert {p.name for p in copy.iterdir()} == {p.name for p in clean.iterdir()} | {"notes.txt"}

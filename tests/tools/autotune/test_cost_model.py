@@ -7,15 +7,15 @@ import pytest
 
 import pipeline
 from pipeline import InputError
-from pipeline.tools.autotune.probing import probe
 from pipeline.demo import programs
 from pipeline.graph.metrics import kendall_tau, ranking_of
+from pipeline.tools.autotune.probing import probe
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import succeed
 from tests.formats.test_protobuf import module_of, tuning_data
 from tests.networks import configured, example_of
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 ARRAYS = {
     "layout": layout_arrays(40, configs=400, family=programs.cnn, search="default"),
     "tile": tile_arrays(40, configs=300),
@@ -251,7 +251,9 @@ def test_an_impossible_option_of_the_file_is_never_offered(bundle):
 
 
 def test_no_real_layout_counts_as_impossible(bundle, sample):
-    for path in sample.glob("npz/layout/*/*/[tv]*/*.npz"):
+    paths = list(sample.glob("npz/layout/*/*/*/*.npz"))
+    assert len(paths) == 11
+    for path in paths:
         if path.parent.name != "train" or path.stem.startswith(("alexnet", "unet")):
             graph = pipeline.read_graph(path)
             assert len(bundle.cost_model(graph).options) == len(graph.configs.options)

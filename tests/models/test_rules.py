@@ -9,7 +9,7 @@ from pipeline.features.tile_sizes import covers, tile_costs
 from pipeline.formats.npz import read_npz
 from pipeline.models.rules import rule_scores
 from tests.features.test_features import SWAPPED, USUAL, two_dots
-from tests.networks import configured, example_of
+from tests.networks import PRIOR, configured, example_of, format_1_example
 
 CONFIG = configured()
 
@@ -17,7 +17,9 @@ CONFIG = configured()
 @pytest.mark.parametrize(("swapped", "expected"), [(1, 1 + np.log(19)), (4, 0.05 * np.log(4))])
 def test_the_rules_on_a_worked_example(swapped, expected):
     graph = two_dots([[SWAPPED, USUAL]] * swapped + [[USUAL, USUAL]] * (20 - swapped))
-    rules = rule_scores(example_of(graph, configured("featurize.frequency.most_copies=null")))
+    rules = rule_scores(
+        example_of(graph, configured("featurize.frequency.most_copies=null")), PRIOR
+    )
     np.testing.assert_allclose(rules["counting"], [expected, 0])
     first, second = np.array([2 * 256 * 64, 2 * 64 * 10]) / (2 * 256 * 64 + 2 * 64 * 10)
     np.testing.assert_allclose(rules["padding"], first * np.array([64, 8]) + second * 12.8 * 4)
@@ -38,10 +40,9 @@ def test_no_tile_of_a_real_kernel_exceeds_its_tensor(sample):
             assert (cover.tile <= cover.extent).all() and cover.waste.min() < 1.1, path
 
 
-@pytest.mark.parametrize(("revision", "waste"), [(1, 1352), (2, 1.3)])
-def test_the_waste_of_a_real_reduce(sample, revision, waste):
-    config = configured(f"featurize.revision={revision}")
-    example = example_of(read_npz(sample / "npz/tile/xla/valid/op_tuning_fusion.232.npz"), config)
+@pytest.mark.parametrize(("featurized", "waste"), [(format_1_example, 1352), (example_of, 1.3)])
+def test_the_waste_of_a_real_reduce(sample, featurized, waste):
+    example = featurized(read_npz(sample / "npz/tile/xla/valid/op_tuning_fusion.232.npz"), CONFIG)
     table = tile_columns(example)
     worst = np.exp(table.values[:, table.names.index("output_waste")].max())
     assert worst == pytest.approx(waste, rel=0.04)

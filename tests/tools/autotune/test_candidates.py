@@ -7,10 +7,10 @@ import pytest
 import pipeline
 from benchmarks.candidates import agreement
 from pipeline import InputError
-from pipeline.tools.autotune.candidates import _bitcasts
-from pipeline.tools.autotune.layout_rows import spelt
 from pipeline.graph.ties import find_ties
 from pipeline.models.rules import rule_scores
+from pipeline.report.operations import option_text
+from pipeline.tools.autotune.candidates import _bitcasts
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import fail, quick, succeed
 from tests.formats.test_protobuf import ATTENTION
@@ -31,7 +31,7 @@ def test_the_compilers_choice_comes_first_and_the_rest_are_even_draws(tmp_path):
     assert (rows[0] == -1).all() and not pipeline.read_graph(tmp_path / "a.npz").labelled
     options, counts = np.unique(rows[1:, 0], axis=0, return_counts=True)
     # [16, 128, 256] x [256, 4, 64]: the last free axis of each side, and the contracted one
-    assert len(options) == 8 and spelt(options[0].astype(int)) == "1,3 / 1,2 / 0,2"
+    assert len(options) == 8 and option_text(options[0].astype(int)) == "1,3 / 1,2 / 0,2"
     assert 400 < counts.min() < counts.max() < 600
     assert (pipeline.candidates(ATTENTION, 9, seed=1).configs.expand() != rows[:9]).any()
 

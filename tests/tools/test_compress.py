@@ -7,15 +7,15 @@ import safetensors.numpy
 import torch
 
 import pipeline
-from pipeline.tools.compress import weight_pruning
-from pipeline.tools.compress.distillation import distillation_objective, teacher_logits
-from pipeline.tools.compress.settings import CompressSettings
-from pipeline.tools.compress.steps import apply_method
+from pipeline.bundle.folder import read_bundle
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph.metrics import kendall_tau, ranking_of
 from pipeline.models.inference import score
 from pipeline.models.serialization import from_bytes, to_bytes
-from pipeline.bundle.folder import read_bundle
+from pipeline.tools.compress import weight_pruning
+from pipeline.tools.compress.distillation import distillation_objective, teacher_logits
+from pipeline.tools.compress.settings import CompressSettings
+from pipeline.tools.compress.steps import apply_method
 from pipeline.training.batches import Supervised, TrainingGraph
 from pipeline.training.fitting import Schedule, fit_network
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
@@ -32,7 +32,7 @@ def options(iterations=1):
         compare=False,
         finetune=1,
         clusters=8,
-        student={"width": 8, "rounds": 1, "independent": True, "padding_prior": 0},
+        student={"width": 8, "rounds": 1, "independent": True},
         teaching={"temperature": 1, "teacher_weight": 0, "unlabelled": False, "configs": 9},
         weight_pruning={
             "connections": 0.8,
@@ -159,15 +159,14 @@ def test_the_default_student(run, data, cache, tmp_path):
     names = [
         "teacher",
         "its cost model",
-        "one of its networks",
         "student on labels alone",
         "distill",
         "distill + int8",
     ]
     assert [row["model"] for row in rows] == names * 2 and all(name in said for name in names)
-    assert rows[1]["agreement"] == pytest.approx(1) and rows[5]["bytes"] < rows[4]["bytes"] / 2
+    assert rows[1]["agreement"] == pytest.approx(1) and rows[4]["bytes"] < rows[3]["bytes"] / 2
     lost = json.loads((tmp_path / "compress.json").read_text())["lost"]["layout"]
-    assert lost == rows[1]["score"] - rows[5]["score"]
+    assert lost == rows[1]["score"] - rows[4]["score"]
     assert "data:image/png" in (tmp_path / "report.html").read_text()
 
     bundle = pipeline.load(tmp_path / "bundle")
@@ -190,7 +189,7 @@ def test_a_chain_that_loses_too_much_is_warned_of(run, data, cache, tmp_path):
     harsh = ["compress.weight_pruning.connections=0.999", "collections=[layout:xla:default]"]
     said = succeed(*command(run, data, cache, tmp_path, *chain, *harsh)).err
     assert "more than compress.tolerance" in said and "no tile model" in said
-    (content,) = read_bundle(tmp_path).networks["layout"]
+    (content,) = read_bundle(tmp_path).models["network"].networks["layout"]
     model = from_bytes(content, torch.device("cpu")).spec.model
     assert (model["width"], model["rounds"]) == (8, 1)
 
@@ -210,4 +209,4 @@ def test_chains_that_cannot_work(run, data, cache, tmp_path, overrides, message)
 def test_the_teachers_folder_is_never_written(run, data, cache):
     before = {path: path.read_bytes() for path in run.out.rglob("*") if path.is_file()}
     assert "would overwrite the teacher" in fail(*command(run, data, cache, run.out))
-    assert {path: path.read_bytes() for path in before} == before
+    assert before and {path: path.read_bytes() for path in before} == before
