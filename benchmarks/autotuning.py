@@ -199,7 +199,7 @@ def _speed(subject: Subject) -> list[object]:
 def _explaining(subject: Subject) -> Iterator[list[object]]:
     """Each of 20 configs of the slower half, against the fastest; by tied group."""
     configs, runtime, rng = subject.layouts, subject.graph.runtime, np.random.default_rng(0)
-    effect = fit_effects(configs, runtime).effect[configs.choices.T + configs.option_start[:-1]]
+    effect = fit_effects(configs, runtime)[configs.choices.T + configs.option_start[:-1]]
     fastest, slow = (
         int(runtime.argmin()),
         rng.choice(np.flatnonzero(runtime > np.median(runtime)), 20),
@@ -219,7 +219,7 @@ def _explaining(subject: Subject) -> Iterator[list[object]]:
 
 def _fitted(subject: Subject) -> Problem:
     configs = subject.layouts
-    effect = fit_effects(configs, subject.graph.runtime).effect
+    effect = fit_effects(configs, subject.graph.runtime)
     return Problem(
         configs.option_counts,
         lambda point: 1 + effect[point + configs.option_start[:-1]].sum(),

@@ -14,7 +14,6 @@ _AVERAGED = ("bytes", "parameters", "whole_ms", "score", "agreement")
 def main(bench: Bench) -> None:
     graphs = layout_graphs(bench)
     header = ["model", *_AVERAGED, "tau against the reference's", "sd", "x smaller", "x faster"]
-    header.append("networks: x faster")
     for preset in bench.presets:
         results = [_compressed(held, preset) for held in graphs]
         table(
@@ -50,6 +49,6 @@ def _rows(folds: Sequence[dict[str, Any]], reference: str) -> Iterator[list[obje
             stdev(gaps),
             *(
                 fmean(teacher[key] / own[key] for own, teacher in pairs)
-                for key in ("bytes", "whole_ms", "network_ms")
+                for key in ("bytes", "whole_ms")
             ),
         ]

@@ -54,7 +54,7 @@ def fitted(
     graphs = [TrainingGraph(partial(Supervised, example)) for example in examples]
     schedule = Schedule("benchmark", config.train, steps, config.seed)
     new = NewNetwork(config.model)
-    return fit_network(start or new, graphs, schedule, config.resources).result
+    return fit_network(start or new, graphs, schedule, config.resources)[0]
 
 
 def cpu_seconds(work: Callable[[], object], repeats: int = 1) -> float:

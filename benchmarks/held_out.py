@@ -11,7 +11,7 @@ from pipeline.data.tree import GraphFile
 from pipeline.formats.npz import read_npz, read_runtime, write_npz
 from pipeline.graph.collections import COLLECTIONS, TEST_FILE
 from pipeline.graph.configs import LayoutConfigs
-from pipeline.graph.effects import fit_effects
+from pipeline.graph.effects import fit_effects, fitted_runtime, uniform_draws
 
 ALONE = ".alone"  # ends the name of uniform draws that are not paired with their searched file
 _MOST = 6
@@ -71,9 +71,9 @@ def _write_uniform_draws(searched: Path, folder: Path) -> None:
     graph = read_npz(searched)
     assert isinstance(graph.configs, LayoutConfigs)
     effects = fit_effects(graph.configs, graph.runtime)
-    drawn = effects.uniform_draws(graph.configs, TEST_FILE)
+    drawn = uniform_draws(effects, graph.configs, TEST_FILE)
     with np.load(searched) as file:
         arrays = {key: file[key] for key in file if key != "node_config_feat"}
-    arrays["config_runtime"] = (1e9 * effects.runtime(drawn)).astype(np.int64)
+    arrays["config_runtime"] = (1e9 * fitted_runtime(effects, drawn)).astype(np.int64)
     for name in (searched.stem, searched.stem + ALONE):
         write_npz(folder / f"{name}.npz", arrays, drawn)

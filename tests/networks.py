@@ -33,7 +33,7 @@ def training_graphs(examples):
 def trained_on(examples, config, steps, collection=None):
     new = NewNetwork(config.model, collection)
     schedule = Schedule("test", config.train, steps, config.seed)
-    return fit_network(new, training_graphs(examples), schedule, config.resources).result.network
+    return fit_network(new, training_graphs(examples), schedule, config.resources)[0].network
 
 
 def network_for(example, config, collection=None):

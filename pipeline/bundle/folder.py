@@ -47,9 +47,8 @@ def write_bundle(folder: Path, bundle: StoredBundle) -> None:
         write_bytes(folder / name, content)
     write_json(folder / MANIFEST, manifest | {"checksum": _checksum(manifest)})
     for path in folder.iterdir():
-        if path.name not in files and (
-            _CONTENT_NAME.fullmatch(path.name) or path.suffix == ".draft"
-        ):
+        is_ours = _CONTENT_NAME.fullmatch(path.name) or path.suffix == ".draft"
+        if is_ours and path.name not in files:
             path.unlink()
 
 
@@ -63,9 +62,8 @@ def _manifest_of(bundle: StoredBundle, stored: Callable[[bytes, str], str]) -> d
     for kind, reranker in bundle.rerankers.items():
         assert isinstance(reranker, Reranker)
         fields = asdict(reranker)
-        rerankers[kind] = fields | {
-            k: stored(fields[k].encode(), "txt") for k in TREES if fields[k]
-        }
+        trees = {key: stored(fields[key].encode(), "txt") for key in TREES if fields[key]}
+        rerankers[kind] = fields | trees
     for kind, blend in bundle.blends.items():
         assert isinstance(blend, Blend)
         blends[kind] = asdict(blend)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from math import isnan
 from pathlib import Path
 
-from pipeline import DEFAULT_MEMORY_MB
+import pandas as pd
+
 from pipeline.data.inputs import read_graph
 from pipeline.data.tree import collection_of
 from pipeline.graph.graph import Graph
@@ -15,11 +16,11 @@ from pipeline.support.progress import log, print_table
 from pipeline.tools.autotune import search as workflow
 from pipeline.tools.autotune.candidates import or_candidates
 from pipeline.tools.autotune.cost_model import CostModel
-from pipeline.tools.autotune.explanation import NEGLIGIBLE, explained_rows
 from pipeline.tools.autotune.measuring import Command, Replay, keys_of
-from pipeline.tools.loaded_bundle import load_bundle
+from pipeline.tools.loaded_bundle import load
 
 _SHOWN = 15
+_NEGLIGIBLE = 0.05  # per cent
 
 
 def explain(
@@ -48,8 +49,8 @@ def explain(
     if measured is not None:
         other = "the file's fastest" if against is None else other
         print(f"The file measures it as {_in_words(measured)} than {other}.")
-    if table["percent"].abs().max() >= NEGLIGIBLE:
-        print_table(*explained_rows(table, _SHOWN))
+    if table["percent"].abs().max() >= _NEGLIGIBLE:
+        print_table(*_explained_rows(table, _SHOWN))
 
 
 def _measured(graph: Graph, config: int, against: int | None) -> float | None:
@@ -89,13 +90,38 @@ def search(
 def _cost_model(
     bundle: Path, path: Path, history: bool, seed: int, plugins: Sequence[str]
 ) -> tuple[CostModel, Graph]:
-    loaded, graph = load_bundle(bundle, "auto", DEFAULT_MEMORY_MB, plugins), read_graph(path)
+    loaded, graph = load(bundle, plugins=plugins), read_graph(path)
     if loaded.simulated:
         log.warning("this bundle was trained on SIMULATED data")
     collection = found.name if (found := collection_of(path)) else None
     try:
-        return loaded.cost_model(graph, history, collection=collection, seed=seed), or_candidates(
-            graph
-        )
+        model = loaded.cost_model(graph, history, collection=collection, seed=seed)
+        return model, or_candidates(graph)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _explained_rows(table: pd.DataFrame, most: int) -> tuple[list[str], list[list[str]]]:
+    """The header and the cells of an explanation's largest rows, with one for all the others."""
+    table = _merged(table)
+    largest = table["percent"].astype(float).abs().nlargest(most)
+    shown = table.dropna(axis=1, how="all") if len(table) else table
+    shown = shown[table.index.isin(largest.index[largest >= _NEGLIGIBLE])]
+    rows = [
+        [f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row]
+        for row in shown.itertuples(index=False)
+    ]
+    if abs(rest := table["percent"].sum() - shown["percent"].sum()) >= _NEGLIGIBLE:
+        others = f"{len(table) - len(shown)} others"
+        rows.append([others, *[""] * (shown.shape[1] - 2), f"{rest:.2f}"])
+    return [name.replace("_", " ") for name in shown], rows
+
+
+def _merged(table: pd.DataFrame) -> pd.DataFrame:
+    """A model repeats its layers, so like operations of one group become one row, with `count`."""
+    if "group" not in table or not len(table):
+        return table
+    alike = table.groupby(["group", "operation", "shape"], sort=False)["percent"]
+    merged = table.assign(percent=alike.transform("sum"))
+    merged.insert(1, "count", alike.transform("size"))
+    return merged[alike.cumcount() == 0].sort_values("percent", ascending=False, kind="stable")

@@ -18,7 +18,7 @@ from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph
 from pipeline.graph.metrics import ranking_of
 from pipeline.support.arrays import Ints
-from pipeline.support.errors import InputError, bulleted
+from pipeline.support.errors import InputError, bulleted, failures_explained
 from pipeline.support.files import require_apart, write_json
 from pipeline.support.progress import log, track
 from pipeline.support.settings import argument, path_argument
@@ -44,17 +44,18 @@ def rank(
 ) -> None:
     from pipeline.ensemble.score_table import BLEND, write_scores  # `convert` does without polars
     from pipeline.ensemble.scorers import all_scorers
-    from pipeline.tools.loaded_bundle import load_bundle
+    from pipeline.tools.loaded_bundle import load
 
     if seed < 0 or memory_mb < 1:
         raise InputError("--seed must be at least 0, and --memory-mb at least 1")
     files = files_under(inputs)
     require_apart(files, filter(None, [output, scores, best]))
-    model = load_bundle(bundle, device, memory_mb, plugins)
+    model = load(bundle, device=device, memory_mb=memory_mb, plugins=plugins)
     if model.simulated:
         log.warning("this bundle was trained on SIMULATED data")
     rankings: dict[str, Ints] = {}
     problems, warnings, layouts = [], {}, {}
+    given = history and {"true": True, "false": False}.get(history.lower(), Path(history))
 
     def scored() -> "Iterator[list[pl.DataFrame]]":
         """Ranks every graph, and yields its rows of the scores."""
@@ -71,9 +72,7 @@ def rank(
                     if row in rankings:
                         raise InputError(f"another input has the ID {row} too; rename one")
                     warnings[row] = graph_warnings(graph)
-                    known = (
-                        _history_from(history) if history else model.searched_beside(path, graph)
-                    )
+                    known = given if history else model.searched_beside(path, graph)
                     table = model.score_table(graph, collection, known, whole=bool(scores))
                     rankings[row] = submitted(graph.kind, ranking_of(table.by_row(BLEND), seed))
                     if best:
@@ -97,11 +96,11 @@ def rank(
     log.info("wrote %s (rows: %d)", output, len(rankings))
 
 
-def _history_from(history: str) -> bool | Path:
-    return {"true": True, "false": False}.get(history.lower(), Path(history))
-
-
-def candidates(program: Source, n: int, seed: int, output: str | PathLike[str] | None) -> Graph:
+@failures_explained()
+def candidates(
+    program: Source, n: int = 1000, *, seed: int = 0, output: str | PathLike[str] | None = None
+) -> Graph:
+    """The program with n layout configs: the compiler's own choice, and then uniform draws."""
     n = argument("n", n, Annotated[int, Field(ge=1, le=LIMITS["configs"])])
     graph = with_candidates(read_graph(program), n, argument("seed", seed, NonNegativeInt))
     if output is not None:

@@ -54,10 +54,8 @@ OmegaConf.register_new_resolver("gpus_for", _gpus_to_ask_for, replace=True)
 def launch(command: str, arguments: Sequence[str]) -> None:
     log_to_terminal()
     sweeping = bool({"-m", "--multirun"} & set(arguments))
-    sys.argv = [
-        f"tpurank {command}",
-        *flags_first([literal(a, sweeping=sweeping) for a in arguments]),
-    ]
+    quoted_paths = [literal(argument, sweeping=sweeping) for argument in arguments]
+    sys.argv = [f"tpurank {command}", *flags_first(quoted_paths)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, and prints no traceback itself
     job = partial(_job, command, os.environ.get(_VISIBLE_GPUS))
     with mistakes_explained():

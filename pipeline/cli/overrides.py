@@ -77,13 +77,7 @@ def quoted(text: str) -> str:
 
 def flags_first(arguments: Sequence[str]) -> list[str]:
     """Hydra's parser refuses a flag that stands between two overrides."""
-    is_override = [bool(re.match(r"[+~]*[\w./@]+=", argument)) for argument in arguments]
-    return [
-        argument
-        for _, argument in sorted(
-            zip(is_override, arguments, strict=True), key=lambda pair: pair[0]
-        )
-    ]
+    return sorted(arguments, key=lambda each: bool(re.match(r"[+~]*[\w./@]+=", each)))
 
 
 def _explain(error: Exception) -> str:

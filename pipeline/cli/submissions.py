@@ -89,8 +89,11 @@ def blend(
     split: str,
     fit: bool,
 ) -> None:
-    from pipeline.tools.blend.merging import merged  # polars is slow to import
-    from pipeline.tools.blend.weights import fitted_weights, given_weights
+    from pipeline.tools.blend.weights import (
+        fitted_weights,
+        given_weights,
+        merged,  # polars is slow to import
+    )
 
     if fit:
         chosen = fitted_weights(submissions, by)

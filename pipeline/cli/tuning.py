@@ -23,14 +23,8 @@ from pipeline.report.sweep import verdict_of
 from pipeline.support.errors import InputError, bulleted
 from pipeline.support.files import read_json, write_json, write_text
 from pipeline.support.progress import log
-from pipeline.tools.tune import (
-    Setting,
-    Tried,
-    TuneConfig,
-    migrated_study,
-    next_setting,
-    why_untestable,
-)
+from pipeline.tools import tune as search
+from pipeline.tools.tune import Setting, Tried, TuneConfig
 
 _EXPERIMENT = "experiment/tuned.yaml"
 _RECIPE = "plugins init ingest prune featurize model train predict rerank".split()
@@ -69,7 +63,9 @@ def tune(
             if tried and time.monotonic() > deadline:
                 break
             current = {key: base[key] for key in space}
-            if (setting := next_setting(space, tried, config.seed) if tried else current) is None:
+            if (
+                setting := search.next_setting(space, tried, config.seed) if tried else current
+            ) is None:
                 log.info("tune: there is nothing left to try")
                 break
             tried.append(_trial(out / str(number), in_trials, setting, config.tune.trials))
@@ -97,7 +93,7 @@ def _testable(
     space, kinds = {}, sorted({file.kind for file in train})
     for key, choices in listed.items():
         configs = [checked("cv", _nested(in_trials | {key: choice})) for choice in choices]
-        if reason := why_untestable(key, configs, kinds):
+        if reason := search.why_untestable(key, configs, kinds):
             log.info("tune: %s is not searched, since %s", key, reason)
         else:
             space[key] = choices
@@ -142,7 +138,7 @@ def _resumed(out: Path, study: Setting, space: Mapping[str, list[Any]]) -> dict[
         write_json(out / STUDY, {"format": FORMAT, "study": study})
         return {}
     try:
-        earlier = migrated_study(read_json(out / STUDY)["study"], study["model.name"])
+        earlier = search.migrated_study(read_json(out / STUDY)["study"], study["model.name"])
         if changed := [key for key in earlier if earlier[key] != study.get(key)]:
             raise InputError(
                 f"{out} holds a search with another {changed[0]}; choose another folder for out="

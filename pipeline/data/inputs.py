@@ -10,7 +10,7 @@ from pipeline.formats.npz import read_mapping, read_npz
 from pipeline.formats.protobuf import read_lowered, read_protobuf, with_exact_dimensions
 from pipeline.formats.unpacking import unpacked_stem
 from pipeline.graph.graph import Graph
-from pipeline.support.errors import InputError
+from pipeline.support.errors import InputError, failures_explained
 from pipeline.support.settings import path_argument
 
 
@@ -36,24 +36,23 @@ def read_graphs(path: Path) -> dict[str, Graph]:
     return {path.stem: with_exact_dimensions(graph, protobuf) if protobuf else graph}
 
 
-def read_graph(source: Source) -> Graph:
+@failures_explained()
+def read_graph(path: Source) -> Graph:
     """The one graph in a file, in the arrays of an .npz, or in a lowered JAX function."""
-    if isinstance(source, Graph):
-        return source
-    if isinstance(source, Mapping):
-        return read_mapping(source)
-    if isinstance(source, Lowered):
-        return read_lowered(source)
-    if not isinstance(source, str | os.PathLike):
+    if isinstance(path, Graph):
+        return path
+    if isinstance(path, Mapping):
+        return read_mapping(path)
+    if isinstance(path, Lowered):
+        return read_lowered(path)
+    if not isinstance(path, str | os.PathLike):
         raise InputError(
-            f"a {type(source).__name__} is no graph; give a path, a mapping of an .npz's arrays, "
+            f"a {type(path).__name__} is no graph; give a path, a mapping of an .npz's arrays, "
             "or jax.jit(f).lower(...)"
         )
-    graph, *others = read_graphs(path_argument("graph", source)).values()
+    graph, *others = read_graphs(path_argument("graph", path)).values()
     if others:
-        raise InputError(
-            f"{source} holds {len(others) + 1} graphs; split it with `tpurank convert`"
-        )
+        raise InputError(f"{path} holds {len(others) + 1} graphs; split it with `tpurank convert`")
     return graph
 
 

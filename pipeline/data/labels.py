@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.features.example import Example
-from pipeline.graph.effects import Effects, fit_effects
+from pipeline.graph.effects import fit_effects, fitted_runtime
 from pipeline.support.arrays import Bools, Floats, Ints, fixed_sample, tau_between
 
 _FEWEST_REPEATS = 20
@@ -20,8 +20,8 @@ _ADDITIVE = (0.7, 0.95)  # additive tau over agreement, from no use to full use 
 
 @dataclass(frozen=True)
 class GraphEffects:
-    of_all: Effects
-    of_first_half: Effects
+    of_all: Floats  # (options,)
+    of_first_half: Floats
 
 
 def first_half(example: Example) -> Bools:
@@ -39,9 +39,8 @@ def graph_effects(example: Example) -> GraphEffects:
 def additive_tau(effects: GraphEffects, example: Example, number: Ints, runtime: Floats) -> float:
     """The tau of the additive fit, on the rows that were left out of it."""
     unseen = ~first_half(example)[number]
-    return tau_between(
-        effects.of_first_half.runtime(example.layouts)[number[unseen]], runtime[unseen]
-    )
+    fitted = fitted_runtime(effects.of_first_half, example.layouts)
+    return tau_between(fitted[number[unseen]], runtime[unseen])
 
 
 def agreement(number: Ints, runtime: Floats) -> float | None:

@@ -19,7 +19,7 @@ from pipeline.features.settings import FeatureSettings
 from pipeline.formats.parquet import scan_table
 from pipeline.formats.records import read_record
 from pipeline.graph.collections import TEST_FILE
-from pipeline.graph.effects import Effects
+from pipeline.graph.effects import fitted_runtime, uniform_draws
 from pipeline.support.arrays import Floats, Ints, fixed_sample
 from pipeline.support.entry import Entry
 
@@ -66,7 +66,7 @@ class PreparedGraph:
 
     @property
     def key(self) -> tuple[object, ...]:
-        searched = self.features.pairs_files and self.searched and self.searched.entry.digest
+        searched = self.searched.entry.digest if self.searched and self.features.pairs_files else ""
         return self.entry.digest, self.index, self.half, self.sample, self.uniform, searched
 
     @property
@@ -97,8 +97,8 @@ class PreparedGraph:
         graph = read_record(MergedGraph, self.entry / MERGED, self.index, features=self.features)
         if self.uniform and self.sample:
             effects = self.effects()
-            configs = effects.uniform_draws(graph.example.layouts, self.sample)
-            runtime = effects.runtime(configs)
+            configs = uniform_draws(effects, graph.example.layouts, self.sample)
+            runtime = fitted_runtime(effects, configs)
             drawn = replace(graph.example, configs=configs, runtime=runtime)
             return MergedGraph(*drawn.distinct(), runtime)
         if self.half:
@@ -112,7 +112,7 @@ class PreparedGraph:
         """Of the file's own configs."""
         return read_record(Moments, self.entry / MOMENTS, self.index)
 
-    def effects(self) -> Effects:
+    def effects(self) -> Floats:
         """Of a learnable layout graph. Either half gets the first half's."""
         both = read_record(GraphEffects, self.entry / EFFECTS, self.index)
         return both.of_first_half if self.half else both.of_all

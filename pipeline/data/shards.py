@@ -8,7 +8,7 @@ from pipeline.formats.records import read_record
 from pipeline.graph.graph import Graph
 from pipeline.support.entry import Entry
 
-GRAPHS = "graphs.bin"
+GRAPHS, PRUNED = "graphs.bin", "pruned.bin"
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Shard:
     files: Sequence[GraphFile]  # those that could be read
     unreadable: Mapping[GraphFile, str]  # the others, with the cause
     entry: Entry
+    pruned: Entry | None = None  # the nodes and edges that pruning keeps of each graph
 
     def graphs(self) -> Iterator[Graph]:
         return (read_record(Graph, self.entry / GRAPHS, i) for i in range(len(self.files)))

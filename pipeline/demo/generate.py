@@ -39,7 +39,6 @@ class Range:
         return int(np.clip(self.mean * rng.lognormal(-0.18, 0.6), self.low, self.high))
 
 
-# The limits and the mean node counts are the dataset's. The other means are guesses.
 _REAL_NODES = {"xla": Range(13_900, 372, 43_615), "nlp": Range(5_700, 372, 43_615)}
 _REAL_SITES = {"xla": Range(400, 20, 3_143), "nlp": Range(150, 20, 3_143)}
 _REAL_CONFIGS = {"xla": Range(12_000, 20, 100_040), "nlp": Range(60_000, 20, 100_040)}
@@ -59,9 +58,8 @@ class _File:
         """The default and random files of one number share a name, and a graph."""
         name = f"{self.collection.source}_{self.split}"
         if self.split == "test":
-            return hashlib.sha256(
-                f"{self.collection.kind}{name}{self.number}".encode()
-            ).hexdigest()[:32]
+            named = f"{self.collection.kind}{name}{self.number}"
+            return hashlib.sha256(named.encode()).hexdigest()[:32]
         if self.collection.kind == "tile":
             return f"simulated_{name}{self.number // _KERNELS_PER_MODEL}_{self.number:x}"
         return f"simulated_{name}{self.number}"
@@ -86,9 +84,8 @@ def generate(to: Path, scale: float | None, seed: int) -> None:
         )
         for number in range(small if scale is None else max(round(count * scale), 1))
     ]
-    work = Parallel(-1 if scale else 1, return_as="generator")(
-        delayed(_write)(f, to) for f in files
-    )
+    in_parallel = Parallel(-1 if scale else 1, return_as="generator")
+    work = in_parallel(delayed(_write)(file, to) for file in files)
     counts = list(track(work, "demo", len(files)))
     sample = {
         f"{file.collection.name}:{file.stem}": submitted(file.collection.kind, np.arange(count))
@@ -118,18 +115,16 @@ def _write(file: _File, to: Path) -> int:
 
     source, search = file.collection.source, file.collection.search or "random"
     graph_rng = file.rng("graph")
-    sites = (
-        _REAL_SITES[source].draw(graph_rng) if file.real_size else int(graph_rng.integers(20, 50))
-    )
-    nodes = _REAL_NODES[source].draw(graph_rng) if file.real_size else 8 * sites
-    count = (
-        min(_REAL_CONFIGS[source].draw(rng), int(_LARGEST_FILE / sites)) if file.real_size else 400
-    )
+    if file.real_size:
+        sites, nodes = _REAL_SITES[source].draw(graph_rng), _REAL_NODES[source].draw(graph_rng)
+        count = min(_REAL_CONFIGS[source].draw(rng), int(_LARGEST_FILE / sites))
+    else:
+        sites = int(graph_rng.integers(20, 50))
+        nodes, count = 8 * sites, 400
     count = count if labelled else 1000 + (source == "nlp")
     if not path.exists():
-        program = (programs.cnn if source == "xla" else programs.transformer)(
-            graph_rng, sites, nodes
-        )
+        family = programs.cnn if source == "xla" else programs.transformer
+        program = family(graph_rng, sites, nodes)
         configs, runtime = costs.layout_runs(program, search, count, rng)
         module = Module(program.module)
         runs = {

@@ -48,9 +48,8 @@ class Program:
     def activation(self, x: int) -> int:
         shape = self.shapes[x]
         bias = self.add("parameter", shape[-1:])
-        x = self.add(
-            "add", shape, x, self.add("broadcast", shape, bias, dimensions=[len(shape) - 1])
-        )
+        spread = self.add("broadcast", shape, bias, dimensions=[len(shape) - 1])
+        x = self.add("add", shape, x, spread)
         for opcode in self._rng.choice(_UNARY, self._filler).tolist():
             x = self.add(opcode, shape, x)
         return x
@@ -121,22 +120,17 @@ def transformer(rng: np.random.Generator, sites: int, nodes: int) -> Program:
     tokens, width = batch * length, heads * depth
     x = program.add("parameter", (tokens, width))
     for _ in range(layers):
-        query = program.reshape(
-            program.dense(x, width, "query"), (batch * heads, length, depth), "heads"
-        )
-        key = program.reshape(
-            program.dense(x, width, "key"), (batch * heads, depth, length), "keys"
-        )
+        split, turned = (batch * heads, length, depth), (batch * heads, depth, length)
+        query = program.reshape(program.dense(x, width, "query"), split, "heads")
+        key = program.reshape(program.dense(x, width, "key"), turned, "keys")
         weights = program.activation(program.dot(query, key, "scores"))
-        value = program.reshape(x, (batch * heads, length, depth), "heads")
+        value = program.reshape(x, split, "heads")
         mixed = program.reshape(program.dot(weights, value, "mix"), (tokens, width), "merge")
-        x = program.add(
-            "add", (tokens, width), program.activation(program.dense(mixed, width, "out")), x
-        )
+        attended = program.activation(program.dense(mixed, width, "out"))
+        x = program.add("add", (tokens, width), attended, x)
         hidden = program.activation(program.dense(x, 4 * width, "up"))
-        x = program.add(
-            "add", (tokens, width), program.activation(program.dense(hidden, width, "down")), x
-        )
+        narrowed = program.activation(program.dense(hidden, width, "down"))
+        x = program.add("add", (tokens, width), narrowed, x)
     return program
 
 

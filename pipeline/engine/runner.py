@@ -77,16 +77,11 @@ class Runner:
         tasks = {folder: task for folder, task in tasks.items() if folder not in self._ready}
         if not tasks:
             return
-        calls = [
-            partial(
-                cache.ensure,
-                folder,
-                partial(_build, task.build, [results[need] for need in task.needs]),
-                task.code,
-            )
-            for folder, task in tasks.items()
-            if not cache.is_whole(folder)
-        ]
+        calls = []
+        for folder in (folder for folder in tasks if not cache.is_whole(folder)):
+            task = tasks[folder]
+            build = partial(_build, task.build, [results[need] for need in task.needs])
+            calls.append(partial(cache.ensure, folder, build, task.code))
         at_once = next(iter(tasks.values())).at_once
         built = sum(track(self._workers.results(calls, at_once), label, len(calls)))
         self._ready |= set(tasks)

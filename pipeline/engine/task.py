@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from pipeline.engine.code import Code, code_of
 from pipeline.support.entry import Entry
@@ -24,7 +24,7 @@ class Task(Generic[T]):
     label: str  # the stage, and perhaps a part of it, as in "rerank (fit)"
     inputs: Any  # the settings and earlier results that decide this result
     build: partial[None]  # (folder, *the needs' results) fills the folder, perhaps in a worker
-    read: Callable[[Entry], T]
+    read: Callable[[Entry], T] = lambda entry: cast("T", entry)
     needs: Sequence["Task[Any]"] = ()
     modules: Sequence[str] = ()  # those that `build` finds by name, or would import late
     at_once: int | None = None  # how many such tasks their device can take

@@ -19,18 +19,12 @@ def all_scorers(models: Sequence[str]) -> list[str]:
 def scored_by_model(
     name: str, networks: Sequence[Network[Any]], graphs: Sequence[MergedGraph], memory: float
 ) -> list[ScoreTable]:
-    found = mean_scores(networks, [graph.example for graph in graphs], memory)
-    return [
-        ScoreTable(
-            {name: scores},
-            graph.number,
-            graph.runtime,
-            graph.rows,
-            familiarity,
-            graph.example.search_evidence if graph.example.reads_frequencies else None,
-        )
-        for graph, (scores, familiarity) in zip(graphs, found, strict=True)
-    ]
+    found, tables = mean_scores(networks, [graph.example for graph in graphs], memory), []
+    for graph, (scores, familiarity) in zip(graphs, found, strict=True):
+        evidence = graph.example.search_evidence if graph.example.reads_frequencies else None
+        rows = graph.number, graph.runtime, graph.rows
+        tables.append(ScoreTable({name: scores}, *rows, familiarity, evidence))
+    return tables
 
 
 def scored_by_rules(graph: MergedGraph, prior: Prior, rules: Sequence[str] = RULES) -> ScoreTable:

@@ -144,9 +144,7 @@ def _read(graph: Graph, rank: Ints, rows: Ints) -> Iterator[_Reading]:
         elif exact is None:
             yield _read_dot(solved(first, second, output), first, second, output)
         else:
-            lists = (
-                tuple(axis for axis in axes if axis >= 0) for axes in exact.axes[node].tolist()
-            )
+            lists = (tuple(a for a in axes if a >= 0) for axes in exact.axes[node].tolist())
             yield _read_dot([Dot(False, *lists)], first, second, output)
 
 
@@ -168,9 +166,7 @@ def _read_convolution(
         if 0 <= feat[column] < columns.MAX_RANK:
             role[slot, feat[column]] = meaning
     kernel = first if swapped else second
-    contracted = prod(
-        float(s) for axis, s in enumerate(kernel) if axis != feat[columns.KERNEL_OUTPUT]
-    )
+    contracted = prod(float(s) for i, s in enumerate(kernel) if i != feat[columns.KERNEL_OUTPUT])
     return _Reading(swapped, role, contracted, ambiguous=as_given == other_way)
 
 

@@ -83,9 +83,8 @@ def example_of(
     node_columns = _table(found, "node", nodes, len(nodes.rows), _enabled(features, groups)).values
     layout = published[:, columns.LAYOUT].clip(-1, columns.MAX_RANK - 1).astype(np.int8)
     opcode = graph.opcode[nodes.rows]
-    first, alike = distinct_rows(
-        np.hstack([node_columns, layout, opcode[:, None]], dtype=np.float32)
-    )
+    described = np.hstack([node_columns, layout, opcode[:, None]], dtype=np.float32)
+    first, alike = distinct_rows(described)
     return Example(
         opcode=opcode,
         edges=edges,
@@ -170,11 +169,8 @@ def _encode(values: Floats, features: FeatureSettings) -> Floats:
 
 def _table(found: Columns, hook: str, source: Any, rows: int, groups: Mapping[str, Hooks]) -> Table:
     for group, hooks in groups.items():
-        if hook in hooks:
-            own = group in _GROUPS
-            found = found | (
-                hooks[hook](source) if own else _checked(group, hooks[hook], source, rows)
-            )
+        if compute := hooks.get(hook):
+            found |= compute(source) if group in _GROUPS else _checked(group, compute, source, rows)
     names = [
         name if block.ndim == 1 else f"{name}_{i}"
         for name, block in found.items()

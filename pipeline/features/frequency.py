@@ -113,9 +113,8 @@ class OptionFrequencies:
         expected = self.floor * self._pooled[1] * self.configs.counts.sum()
         scatter = np.sqrt(1 / np.maximum(expected, 1) + options.floor_scatter**2)  # of its log
         above = np.log(self._relative / self.floor) / scatter
-        return 1 / (
-            1 + np.exp(np.minimum(options.steepness * (above - options.rejected_up_to), 50))
-        )
+        logit = np.minimum(options.steepness * (above - options.rejected_up_to), 50)
+        return 1 / (1 + np.exp(logit))
 
     @cached_property
     def _rarity(self) -> Floats:

@@ -37,11 +37,8 @@ def moments_of(example: Example) -> Moments:
         wide = values.astype(np.float64) if len(values) else np.zeros((1, values.shape[1]))
         return np.stack([wide.mean(0), np.square(wide).mean(0), wide.min(0), wide.max(0)])
 
-    return Moments(
-        of(example.node_columns),
-        of(sample_columns(example).values),
-        np.unique(example.sites.signature),
-    )
+    config_columns = sample_columns(example).values
+    return Moments(of(example.node_columns), of(config_columns), np.unique(example.sites.signature))
 
 
 def pooled(graphs: Iterable[Moments]) -> Moments:

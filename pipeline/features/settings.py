@@ -2,18 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, NonNegativeFloat, PositiveFloat
 
 from pipeline.support.plugins import allowed
-from pipeline.support.settings import (
-    Count,
-    Fraction,
-    NonNegative,
-    Positive,
-    PositiveCount,
-    ProperFraction,
-    settings,
-)
+from pipeline.support.settings import Count, Fraction, PositiveCount, ProperFraction, settings
 
 BUILT_IN_GROUPS = ("dots", "frequency", "paired", "physical", "tiling")
 
@@ -26,13 +18,13 @@ class Tpu:
     sublanes: PositiveCount
     least_rows: PositiveCount
     packs_rows: bool
-    step_bytes: NonNegative
+    step_bytes: NonNegativeFloat
 
 
 @settings
 class Familiarity:
     hops: Count
-    enough: Positive
+    enough: PositiveFloat
     margin: Fraction
 
 
@@ -47,18 +39,18 @@ class TraceLimits:
 class FrequencySettings:
     trimmed: ProperFraction
     most_copies: PositiveCount | None
-    uneven_from: NonNegative
-    uneven_in_full: Positive
-    enough_configs: NonNegative
-    highest_floor: Positive
-    usual_floor: Positive
-    floor_scatter: NonNegative
+    uneven_from: NonNegativeFloat
+    uneven_in_full: PositiveFloat
+    enough_configs: NonNegativeFloat
+    highest_floor: PositiveFloat
+    usual_floor: PositiveFloat
+    floor_scatter: NonNegativeFloat
     rejected_up_to: float
-    steepness: Positive
-    least_relative_share: Positive
-    least_share: Positive
-    rare_below: NonNegative
-    common_weight: NonNegative
+    steepness: PositiveFloat
+    least_relative_share: PositiveFloat
+    least_share: PositiveFloat
+    rare_below: NonNegativeFloat
+    common_weight: NonNegativeFloat
 
 
 def _known_groups(switches: dict[str, bool]) -> dict[str, bool]:
@@ -75,7 +67,7 @@ class FeatureSettings:
     operand_slots: bool
     protobuf: bool
     groups: Annotated[dict[str, bool], AfterValidator(_known_groups)]
-    input_limit: Positive
+    input_limit: PositiveFloat
     familiarity: Familiarity
     tpu: Tpu
     trace: TraceLimits

@@ -42,12 +42,13 @@ _MESSAGES = {
 }
 
 
-def message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(name))
+def message_class(name: str, *, outline: bool = False) -> Any:
+    """An `outline` leaves instructions and runs as bytes, so they can be counted cheaply."""
+    return message_factory.GetMessageClass(_pool(outline).FindMessageTypeByName(name))
 
 
 @cache
-def _pool() -> Any:
+def _pool(outline: bool) -> Any:
     field = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="tpugraphs.proto", syntax="proto3")
     for name, fields in _MESSAGES.items():
@@ -57,7 +58,9 @@ def _pool() -> Any:
             added = message.field.add(name=field_name, number=int(number))
             added.label = field.LABEL_REPEATED if "*" in declared else field.LABEL_OPTIONAL
             type_name = declared.lstrip("*") or "int64"
-            if type_name in _MESSAGES:
+            if outline and type_name in ("Instruction", "ConfigProfile"):
+                added.type = field.TYPE_BYTES
+            elif type_name in _MESSAGES:
                 added.type, added.type_name = field.TYPE_MESSAGE, f".{type_name}"
             else:
                 added.type = getattr(field, f"TYPE_{type_name.upper()}")

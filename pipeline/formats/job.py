@@ -1,7 +1,7 @@
 """Reading back the folders that commands write."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,24 +21,16 @@ RESULT_OF = {"run": "metrics.json", "cv": "cv.json", "compress": "compress.json"
 class JobResult:
     folder: Path
     overrides: Mapping[str, str]
-    seed: int | None
-    seconds: float | None
     error: str | None  # why it has no scores
     scores: Mapping[tuple[int, str], float]  # by seed and graph ID
-    baselines: Mapping[str, float | None] = field(default_factory=dict)  # none in older folders
-    fitted: bool = False  # its labels were, and not measured
-    chosen_on: bool = False  # checkpoints were, on the graphs of its scores
-    warm: bool = False  # its `init` had, or may have, trained on some of them
-    cpu_seconds: float | None = None  # of all its tasks, cached or not; none in older folders
-    ended: bool = False  # with a result or an error, and not by a kill
-    score: float | None = None
-    peak_gb: float | None = None  # of the process of any of its tasks; none in older folders
-    reranked: bool = False
+    score: float | None
+    baselines: Mapping[str, float]  # an older folder has none
+    caveats: Sequence[str]  # reasons to distrust its scores
+    costs: Mapping[str, float]  # seconds, cpu_seconds and peak_gb, as far as it has them
+    ended: bool  # with a result or an error, and not by a kill
 
 
 def read_job(folder: Path) -> JobResult:
-    if not (folder / JOB).is_file():
-        return JobResult(folder, {}, None, None, f"it has no {JOB}, so it never started", {})
     error, job, scores, result = None, {}, {}, {}
     try:
         job = read_json(folder / JOB)
@@ -46,30 +38,29 @@ def read_job(folder: Path) -> JobResult:
             raise InputError(f"{folder} was written by a newer tpurank; upgrade to read it")
         if job["status"] != "done":
             error = job.get("error", "it was killed, or is still running")
-        elif not (
-            scores := _scores(result := read_json(folder / RESULT_OF[job["command"]]), job["seed"])
-        ):
-            error = "it had no labelled graphs to score"
-    except FileNotFoundError as missing:
-        error = f"it wrote no {Path(missing.filename).name}"
+        else:
+            result = read_json(folder / RESULT_OF[job["command"]])
+            scores = _scores(result, job["seed"])
+            error = None if scores else "it had no labelled graphs to score"
+    except (FileNotFoundError, NotADirectoryError) as missing:
+        error = f"it wrote no {Path(missing.filename).name}" + ", so it never started" * (not job)
     except (ValueError, KeyError, TypeError) as damage:
         job, result, error = {}, {}, f"its files are damaged ({damage})"
+    caveats = {
+        "fitted labels": result.get("labels") == "fitted",
+        "checkpoints chosen on it": result.get("chosen_on_valid", result.get("chosen_on_held_out")),
+        "init trained on it": result.get("seen_by_init"),
+    }
     return JobResult(
         folder,
         job.get("overrides", {}),
-        job.get("seed"),
-        job.get("seconds"),
         error,
         scores,
-        {name: each["score"] for name, each in result.get("baselines", {}).items()},
-        result.get("labels") == "fitted",
-        bool(result.get("chosen_on_valid") or result.get("chosen_on_held_out")),
-        bool(result.get("seen_by_init")),
-        job.get("cpu_seconds"),
-        job.get("status") in ("done", "failed"),
         result.get("score"),
-        job.get("peak_gb"),
-        bool(result.get("scorers", {}).get("reranker", {}).get("collections")),
+        {k: v["score"] for k, v in result.get("baselines", {}).items() if v["score"] is not None},
+        [text for text, applies in caveats.items() if applies],
+        {key: job[key] for key in ("seconds", "cpu_seconds", "peak_gb") if job.get(key)},
+        job.get("status") in ("done", "failed"),
     )
 
 

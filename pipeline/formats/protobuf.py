@@ -15,7 +15,6 @@ from pipeline.formats.npz import Arrays, check_limits, graph_from_arrays
 from pipeline.formats.npz_archive import describe_impostor
 from pipeline.formats.program_text import serialized_modules, text_format
 from pipeline.formats.unpacking import read_unpacked, unpacked_stem
-from pipeline.formats.wire import check_counts
 from pipeline.graph import columns
 from pipeline.graph.configs import LAYOUT_WIDTH, SLOTS, TILE_WIDTH
 from pipeline.graph.graph import ExactDimensions, Graph
@@ -113,35 +112,39 @@ def _modules(path: Path) -> list[Any]:
 
 
 def _parsed(content: bytes) -> list[Any]:
-    """The wire format names no type, so the right one is that whose modules have instructions."""
-    wrap, excess = message_class("ModuleTuningData"), None
-    for name, modules_of in [
-        ("ModuleTuningData", lambda message: [message]),
-        ("TuningData", lambda message: list(message.modules)),
-        ("HloProto", lambda message: [wrap(module=message.hlo_module)]),
-        ("HloModuleProto", lambda message: [wrap(module=message)]),
-    ]:
+    """The wire format names no type, so the right one is that whose modules have instructions.
+
+    An empty instruction takes two bytes in a file and 150 in memory, so an outline comes first.
+    """
+    for name in ("ModuleTuningData", "TuningData", "HloProto", "HloModuleProto"):
         try:
-            check_counts(content, message_class(name).DESCRIPTOR)
-            modules: list[Any] = modules_of(message_class(name).FromString(content))  # type: ignore[no-untyped-call]
-        except InputError as error:
-            excess = excess or error
+            if _within_limits(_modules_as(name, content, outline=True)):
+                modules = _modules_as(name, content, outline=False)
+                if all(c.instructions[0].opcode for m in modules for c in m.module.computations):
+                    return modules
         except DecodeError as error:
             if lacks_memory(error):
                 raise MemoryError from None
-        else:
-            if modules and all(_has_instructions(tuning.module) for tuning in modules):
-                return modules
-    if excess:
-        raise excess
     return []
 
 
-def _has_instructions(module: Any) -> bool:
-    check_limits({"nodes": sum(len(each.instructions) for each in module.computations)})
-    return bool(module.computations) and all(
-        each.instructions and each.instructions[0].opcode for each in module.computations
-    )
+def _modules_as(name: str, content: bytes, *, outline: bool) -> Any:
+    message = message_class(name, outline=outline).FromString(content)
+    if name.endswith("TuningData"):
+        return message.modules if name == "TuningData" else [message]
+    module = message.hlo_module if name == "HloProto" else message
+    return [message_class("ModuleTuningData", outline=outline)(module=module)]
+
+
+def _within_limits(modules: Any) -> bool:
+    """False if a module or a computation is empty. Too large a one raises InputError."""
+    for tuning in modules:
+        computations = tuning.module.computations
+        if not computations or not all(each.instructions for each in computations):
+            return False
+        nodes = sum(len(each.instructions) for each in computations)
+        check_limits({"nodes": nodes, "configs": len(tuning.runs)})
+    return bool(modules)
 
 
 def _layout_runs(tuning: Any, module: Module) -> Arrays:

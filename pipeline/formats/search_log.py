@@ -35,11 +35,8 @@ def open_log(
     content = path.read_bytes()
     whole, _, last = content.rpartition(b"\n")
     torn = bool(last.strip()) and not last.rstrip().endswith(b"}")
-    lines = [
-        (n, line)
-        for n, line in enumerate((whole if torn else content).splitlines(), 1)
-        if line.strip()
-    ]
+    numbered = enumerate((whole if torn else content).splitlines(), 1)
+    lines = [(n, line) for n, line in numbered if line.strip()]
     number = 1
     try:
         first = json.loads(lines[0][1])

@@ -1,9 +1,10 @@
 """Option effects: runtime as a sum over tied groups, fitted to one graph's measurements.
 
-This *additive fit* lets a few dozen numbers stand for up to 100,000 runtimes.
+This *additive fit* lets a few dozen numbers stand for up to 100,000 runtimes. An option's *effect*
+is the share of the runtime that it costs over its group's best, or NaN if it was not measured.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,25 +18,18 @@ _RIDGE, _ITERATIONS = 0.01, 50  # of the least-squares fit
 _WIDEST = 3  # nats; scores that are no log runtimes can span far more than any runtimes do
 
 
-@dataclass(frozen=True)
-class Effects:
-    """Relative to the runtime of the config that has each group's best option."""
+def fitted_runtime(effects: Floats, configs: LayoutConfigs) -> Floats:
+    """(configs,). An option that was not measured adds nothing."""
+    return 1 + configs.summed(np.nan_to_num(effects))
 
-    effect: Floats  # (options,) 0 for a group's best; NaN for an option that was not measured
-    error: Floats  # (options,) the standard error, roughly
 
-    def runtime(self, configs: LayoutConfigs) -> Floats:
-        """(configs,). An option that was not measured adds nothing."""
-        return 1 + configs.summed(np.nan_to_num(self.effect))
-
-    def uniform_draws(self, configs: LayoutConfigs, count: int) -> LayoutConfigs:
-        """Each group draws evenly among its measured options, always in the same way."""
-        rng = np.random.default_rng(0)
-        known = np.split(~np.isnan(self.effect), configs.option_start[1:-1])
-        choices = np.stack([rng.choice(np.flatnonzero(each), count) for each in known])
-        return replace(
-            configs, choices=choices.astype(configs.choices.dtype), counts=np.ones(count, np.int64)
-        )
+def uniform_draws(effects: Floats, configs: LayoutConfigs, count: int) -> LayoutConfigs:
+    """Each group draws evenly among its measured options, always in the same way."""
+    rng = np.random.default_rng(0)
+    known = np.split(~np.isnan(effects), configs.option_start[1:-1])
+    choices = np.stack([rng.choice(np.flatnonzero(each), count) for each in known])
+    choices = choices.astype(configs.choices.dtype)
+    return replace(configs, choices=choices, counts=np.ones(count, np.int64))
 
 
 def nats_per_score(scores: Floats) -> float:
@@ -47,8 +41,8 @@ def as_runtimes(scores: Floats) -> Floats:
     return np.exp(nats_per_score(scores) * (scores - scores.min(initial=np.inf)))
 
 
-def fit_effects(configs: LayoutConfigs, runtime: Floats) -> Effects:
-    """Least absolute error, so that interactions and outliers do not drown the small effects.
+def fit_effects(configs: LayoutConfigs, runtime: Floats) -> Floats:
+    """(options,) by least absolute error, so that outliers do not drown the small effects.
 
     Groups are refitted in turn, under weights that are renewed after each sweep. That takes a few
     numbers per config however many options there are, where normal equations need their square.
@@ -57,7 +51,7 @@ def fit_effects(configs: LayoutConfigs, runtime: Floats) -> Effects:
     configs, target = configs.take(measured), runtime[measured]
     effect, seen = np.zeros(len(configs.options)), configs.option_totals(np.ones(len(configs)))
     if not len(configs):
-        return Effects(effect + np.nan, effect + np.nan)
+        return effect + np.nan
     target = target / np.median(target)
     residual, weight = target - 1, 1 / target**2
     for sweep in range(_SWEEPS):
@@ -71,10 +65,7 @@ def fit_effects(configs: LayoutConfigs, runtime: Floats) -> Effects:
     effect[seen == 0] = np.nan
     best = np.fmin.reduceat(effect, configs.option_start[:-1]) if len(effect) else effect
     fastest = max(1 + best.sum(), target.min() / 2)  # a poor fit can promise the impossible
-    # Each option's own spread: that of a slow option is wider.
-    spread = configs.option_totals(np.minimum(np.abs(residual), 3 * np.median(np.abs(residual))))
-    error = 1.5 * spread / seen.clip(min=1) ** 1.5
-    return Effects((effect - best[configs.option_group]) / fastest, error / fastest)
+    return (effect - best[configs.option_group]) / fastest
 
 
 def mean_effects(configs: LayoutConfigs, values: Floats) -> Floats:

@@ -40,10 +40,10 @@ def prune(graph: Graph, options: PruneSettings) -> Pruned:
     is_site = np.zeros(size, bool)
     is_site[graph.configs.nodes] = True
     kept, walked = _within(graph.edges, is_site, options.hops)
-    shortcuts = (
-        feeding_sites(graph, options.link_depth)[:, [0, 2]] if options.link else graph.edges[:0]
-    )
-    edges = distinct_edges(np.concatenate([graph.edges[walked], shortcuts]), size)
+    edges = graph.edges[walked]
+    if options.link:
+        edges = np.concatenate([edges, feeding_sites(graph, options.link_depth)[:, [0, 2]]])
+    edges = distinct_edges(edges, size)
     return Pruned(np.flatnonzero(kept), (np.cumsum(kept) - 1)[edges])
 
 

@@ -180,9 +180,8 @@ class Round:
     @cached_property
     def own(self) -> Ints:
         """(states,) each state's own state in the layer below."""
-        return self.below.state(
-            self.sender[self.first_entry][self.layer.state_class], self.layer.config
-        )
+        itself = self.sender[self.first_entry][self.layer.state_class]
+        return self.below.state(itself, self.layer.config)
 
     @cached_property
     def received(self) -> Ints:

@@ -6,7 +6,7 @@ number of its nodes, so the scores and gradients are those of the plain form. On
 the nodes of a row share their mask.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
@@ -14,6 +14,7 @@ from typing import Literal, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from pipeline.features.example import Choices, Example
 from pipeline.features.featurizer import layout_columns, tile_columns
@@ -23,6 +24,7 @@ from pipeline.models.sparse import SparseMatrix
 from pipeline.support.arrays import Floats, Ints, distinct_rows, distinct_runs, starts
 
 Messages = Literal["from_operands", "from_consumers", "from_neighbours", "smoothing"]
+MICROBATCH_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -249,3 +251,32 @@ class LayoutCollator(Collator[Layouts]):
     def collate(self, examples: Sequence[Example], memory: float) -> Layouts:
         (example,) = examples
         return collate_layouts(self.device, example, field=self.field)
+
+
+def in_microbatches(
+    compute: Callable[[Layouts], Tensor],
+    batch: Layouts,
+    values: int,
+    memory: float,
+    *,
+    among_others: bool = False,
+) -> Tensor:
+    """`compute(batch)` within a memory budget, for a network in which no config sees another.
+
+    `compute` gives (configs, ...), and keeps `values` floats for each node and config. The configs
+    go through it a few at a time, and are computed again in the backward pass. On a CPU their
+    number depends on the graph alone, so sums and dropout masks are the same under any budget. A
+    GPU's sums vary anyway, and small batches leave it idle, so there they fill the budget.
+    """
+    nodes, configs = len(batch.graphs.opcode), batch.site_slots.shape[1]
+    room = memory if batch.sites.is_cuda else MICROBATCH_BYTES
+    step = max(int(min(room / (4 * values * nodes), configs)), 1)
+    parts = [batch.take(slice(first, first + step)) for first in range(0, configs, step)]
+    if not torch.is_grad_enabled() or (len(parts) == 1 and not among_others):
+        return torch.cat([compute(part) for part in parts])
+    # The other kind of checkpoint keeps its graph, whose small nodes stop the heap from reusing
+    # freed tensors. This kind needs an input with a gradient, and finds the GPU by it.
+    anchor = torch.zeros((), device=batch.sites.device, requires_grad=True)
+    return torch.cat(
+        [checkpoint(lambda p, _: compute(p), part, anchor, use_reentrant=True) for part in parts]
+    )

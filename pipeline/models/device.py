@@ -55,9 +55,8 @@ def cuda_lost_in_fork() -> bool:
 
 
 def _gpus() -> range:
-    return range(
-        0 if cuda_lost_in_fork() or not torch.cuda.is_available() else torch.cuda.device_count()
-    )
+    has_cuda = not cuda_lost_in_fork() and torch.cuda.is_available()
+    return range(torch.cuda.device_count() if has_cuda else 0)
 
 
 def _usable_gpus() -> list[int]:

@@ -17,11 +17,7 @@ class SparseMatrix:
     def __init__(
         self, row_start: Ints, column: Ints, weight: Floats, width: int, device: torch.device
     ) -> None:
-        self._entries = (
-            row_start.astype(np.int32),
-            column.astype(np.int32),
-            weight.astype(np.float32),
-        )
+        self._entries = row_start.astype("i4"), column.astype("i4"), weight.astype("f4")
         self.height, self._width, self._device = len(row_start) - 1, width, device
         self._transposed: Self | None = None
         self._tensors = [torch.from_numpy(a).to(device) for a in self._entries]

@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline.ensemble.blend import FittedBlend
 from pipeline.ensemble.result import Result
-from pipeline.ensemble.score_table import BLEND, FIRST, RERANKERS
+from pipeline.ensemble.score_table import BLEND, RERANKERS
 from pipeline.ensemble.scorers import all_scorers
 from pipeline.graph.metrics import BY_CHANCE, TILE_TOP, competition_score
 from pipeline.models.registry import calibration_of
@@ -48,7 +48,6 @@ def run_metrics(results: Sequence[Result], *, chosen_on_valid: bool) -> dict[str
     graphs = {name: _flat(graph) for r in results for name, graph in r.measures.items()}
     blends = {r.trial.kind: FittedBlend.read(r.blend) for r in results if r.trial.held_out}
     chosen = "chosen out of fold" + ", on graphs that chose the checkpoints too" * chosen_on_valid
-    calibrated = [_calibrated(result, FIRST) for result in results]
     return {
         "rerankers": {
             kind: {
@@ -60,7 +59,7 @@ def run_metrics(results: Sequence[Result], *, chosen_on_valid: bool) -> dict[str
             }
             for kind, fitted in blends.items()
         },
-        "strength_on_new_nodes": next((v for each in calibrated for v in each.values()), None),
+        "strength_on_new_nodes": next((v for r in results for v in _calibrated(r)), None),
         "graphs": graphs,
     }
 
@@ -82,7 +81,7 @@ def cv_metrics(results: Sequence[Result]) -> dict[str, Any]:
     is_layout = {name: seeds[0]["familiarity"] is not None for name, seeds in by_graph.items()}
     kernels = [graph for name, seeds in by_graph.items() if not is_layout[name] for graph in seeds]
     return {
-        "mean": fmean(means.values()),
+        **dict.fromkeys(["score", "mean"], fmean(means.values())),
         "std": stdev(means.values()) if len(means) > 1 else None,
         "seeds": {
             seed: {
@@ -173,13 +172,12 @@ def _about_model(
     }
 
 
-def _calibrated(result: Result, name: str) -> dict[str, float]:
-    """The setting that the model calibrates, with its value, whether that was chosen or given."""
-    member = result.trial.models[name].members[0]
-    if not (calibration := calibration_of(result.trial.kind, member.model)):
-        return {}
-    setting = calibration.setting
-    return {setting: result.networks[member].calibrated.get(setting, member.model[setting])}
+def _calibrated(result: Result) -> list[float]:
+    """The value of the setting that the first model calibrates, whether chosen or given."""
+    member = result.trial.members[0]
+    settings = member.model | dict(result.networks[member].calibrated)
+    calibration = calibration_of(result.trial.kind, member.model)
+    return [settings[calibration.setting]] if calibration else []
 
 
 def _cpu_seconds(networks: Iterable[TrainedNetwork]) -> float:

@@ -37,10 +37,8 @@ class Operations:
 
     def about(self, site: int) -> Row:
         example = self.example
-        node, output = (
-            int(example.rows[example.layouts.nodes[site]]),
-            example.sites.tensors[site, 0],
-        )
+        node = int(example.rows[example.layouts.nodes[site]])
+        output = example.sites.tensors[site, 0]
         return {
             "node": node,
             "name": self.names[node] if self.names else None,

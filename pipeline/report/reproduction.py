@@ -1,7 +1,6 @@
 """`make reproduce`: the valid split's scores beside the quoted ones, each with a verdict."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from math import isnan
 from typing import Any
 
@@ -21,32 +20,16 @@ _HEADER = (
 )
 
 
-@dataclass(frozen=True)
-class Conditions:
-    """What decides whether a score can stand beside a quoted one."""
-
-    simulated: bool
-    published_in_full: Collection[str]
-    shortened: Sequence[str]  # the settings that cut the recipe's schedule
-    chosen_on_valid: bool
-    seen_by_init: bool
-    lacking: Mapping[str, Sequence[str]]  # by submitted collection: the splits it has no graph of
-
-    def against(self, collection: str) -> Iterator[str]:
-        if self.simulated:
-            yield "the data is simulated"
-        elif collection not in self.published_in_full:
-            yield "the data is not the full published collection"
-        if self.shortened:
-            yield f"the schedule is shortened ({' '.join(self.shortened)})"
-        if self.seen_by_init:
-            yield "init had trained on valid graphs"
-
-
-def reproduction(
-    scores: Scores, untrained: Scores, quoted: Mapping[str, Quoted], conditions: Conditions
+def verdicts(
+    scores: Scores,
+    untrained: Scores,
+    quoted: Mapping[str, Quoted],
+    against: Callable[[str], list[str]],
 ) -> dict[str, Any]:
-    """What `reproduction.json` holds. The mean is over the collections with a quoted figure."""
+    """The rows of `reproduction.json`. The mean is over the collections with a quoted figure.
+
+    `against` gives the reasons why a collection's score cannot stand beside the quoted one.
+    """
     scored = [name for name in COLLECTIONS if within(scores, name)]
 
     def row(names: Sequence[str], reasons: Sequence[str]) -> dict[str, Any]:
@@ -73,16 +56,11 @@ def reproduction(
             "reasons": reasons,
         }
 
-    rows = {name: row([name], list(conditions.against(name))) for name in scored}
+    rows = {name: row([name], against(name)) for name in scored}
     if both := [name for name in scored if name in quoted]:
-        reasons = [reason for name in both for reason in conditions.against(name)]
+        reasons = [reason for name in both for reason in against(name)]
         rows["mean"] = row(both, reasons + ["a collection is missing"] * (len(both) < len(quoted)))
-    return {
-        "seeds": sorted({seed for seed, _ in scores}),
-        "chosen_on_valid": conditions.chosen_on_valid,
-        "rows": rows,
-        "submitted_without": conditions.lacking,
-    }
+    return rows
 
 
 def section(result: Mapping[str, Any]) -> Section:

@@ -1,7 +1,5 @@
 """A sweep as one table: a row per setting, compared graph by graph with a reference."""
 
-import csv
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import isnan, nan
@@ -9,19 +7,18 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-import yaml
+import pandas as pd
 
-from pipeline.formats.job import CONFIG, JobResult, flattened, read_job, read_jobs
+from pipeline.formats.job import JobResult, read_job, read_jobs
 from pipeline.graph.collections import COLLECTIONS, collection_in
 from pipeline.graph.metrics import competition_score
 from pipeline.models.rules import BASELINES
+from pipeline.report import plots
 from pipeline.report.intervals import Scores, interval, within
 from pipeline.support.errors import InputError, bulleted
 from pipeline.support.files import write_bytes, write_text
-from pipeline.support.progress import some
 
 _NOT_A_SETTING = ("seed", "out", "cache")
-_UNCHANGED = "changed nothing"
 
 
 @dataclass(frozen=True)
@@ -70,15 +67,14 @@ def summarize(sweep: Path, reference: str | None = None) -> Summary:
 
     rows = []
     for setting, listed in settings.items():
-        row = compared(setting, scores[setting])
-        why = [_why_unchanged(listed[0], settings[base][0])] * (row["verdict"] == _UNCHANGED)
+        costs = [job.costs for job in listed]
         rows.append(
-            row
-            | {"seconds": fmean(job.cpu_seconds or job.seconds or 0 for job in listed)}
-            | {"wall_seconds": fmean(job.seconds or 0 for job in listed)}
-            | {"peak_gb": fmean(job.peak_gb or nan for job in listed)}
-            | {name: _baseline(listed, name) for name in BASELINES}
-            | {"caveat": "; ".join([*why, *_caveats(listed[0])])}
+            compared(setting, scores[setting])
+            | {"seconds": fmean(c.get("cpu_seconds", c.get("seconds", 0)) for c in costs)}
+            | {"wall_seconds": fmean(c.get("seconds", 0) for c in costs)}
+            | {"peak_gb": fmean(c.get("peak_gb", nan) for c in costs)}
+            | {name: fmean(job.baselines.get(name, nan) for job in listed) for name in BASELINES}
+            | {"caveat": "; ".join(listed[0].caveats)}
             | {"jobs": " ".join(job.folder.name for job in listed)}
         )
     by_collection = [
@@ -140,15 +136,9 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def write_summary(sweep: Path, summary: Summary) -> None:
-    from pipeline.report import plots  # matplotlib is slow to import
-
     write_text(sweep / "summary.md", as_markdown(summary))
     for name, rows in [("summary", summary.rows), ("summary_collections", summary.by_collection)]:
-        text = io.StringIO()
-        writer = csv.DictWriter(text, list(rows[0] if rows else []), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-        write_text(sweep / f"{name}.csv", text.getvalue())
+        write_text(sweep / f"{name}.csv", pd.DataFrame(rows).to_csv(index=False, na_rep="nan"))
     base = next(row for row in summary.rows if row["verdict"] == "reference")
     panels: dict[str, dict[str, tuple[float, float]]] = {}
     several = len(summary.by_collection) > len(summary.rows)
@@ -162,33 +152,6 @@ def write_summary(sweep: Path, summary: Summary) -> None:
 
 def _cell(text: str) -> str:
     return " ".join(text.replace("|", "\\|").splitlines())
-
-
-def _baseline(jobs: Sequence[JobResult], name: str) -> float:
-    return fmean(nan if (score := job.baselines.get(name)) is None else score for job in jobs)
-
-
-def _caveats(job: JobResult) -> list[str]:
-    caveats = {
-        "fitted labels": job.fitted,
-        "checkpoints chosen on it": job.chosen_on,
-        "init trained on it": job.warm,
-    }
-    return [text for text, applies in caveats.items() if applies]
-
-
-def _why_unchanged(job: JobResult, base: JobResult) -> str:
-    if not all((each.folder / CONFIG).is_file() for each in (job, base)):
-        return "every score is the reference's"
-    ours, theirs = (
-        flattened(yaml.safe_load((j.folder / CONFIG).read_bytes())) for j in (job, base)
-    )
-    keys = [k for k in ours if k not in _NOT_A_SETTING and ours[k] != theirs.get(k, False)]
-    if "rerank.enabled" in keys and not (job.reranked or base.reranked):
-        return "there are too few training graphs to fit a reranker"
-    if keys:
-        return f"no score depends on {some(keys)} here"
-    return "the reference has these settings already"
 
 
 def _spread(scores: Scores) -> dict[str, Any]:
@@ -212,5 +175,5 @@ def _paired(scores: Scores, base: Scores) -> dict[str, Any]:
     if isnan(margin):
         verdict = "too few pairs"
     if gaps and not any(gaps.values()):
-        verdict = _UNCHANGED
+        verdict = "changed nothing"
     return {"difference": mean, "margin": margin, "detectable": detectable, "verdict": verdict}

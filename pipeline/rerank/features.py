@@ -129,14 +129,8 @@ def _tile_table(shortlist: Example, network: Floats) -> Floats:
     columns = tile_columns(shortlist).values.astype(np.float64)
     nbytes = shortlist.sites.tensors.nbytes
     kernel = np.log1p([len(shortlist.opcode), nbytes[0, 0], nbytes[-1, 1], nbytes[-1, 2]])
-    return np.column_stack(
-        [
-            (network - network.min()).round(3),
-            columns,
-            columns - columns.mean(axis=0),
-            np.tile(kernel, (len(network), 1)),
-        ]
-    )
+    gap, of_kernel = (network - network.min()).round(3), np.tile(kernel, (len(network), 1))
+    return np.column_stack([gap, columns, columns - columns.mean(axis=0), of_kernel])
 
 
 def fitted_rows(configs: LayoutConfigs, how: TableSettings) -> Ints:

@@ -134,14 +134,8 @@ def _option_rows(graph: HeldOut) -> _OptionRows:
     labels = mean_effects(table.layouts, np.where(measured, error, np.nan))
     share = table.layouts.option_shares
     kept, weights = (share > 0) & (share < 1), graph.weight * _OPTIONS_PER_GROUP * share
-    return _OptionRows(
-        graph.fold,
-        graph.architecture,
-        table.is_familiar,
-        table.options[kept],
-        labels[kept],
-        weights[kept],
-    )
+    rows = table.options[kept], labels[kept], weights[kept]
+    return _OptionRows(graph.fold, graph.architecture, table.is_familiar, *rows)
 
 
 def _one_vote_per_architecture(graphs: Sequence[_OptionRows]) -> list[_OptionRows]:

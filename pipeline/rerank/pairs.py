@@ -15,9 +15,8 @@ def sampled(graph: Candidates, count: int, rng: np.random.Generator) -> tuple[Fl
     first, second = rng.choice(len(mass), (2, count), p=mass / mass.sum())
     gap = graph.runtime[first] - graph.runtime[second]
     table = _with_network(graph)
-    return _pair_rows(table[first], table[second]), np.where(
-        gap == 0, rng.random(count) < 0.5, gap > 0
-    )
+    is_slower = np.where(gap == 0, rng.random(count) < 0.5, gap > 0)
+    return _pair_rows(table[first], table[second]), is_slower
 
 
 def against_anchors(model: str, graph: Candidates, count: int) -> Floats:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, fields
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from pipeline.graph.graph import Kind
-from pipeline.support.settings import Count, Fraction, Positive, PositiveCount, settings
+from pipeline.support.settings import Count, Fraction, PositiveCount, settings
 
 _MAX_ROWS_PER_QUERY = 10_000  # LightGBM's limit for lambdarank
 
@@ -16,7 +16,7 @@ class TableSettings:
     """Those that decide the tabular features. A fitted reranker keeps them."""
 
     shortlist: Annotated[int, Field(ge=5, le=_MAX_ROWS_PER_QUERY)]
-    small_effect: Positive
+    small_effect: PositiveFloat
     fitted_configs: PositiveCount
 
     @property
@@ -32,7 +32,7 @@ class RerankSettings(TableSettings):
     rule_weight: Fraction
     trees: PositiveCount
     leaves: Annotated[int, Field(ge=2, le=4096)]
-    learning_rate: Positive
+    learning_rate: PositiveFloat
     pairs: Count
     max_rows: PositiveCount
     anchors: PositiveCount

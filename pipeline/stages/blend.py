@@ -88,9 +88,8 @@ def _build_fit(
     weights = blender.fit(graphs) if graphs else {case: {FIRST: 1.0} for case in blender.helpers}
     new, familiar = by_collection(weights, kind)
     blend = Blend(new, familiar, blender.models, blender.shortlist)
-    FittedBlend(blend, _scores(blender, graphs, weights), _similarity(graphs, weights)).write(
-        folder
-    )
+    shown = _scores(blender, graphs, weights), _similarity(graphs, weights)
+    FittedBlend(blend, *shown).write(folder)
 
 
 def _scores(

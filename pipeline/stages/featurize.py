@@ -1,7 +1,6 @@
 """Stage 3: pruned graphs -> examples, with duplicate configs merged and counted."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import polars as pl
 from pipeline.data import labels
 from pipeline.data.input_warnings import graph_warnings, runtime_warnings
 from pipeline.data.prepared import EFFECTS, MERGED, MOMENTS, SIZES, MergedGraph, PreparedGraph
-from pipeline.data.pruned import PrunedShard
+from pipeline.data.shards import PRUNED, Shard
 from pipeline.data.tree import GraphFile, protobuf_beside
 from pipeline.engine.cache import stamp
 from pipeline.engine.task import Task
@@ -22,42 +21,37 @@ from pipeline.features.moments import moments_of
 from pipeline.features.settings import FeatureSettings
 from pipeline.formats.parquet import scan_table, write_table
 from pipeline.formats.protobuf import with_exact_dimensions
-from pipeline.formats.records import write_records
+from pipeline.formats.records import read_record, write_records
 from pipeline.graph.graph import Graph
+from pipeline.graph.prune import Pruned
 from pipeline.support.entry import Entry
 from pipeline.support.files import read_json, write_json
 
 _WARNINGS = "warnings.json"
 
 
-def tasks(
-    shards: Sequence[PrunedShard], options: FeatureSettings
-) -> list[Task[list[PreparedGraph]]]:
-    return [_task(pruned, options) for pruned in shards]
-
-
-def _task(pruned: PrunedShard, options: FeatureSettings) -> Task[list[PreparedGraph]]:
-    files = pruned.shard.files
+def task(shard: Shard, options: FeatureSettings) -> Task[list[PreparedGraph]]:
+    files = shard.files
     kind, protobuf = files[0].kind, protobuf_beside(files[0].path) if options.protobuf else None
     return Task(
         "featurize",
         [
-            [pruned.shard.entry, pruned.entry, [(file.id, file.split) for file in files]],
+            [shard.entry, shard.pruned, [(file.id, file.split) for file in files]],
             [feature_key(options, kind), protobuf and stamp(protobuf)],
         ],
-        partial(_build, pruned, protobuf, options),
+        partial(_build, shard, protobuf, options),
         partial(_read, files, options),
         modules=[*feature_modules(options, kind), *["scipy.stats"] * (kind == "layout")],
     )
 
 
-def _build(
-    shard: PrunedShard, protobuf: Path | None, options: FeatureSettings, folder: Path
-) -> None:
+def _build(shard: Shard, protobuf: Path | None, options: FeatureSettings, folder: Path) -> None:
     rows, moments, warnings = [], [], []
 
     def records() -> Iterator[MergedGraph]:
-        for file, read, pruned in shard.graphs():
+        assert shard.pruned
+        for index, (file, read) in enumerate(zip(shard.files, shard.graphs(), strict=True)):
+            pruned = read_record(Pruned, shard.pruned / PRUNED, index)
             graph = with_exact_dimensions(read, protobuf) if protobuf else read
             example, number = featurize(graph, pruned, options).distinct()
             row, merged = _sizes(file, graph, example), MergedGraph(example, number, graph.runtime)
@@ -75,11 +69,9 @@ def _build(
     write_records(folder / MOMENTS, moments)
     write_json(folder / _WARNINGS, warnings)
     # Later stages compute columns by these settings, and so their keys follow them.
-    write_json(folder / "settings.json", feature_key(options, shard.shard.files[0].kind))
-    write_table(
-        folder / SIZES,
-        pl.DataFrame(rows).cast(dict.fromkeys(["spread", "ceiling", "agreement"], pl.Float64)),
-    )
+    write_json(folder / "settings.json", feature_key(options, shard.files[0].kind))
+    maybe_null = pl.col("spread", "ceiling", "agreement").cast(pl.Float64)
+    write_table(folder / SIZES, pl.DataFrame(rows).with_columns(maybe_null))
 
 
 def _sizes(file: GraphFile, graph: Graph, example: Example) -> dict[str, Any]:
@@ -106,24 +98,11 @@ def _read(
     files: Sequence[GraphFile], options: FeatureSettings, entry: Entry
 ) -> list[PreparedGraph]:
     graphs, warnings = [], read_json(entry / _WARNINGS)
-    for index, (file, row) in enumerate(
-        zip(files, scan_table(entry / SIZES).collect().to_dicts(), strict=True)
-    ):
-        graph = PreparedGraph(
-            file,
-            entry,
-            index,
-            options,
-            row["labelled"],
-            row["learnable"],
-            row["ceiling"],
-            fingerprint=row["fingerprint"],
-            warnings=tuple(warnings[index].items()),
-        )
-        if graph.additive_tau is not None:
-            additive = labels.effects_weight(graph.additive_tau, row["agreement"])
-            graph = replace(
-                graph, weight=labels.label_weight(row["agreement"]), effects_weight=additive
-            )
-        graphs.append(graph)
+    for index, row in enumerate(scan_table(entry / SIZES).collect().to_dicts()):
+        tau, facts = row["ceiling"], {k: row[k] for k in ("labelled", "learnable", "fingerprint")}
+        facts |= {"additive_tau": tau, "warnings": tuple(warnings[index].items())}
+        if tau is not None:
+            facts["weight"] = labels.label_weight(row["agreement"])
+            facts["effects_weight"] = labels.effects_weight(tau, row["agreement"])
+        graphs.append(PreparedGraph(files[index], entry, index, options, **facts))
     return graphs

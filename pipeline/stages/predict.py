@@ -134,19 +134,14 @@ def _model_task(result: Result, name: str, shard: ScoredShard, resources: Resour
         "predict",
         [name, [graph.key for graph in graphs], networks],
         partial(_build_by_model, name, graphs, networks, resources),
-        lambda entry: entry,
         modules=networks[0].modules,
         at_once=resources.at_once,
     )
 
 
 def _rules_task(shard: ScoredShard, prior: Prior) -> Task[Entry]:
-    return Task(
-        "predict (rules)",
-        [[graph.key for graph in shard.graphs], prior],
-        partial(_build_by_rules, shard.graphs, prior),
-        lambda entry: entry,
-    )
+    inputs = [[graph.key for graph in shard.graphs], prior]
+    return Task("predict (rules)", inputs, partial(_build_by_rules, shard.graphs, prior))
 
 
 def _of_new_architectures(trial: Trial) -> list[tuple[PreparedGraph, int]]:

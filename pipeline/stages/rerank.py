@@ -34,33 +34,25 @@ def task(result: Result, prior: Prior, options: RerankSettings, memory: float) -
     work = _Reranking(of_trees, prior, memory)
     modules = feature_modules(shards[0].graphs[0].features, trial.kind)
     columns = [
-        Task(
+        Task[Entry](
             "rerank (columns)",
             [shard.key, prior, options.for_tables, options.compares_configs(trial.kind)],
             partial(work.build_columns, shard),
-            lambda entry: entry,
             modules=modules,
         )
         for shard in shards
     ]
     held = [each for each in shards if each.fold is not None]
-    fit = Task(
+    fit = Task[Entry](
         "rerank (fit)",
         [[(s.fold, s.key) for s in held], work.options, trial.architectures, trial.split.seed],
         partial(work.build_fit, held, dict(trial.architectures), trial.split.seed),
-        lambda entry: entry,
         needs=[own for own, shard in zip(columns, shards, strict=True) if shard.fold is not None],
         modules=["scipy.stats", *modules],
     )
     scores = [
-        Task(
-            "rerank",
-            [shard.key, shard.fold],
-            partial(_build_scores, shard),
-            lambda entry: entry,
-            needs=[fit, own],
-        )
-        for own, shard in zip(columns, shards, strict=True)
+        Task[Entry]("rerank", [s.key, s.fold], partial(_build_scores, s), needs=[fit, own])
+        for own, s in zip(columns, shards, strict=True)
     ]
 
     def combine(fitted: Entry, *entries: Entry) -> Result:

@@ -19,7 +19,7 @@ from pipeline.formats.submission import Row, submitted, write_submission
 from pipeline.graph.metrics import ranking_of
 from pipeline.models.gnn.settings import Prior
 from pipeline.models.serialization import redescribed
-from pipeline.report.run_report import write_run_report
+from pipeline.report.sections import write_run_report
 from pipeline.rerank.fitting import FittedReranker
 from pipeline.support.entry import Entry
 from pipeline.support.plugins import allowed
@@ -60,12 +60,9 @@ def bundle_task(
     seen = also_trained_on(init.trained_on if init else (), training)
     simulated = simulated or bool(init and init.simulated)
     plugins = [plugin.digest for plugin in allowed().values()]
-    return Task(
-        "submit",
-        ["bundle", list(map(_key, results)), prior, seen, simulated, plugins],
-        partial(_build_bundle, results, prior, seen, simulated),
-        partial(_files, "bundle/"),
-    )
+    inputs = ["bundle", list(map(_key, results)), prior, seen, simulated, plugins]
+    build = partial(_build_bundle, results, prior, seen, simulated)
+    return Task("submit", inputs, build, partial(_files, "bundle/"))
 
 
 def report_task(
@@ -76,12 +73,8 @@ def report_task(
 ) -> Task[Files]:
     shown = metrics, reproduction, published_in_full
     shards = [shard.key for result in results for shard in result.shards]
-    return Task(
-        "submit",
-        ["report", list(map(_key, results)), shards, shown],
-        partial(_build_report, results, *shown),
-        partial(_files, ""),
-    )
+    inputs = ["report", list(map(_key, results)), shards, shown]
+    return Task("submit", inputs, partial(write_run_report, results, *shown), partial(_files, ""))
 
 
 def _key(result: Result) -> object:
@@ -126,10 +119,8 @@ def _build_bundle(
             rerankers[kind] = FittedReranker.read(result.reranker.folder).reranker
         for name in blends[kind].kept_models:
             config = result.trial.models[name].config
-            networks = {
-                **(models[name].networks if name in models else {}),
-                **_stored(result, name),
-            }
+            networks = {**models[name].networks} if name in models else {}
+            networks |= _stored(result, name)
             models[name] = StoredModel(config.prune, config.featurize, networks)
     write_bundle(folder, StoredBundle(models, prior, rerankers, blends, simulated, seen))
 
@@ -145,13 +136,3 @@ def _stored(result: Result, name: str) -> dict[str, list[bytes]]:
             for member, each in members
         ]
     return found
-
-
-def _build_report(
-    results: Sequence[Result],
-    metrics: Mapping[str, Any],
-    reproduction: Mapping[str, Any] | None,
-    published_in_full: Sequence[str],
-    folder: Path,
-) -> None:
-    write_run_report(folder / "report.html", results, metrics, reproduction, published_in_full)

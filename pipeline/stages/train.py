@@ -40,16 +40,13 @@ def tasks(
         events = logs and logs / f"{number} {member.name}".replace(":", "-")
         features = member.graphs[0].features
         modules = (registry.module_name(member.model), *feature_modules(features, kind))
+        watched = [graph.key for graph in member.watched]
         return Task(
             "train",
             [
                 [[graph.key for graph in member.graphs], member.visits],
-                [
-                    [graph.key for graph in member.watched],
-                    bool(member.watched) and train.validation,
-                ],
-                [member.seed, member.steps, member.collection, member.start],
-                member.seconds,
+                [watched, bool(watched) and train.validation],
+                [member.seed, member.steps, member.collection, member.start, member.seconds],
                 registry.settings_read_by(kind, member.model),
                 [train.recipe(kind), train.accumulate, train.precision, resources.threads],
                 choose_device(resources.device).type,
@@ -80,28 +77,17 @@ def _build(
         for graph, visits in zip(member.graphs, member.visits, strict=True)
     ]
     with tracking(events) as watcher:
-        checkpoint = checkpoint_beside(folder)
-        schedule = Schedule(
-            member.name,
-            member.options,
-            member.steps,
-            member.seed,
-            checkpoint,
-            watched,
-            watcher,
-            member.seconds,
-        )
-        fitted = fit_network(start, graphs, schedule, resources)
-    (folder / WEIGHTS).write_bytes(to_bytes(fitted.result))
-    history = fitted.history
+        what = member.name, member.options, member.steps, member.seed
+        schedule = Schedule(*what, checkpoint_beside(folder), watched, watcher, member.seconds)
+        trained, history = fit_network(start, graphs, schedule, resources)
+    (folder / WEIGHTS).write_bytes(to_bytes(trained))
     steps = range(1, len(history.losses) + 1)
     scores = pl.Series([history.scores.get(step) for step in steps], dtype=pl.Float64)
     curve = pl.DataFrame({"step": steps, "loss": history.losses, "valid_score": scores})
     cut_to = resources.memory if history.short_of_memory else float("inf")
     about = {"cut_to": cut_to, "out_of_time": history.out_of_time}
-    write_table(
-        folder / CURVE, curve.with_columns(cpu_seconds=time.process_time() - began, **about)
-    )
+    about["cpu_seconds"] = time.process_time() - began
+    write_table(folder / CURVE, curve.with_columns(**about))
 
 
 def _read(

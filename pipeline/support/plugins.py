@@ -156,11 +156,8 @@ def _sources(module: str, root: Path) -> tuple[Source, ...]:
     while pending:
         name = pending.pop()
         top, stem = name.partition(".")[0], root.joinpath(*name.split("."))
-        if (
-            name in found
-            or top in ("pipeline", "tpurank")
-            or (is_installed and top != module.split(".")[0])
-        ):
+        is_foreign = is_installed and top != module.split(".")[0]
+        if name in found or is_foreign or top in ("pipeline", "tpurank"):
             continue
         for path in filter(Path.is_file, [stem / "__init__.py", stem.with_suffix(".py")]):
             found[name] = Source(name, path, path.read_bytes())

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat
 
+from pipeline import DEFAULT_MEMORY_MB
 from pipeline.bundle.contents import StoredBundle
 from pipeline.bundle.prior import named_bundle, untrained_bundle
 from pipeline.bundle.ranker import Ranker
@@ -149,7 +150,15 @@ class Bundle:
         return searched
 
 
-def load_bundle(bundle: object, device: str, memory_mb: float, plugins: Sequence[str]) -> Bundle:
+@failures_explained()
+def load(
+    bundle: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    memory_mb: float = DEFAULT_MEMORY_MB,
+    plugins: Sequence[str] = (),
+) -> Bundle:
+    """Open a bundle or a run's folder. The name "prior" gives the untrained model."""
     folder = path_argument("bundle", bundle)
     memory_mb = argument("memory_mb", memory_mb, PositiveFloat)
     for entry in argument("plugins", plugins, list[str | Path]):

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from pydantic import PositiveFloat
 
 from pipeline.graph.graph import Kind
 from pipeline.models.registry import settings_read_by
 from pipeline.support.errors import InputError
-from pipeline.support.settings import Positive, PositiveCount, settings
+from pipeline.support.settings import PositiveCount, settings
 from pipeline.workflows.config import CvConfig
 from pipeline.workflows.warm_start import init_of, mismatches
 
@@ -28,7 +29,7 @@ _LAST_REVISIONS = {"tgraph": 3, "baseline": 2, "gst": 2}
 @settings
 class TuneSettings:
     trials: PositiveCount
-    hours: Positive | None
+    hours: PositiveFloat | None
     in_trials: dict[str, Any]
     space: dict[str, Any]
 

@@ -139,9 +139,8 @@ class Batches:
     def _batches(self, graphs: Sequence[int], rng: np.random.Generator) -> Iterator[Labelled]:
         size = self._recipe.graphs if self._kind == "tile" or self._collator.joins_layouts else 1
         for first in range(0, len(graphs), size):
-            yield from self._affordable(
-                [self._sample(i, rng) for i in graphs[first : first + size]]
-            )
+            sources = [self._sample(i, rng) for i in graphs[first : first + size]]
+            yield from self._affordable(sources)
 
     def _schedule(self, turn: int) -> Ints:
         """(batches, graphs) the graphs that share a step."""

@@ -52,19 +52,13 @@ class Schedule:
     seconds: float | None = None  # after which it stops, but not before its first step
 
 
-@dataclass(frozen=True)
-class FittedNetwork:
-    result: StorableNetwork
-    history: History
-
-
 def fit_network(
     start: NewNetwork | StorableNetwork,
     graphs: Sequence[TrainingGraph],
     schedule: Schedule,
     resources: Resources,
     objective: Objective | None = None,
-) -> FittedNetwork:
+) -> tuple[StorableNetwork, History]:
     """Build a network and train it, or train an existing one further, in place."""
     deadline = time.monotonic() + (math.inf if schedule.seconds is None else schedule.seconds)
     moments = pooled(g.moments() if g.moments else moments_of(g.load().example) for g in graphs)
@@ -135,7 +129,7 @@ def fit_network(
     if history.best:
         network.load_state_dict(history.best)
     network.eval()
-    return FittedNetwork(start, history)
+    return start, history
 
 
 def _build(

@@ -40,9 +40,8 @@ def pairwise(scores: Tensor, lists: Lists, recipe: Recipe) -> Tensor:
     gap, lead = differences(scores, partner), differences(rank, partner)
     weight = (lead.abs() > 0) * _near_the_top(rank, lead, recipe.top)  # 0 for ties and for NaN
     gap = gap * lead.nan_to_num().sign()
-    return weighted_mean(
-        relu(recipe.margin - gap) if recipe.loss == "hinge" else softplus(-gap), weight
-    )
+    losses = relu(recipe.margin - gap) if recipe.loss == "hinge" else softplus(-gap)
+    return weighted_mean(losses, weight)
 
 
 def gaps(scores: Tensor, lists: Lists, top: int) -> Tensor:

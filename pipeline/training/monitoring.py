@@ -10,12 +10,12 @@ import numpy as np
 from torch import Tensor
 
 from pipeline.features.example import Example
+from pipeline.graph.metrics import TILE_TOP
 from pipeline.models.inference import score
 from pipeline.models.network import Network
 from pipeline.support.arrays import Floats, tau_between
 from pipeline.training.settings import ValidationSettings
 
-_TILE_TOP = 5
 _FLUSH_SECONDS = 5
 
 
@@ -59,7 +59,7 @@ def _metric(example: Example, scores: Floats) -> float:
     scores, runtime = scores.repeat(counts), example.runtime.repeat(counts)
     if example.kind == "layout" or not len(runtime):
         return tau_between(scores, runtime)
-    return float(2 - runtime[np.argsort(scores, kind="stable")[:_TILE_TOP]].min() / runtime.min())
+    return float(2 - runtime[np.argsort(scores, kind="stable")[:TILE_TOP]].min() / runtime.min())
 
 
 @contextmanager

@@ -36,9 +36,8 @@ class Muon(torch.optim.AdamW):
             if matrices := [each for each in alike if each.grad is not None]:
                 updates = orthogonalised(torch.stack([self._ahead(each) for each in matrices]))
                 for matrix, update in zip(matrices, updates, strict=True):
-                    matrix.mul_(1 - rate * decay).sub_(
-                        update, alpha=rate * _RMS * max(shape) ** 0.5
-                    )
+                    size = rate * _RMS * max(shape) ** 0.5
+                    matrix.mul_(1 - rate * decay).sub_(update, alpha=size)
                     matrix.grad = None  # so that AdamW passes it over
         return super().step(closure)
 

@@ -4,18 +4,11 @@ import math
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from pipeline.graph.collections import Collection
 from pipeline.graph.graph import Kind
-from pipeline.support.settings import (
-    Count,
-    NonNegative,
-    Positive,
-    PositiveCount,
-    ProperFraction,
-    settings,
-)
+from pipeline.support.settings import Count, PositiveCount, ProperFraction, settings
 
 
 @settings
@@ -28,16 +21,16 @@ class Recipe:
     configs: Annotated[int, Field(ge=2)]
     reuse: Count
     loss: Literal["gaps", "hinge", "logistic", "listmle"]
-    margin: Positive
+    margin: PositiveFloat
     top: Count
-    learning_rate: Positive
-    weight_decay: NonNegative
+    learning_rate: PositiveFloat
+    weight_decay: NonNegativeFloat
     warmup: ProperFraction
     cosine: bool
-    clip: Positive
+    clip: PositiveFloat
     optimizer: Literal["adamw", "muon"]
     clip_each: bool
-    l2: NonNegative
+    l2: NonNegativeFloat
 
 
 @settings
@@ -56,25 +49,25 @@ class ValidationSettings:
 
 @settings
 class WarmSettings:
-    learning_rate: Positive
-    length: Positive
+    learning_rate: PositiveFloat
+    length: PositiveFloat
 
 
 @settings
 class TrainSettings:
     steps: PositiveCount | None
-    length: Positive
+    length: PositiveFloat
     seeds: PositiveCount
     out_of_fold: bool | Literal["auto"]
     folds: Annotated[int, Field(ge=2)]
     fold_seeds: PositiveCount
-    fold_epochs: Positive
+    fold_epochs: PositiveFloat
     folds_vote: bool
     balance: bool
     uniform_draws: Count
     validation: ValidationSettings
     per_collection: Literal["joint", "finetune", "separate"]
-    finetune: Positive
+    finetune: PositiveFloat
     warm: WarmSettings
     nlp_epochs: PositiveCount | None
     random_configs: Annotated[int, Field(ge=2)] | None

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
 from pipeline.ensemble.plan import ModelConfig
 from pipeline.ensemble.score_table import FIRST
@@ -24,7 +24,7 @@ from pipeline.stages.predict import PredictSettings
 from pipeline.stages.submit import SubmitSettings
 from pipeline.support.errors import InputError
 from pipeline.support.files import is_utf8
-from pipeline.support.settings import Count, NonNegative, Positive, PositiveCount, settings
+from pipeline.support.settings import Count, PositiveCount, settings
 from pipeline.training.settings import TrainSettings
 
 Stage = Literal[
@@ -93,7 +93,7 @@ class CommonConfig:
     device: str
     workers: PositiveCount | None
     memory_mb: PositiveCount
-    checkpoint_seconds: NonNegative
+    checkpoint_seconds: NonNegativeFloat
     ingest: IngestSettings
     train: TrainSettings
 
@@ -134,7 +134,7 @@ class RunConfig(CommonConfig):
     # `tune` has none of the last three keys.
     ensemble: dict[str, ModelConfig | None] = Field(default_factory=dict)  # see cli/ensemble.py
     dry_run: bool = False
-    time_limit: Annotated[Positive | None, BeforeValidator(_seconds)] = None
+    time_limit: Annotated[PositiveFloat | None, BeforeValidator(_seconds)] = None
 
     def __post_init__(self) -> None:
         if self.init:

@@ -10,14 +10,14 @@ from pipeline.data.folds import architectures_of, assign_folds, fold_units
 from pipeline.data.prepared import PreparedGraph
 from pipeline.engine.runner import Runner
 from pipeline.ensemble.plan import Split
-from pipeline.report.cv_report import write_cv_report
 from pipeline.report.metrics import cv_metrics, show_scores, summary
+from pipeline.report.sections import write_cv_report
 from pipeline.support.errors import InputError
 from pipeline.support.files import write_json
 from pipeline.support.progress import log
 from pipeline.workflows import steps
 from pipeline.workflows.config import CvConfig
-from pipeline.workflows.graphs import Featurizer, Preparer, usable, warn_if_simulated
+from pipeline.workflows.graphs import Prepare, Preparer, usable, warn_if_simulated
 from pipeline.workflows.plan import Plan
 from pipeline.workflows.time_limit import require_time_to_read
 from pipeline.workflows.warm_start import read_init
@@ -83,7 +83,7 @@ def _title(metrics: Mapping[str, Any]) -> str:
 
 
 def _splits(
-    config: CvConfig, dataset: Dataset, graphs: Sequence[PreparedGraph], prepare: Featurizer
+    config: CvConfig, dataset: Dataset, graphs: Sequence[PreparedGraph], prepare: Prepare
 ) -> tuple[list[Split], dict[str, str]]:
     """One per seed, kind and fold; and how each kind is folded."""
     if not any(graph.learnable for graph in graphs):
@@ -135,23 +135,16 @@ def _folds(
     elif unit == "graph":
         log.warning("the layout graphs are sizes of one architecture, so none held out is new")
     distinct = len(set(units))
-    count = (
-        distinct if distinct <= config.cv.leave_one_out_up_to else min(distinct, config.cv.folds)
-    )
+    one_each = distinct <= config.cv.leave_one_out_up_to
+    count = distinct if one_each else min(distinct, config.cv.folds)
     fold_of = dict(zip((graph.key for graph in graphs), assign_folds(units, count), strict=True))
     sample = config.cv.configs if kind == "layout" else None
     allowed, uniform = usable(pool, config.ingest), config.cv.protocol == "uniform"
-    folds = [
-        (
-            [graph for graph in allowed if fold_of.get(graph.key) != fold],
-            [
-                replace(graph, sample=sample, uniform=uniform)
-                for graph in graphs
-                if fold_of[graph.key] == fold
-            ],
-        )
-        for fold in range(count)
-    ]
+    folds = []
+    for fold in range(count):
+        held = [graph for graph in graphs if fold_of[graph.key] == fold]
+        held = [replace(graph, sample=sample, uniform=uniform) for graph in held]
+        folds.append(([graph for graph in allowed if fold_of.get(graph.key) != fold], held))
     if not all(training for training, _ in folds):
         raise InputError(
             f"cross-validation needs at least two {kind} graphs to train on, of different models; "

@@ -1,24 +1,36 @@
-"""The time and memory that a plan will take on this machine. `dry_run=true` prints them."""
+"""The time and memory that a plan will take on this machine. `dry_run=true` prints them.
+
+They come from a *rehearsal* of each kind of network: a few steps and scores that are thrown away.
+"""
 
 import math
-from collections import defaultdict
+import time
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
+
+import numpy as np
 
 from pipeline.data.prepared import PreparedGraph, sizes_of
 from pipeline.engine.runner import Runner
 from pipeline.formats.job import PLAN
+from pipeline.models.device import Resources
+from pipeline.models.inference import score
+from pipeline.models.network import Network
 from pipeline.models.registry import declared
+from pipeline.models.serialization import StorableNetwork
 from pipeline.stages import train
+from pipeline.support.arrays import Floats
 from pipeline.support.files import write_json
 from pipeline.support.processes import peak_memory, resident_bytes
 from pipeline.support.progress import duration, log, print_table
-from pipeline.training.batches import KEPT
+from pipeline.training.batches import KEPT, TrainingGraph, supervised
+from pipeline.training.fitting import NewNetwork, Schedule, fit_network
 from pipeline.training.member import Member
+from pipeline.training.monitoring import History
 from pipeline.workflows.plan import Plan
-from pipeline.workflows.rehearsal import Rates, rehearse
 
 STARTING, FINISHING = 5, 10  # seconds whatever the data: for imports; for trees and the report
 _LATER_STAGES = 250_000_000  # bytes per worker: their libraries, and LightGBM's process
@@ -26,6 +38,82 @@ _REHEARSAL = 20  # seconds per kind of network, at most
 _OF_THE_LIMIT = 0.05  # that rehearsals may take in all
 
 Role = tuple[str, str, str | None]  # a model's name, a kind and a collection
+_TRAINED_ON, _SCORED = {"layout": 16, "tile": 128}, {"layout": 4, "tile": 8}  # graphs
+_FEWEST_CONFIGS, _LONG_ENOUGH = 8, 0.5  # to score, and seconds
+
+Sizes = Mapping[str, Mapping[str, Any]]  # by ID, the rows of graphs.parquet
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Seconds, for one network."""
+
+    step: float
+    scoring: Sequence[Floats]  # per graph tried, (2, tries): configs, and their seconds
+
+    def to_score(self, most_configs: int | None) -> float:
+        """An average graph, with at most that many of its configs."""
+        return float(np.mean([np.interp(most_configs or math.inf, *c) for c in self.scoring]))
+
+
+def rehearse(
+    members: Sequence[Member],
+    scored: Sequence[PreparedGraph],
+    resources: Resources,
+    seconds: float,
+) -> Rates:
+    """`members` are of one model, kind and collection. Training takes about `seconds` at most."""
+    lead, kind = members[0], members[0].kind
+    options, graphs = lead.options, [*scored, *(g for member in members for g in member.graphs)]
+    sizes = sizes_of(graphs).rows_by_key("id", named=True, unique=True)
+    per_step = options.graphs_per_step(kind, len(lead.graphs))
+    options = replace(options.with_rates_times(1, graphs=per_step), accumulate=1)
+
+    def fit(graphs: Sequence[PreparedGraph], steps: int) -> tuple[StorableNetwork, History]:
+        loaded = [TrainingGraph(partial(supervised, graph), graph.moments) for graph in graphs]
+        schedule = Schedule("rehearsal", options, steps, 0, seconds=seconds)
+        new = NewNetwork(lead.model, lead.collection)
+        return fit_network(new, loaded, schedule, resources)
+
+    visits: Counter[PreparedGraph] = Counter()
+    for member in members:
+        visits.update(dict(zip(member.graphs, member.visits, strict=True)))
+    per_epoch = max(math.ceil(_TRAINED_ON[kind] / per_step), 2)
+    # The largest shows the peak memory, and pays for torch's late imports.
+    fit([max(visits, key=lambda graph: sizes[graph.file.id]["kept_nodes"])], 1)
+    began = time.monotonic()
+    # Over as many epochs as a batch serves, so that making it counts as much as it will.
+    epochs = max(options.recipe(kind).reuse, 1)
+    fitted, history = fit(_spread(visits, sizes, per_epoch * per_step), per_epoch * epochs)
+    step = (time.monotonic() - began) / len(history.losses)
+    tried = _spread(dict.fromkeys(scored or lead.graphs, 1), sizes, _SCORED[kind])
+    return Rates(step, [_scoring(fitted.network, g, sizes, resources.memory) for g in tried])
+
+
+def _spread(
+    weights: Mapping[PreparedGraph, float], sizes: Sizes, count: int
+) -> list[PreparedGraph]:
+    """A sample in proportion to `weights`, evenly spaced from the smallest to the largest."""
+    graphs = sorted(weights, key=lambda graph: sizes[graph.file.id]["kept_nodes"])
+    due = np.cumsum([weights[graph] for graph in graphs])
+    return [graphs[i] for i in due.searchsorted((np.arange(count) + 0.5) / count * due[-1])]
+
+
+def _scoring(network: Network[Any], graph: PreparedGraph, sizes: Sizes, memory: float) -> Floats:
+    """Of ever more configs, until that takes long. The time for all is then extrapolated."""
+    configs = min(graph.sample or math.inf, sizes[graph.file.id]["configs"])
+    tries: list[tuple[float, float]] = []
+    while len(tries) < 2 or (tries[-1][0] < configs and tries[-1][1] < _LONG_ENOUGH):
+        count, began = _FEWEST_CONFIGS * 4 ** len(tries), time.monotonic()
+        example = replace(graph, sample=int(min(count, configs))).example()
+        if len(example.sites.opcode):
+            score([network], [example], memory)
+        tries.append((count, time.monotonic() - began))
+    (fewer, shorter), (count, seconds) = tries[-2:]
+    if count < configs:
+        slope = max(seconds - shorter, 0) / (count - fewer)
+        tries.append((configs, seconds + slope * (configs - count)))
+    return np.array(tries).T
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from pipeline.support.errors import InputError, bulleted
 from pipeline.support.progress import log, some
 from pipeline.workflows.config import CommonConfig, IngestSettings
 
-Featurizer = Callable[[Sequence[GraphFile]], list[PreparedGraph]]
+Prepare = Callable[[Sequence[GraphFile]], list[PreparedGraph]]
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def featurized(
     shards = _readable(runner.run(ingest.tasks(files)), options)
     pruned = [runner.run(prune.tasks(shards, pruning)) for pruning, _ in inputs]
     found = [
-        paired(list(chain(*runner.run(featurize.tasks(own, features)))))
+        paired(list(chain(*runner.run(featurize.task(shard, features) for shard in own))))
         for own, (_, features) in zip(pruned, inputs, strict=True)
     ]
     _describe(found[0])
@@ -62,14 +62,11 @@ def _readable(shards: Sequence[Shard], options: IngestSettings) -> list[Shard]:
     """The shards with a file that could be read. One message lists all the bad files."""
     bad = {file: cause for shard in shards for file, cause in shard.unreadable.items()}
     problems = [f"{file.path}: {cause}" for file, cause in bad.items()]
-    if any(file.split == "test" for file in bad):
-        raise InputError(
-            bulleted("Bad files. A test file is never skipped, so replace it:", problems)
-        )
-    if problems and not options.skip_bad:
-        raise InputError(
-            bulleted("Bad files. Replace them, or set ingest.skip_bad=true:", problems)
-        )
+    has_test = any(file.split == "test" for file in bad)
+    if has_test or (problems and not options.skip_bad):
+        remedy = "Replace them, or set ingest.skip_bad=true"
+        remedy = "A test file is never skipped, so replace it" if has_test else remedy
+        raise InputError(bulleted(f"Bad files. {remedy}:", problems))
     for problem in problems:
         log.warning("skipped %s", problem)
     return [shard for shard in shards if shard.files]
@@ -89,7 +86,7 @@ def _describe(graphs: Sequence[PreparedGraph]) -> None:
 
 
 def training_set(
-    graphs: Sequence[PreparedGraph], dataset: Dataset, config: CommonConfig, prepare: Featurizer
+    graphs: Sequence[PreparedGraph], dataset: Dataset, config: CommonConfig, prepare: Prepare
 ) -> list[PreparedGraph]:
     """A kind with nothing to train on in the chosen collections borrows from the others."""
     splits, have = config.training_splits, {graph.file.collection for graph in graphs}

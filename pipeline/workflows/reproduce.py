@@ -13,7 +13,7 @@ from pipeline.graph.collections import COLLECTIONS
 from pipeline.models.rules import UNTRAINED
 from pipeline.report.intervals import Scores
 from pipeline.report.quoted import BEST, PUBLISHED
-from pipeline.report.reproduction import Conditions, reproduction
+from pipeline.report.reproduction import verdicts
 from pipeline.workflows.config import RunConfig
 
 _OUR_EPOCHS = 120  # the default's
@@ -61,15 +61,24 @@ def compared(
         for name in COLLECTIONS
         if (name, "test") in have
     }
-    conditions = Conditions(
-        simulated=dataset.simulated,
-        published_in_full=dataset.complete,
-        shortened=[setting for setting, cuts in shortened.items() if cuts],
-        chosen_on_valid=config.chooses_on_validation,
-        seen_by_init=bool(caveats["seen_by_init"]),
-        lacking={name: words for name, words in lacking.items() if words},
-    )
-    return reproduction(scores(BLEND), scores(UNTRAINED), quoted, conditions)
+    cuts = " ".join(filter(shortened.get, shortened))
+
+    def against(collection: str) -> list[str]:
+        is_partial = not dataset.simulated and collection not in dataset.complete
+        reasons = {
+            "the data is simulated": dataset.simulated,
+            "the data is not the full published collection": is_partial,
+            f"the schedule is shortened ({cuts})": cuts,
+            "init had trained on valid graphs": caveats["seen_by_init"],
+        }
+        return [reason for reason, applies in reasons.items() if applies]
+
+    return {
+        "seeds": sorted({seed for seed, _ in scores(BLEND)}),
+        "chosen_on_valid": config.chooses_on_validation,
+        "rows": verdicts(scores(BLEND), scores(UNTRAINED), quoted, against),
+        "submitted_without": {name: words for name, words in lacking.items() if words},
+    }
 
 
 def _of(graphs: Sequence[PreparedGraph], split: str) -> list[PreparedGraph]:

@@ -7,7 +7,6 @@ from typing import Any
 import polars as pl
 
 from pipeline.data.dataset import SPLITS, Dataset, open_dataset
-from pipeline.data.eval_indices import read_eval_indices
 from pipeline.data.prepared import PreparedGraph, sizes_of
 from pipeline.engine.runner import Runner
 from pipeline.ensemble.plan import Split
@@ -15,7 +14,7 @@ from pipeline.ensemble.result import Result
 from pipeline.formats.parquet import write_table
 from pipeline.report.metrics import run_metrics, show_scores, summary, valid_title
 from pipeline.report.reproduction import show_reproduction
-from pipeline.stages import submit
+from pipeline.stages import evaluate, submit
 from pipeline.support.files import write_bytes, write_json
 from pipeline.support.progress import log, some
 from pipeline.workflows import steps
@@ -32,7 +31,7 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
     dataset = open_dataset(config.data.root)
     files, sample_ids = dataset.select(config.collections, SPLITS), dataset.sample_ids()
     init = read_init(config, [file.kind for file in files])
-    indices = read_eval_indices(config.evaluate.eval_indices)
+    indices = evaluate.read_eval_indices(config.evaluate.eval_indices)
     warn_if_simulated(dataset)
     require_time_to_read(runner, config, files)
 

@@ -5,7 +5,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from pipeline.data.eval_indices import Indices
 from pipeline.engine.runner import Runner
 from pipeline.ensemble.blend import FittedBlend
 from pipeline.ensemble.result import Result
@@ -79,7 +78,9 @@ def blended(runner: Runner, config: RunConfig, results: Sequence[Result]) -> lis
     return runner.run(map(blend.task, results))
 
 
-def evaluated(runner: Runner, results: Sequence[Result], indices: Indices | None) -> list[Result]:
+def evaluated(
+    runner: Runner, results: Sequence[Result], indices: evaluate.Indices | None
+) -> list[Result]:
     return runner.run(evaluate.task(each, indices) for each in results)
 
 

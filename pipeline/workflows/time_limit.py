@@ -54,7 +54,7 @@ def require_time_to_read(runner: Runner, config: RunConfig, files: Sequence[Grap
         read = runner.run(task for batch in timed for task in ingest.tasks(batch))
         for model in config.models.values():
             pruned = runner.run(prune.tasks([shard for shard in read if shard.files], model.prune))
-            runner.run(featurize.tasks(pruned, model.featurize))
+            runner.run(featurize.task(shard, model.featurize) for shard in pruned)
         cpu_seconds += (runner.cpu_seconds - before) * (_bytes(alike) / max(_bytes(timed), 1) - 1)
     least = STARTING + runner.elapsed + cpu_seconds / runner.side_by_side() + FINISHING
     if config.time_limit < least:

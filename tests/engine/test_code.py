@@ -27,29 +27,32 @@ EXPECTED = {
     "graph.columns": "ingest " + FROM["featurize"],
     "graph.prune graph.propagation": FROM["prune"],
     "formats.unpacking": FROM["ingest"],
-    "graph.ties formats.npz formats.npz_archive": "ingest featurize submit",
+    "graph.ties formats.npz": "ingest featurize",
+    "formats.npz_archive": "ingest featurize submit",
     "formats.text": "featurize submit",
     "data.shards": "ingest prune featurize",
-    "data.pruned": "prune featurize",
-    "formats.hlo* formats.pro* formats.wire data.input_warnings": "featurize",
-    "models.baselines graph.metrics scoring.ranked rerank*": FROM["rerank"],
-    "graph.signatures": FROM["featurize"],
-    "features* graph.effects graph.states data.labels data.prepared": FROM["featurize"],
-    "formats.parquet": FROM["featurize"],
-    "models.published* models.plugin legacy.features legacy.networks": "",
-    "models.gnn.attribution": "submit",
-    "models models.gnn models.gnn.prior models.gnn.dedup models.shrinkage": FROM["train"],
-    "models.* training training.member": "train predict submit",
-    "training.ensemble": "",
+    "formats.hlo* formats.pro* data.input_warnings": "featurize",
+    "features* graph.effects graph.signatures graph.states": FROM["featurize"],
+    "data.labels data.prepared formats.parquet": FROM["featurize"],
+    "models.published models.published.segment_training": "submit",  # older bundles may need it
+    "models.published* models.plugin models.gnn.plain bundle.prior bundle.ranker": "",
+    "models models.network models.registry models.serialization graph.metrics": FROM["train"],
+    "models.gnn models.gnn.dedup models.gnn.prior": "train predict rerank blend submit",
+    "models.gnn.settings": "train predict rerank blend submit",
+    "models.gnn.untrained": "predict rerank blend submit",
+    "models.inference": "train predict rerank submit",
+    "models.rules": "predict blend submit",
+    "models.*": "train predict submit",
+    "training training.member training.settings": FROM["train"],
     "training.*": "train",
-    "autotune.measuring autotune.candidates": "",
-    "autotune* legacy* scoring.stored formats.checking formats.submission": "submit",
-    "scoring scoring.scored formats.score_table": FROM["predict"],
-    "data.eval_indices": "evaluate",
-    "report report.evaluation": "evaluate submit",
-    "report.explanation report.page report.plots report.run*": "submit",
-    "report.findings report.column_names report.diagnosis": "submit",
-    "report.intervals report.quoted report.reproduction": "submit",
+    "ensemble.blend": "blend submit",
+    "ensemble.blend_fitting": "blend",
+    "ensemble.scorers": "predict submit",
+    "ensemble* data.folds": FROM["predict"],
+    "rerank rerank.settings": "rerank blend submit",
+    "rerank.*": "rerank submit",
+    "report.frames report.sweep": "",
+    "bundle* report* formats.checking formats.submission": "submit",
     "*": "",
 }
 
@@ -106,9 +109,9 @@ def test_every_module_against_every_stage(watched):
 
 
 def test_an_edit_changes_the_keys_that_follow_it_and_a_comment_none(watched):
-    for module in ("pipeline.rerank", "pipeline.ensemble.blend"):  # a package's __init__.py too
+    for module in ("pipeline.rerank", "pipeline.rerank.settings"):  # a package's __init__.py too
         edited = stages_that_follow(watched[0], module, b"\nEDITED = 1\n")
-        assert edited == set(FROM["rerank"].split())
+        assert edited == {"rerank", "blend", "submit"}
     assert not stages_that_follow(watched[0], "pipeline.support.arrays", b"\n\n# edited\n")
 
 

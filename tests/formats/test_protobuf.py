@@ -16,6 +16,7 @@ from pipeline.demo import programs
 from pipeline.features.dots import read_operands
 from pipeline.features.filler import ranks
 from pipeline.features.tensors import tensors_of
+from pipeline.formats import protobuf
 from pipeline.formats.hlo import Module
 from pipeline.formats.hlo_schema import message_class
 from pipeline.formats.npz import graph_from_arrays, read_npz
@@ -112,21 +113,28 @@ def field(number, content):
 
 
 @pytest.mark.parametrize(
-    ("path", "what"),
+    ("path", "refusal"),
     [
-        ([1, 3, 2], "instructions"),
-        ([1, 3], "computations"),
-        ([1], "modules"),
-        ([1, 3, 2, 3, 4], "other fields"),
+        ([1, 3, 2], "it has 2,000,001 nodes; the limit is"),
+        ([1, 1, 3, 2], "it has 2,000,001 nodes; the limit is"),
+        ([1, 3], "truncated, or neither"),
+        ([1], "truncated, or neither"),
     ],
 )
-def test_millions_of_empty_parts_are_refused_without_parsing(tmp_path, path, what):
+def test_millions_of_empty_parts_are_refused_from_the_outline(tmp_path, monkeypatch, path, refusal):
     content = field(path[-1], b"") * 2_000_001
     for number in reversed(path[:-1]):
         content = field(number, content)
     (tmp_path / "a.pb").write_bytes(content)
-    with pytest.raises(InputError, match=rf"a\.pb: it has more than the limit of [\d,]+ {what}"):
+    parse, outlines = protobuf._modules_as, []
+    monkeypatch.setattr(
+        protobuf,
+        "_modules_as",
+        lambda *a, outline: outlines.append(outline) or parse(*a, outline=outline),
+    )
+    with pytest.raises(InputError, match=rf"a\.pb: {refusal}"):
         read_protobuf(tmp_path / "a.pb")
+    assert outlines and all(outlines)
 
 
 @pytest.mark.parametrize(("element_type", "size"), [(20, 1), (21, 0.5), (22, 0.5), (32, 0.5)])

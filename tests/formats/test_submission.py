@@ -13,8 +13,7 @@ from pipeline.data.tree import require_plain_name
 from pipeline.formats.checking import checked
 from pipeline.formats.submission import Row, read_submission, write_submission
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.tools.blend.merging import merged
-from pipeline.tools.blend.weights import given_weights
+from pipeline.tools.blend.weights import given_weights, merged
 from tests.builders import copy_of, layout_arrays, save, tile_arrays
 from tests.conftest import CASES, fail, succeed
 from tests.mutations import mutated, quickly

@@ -1,10 +1,9 @@
 from dataclasses import replace
 
 import numpy as np
-import pytest
 
 from pipeline.formats.npz import graph_from_arrays
-from pipeline.graph.effects import fit_effects
+from pipeline.graph.effects import fit_effects, uniform_draws
 from tests.builders import layout_arrays
 
 CONFIGS = graph_from_arrays(layout_arrays(configs=6000)).configs
@@ -25,22 +24,12 @@ def test_small_effects_are_found_beside_large_ones_noise_and_outliers():
     )
     runtime[::50] = np.nan
     fitted = fit_effects(CONFIGS, runtime)
-    np.testing.assert_allclose(fitted.effect, effect, atol=6e-5, rtol=0.01)
-
-
-def test_the_error_follows_the_noise_and_the_number_of_measurements():
-    rng = np.random.default_rng(0)
-    runtime = planted(rng)[1] * rng.lognormal(0, 0.01, len(CONFIGS))
-    few, many = (fit_effects(CONFIGS.take(np.arange(n)), runtime[:n]) for n in (1500, 6000))
-    assert np.median(few.error / many.error) == pytest.approx(2, rel=0.2)
-    assert (
-        0.3 < np.median(np.abs(many.effect - planted(np.random.default_rng(0))[0]) / many.error) < 3
-    )
+    np.testing.assert_allclose(fitted, effect, atol=6e-5, rtol=0.01)
 
 
 def test_an_option_that_was_not_measured_has_no_effect_and_is_never_drawn():
     runtime = np.where(CONFIGS.choices[0] == 1, np.nan, planted(np.random.default_rng(0))[1])
     fitted = fit_effects(CONFIGS, runtime)
-    assert np.flatnonzero(np.isnan(fitted.effect)).tolist() == [1]
-    drawn = fitted.uniform_draws(replace(CONFIGS, choices=CONFIGS.choices * 0), 500)
+    assert np.flatnonzero(np.isnan(fitted)).tolist() == [1]
+    drawn = uniform_draws(fitted, replace(CONFIGS, choices=CONFIGS.choices * 0), 500)
     assert set(drawn.choices[0]) == set(range(CONFIGS.option_counts[0])) - {1}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from pipeline.models.gnn.attention import Pool, fused_activation, plain_activation
+from pipeline.models.gnn.attention import LOGIT_LIMIT, Pool, fused_activation
 from pipeline.models.layers import ChannelGate, LayoutEmbedding
 from pipeline.models.sparse import SparseMatrix
 
@@ -16,6 +16,14 @@ def assert_equal_with_gradients(tuned, plain, inputs):
     torch.testing.assert_close(tuned, plain, rtol=1e-4, atol=1e-5)
     gradients = (torch.autograd.grad(each, inputs, direction) for each in (tuned, plain))
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
+
+
+def plain_activation(x, gate, pool, log_temperature=None, mix=None):
+    m = gate(torch.nn.functional.gelu(x))
+    if pool is None:
+        return m
+    weight = (m / log_temperature.exp()).clamp(-LOGIT_LIMIT, LOGIT_LIMIT).exp()
+    return m * (1 + mix * (weight / (pool.mean @ weight)[pool.state_class]).log1p())
 
 
 @pytest.mark.parametrize("log_temperature", [None, -0.7, -5.0])  # the last reaches the limit

@@ -4,9 +4,9 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from pipeline.cli.autotune import explained_rows
 from pipeline.data import dataset
-from pipeline.report.run_report import late_gain
-from pipeline.tools.autotune.explanation import explained_rows
+from pipeline.report.sections import late_gain
 from tests.builders import copy_of
 from tests.conftest import quick, succeed
 

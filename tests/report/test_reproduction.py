@@ -1,18 +1,20 @@
 import json
-from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
+from pipeline.ensemble.plan import Split
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.report.quoted import BEST
-from pipeline.report.reproduction import Conditions, reproduction
+from pipeline.report.reproduction import verdicts
+from pipeline.workflows.reproduce import compared
 from tests.conftest import quick, succeed
+from tests.networks import configured
 
-FULL = Conditions(False, COLLECTIONS, [], False, False, {})
 XD = "layout:xla:default"
 
 
-def rows(shift, scatter=0.01, conditions=FULL, names=COLLECTIONS):
+def rows(shift, scatter=0.01, against=lambda name: [], names=COLLECTIONS):
     """Of made-up scores about the quoted ones."""
     scores = {
         (seed, f"{name}:{i}"): BEST[name].score + shift + scatter * (-1) ** i
@@ -20,7 +22,7 @@ def rows(shift, scatter=0.01, conditions=FULL, names=COLLECTIONS):
         for name in names
         for i in range(8)
     }
-    return reproduction(scores, dict.fromkeys(scores, 0.3), BEST, conditions)["rows"]
+    return verdicts(scores, dict.fromkeys(scores, 0.3), BEST, against)
 
 
 @pytest.mark.parametrize(
@@ -48,18 +50,25 @@ def test_the_mean_needs_every_collection():
 
 
 @pytest.mark.parametrize(
-    ("change", "reason"),
+    ("overrides", "data", "caveats", "reasons"),
     [
-        ({"simulated": True}, "simulated"),
-        ({"published_in_full": ["tile:xla"]}, "not the full"),
-        ({"shortened": ["time_limit"]}, "shortened (time_limit)"),
-        ({"seen_by_init": True}, "init"),
+        ([], {}, {}, []),
+        ([], {"simulated": True}, {}, ["the data is simulated"]),
+        ([], {"complete": ["tile:xla"]}, {}, ["the data is not the full published collection"]),
+        (["train.steps=9"], {}, {}, ["the schedule is shortened (train.steps=9)"]),
+        ([], {}, {"seen_by_init": [XD]}, ["init had trained on valid graphs"]),
     ],
 )
-def test_what_is_not_comparable_says_why(change, reason):
-    found = rows(0, conditions=replace(FULL, **change))
-    for row in (found[XD], found["mean"]):
-        assert row["verdict"] == "not comparable" and reason in row["reasons"][0]
+def test_what_is_not_comparable_says_why(overrides, data, caveats, reasons):
+    dataset = SimpleNamespace(**{"simulated": False, "complete": COLLECTIONS} | data)
+    graph = {"scorers": {name: {"score": 0.479} for name in ("blend", "untrained")}}
+    trial = SimpleNamespace(split=Split([], [], [], seed=0))
+    result = SimpleNamespace(trial=trial, measures={f"{XD}:a": graph})
+    config = configured("evaluate.reproduce=1", *overrides)
+    caveats = {"time_limit": None, "seen_by_init": []} | caveats
+    found = compared(config, dataset, [result], caveats)["rows"]
+    assert found[XD]["reasons"] == found["mean"]["reasons"][:-1] == reasons
+    assert found[XD]["verdict"] == ("not comparable" if reasons else "reproduced")
 
 
 def test_valid_is_scored_by_networks_that_never_trained_on_it(data, cache, run, tmp_path):

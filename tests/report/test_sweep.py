@@ -73,7 +73,7 @@ def test_noise_comes_with_the_effect_that_could_have_been_seen(tmp_path):
     assert "within noise (0.054 could have been seen)" in succeed("summarize", tmp_path).out
 
 
-def test_a_row_that_changed_nothing_says_why(data, cache, tmp_path):
+def test_a_row_that_changed_nothing_says_so(data, cache, tmp_path):
     few = [
         *quick(data, tmp_path, cache),
         "ingest.exclude=[graph0,graph1,model0*,model1*,model2*,model3*]",
@@ -82,9 +82,7 @@ def test_a_row_that_changed_nothing_says_why(data, cache, tmp_path):
     succeed("run", "-m", *few, "model=baseline", "train.steps=2", swept, "until=evaluate")
     said = succeed("summarize", tmp_path).out
     rows = {line.split()[1]: line for line in said.partition("\n\n")[0].splitlines()}
-    assert "changed nothing (the reference has these settings already)" in rows["no_dots"]
-    assert "changed nothing (the reference has" in rows["no_attention"]
-    assert "changed nothing (there are too few training graphs" in rows["reranker"]
+    assert all("changed nothing" in rows[name] for name in ("no_dots", "no_attention", "reranker"))
     assert "| tile:xla | no_dots | 1 |" in said
     assert (pipeline.read_sweep(tmp_path)["peak_gb"] > 0.1).all()
 

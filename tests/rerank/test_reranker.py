@@ -64,8 +64,9 @@ def test_the_errors_on_new_architectures_do_not_correct_a_familiar_one():
 
 def test_a_kernels_other_configs_follow_its_shortlist_in_the_networks_order():
     reranker, unseen = fitted(partial(tile_arrays, configs=200), 3, noise)
-    ((scores,),), order = reranker.scores([unseen]), unseen.network.argsort()
-    assert len(order) > 40 and (scores.argsort()[32:] == order[32:]).all()
+    order = unseen.network.argsort()
+    ((scores,),) = reranker.scores([replace(unseen, rows=order[:8], features=unseen.features[:8])])
+    assert len(order) > 12 and (scores.argsort()[8:] == order[8:]).all()
 
 
 def test_a_long_list_gives_the_option_rows_of_all_its_configs():

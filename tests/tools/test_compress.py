@@ -167,7 +167,7 @@ def test_the_default_student(run, data, cache, tmp_path):
     assert rows[1]["agreement"] == pytest.approx(1) and rows[4]["bytes"] < rows[3]["bytes"] / 2
     lost = json.loads((tmp_path / "compress.json").read_text())["lost"]["layout"]
     assert lost == rows[1]["score"] - rows[4]["score"]
-    assert "data:image/png" in (tmp_path / "report.html").read_text()
+    assert "<td>distill + int8</td>" in (tmp_path / "report.html").read_text()
 
     bundle = pipeline.load(tmp_path / "bundle")
     for arrays in (layout_arrays(30), tile_arrays(30)):

@@ -99,14 +99,14 @@ def test_a_resumed_fit_ends_as_an_undisturbed_one(model, tmp_path):
             model, "layout", *["model.segment_size=30"] * (model == "gst")
         )
         left, loss = iter(range(steps_left)), ranking_objective(config.train.layout)
-        result = fit_network(
+        _, history = fit_network(
             storable(network, config),
             training_graphs(examples),
             Schedule("test", config.train, 10, 0, checkpoint),
             replace(config.resources, checkpoint_seconds=0),
             lambda *a: (next(left), loss(*a))[1],
         )
-        return result.history.losses, network.state_dict()
+        return history.losses, network.state_dict()
 
     with pytest.raises(RuntimeError, match="StopIteration"):
         fitted(tmp_path / "checkpoint", 6)
@@ -216,7 +216,7 @@ def test_validation_is_followed_and_chooses_only_if_asked(switch, steps, ends_as
 
     schedule = Schedule("test", config.train, 80, 0, watched=[watched])
     graphs = training_graphs([example])
-    history = fit_network(storable(network, config), graphs, schedule, config.resources).history
+    history = fit_network(storable(network, config), graphs, schedule, config.resources)[1]
     assert len(history.losses) == steps and list(history.scores) == list(range(10, steps + 1, 10))
     assert history.scores[10] == pytest.approx(1)
     np.testing.assert_array_equal(

@@ -12,7 +12,7 @@ import pipeline
 from pipeline.engine.runner import Runner
 from pipeline.training import fitting
 from pipeline.workflows import forecast, rehearsal, steps
-from pipeline.workflows.rehearsal import Rates
+from pipeline.workflows.forecast import Rates
 from tests.conftest import fail, quick, succeed
 from tests.networks import configured
 

@@ -68,9 +68,8 @@ def _build(early: Mapping[str, Any], spec: ModelSpec) -> Network[Any]:
 
 
 def _nearest(content: bytes) -> bytes:
-    old = from_bytes(
-        content, torch.device("cpu"), partial(_build, description_of(content)["early"])
-    )
+    build = partial(_build, description_of(content)["early"])
+    old = from_bytes(content, torch.device("cpu"), build)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         network = old.spec.build()

@@ -89,10 +89,8 @@ class Trunk(Network[Any]):
 class BaselineLayout(Trunk):
     """Joined late, a config meets the vectors of the configurable nodes, just before pooling."""
 
-    def __init__(
-        self, inputs: Inputs, width: int, rounds: int, convolution: str, join: str
-    ) -> None:
-        super().__init__(inputs, width, rounds, convolution, join)
+    def __init__(self, inputs: Inputs, width: int, *design: Any) -> None:
+        super().__init__(inputs, width, *design)
         self.late = None if self.early else nn.Linear(width + self.config_width, width)
         self.head = mlp(2 * width, width, 1)
 
@@ -111,10 +109,8 @@ class BaselineLayout(Trunk):
 
 
 class BaselineTile(Trunk):
-    def __init__(
-        self, inputs: Inputs, width: int, rounds: int, convolution: str, join: str
-    ) -> None:
-        super().__init__(inputs, width, rounds, convolution, join)
+    def __init__(self, inputs: Inputs, width: int, *design: Any) -> None:
+        super().__init__(inputs, width, *design)
         late = 0 if self.early else self.config_width
         self.head = mlp(2 * width + late, width, 1)
 

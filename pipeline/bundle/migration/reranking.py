@@ -38,7 +38,7 @@ class EarlyReranker:
         if self.robust_fit and self.reranker.option_trees:
             rows = fitted_rows(example.layouts, self.reranker)
             fit = fit_effects(example.take(rows).layouts, as_runtimes(network.scores)[rows])
-            effects = over_the_best(example, fit.effect) / self.reranker.small_effect
+            effects = over_the_best(example, fit) / self.reranker.small_effect
             found.options[:, 0] = np.log1p(effects).round(3)
         if self.is_additive:
             return replace(found, features=found.features[:, : -len(COPY_COLUMNS)])

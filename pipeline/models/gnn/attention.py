@@ -6,9 +6,9 @@ candidate set, so a score depends on no batch or order. Per node and channel, fo
     a_s  = exp(m_s / T) / sum_t share_t exp(m_t / T)    share_t: the part of the configs in state t
     m'_s = m_s (1 + mix log(1 + a_s))                   a can reach 1 / share, hence the log
 
-`plain_activation` is that, after a GELU and the channel gate. `fused_activation` is the same
-function with its gradient written out: autograd would fill about forty new arrays per step, and
-most of a step would go on waiting for memory.
+plain.py writes that out in three lines. `fused_activation` is the same function, after a GELU and
+the channel gate, with its gradient written by hand: autograd would fill about forty new arrays per
+step, and most of a step would go on waiting for memory.
 """
 
 import math
@@ -34,18 +34,6 @@ class Pool:
     mean: SparseMatrix  # (classes, states) by those shares
 
 
-def cross_config_attention(m: Tensor, pool: Pool, log_temperature: Tensor, mix: Tensor) -> Tensor:
-    """(states, width) -> (states, width)."""
-    weight = (m / log_temperature.exp()).clamp(-LOGIT_LIMIT, LOGIT_LIMIT).exp()
-    a = weight / (pool.mean @ weight)[pool.state_class]
-    return m * (1 + mix * a.log1p())
-
-
-def plain_activation(x: Tensor, gate: ChannelGate, pool: Pool | None, *attention: Tensor) -> Tensor:
-    m: Tensor = gate(gelu(x))
-    return cross_config_attention(m, pool, *attention) if pool else m
-
-
 def fused_activation(x: Tensor, gate: ChannelGate, pool: Pool | None, *attention: Tensor) -> Tensor:
     weights = gate.squeeze.weight, gate.squeeze.bias, gate.excite.weight, gate.excite.bias
     with torch.autocast(x.device.type, enabled=False):
@@ -67,9 +55,8 @@ class _Fused(torch.autograd.Function):
             ctx.save_for_backward(x, g, h, s, m, w1, w2)
             return m
         log_temperature, mix = attention
-        ctx.temperature = temperature = (
-            log_temperature.clamp(-LOGIT_LIMIT, LOGIT_LIMIT).exp().item()
-        )
+        temperature = log_temperature.clamp(-LOGIT_LIMIT, LOGIT_LIMIT).exp().item()
+        ctx.temperature = temperature
         a = m.clamp(-LOGIT_LIMIT * temperature, LOGIT_LIMIT * temperature)
         a.mul_(math.log2(math.e) / temperature).exp2_()  # twice as fast as exp
         log = pool.mean.multiply(a).reciprocal_().index_select(0, pool.state_class)
@@ -103,9 +90,8 @@ def _through_attention(
     to_mix = spare.sum(dim=0)
     u.mul_(a).div_(torch.add(a, 1, out=spare))  # of log a; the factor `mix` comes last
     totals = u.new_zeros(pool.mean.height, u.shape[1]).index_add_(0, pool.state_class, u)
-    u.addcmul_(
-        torch.index_select(totals, 0, pool.state_class, out=spare).mul_(a), pool.share, value=-1
-    )
+    torch.index_select(totals, 0, pool.state_class, out=spare)
+    u.addcmul_(spare.mul_(a), pool.share, value=-1)
     torch.ops.aten.hardtanh_backward(u, m, -limit, limit, grad_input=u)  # of m / T
     to_temperature = -(torch.mul(u, m, out=spare).sum(dim=0) @ scale)[None]
     to_m = torch.mul(log, mix, out=spare).add_(1).mul_(gradient).addcmul_(u, scale)

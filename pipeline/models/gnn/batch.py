@@ -20,13 +20,7 @@ from pipeline.graph.states import BYTES_PER_MESSAGE, ROLES, Budget, Layer, OverB
 from pipeline.models.dense_batch import Kernels, collate_kernels, joined_edges
 from pipeline.models.device import floats, indices
 from pipeline.models.gnn.attention import Pool
-from pipeline.models.gnn.dedup import (
-    CopyIndex,
-    Indexer,
-    StateIndex,
-    copy_blocks,
-    index_copies,
-)
+from pipeline.models.gnn.dedup import CopyIndex, Indexer, StateIndex, copy_blocks, index_copies
 from pipeline.models.gnn.prior import BRANCHES, OUTPUTS
 from pipeline.models.gnn.readout import Readout, copy_terms, node_terms, readout_of
 from pipeline.models.gnn.settings import Settings
@@ -289,6 +283,5 @@ class TileCollator(Collator[TileBatch]):
         )
         state_class = indices(nodes, self.device)
         rounds = [States(state_class, None, None, messages)] * self.rounds
-        return TileBatch(
-            collate_kernels(self.device, examples), [States(state_class, None, None, None), *rounds]
-        )
+        layers = [States(state_class, None, None, None), *rounds]
+        return TileBatch(collate_kernels(self.device, examples), layers)

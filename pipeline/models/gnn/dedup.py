@@ -136,12 +136,8 @@ def _site_classes(example: Example) -> Ints:
     """(sites,) equal for sites with equal columns under every config: all a feature may read."""
     sites, group = example.sites, example.layouts.group
     facts = [sites.tensors.shape, sites.tensors.layout, sites.tensors.nbytes, sites.role]
-    facts += [
-        sites.opcode,
-        sites.signature,
-        group,
-        *([sites.feeders.signature] if sites.feeders else []),
-    ]
+    facts += [sites.opcode, sites.signature, group]
+    facts += [sites.feeders.signature] if sites.feeders else []
     blocks = [each.reshape(len(group), each.size // max(len(group), 1)) for each in facts]
     return distinct_rows(np.concatenate(blocks, axis=1))[1]
 
@@ -188,17 +184,12 @@ def index_copies(example: Example, edges: Ints, budget: Budget) -> CopyIndex:
 
     layouts, start = configs.option_classes[:SLOTS], configs.option_start
     layouts = layouts - np.minimum.reduceat(layouts, start[:-1], axis=1)[:, configs.option_group]
-    partitions = [
-        partition(
-            [
-                layouts[slot, start[group] :].take(configs.choices[group]),
-                layouts[0, start[source] :].take(configs.choices[source]),
-            ],
-            configs.option_counts[[group, source]],
-            len(configs),
-        )
-        for group, slot, source in ends[one[first]].tolist()
-    ]
+    partitions = []
+    for group, slot, source in ends[one[first]].tolist():
+        wanted = layouts[slot, start[group] :].take(configs.choices[group])
+        made = layouts[0, start[source] :].take(configs.choices[source])
+        counts = configs.option_counts[[group, source]]
+        partitions.append(partition([wanted, made], counts, len(configs)))
     parts = np.array([len(each.example) for each in partitions])
     part_start, sizes = starts(parts), parts[number]
     part = ranges(part_start[number], sizes)

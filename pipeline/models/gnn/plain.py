@@ -15,12 +15,7 @@ from pipeline.models.dense_batch import Graphs, collate_layouts
 from pipeline.models.device import floats, indices
 from pipeline.models.gnn.attention import LOGIT_LIMIT
 from pipeline.models.gnn.network import Block, LayoutGnn
-from pipeline.models.gnn.prior import (
-    coefficients,
-    copy_coefficients,
-    node_sizes,
-    site_terms,
-)
+from pipeline.models.gnn.prior import coefficients, copy_coefficients, node_sizes, site_terms
 from pipeline.support.arrays import Floats
 
 
@@ -55,9 +50,8 @@ def plain_scores(network: LayoutGnn, example: Example) -> Tensor:
         if has_prior:
             site, config = np.indices(factors.shape[:2]).reshape(2, -1)
             choices = Choices(indexer.example, np.argsort(example.layouts.nodes)[site], config)
-            terms = sizes.new_tensor(site_terms(choices, branch, prior)).view(
-                *factors.shape[:2], -1
-            )
+            terms = sizes.new_tensor(site_terms(choices, branch, prior))
+            terms = terms.view(*factors.shape[:2], -1)
             totals.append((factors[..., :-1] * terms).sum(dim=(0, 2)))
     for edge in copy_edges(example) if has_prior else ():
         configs = np.arange(len(counts))

@@ -4,13 +4,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import NonNegativeFloat, PositiveFloat
 
 from pipeline.graph.graph import Kind
 from pipeline.support.settings import (
     Count,
     Fraction,
-    NonNegative,
-    Positive,
     PositiveCount,
     ProperFraction,
     packaged_conf,
@@ -21,13 +20,13 @@ from pipeline.support.settings import (
 
 @settings
 class BranchPrior:
-    padded_flops: NonNegative
-    padded_bytes: NonNegative
-    moved_bytes: NonNegative
-    rejected: NonNegative
-    rarity: NonNegative
-    per_group: NonNegative
-    per_node: NonNegative
+    padded_flops: NonNegativeFloat
+    padded_bytes: NonNegativeFloat
+    moved_bytes: NonNegativeFloat
+    rejected: NonNegativeFloat
+    rarity: NonNegativeFloat
+    per_group: NonNegativeFloat
+    per_node: NonNegativeFloat
     chance: Fraction
 
 
@@ -35,13 +34,13 @@ class BranchPrior:
 class Prior:
     output: BranchPrior
     operands: BranchPrior
-    copy_mismatch: NonNegative
-    copy_edge: NonNegative
+    copy_mismatch: NonNegativeFloat
+    copy_edge: NonNegativeFloat
     chance_if_kept: Fraction
     chance_if_paired_kept: Fraction
     contracted_exponent: Fraction
-    gain: NonNegative
-    limit: Positive
+    gain: NonNegativeFloat
+    limit: PositiveFloat
 
 
 @settings
@@ -53,7 +52,7 @@ class Settings:
     dropout: ProperFraction
     readout: Literal["excess", "total"]
     strength_on_new_nodes: Fraction
-    caution: NonNegative
+    caution: NonNegativeFloat
     prior: Prior
 
     @property

@@ -44,13 +44,10 @@ def implied_copies(example: Example) -> Floats:
     """
     totals = np.zeros((2, len(example.configs)))
     for index in copy_blocks(example, _COPY_MEMORY):
-        edges, nbytes = (
-            np.bincount(index.edge_class).repeat(np.diff(index.start)),
-            index.terms[:, 0],
-        )
-        for total, each in zip(
-            totals, [nbytes, (nbytes > 0) / len(example.sites.opcode)], strict=True
-        ):
+        edges = np.bincount(index.edge_class).repeat(np.diff(index.start))
+        nbytes = index.terms[:, 0]
+        shares = nbytes, (nbytes > 0) / len(example.sites.opcode)
+        for total, each in zip(totals, shares, strict=True):
             by_part = np.bincount(index.part, edges * each)
             for first, labels in zip(index.part_start, index.labels, strict=False):
                 total += by_part[first:].take(labels)

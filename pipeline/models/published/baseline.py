@@ -36,11 +36,11 @@ from pipeline.models.dense_batch import (
     Messages,
     ReceptiveField,
     collate_layouts,
+    in_microbatches,
 )
 from pipeline.models.device import floats
 from pipeline.models.layers import mlp, of_joined, opcode_embedding, scores_of
 from pipeline.models.network import Collator, Footprint, Inputs, Model, Network
-from pipeline.models.published.microbatches import in_microbatches
 from pipeline.support.arrays import Bools
 from pipeline.support.settings import PositiveCount, settings
 

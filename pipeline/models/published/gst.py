@@ -107,8 +107,5 @@ class GstLayout(SegmentTraining):
         return x
 
 
-MODEL = Model(
-    Settings,
-    build,
-    [*(each.name for each in fields(Method)), "dropout", "deduplicate"],
-)
+_LAYOUT_ONLY = [*(each.name for each in fields(Method)), "dropout", "deduplicate"]
+MODEL = Model(Settings, build, _LAYOUT_ONLY)

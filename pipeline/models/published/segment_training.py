@@ -17,10 +17,9 @@ from torch.nn.functional import normalize
 
 from pipeline.features.example import Example
 from pipeline.graph.graph import distinct_edges
-from pipeline.models.dense_batch import Layouts, ReceptiveField, collate_layouts
+from pipeline.models.dense_batch import Layouts, ReceptiveField, collate_layouts, in_microbatches
 from pipeline.models.layers import scores_of
 from pipeline.models.network import Collator, Footprint, Inputs, Network
-from pipeline.models.published.microbatches import in_microbatches
 from pipeline.support.arrays import Ints
 from pipeline.support.errors import InputError
 from pipeline.support.settings import Fraction, PositiveCount, ProperFraction, settings

@@ -29,6 +29,7 @@ from pipeline.features.example import Example
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import LAYOUT_WIDTH
+from pipeline.models import layers
 from pipeline.models.dense_batch import (
     Graphs,
     KernelCollator,
@@ -36,18 +37,10 @@ from pipeline.models.dense_batch import (
     LayoutCollator,
     Layouts,
     ReceptiveField,
-)
-from pipeline.models.layers import (
-    NOT_CONFIGURABLE,
-    ChannelGate,
-    LayoutEmbedding,
-    mlp,
-    of_joined,
-    scores_of,
+    in_microbatches,
 )
 from pipeline.models.network import Footprint, Inputs, Model, Network
 from pipeline.models.published.instance_norm import instance_norm
-from pipeline.models.published.microbatches import in_microbatches
 from pipeline.support.arrays import Ints
 from pipeline.support.settings import PositiveCount, ProperFraction, settings
 
@@ -97,7 +90,7 @@ class Attention(nn.Module):
 
     def __init__(self, width: int, *, across: bool) -> None:
         super().__init__()
-        self.gate = ChannelGate(width, max(width // _GATE_REDUCTION, 1))
+        self.gate = layers.ChannelGate(width, max(width // _GATE_REDUCTION, 1))
         self.temperature = nn.Parameter(torch.tensor(0.5)) if across else None
 
     def forward(self, x: Tensor) -> Tensor:
@@ -115,7 +108,7 @@ class StemBlock(nn.Module):
 
     def forward(self, x: Tensor, graphs: Graphs, per_config: Tensor | None = None) -> Tensor:
         """With `per_config`, `x` is the (rows, k) that all configs have in common."""
-        x = self.linear(x) if per_config is None else of_joined(self.linear, x, per_config)
+        x = self.linear(x) if per_config is None else layers.of_joined(self.linear, x, per_config)
         return by_rows(lambda x: gelu(self.attention(x)), instance_norm(x, graphs))
 
 
@@ -139,9 +132,8 @@ class GraphBlock(nn.Module):
         if not (self.training and self.dropout):
             return x
         # On a CPU torch's dropout takes a tenth of a step, and keeps its mask as floats.
-        return x.masked_fill_(torch.rand_like(x, dtype=torch.float32) < self.dropout, 0).div_(
-            1 - self.dropout
-        )
+        dropped = torch.rand_like(x, dtype=torch.float32) < self.dropout
+        return x.masked_fill_(dropped, 0).div_(1 - self.dropout)
 
 
 class _TGraph(Network[Any]):
@@ -151,7 +143,7 @@ class _TGraph(Network[Any]):
         emitted = max(options.width // 2, 1) if across else options.width
         self.width = width = 2 * emitted if across else emitted
         self.opcode = nn.Embedding(_OPCODES, _OPCODE_SIZE)
-        self.axes = LayoutEmbedding(_AXIS_SIZE)
+        self.axes = layers.LayoutEmbedding(_AXIS_SIZE)
         fan_in = inputs.node_width + _OPCODE_SIZE + MAX_RANK * _AXIS_SIZE + joined
         stem = [StemBlock(size, emitted, across=across) for size in (fan_in, width)]
         rounds = [
@@ -184,10 +176,10 @@ class TGraphLayout(_TGraph):
         x = self.run(self._first_block, batch, recompute=recompute)
         for block in self.blocks[1:]:
             x = self.run(block, x, batch.graphs, recompute=recompute)
-        return scores_of(self.head, batch.graphs.mean(x)[0])
+        return layers.scores_of(self.head, batch.graphs.mean(x)[0])
 
     def _first_block(self, batch: Layouts) -> Tensor:
-        slots = self.axes.by_product(batch.on_nodes(batch.site_slots, NOT_CONFIGURABLE))
+        slots = self.axes.by_product(batch.on_nodes(batch.site_slots, layers.NOT_CONFIGURABLE))
         columns = batch.on_nodes(self.config_scaler(batch.site_columns), 0)
         per_config = torch.cat([slots, columns], dim=-1)
         x: Tensor = self.blocks[0](self.nodes(batch.graphs), batch.graphs, per_config)
@@ -228,8 +220,8 @@ class TGraphTile(_TGraph):
             return nn.Sequential(nn.GELU(), nn.Dropout(options.dropout))
 
         width = self.width
-        self.config = mlp(len(inputs.config_columns), width, width, between=activation)
-        self.head = mlp(3 * width, width, width, 1, between=activation)
+        self.config = layers.mlp(len(inputs.config_columns), width, width, between=activation)
+        self.head = layers.mlp(3 * width, width, width, 1, between=activation)
 
     def forward(self, batch: Kernels) -> Tensor:
         x = self.nodes(batch.graphs)[:, None]
@@ -237,7 +229,7 @@ class TGraphTile(_TGraph):
             x = self.run(block, x, batch.graphs)
         pooled = torch.cat([batch.graphs.mean(x), batch.graphs.max(x)], dim=-1)[:, 0]
         config = self.config(self.config_scaler(batch.config_columns))
-        return scores_of(self.head, torch.cat([pooled[batch.kernel], config], dim=-1))
+        return layers.scores_of(self.head, torch.cat([pooled[batch.kernel], config], dim=-1))
 
     def collator(self) -> KernelCollator:
         return KernelCollator(self.device, Footprint(8 * self.width))

@@ -173,9 +173,8 @@ class CostModel:
         listed = sorted((median(each), key, len(each)) for key, each in runs.items() if each)
         if len(listed) > _MOST_FITTED:
             half = _MOST_FITTED // 2
-            listed = listed[:half] + [
-                listed[i] for i in np.linspace(half, len(listed) - 1, half, dtype=int)
-            ]
+            spread = np.linspace(half, len(listed) - 1, half, dtype=int)
+            listed = listed[:half] + [listed[i] for i in spread]
         keys = self._stacked([key for _, key, _ in listed])
         return keys, np.array([each[0] for each in listed]), np.array([each[2] for each in listed])
 

@@ -10,24 +10,10 @@ from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import LAYOUT_WIDTH, SLOTS, LayoutConfigs, impossible
 from pipeline.graph.ties import encode_options
 from pipeline.report.operations import option_text
-from pipeline.support.arrays import Floats, Ints
+from pipeline.support.arrays import Ints
 from pipeline.support.errors import InputError
 
 _VALUES_AT_ONCE = 2**17  # few enough to stay in the processor's cache
-_LARGEST_WEIGHT = 2**14  # so that a checksum's partial sums stay exact in float32
-
-
-def _tie_checksum(group: Ints, leader: Ints) -> Floats:
-    """(sites x 18,) weights that add up to 0 over each group, and so over a config that keeps its
-    ties. Comparing every value would take three times as long as reading it.
-    A config that breaks a tie gives 0 too about once in 30,000 times.
-    """
-    count, rng = len(group) * LAYOUT_WIDTH, np.random.default_rng(0)
-    largest = max(_LARGEST_WEIGHT, count // 2)
-    numbers = np.r_[-largest:0, 1 : largest + 1]
-    weights = rng.choice(numbers, (len(group), LAYOUT_WIDTH), replace=False)
-    np.subtract.at(weights, leader[group], weights.copy())
-    return weights.astype(np.float32).ravel()
 
 
 class KeyReader:
@@ -40,7 +26,6 @@ class KeyReader:
         np.minimum.at(least, configs.group, self._rank)
         self.possible = ~impossible(configs.options, least[configs.option_group])  # (options,)
         self._codes = np.split(encode_options(configs.options[None])[0], configs.option_start[1:-1])
-        self._checksum = _tie_checksum(configs.group, self._leader)
 
     def read(self, given: NDArray[Any]) -> Ints:
         configs = self._configs
@@ -55,9 +40,8 @@ class KeyReader:
                 f"node_config_feat, or (n, {groups}) option numbers."
             )
         for group in np.unique(configs.option_group[~self.possible]):
-            for number in np.flatnonzero(
-                ~self.possible[configs.option_start[group] :][keys[:, group]]
-            ):
+            is_possible = self.possible[configs.option_start[group] :][keys[:, group]]
+            for number in np.flatnonzero(~is_possible):
                 chosen = keys[number] + configs.option_start[:-1]
                 self._refuse(number, configs.options[chosen[configs.group]])
         return keys.astype(configs.choices.dtype, copy=False)
@@ -78,18 +62,16 @@ class KeyReader:
 
     def _decode(self, rows: NDArray[Any]) -> Ints:
         led, group = rows[:, self._leader], self._configs.group
-        step = _VALUES_AT_ONCE // len(self._checksum) + 1
+        step = _VALUES_AT_ONCE // (len(group) * LAYOUT_WIDTH) + 1
         for first in range(0, len(rows), step):
-            flat = rows[first : first + step].reshape(-1, len(self._checksum))
-            for number in first + np.flatnonzero(np.asarray(flat, np.float32) @ self._checksum):
-                if not np.array_equal(led[number, group], rows[number]):
-                    self._refuse(number, rows[number])
+            untied = led[first : first + step, group] != rows[first : first + step]
+            for number in first + np.flatnonzero(untied.any(axis=(1, 2))):
+                self._refuse(number, rows[number])
         keys, codes = np.empty(led.shape[:2], np.int64), encode_options(led)
         for each, known in enumerate(self._codes):
             order = known.argsort()
-            keys[:, each] = order.take(
-                known.searchsorted(codes[:, each], sorter=order), mode="clip"
-            )
+            places = known.searchsorted(codes[:, each], sorter=order)
+            keys[:, each] = order.take(places, mode="clip")
             for number in np.flatnonzero(known[keys[:, each]] != codes[:, each]):
                 self._refuse(number, rows[number])
         return keys

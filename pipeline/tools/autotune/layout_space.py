@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -39,19 +40,11 @@ class LayoutSpace(Space):
         operations: Operations,
         blame: Blame,
     ) -> None:
-        self._configs, self._terms, self._operations, self._blame = (
-            configs,
-            terms,
-            operations,
-            blame,
-        )
-        self._reader, self._first = (
-            KeyReader(configs, operations.example.sites),
-            configs.option_start[:-1],
-        )
-        self._groups = [
-            slice(a, b) for a, b in zip(self._first, configs.option_start[1:], strict=True)
-        ]
+        self._configs, self._terms = configs, terms
+        self._operations, self._blame = operations, blame
+        self._reader = KeyReader(configs, operations.example.sites)
+        self._first = configs.option_start[:-1]
+        self._groups = [slice(*ends) for ends in pairwise(configs.option_start)]
         place = np.arange(len(configs.options)) - self._first[configs.option_group]
         self._offered = self._reader.possible & (place < listed[configs.option_group])
         if not np.logical_or.reduceat(self._offered, self._first).all():
@@ -70,13 +63,8 @@ class LayoutSpace(Space):
         np.minimum.at(least, number.ravel(), np.tile(over_best, len(classes)))
         floor = np.empty(len(least))
         floor[number.ravel()] = np.repeat([*_ANY_LAYOUT, _ANY_OPTION], len(over_best))
-        deviations = [
-            _OFFSET,
-            _OVERALL,
-            *[_RELATIVE] * len(terms.pairs),
-            *(floor + _RELATIVE * least),
-        ]
-        self.variance = np.square(deviations)
+        of_pairs = [_RELATIVE] * len(terms.pairs)
+        self.variance = np.square([_OFFSET, _OVERALL, *of_pairs, *(floor + _RELATIVE * least)])
 
     def keys(self, configs: NDArray[Any]) -> Keys:
         return self._reader.read(configs)

@@ -62,7 +62,7 @@ def probe(
 
     first = scores(context.choices[:, :0])
     scale = nats_per_score(first)
-    effect = fit_effects(context, as_runtimes(first)).effect
+    effect = fit_effects(context, as_runtimes(first))
     fast = np.array([np.nanargmin(each) for each in np.split(effect, configs.option_start[1:-1])])
 
     group, counts, pairs = configs.option_group, configs.option_counts, _linked(example, listed)

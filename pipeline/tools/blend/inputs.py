@@ -37,9 +37,7 @@ def tables_of_submissions(inputs: Sequence[Path], split: str) -> dict[str, Score
             log.info("note: %s", note)
         for name, ranking in valid.rankings.items():
             rows[name][place] = ranking
-    _compare_lengths(
-        inputs, {name: each for name, each in rows.items() if kind_of(name) == "layout"}
-    )
+    _compare_lengths(inputs, {name: rows[name] for name in rows if kind_of(name) == "layout"})
     tables = {}
     for name, rankings in rows.items():
         configs, scores = np.unique(np.concatenate(list(rankings.values()))), {}
@@ -143,9 +141,8 @@ def _graphs_in(path: Path, wanted: pl.Expr) -> Iterator[tuple[str, pl.DataFrame]
         if "fold" not in rows.collect_schema():  # an older table, whose train rows were held out
             fold = pl.when(pl.col("split") == "train").then(0)
             rows = rows.with_columns(fold=fold, familiarity=0.0)
-        table = (
-            rows.filter(wanted).select("id", "config", "runtime", "familiarity", BLEND).collect()
-        )
+        columns = "id", "config", "runtime", "familiarity", BLEND
+        table = rows.filter(wanted).select(columns).collect()
     except (pl.exceptions.PolarsError, OSError) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{path} is no {SCORES}, which blending by score needs: {cause}") from None

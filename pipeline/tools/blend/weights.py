@@ -1,4 +1,4 @@
-"""The inputs' weights: as `--weights` gives them, or as `--fit` chooses them."""
+"""The inputs' weights, as `--weights` gives them or `--fit` chooses them, and their rankings."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,16 +7,18 @@ from statistics import fmean
 import numpy as np
 from pydantic import NonNegativeFloat
 
-from pipeline.ensemble.blend import Blend, Scale, Weights
+from pipeline.ensemble.blend import Blend, Scale, Weights, comparable, weighted_mean
 from pipeline.ensemble.blend_fitting import Blender, Case, HeldOutGraph, by_case
-from pipeline.ensemble.score_table import ScoreTable
-from pipeline.formats.submission import kind_of
+from pipeline.ensemble.score_table import SCORES, ScoreTable
+from pipeline.formats.submission import kind_of, submitted
 from pipeline.graph.collections import COLLECTIONS, collection_in
+from pipeline.graph.metrics import ranking_of
+from pipeline.support.arrays import Ints
 from pipeline.support.errors import InputError
 from pipeline.support.files import read_json
 from pipeline.support.progress import print_table, some
 from pipeline.support.settings import parse, settings
-from pipeline.tools.blend.inputs import held_out_graphs
+from pipeline.tools.blend.inputs import held_out_graphs, tables_of_scores, tables_of_submissions
 
 _FOLDS = 5
 _HEADER = ("collection", "graphs", "weights", "best run", "equal", "fitted", "gain")
@@ -108,3 +110,23 @@ def _cross_validated(blender: Blender, graphs: Sequence[HeldOutGraph]) -> list[s
 
 def _by_place(weights: Sequence[float]) -> Weights:
     return {str(place): weight for place, weight in enumerate(weights)}
+
+
+def merged(inputs: Sequence[Path], weights: RunWeights, split: str) -> dict[str, Ints]:
+    """Weights that were fitted on runs' scores apply to those, if the inputs have scores.
+
+    An input without weight still decides a graph that the others lack. Earlier inputs break ties.
+    """
+    has_scores = all((path / SCORES).is_file() for path in inputs)
+    from_scores = weights.by == "score" or (bool(weights.runs) and has_scores)
+    tables = (tables_of_scores if from_scores else tables_of_submissions)(inputs, split)
+    rankings = {}
+    for name, table in tables.items():
+        having = list(table.scores)
+        own = {place: each for place, each in weights.of(name, table).items() if place in having}
+        alike = comparable(table, having, table.number, weights.by) if from_scores else table.scores
+        keys = [*map(table.by_row, having[::-1]), weighted_mean(alike, own or {having[0]: 1})]
+        shuffle = ranking_of(np.zeros(len(table.number)), 0)
+        order = shuffle[np.lexsort([key[shuffle] for key in keys])]
+        rankings[name] = submitted(kind_of(name), table.config[order])
+    return rankings

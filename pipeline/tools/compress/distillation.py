@@ -10,15 +10,8 @@ from pipeline.features.example import Example
 from pipeline.features.settings import FeatureSettings
 from pipeline.support.arrays import Floats, weighted_rank
 from pipeline.tools.compress.settings import StudentSettings, TeachingSettings
+from pipeline.training import losses
 from pipeline.training.batches import Lists
-from pipeline.training.losses import (
-    Objective,
-    differences,
-    partners,
-    ranking_objective,
-    scaled_gaps,
-    weighted_mean,
-)
 from pipeline.training.settings import Recipe
 
 _LOGIT_RANGE = 12  # between a layout graph's fastest and slowest config
@@ -26,11 +19,8 @@ _LOGIT_RANGE = 12  # between a layout graph's fastest and slowest config
 
 def student_features(teacher: FeatureSettings, options: StudentSettings) -> FeatureSettings:
     """Option frequency depends on the other candidates, as attention does."""
-    return (
-        replace(teacher, groups=teacher.groups | {"frequency": False})
-        if options.independent
-        else teacher
-    )
+    without = replace(teacher, groups=teacher.groups | {"frequency": False})
+    return without if options.independent else teacher
 
 
 def teacher_logits(example: Example, scores: Floats) -> Floats:
@@ -42,32 +32,25 @@ def teacher_logits(example: Example, scores: Floats) -> Floats:
     return _LOGIT_RANGE * rank if example.kind == "layout" else 2 * np.log(rank)
 
 
-def distillation_objective(recipe: Recipe, options: TeachingSettings) -> Objective:
+def distillation_objective(recipe: Recipe, options: TeachingSettings) -> losses.Objective:
     """w T^2 BCE(d_student / T, sigmoid(d_teacher / T)) + (1 - w) (the loss on the labels).
 
     d is a pair's difference in score (Hinton et al., arXiv 1503.02531, applied to pairs).
     """
-    on_labels, weight, temperature = (
-        ranking_objective(recipe),
-        options.teacher_weight,
-        options.temperature,
-    )
+    on_labels = losses.ranking_objective(recipe)
+    weight, temperature = options.teacher_weight, options.temperature
 
     def objective(scores: Tensor, lists: Lists) -> Tensor:
-        partner = partners(lists)
-        taught = differences(lists.teacher, partner).double() / temperature
+        partner = losses.partners(lists)
+        taught = losses.differences(lists.teacher, partner).double() / temperature
         # Where scores are log runtimes, the teacher is to give their order and not their scale.
-        predicted = (
-            scaled_gaps(scores, partner, lists)
-            if recipe.loss == "gaps"
-            else differences(scores, partner)
-        )
-        soft = binary_cross_entropy_with_logits(
-            predicted.double() / temperature,
-            taught.nan_to_num().sigmoid(),
-            reduction="none",
-        )
-        on_teacher = temperature**2 * weighted_mean(soft, (~taught.isnan()).double())
+        if recipe.loss == "gaps":
+            predicted = losses.scaled_gaps(scores, partner, lists).double() / temperature
+        else:
+            predicted = losses.differences(scores, partner).double() / temperature
+        target = taught.nan_to_num().sigmoid()
+        soft = binary_cross_entropy_with_logits(predicted, target, reduction="none")
+        on_teacher = temperature**2 * losses.weighted_mean(soft, (~taught.isnan()).double())
         return weight * on_teacher + (1 - weight) * on_labels(scores, lists)
 
     return objective

@@ -2,17 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
 
-from pipeline.support.settings import (
-    Count,
-    Fraction,
-    NonNegative,
-    Positive,
-    PositiveCount,
-    ProperFraction,
-    settings,
-)
+from pipeline.support.settings import Count, Fraction, PositiveCount, ProperFraction, settings
 
 Method = Literal["distill", "connections", "channels", "layers", "int8", "qat", "kmeans"]
 _QUANTISERS = {"int8", "qat", "kmeans"}
@@ -35,7 +27,7 @@ class StudentSettings:
 
 @settings
 class TeachingSettings:
-    temperature: Positive
+    temperature: PositiveFloat
     teacher_weight: Fraction
     unlabelled: bool
     configs: Annotated[int, Field(ge=2)]
@@ -52,9 +44,9 @@ class WeightPruningSettings:
 @settings
 class CompressSettings:
     chain: Annotated[list[Method], Field(min_length=1), AfterValidator(_in_a_working_order)]
-    tolerance: NonNegative
+    tolerance: NonNegativeFloat
     compare: bool
-    finetune: NonNegative
+    finetune: NonNegativeFloat
     clusters: Annotated[int, Field(ge=2, le=256)]
     student: StudentSettings
     teaching: TeachingSettings

@@ -1,4 +1,4 @@
-"""One step of a compression chain: a method applied to one network, with a teacher's scores."""
+"""The cached work of compression: a bundle's scores, and each step of a chain of methods."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,15 +8,29 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.bundle.contents import StoredBundle
+from pipeline.bundle.ranker import Ranker
+from pipeline.data.prepared import PreparedGraph, by_shard
+from pipeline.data.tree import protobuf_beside
+from pipeline.engine.cache import checkpoint_beside
+from pipeline.engine.task import Task
 from pipeline.ensemble.result import ScoredShard
-from pipeline.ensemble.score_table import BLEND
-from pipeline.graph.graph import Kind
-from pipeline.models.device import Resources
-from pipeline.models.serialization import StorableNetwork, from_bytes, to_bytes
+from pipeline.ensemble.score_table import BLEND, ScoreTable, write_tables
+from pipeline.features.featurizer import feature_modules
+from pipeline.formats.npz import read_outline
+from pipeline.formats.protobuf import with_exact_dimensions
+from pipeline.graph.configs import LayoutConfigs
+from pipeline.graph.graph import Graph, Kind
+from pipeline.models.device import Resources, choose_device
+from pipeline.models.registry import module_name
+from pipeline.models.serialization import StorableNetwork, from_bytes, model_of, to_bytes
+from pipeline.support.entry import Entry
+from pipeline.tools.autotune.from_networks import CostModelBuilder
 from pipeline.tools.compress import distillation, quantisation, weight_pruning
 from pipeline.tools.compress.settings import CompressSettings, Method
 from pipeline.training.batches import Supervised, TrainingGraph
 from pipeline.training.fitting import NewNetwork, Schedule, fit_network
+from pipeline.training.member import WEIGHTS
 from pipeline.training.settings import TrainSettings
 
 _FINETUNING_RATE = 0.25  # of the usual learning rate
@@ -75,7 +89,7 @@ class CompressionStep:
             options = options.with_rates_times(_FINETUNING_RATE, optimizer="adamw")
         schedule = Schedule(f"{self.kind} {self.method}", options, steps, self.seed, checkpoint)
         objective = distillation.distillation_objective(recipe, teaching) if listens else None
-        return fit_network(start, graphs, schedule, resources, objective).result
+        return fit_network(start, graphs, schedule, resources, objective)[0]
 
 
 def _supervised(shard: ScoredShard, index: int, *, listens: bool) -> Supervised:
@@ -116,8 +130,82 @@ def apply_method(
             width = math.ceil(round(model["width"] * (1 - pruning.channels * done), 6))
             saved = weight_pruning.keep_channels(saved, width)
         else:
-            saved = weight_pruning.keep_rounds(
-                saved, model["rounds"] - math.ceil(pruning.layers * done)
-            )
+            rounds = model["rounds"] - math.ceil(pruning.layers * done)
+            saved = weight_pruning.keep_rounds(saved, rounds)
         finetune(saved, 1 / pruning.iterations)
     return replace(saved, storage="float32")
+
+
+def scoring_tasks(
+    bundle: StoredBundle, graphs: Sequence[PreparedGraph], resources: Resources, *, alone: bool
+) -> list[Task[ScoredShard]]:
+    """With `alone`, by the bundle's cost model, for which no config depends on the others."""
+
+    def read(shard: Sequence[PreparedGraph], entry: Entry) -> ScoredShard:
+        return ScoredShard(shard, entries={BLEND: entry})
+
+    def task(shard: Sequence[PreparedGraph]) -> Task[ScoredShard]:
+        file, twin = shard[0].file, shard[0].search_history()
+        models = bundle.settings(file.kind)
+        modules = list(map(module_name, models.values()))
+        for name in models:
+            modules += feature_modules(bundle.models[name].features, file.kind)
+        return Task(
+            "compress (scores)",
+            [bundle, alone, file.collection, twin and twin.key, [graph.key for graph in shard]],
+            partial(_score, bundle, shard, resources, alone),
+            partial(read, shard),
+            modules=modules,
+            at_once=resources.at_once,
+        )
+
+    return [task(shard) for shard in by_shard(graphs)]
+
+
+def step_task(step: CompressionStep, resources: Resources) -> Task[bytes]:
+    model = model_of(step.start) if isinstance(step.start, bytes) else step.start.model
+    features = step.teacher[0].graphs[0].features
+    return Task(
+        f"compress ({step.method})",
+        [step.key, choose_device(resources.device).type],
+        partial(_apply, step, resources),
+        lambda entry: (entry / WEIGHTS).read_bytes(),
+        modules=[module_name(model), *feature_modules(features, step.kind)],
+        at_once=resources.at_once,
+    )
+
+
+def as_graph(prepared: PreparedGraph) -> Graph:
+    """The whole graph with those rows as its configs, so that any model can read it."""
+    rows, path = prepared.measured(), prepared.file.path
+    configs = replace(rows.example.configs.take(rows.number), counts=np.ones(len(rows.number), int))
+    if isinstance(configs, LayoutConfigs):
+        configs = replace(configs, nodes=rows.example.rows[configs.nodes])
+    graph, protobuf = Graph(*read_outline(path), configs, rows.runtime), protobuf_beside(path)
+    return with_exact_dimensions(graph, protobuf) if protobuf else graph
+
+
+def _score(
+    bundle: StoredBundle,
+    graphs: Sequence[PreparedGraph],
+    resources: Resources,
+    alone: bool,
+    folder: Path,
+) -> None:
+    ranker = Ranker(bundle, resources.claim(), resources.memory)
+
+    def table(prepared: PreparedGraph) -> ScoreTable:
+        graph, collection = as_graph(prepared), prepared.file.collection
+        if not alone:
+            twin = prepared.search_history() if ranker.pairs_files else None
+            return ranker.table(graph, collection, as_graph(twin) if twin else None)
+        name = ranker.runtime_model(graph, collection)
+        example, number = bundle.models[name].example(graph)
+        builder = CostModelBuilder(ranker.networks(name, graph, collection), resources.memory)
+        return ScoreTable({BLEND: builder.alone(example)}, number, graph.runtime, np.arange(0))
+
+    write_tables(folder, map(table, graphs))
+
+
+def _apply(step: CompressionStep, resources: Resources, folder: Path) -> None:
+    (folder / WEIGHTS).write_bytes(step.apply(resources, checkpoint_beside(folder)))

@@ -59,12 +59,7 @@ def keep_rounds(saved: StorableNetwork, rounds: int) -> StorableNetwork:
 @contextmanager
 def keeping_zeros(network: Network[Any]) -> Iterator[None]:
     """While this holds, dropped connections get no gradient and so stay dropped."""
-    weights = [
-        weight
-        for layer in _linear_layers(network)
-        for weight in layer.parameters()
-        if weight.ndim == 2
-    ]
+    weights = [w for layer in _linear_layers(network) for w in layer.parameters() if w.ndim == 2]
     hooks = [weight.register_hook(partial(Tensor.mul, other=weight != 0)) for weight in weights]
     yield
     for hook in hooks:

@@ -26,12 +26,11 @@ from pipeline.models.registry import declared
 from pipeline.support.errors import InputError
 from pipeline.support.progress import log
 from pipeline.support.settings import settings
+from pipeline.tools.compress import report
 from pipeline.tools.compress.distillation import student_features
-from pipeline.tools.compress.measuring import costs
-from pipeline.tools.compress.report import COST_MODEL, TEACHER, reference_among, report_compression
+from pipeline.tools.compress.report import COST_MODEL, TEACHER
 from pipeline.tools.compress.settings import CompressSettings
-from pipeline.tools.compress.steps import CompressionStep
-from pipeline.tools.compress.tasks import as_graph, scoring_tasks, step_task
+from pipeline.tools.compress.steps import CompressionStep, as_graph, scoring_tasks, step_task
 from pipeline.training.fitting import NewNetwork
 from pipeline.workflows.config import CommonConfig, Folder
 from pipeline.workflows.graphs import featurized, training_set, warn_if_simulated
@@ -73,22 +72,19 @@ def compress(runner: Runner, config: CompressConfig, out: Path) -> None:
     taught = runner.run(scoring_tasks(teacher, sampled, config.resources, alone=alone))
     by_kind = {k: [each for each in taught if each.graphs[0].file.kind == k] for k in kinds}
     models = _models(runner, config, teacher, start, by_kind)
-    simulated, seen = (
-        teacher.simulated or dataset.simulated,
-        also_trained_on(teacher.trained_on, train),
-    )
+    simulated = teacher.simulated or dataset.simulated
+    seen = also_trained_on(teacher.trained_on, train)
     final = replace(list(models.values())[-1], simulated=simulated, trained_on=seen)
     write_bundle(out / "bundle", final)
 
     rows = []
     for kind in kinds:
         own = [graph for graph in graphs if graph.file.kind == kind]
-        if not (
-            held := [graph for graph in own if graph.file.split == "valid" and graph.learnable]
-        ):
+        held = [graph for graph in own if graph.file.split == "valid" and graph.learnable]
+        if not held:
             log.warning("no valid %s file has labels, so the metric is of training graphs", kind)
         rows += _rows(runner, config, models, held or [g for g in train if g.file.kind == kind])
-    report_compression(out, rows, list(models)[-1], options.tolerance, simulated=dataset.simulated)
+    report.write(out, rows, list(models)[-1], options.tolerance, simulated=dataset.simulated)
 
 
 def _starting_point(
@@ -197,7 +193,7 @@ def _rows(
         tasks = scoring_tasks(model, graphs, config.resources, alone=name == COST_MODEL)
         tables = [table for shard in runner.run(tasks) for _, table in shard.tables()]
         rankings[name] = [ranking_of(table.by_row(BLEND), config.seed) for table in tables]
-    taught = [each.argsort().astype(float) for each in rankings[reference_among(models)]]
+    taught = [each.argsort().astype(float) for each in rankings[report.reference_among(models)]]
     config.resources.claim()
     sizes = dict(sizes_of(graphs).select("id", "configs").iter_rows())
     largest = max(graphs, key=lambda graph: sizes[graph.file.id])
@@ -217,7 +213,7 @@ def _rows(
         rows.append(
             {"model": name, "kind": kind, "timed_on": largest.file.id}
             | {"timed_configs": len(timed.configs)}
-            | costs(model, timed, config.memory_mb, alone=name == COST_MODEL)
+            | report.costs(model, timed, config.memory_mb, alone=name == COST_MODEL)
             | {"score": score, "agreement": fmean(g["agreement"] for g in measures.values())}
             | {"graphs": measures}
         )

@@ -14,7 +14,7 @@ from pipeline.tools.autotune.candidates import _bitcasts
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import fail, quick, succeed
 from tests.formats.test_protobuf import ATTENTION
-from tests.networks import configured, example_of
+from tests.networks import PRIOR, configured, example_of
 
 GRAPH_KEYS = ("node_feat", "node_opcode", "edge_index")
 
@@ -78,7 +78,7 @@ def test_the_graphs_arrays_are_enough(tmp_path):
 def test_prior_is_the_untrained_model_of_the_tables(prior, arrays):
     graph = pipeline.read_graph(arrays)
     example = example_of(graph, configured())
-    expected = rule_scores(example)["untrained"][graph.configs.merged()[1]]
+    expected = rule_scores(example, PRIOR)["untrained"][graph.configs.merged()[1]]
     assert np.ptp(expected) > 0 and np.corrcoef(prior.score(graph), expected)[0, 1] > 0.999
 
 
