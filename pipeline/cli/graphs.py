@@ -55,7 +55,8 @@ def rank(
         log.warning("this bundle was trained on SIMULATED data")
     rankings: dict[str, Ints] = {}
     problems, warnings, layouts = [], {}, {}
-    given = history and {"true": True, "false": False}.get(history.lower(), Path(history))
+    answers: dict[str, bool | Path] = {"true": True, "false": False}
+    given = answers.get(history.lower(), Path(history)) if history else None
 
     def scored() -> "Iterator[list[pl.DataFrame]]":
         """Ranks every graph, and yields its rows of the scores."""

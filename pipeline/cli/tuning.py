@@ -63,9 +63,8 @@ def tune(
             if tried and time.monotonic() > deadline:
                 break
             current = {key: base[key] for key in space}
-            if (
-                setting := search.next_setting(space, tried, config.seed) if tried else current
-            ) is None:
+            setting = search.next_setting(space, tried, config.seed) if tried else current
+            if setting is None:
                 log.info("tune: there is nothing left to try")
                 break
             tried.append(_trial(out / str(number), in_trials, setting, config.tune.trials))
