@@ -15,7 +15,7 @@ FINDS_DATA := $(BIN)/python -c 'from pipeline.data.dataset import default_root; 
 
 # A short schedule, so that the demo ends within three minutes.
 DEMO := train.layout.epochs=18 train.layout.min_steps=240
-ABLATIONS := reference,untrained,from_scratch,no_caution,no_uniform_draws,hops_0,hops_2,no_padding,no_dots,no_physical,no_frequency,no_operand_slots,operand_messages,no_attention
+ABLATIONS := reference,untrained,no_pooled_head,no_caution,no_uniform_draws,hops_0,hops_2,no_padding,no_dots,no_physical,no_frequency,no_operand_slots,operand_messages,no_attention
 # Pruning, the -1 filler, dot dimensions, attention and the reranker, on the valid split.
 QUESTIONS := reference,untrained,no_pruning,no_padding,no_dots,no_attention,reranker
 PRESET_questions := run -m until=evaluate ablation=$(QUESTIONS) seed=0,1,2

@@ -5,7 +5,7 @@ width: auto  # channels; auto grows with the number of training graphs
 rounds: 2  # of messages, in both directions
 attention: true  # across the whole candidate set; layout only
 operand_messages: false  # messages carry operand layouts too, which is slower
-readout: excess  # correct the prior cost of what is wasted; total: cost whole nodes, from scratch
+pooled: auto  # channels that sum up a whole config, for a head that scales its cost; auto: 32; 0: none
 dropout: 0.0
 
 # On nodes unlike any that it trained on, the network's corrections to the prior count only this much.

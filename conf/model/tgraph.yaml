@@ -16,6 +16,7 @@ model:
 featurize:
   padding: axes
 train:
+  fold_epochs: 0.5
   seeds: 2
   balance: false
   uniform_draws: 0

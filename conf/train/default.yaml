@@ -6,7 +6,9 @@ seeds: 1  # networks trained on all graphs
 out_of_fold: auto  # auto: if any of them needs it; true: always; false: never, and so none is fitted
 folds: 3
 fold_seeds: 1  # networks per fold
-fold_epochs: 0.5  # layout: their share of layout.epochs, and together of one network's vote
+# For layout, the fold networks train for this share of layout.epochs. In the scores they together
+# count as this share of one full network. A model that learns slowly needs more to show its worth.
+fold_epochs: 0.2
 folds_vote: true  # they also take part in the scores of valid and test graphs
 balance: true  # n sizes of one architecture get the steps of sqrt(n) graphs, and noisy graphs fewer
 uniform_draws: 4000  # with fitted labels, for a layout graph that has no random file; 0: none
@@ -31,7 +33,7 @@ validation:  # on a member's held-out fold, or else on the valid split
   patience: null  # stop after this many scores without a new best; marked likewise
 
 layout:
-  epochs: 120
+  epochs: 140
   min_steps: 320
   graphs: 4  # per step, and at most half of the training graphs
   configs: 1000  # per graph and step
@@ -40,7 +42,7 @@ layout:
   margin: 1.0  # of the hinge
   top: 0  # the loss concentrates on this many fastest configs; 0: the whole list
   optimizer: muon  # or adamw; see pipeline/training/muon.py
-  learning_rate: 0.003
+  learning_rate: 0.002
   weight_decay: 0.01
   warmup: 0.05  # as a fraction of the steps
   cosine: true  # decay to 0 after the warm-up

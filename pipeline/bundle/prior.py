@@ -24,7 +24,7 @@ from pipeline.support.progress import log
 from pipeline.support.settings import packaged_conf, parse
 
 # The heads are 0, so what lies below them changes no score, and may as well be tiny.
-_SMALLEST = {"width": 4, "rounds": 0, "attention": False}
+_SMALLEST = {"width": 4, "rounds": 0, "attention": False, "pooled": 0}
 _ONE_NODE = {
     "node_feat": np.zeros((1, columns.WIDTH)),
     "node_opcode": [opcodes.DOT],

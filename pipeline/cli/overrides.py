@@ -85,7 +85,7 @@ def _explain(error: Exception) -> str:
         return f"{error.override}: not a valid KEY=VALUE; put an unusual value in quotes"
     text = str(error).split("Config search path:")[0].split("\n    full_key:")[0].strip()
     if unknown := re.match(r"Could not override '([^']+)'", text):
-        return f"{unknown[1]}: unknown key; `tpurank run --help` lists the keys"
+        return f"{unknown[1]}: unknown key; see `tpurank run --help`, and CHANGELOG.md for old keys"
     if plugin := re.search(r"Could not find 'hydra/(launcher|sweeper)/([a-z]+)", text):
         extra = plugin[2] if plugin[1] == "launcher" else "sweeper"
         return (

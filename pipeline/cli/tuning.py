@@ -49,6 +49,7 @@ def tune(
     base = flattened({key: each for key, each in values.items() if key not in ("tune", "ensemble")})
     further = {f"ensemble.{name}": each["overrides"] for name, each in values["ensemble"].items()}
     out = config.out
+    base = search.as_it_began(out / STUDY, base)
     listed = dict(_space(flattened(config.tune.space), base, overrides))
     in_trials = base | flattened(config.tune.in_trials) | _IN_EVERY_TRIAL
     train = open_dataset(config.data.root).select(config.collections, ["train"])

@@ -125,12 +125,8 @@ def paired(graphs: Sequence[PreparedGraph]) -> list[PreparedGraph]:
         for graph in graphs
         if graph.file.search == "default"
     }
-    return [
-        replace(graph, searched=searched.get((graph.file.family, graph.fingerprint)))
-        if graph.file.search == "random"
-        else graph
-        for graph in graphs
-    ]
+    twins = {g.file: searched.get((g.file.family, g.fingerprint)) for g in graphs}
+    return [replace(g, searched=twins[g.file]) if g.file.search == "random" else g for g in graphs]
 
 
 def by_shard(graphs: Sequence[PreparedGraph]) -> Iterator[list[PreparedGraph]]:

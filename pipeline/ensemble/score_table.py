@@ -82,7 +82,7 @@ def read_table(folder: Path, index: int) -> ScoreTable:
 
 
 def write_scores(
-    path: Path, scorers: Sequence[str], batches: Iterable[Sequence[pl.DataFrame]]
+    path: Path, scorers: Sequence[str], batches: Iterable[Iterable[pl.DataFrame]]
 ) -> None:
     """Write `scores.parquet`. A column that a frame lacks is null in its rows.
 

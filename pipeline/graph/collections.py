@@ -1,7 +1,8 @@
 """The dataset's five collections."""
 
 from dataclasses import dataclass
-from typing import Literal
+from itertools import product
+from typing import Literal, get_args
 
 from pipeline.graph.graph import Kind
 
@@ -28,16 +29,8 @@ class Collection:
         return ":".join(self.folders)
 
 
-COLLECTIONS = {
-    each.name: each
-    for each in (
-        Collection("tile", "xla"),
-        Collection("layout", "xla", "default"),
-        Collection("layout", "xla", "random"),
-        Collection("layout", "nlp", "default"),
-        Collection("layout", "nlp", "random"),
-    )
-}
+_LAYOUTS = [Collection("layout", *each) for each in product(get_args(Source), get_args(Search))]
+COLLECTIONS = {each.name: each for each in [Collection("tile", "xla"), *_LAYOUTS]}
 
 
 def collection_in(graph_id: str) -> str | None:

@@ -55,18 +55,22 @@ def score(
 
     Each batch is prepared once and serves them all.
     """
-    lead, collator = networks[0], networks[0].collator()
+    collator = networks[0].collator()
     for network in networks:
         if network.training:
             network.eval()
     scores = []
     for together in _small_kernels_together(collator.footprint, examples, memory):
         bounds = starts(np.array([len(example.configs) for example in together]))
-        totals = torch.zeros(len(networks), int(bounds[-1]), dtype=torch.float64)
         whole = [(slice(None), collator.collate(together, memory))] if len(together) > 1 else None
+        totals = torch.zeros(0)
         for rows, piece in whole or collator.pieces(together[0], memory):
-            totals[:, rows] += torch.stack([n.contribution(piece) for n in networks]).cpu()
-        scores += np.split(lead.finish(totals).numpy(), bounds[1:-1], axis=1)
+            added = torch.stack([network.contribution(piece) for network in networks]).double()
+            if not len(totals):
+                totals = added.new_zeros(len(networks), int(bounds[-1]), *added.shape[2:])
+            totals[:, rows] += added
+        finished = torch.stack([n.finish(each) for n, each in zip(networks, totals, strict=True)])
+        scores += np.split(finished.cpu().numpy(), bounds[1:-1], axis=1)
     return scores
 
 

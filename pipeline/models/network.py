@@ -154,7 +154,7 @@ class Network(nn.Module, Generic[Batch]):
         raise NotImplementedError
 
     def contribution(self, piece: Batch) -> Tensor:
-        """What a piece adds to its configs' totals."""
+        """(configs, ...) what a piece adds to its configs' totals."""
         scores: Tensor = self(piece)
         return scores
 

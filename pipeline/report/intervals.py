@@ -57,13 +57,8 @@ def _between_graphs(collections: Sequence[Floats]) -> list[tuple[float, int]]:
     if not several:
         return _between_graphs([np.concatenate(collections)]) if collections[1:] else []
     single, free = len(collections) - len(several), [len(scores) - 1 for scores in several]
-    return [
-        (
-            scores.var(ddof=1) * (1 / (own + 1) + single * own / sum(free)) / len(collections) ** 2,
-            own,
-        )
-        for scores, own in zip(several, free, strict=True)
-    ]
+    shares = [(1 / (own + 1) + single * own / sum(free)) / len(collections) ** 2 for own in free]
+    return [(s.var(ddof=1) * share, len(s) - 1) for s, share in zip(several, shares, strict=True)]
 
 
 def within(scores: Scores, collection: str) -> Scores:

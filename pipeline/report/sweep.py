@@ -1,5 +1,6 @@
 """A sweep as one table: a row per setting, compared graph by graph with a reference."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import isnan, nan
@@ -92,19 +93,12 @@ def verdict_of(job: Path, reference: Path) -> str:
 
 def as_markdown(summary: Summary) -> str:
     compared = ["seeds", "mean", "sd", "difference", "95 % interval", "verdict"]
-    text = _table(
-        [*summary.keys, *compared, "CPU seconds", "peak GB", *BASELINES, "jobs"],
-        [
-            [
-                *(row[key] for key in summary.keys),
-                *_comparison(row),
-                *(f"{row['seconds']:.0f}", _number(row["peak_gb"], ".2f")),
-                *(_number(row[name], ".3f") for name in BASELINES),
-                row["jobs"],
-            ]
-            for row in summary.rows
-        ],
-    )
+    rows = []
+    for row in summary.rows:
+        costs = f"{row['seconds']:.0f}", _number(row["peak_gb"], ".2f")
+        rest = [*costs, *(_number(row[name], ".3f") for name in BASELINES), row["jobs"]]
+        rows.append([*(row[key] for key in summary.keys), *_comparison(row), *rest])
+    text = _table([*summary.keys, *compared, "CPU seconds", "peak GB", *BASELINES, "jobs"], rows)
     if len(summary.by_collection) > len(summary.rows):
         keys = ["collection", *summary.keys]
         rows = [[*(row[key] for key in keys), *_comparison(row)] for row in summary.by_collection]
@@ -155,12 +149,10 @@ def _cell(text: str) -> str:
 
 
 def _spread(scores: Scores) -> dict[str, Any]:
-    by_seed = [
-        competition_score(
-            (collection_in(g) or "", score) for (s, g), score in scores.items() if s == seed
-        )[0]
-        for seed in {seed for seed, _ in scores}
-    ]
+    graphs = defaultdict(list)
+    for (seed, graph), score in scores.items():
+        graphs[seed].append((collection_in(graph) or "", score))
+    by_seed = [competition_score(each)[0] for each in graphs.values()]
     return {
         "seeds": len(by_seed),
         "mean": fmean(by_seed),

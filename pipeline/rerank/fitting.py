@@ -116,7 +116,7 @@ class Fitter:
         rows, labels = map(np.concatenate, zip(*parts, strict=True))
         params |= {
             "objective": "lambdarank",
-            "lambdarank_truncation_level": TILE_TOP,
+            "lambdarank_truncation_level": TILE_TOP + 3,  # LightGBM advises a little over the top k
             "label_gain": [1.2**grade - 1 for grade in range(_GRADES + 1)],
         }
         queries = np.array([len(grades) for _, grades in parts])
@@ -147,13 +147,8 @@ def _one_vote_per_architecture(graphs: Sequence[_OptionRows]) -> list[_OptionRow
 def _on_options(graphs: Sequence[_OptionRows], params: dict[str, Any]) -> Trained:
     parts = [(graph.columns, graph.labels, graph.weights) for graph in graphs]
     rows, labels, weights = map(np.concatenate, zip(*parts, strict=True))
-    params = params | {
-        "objective": "regression",
-        "lambda_l2": 30,
-        "min_data_in_leaf": 5,
-        "boost_from_average": False,
-        "feature_fraction": 0.7,
-    }
+    params = params | {"objective": "regression", "boost_from_average": False}
+    params |= {"lambda_l2": 30, "min_data_in_leaf": 5, "feature_fraction": 0.7}
     return train_trees(rows, labels, OPTION_COLUMNS, params, weights=weights)
 
 

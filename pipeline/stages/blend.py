@@ -33,11 +33,13 @@ def fit_task(result: Result, options: RerankSettings) -> Task[Result]:
     }
     shortlist = options.shortlist if trial.kind == "tile" else None
     blender = Blender(list(trial.models), helpers, shortlist, "rank", trial.split.seed)
-    decisive = [blender.models, list(helpers.values()), shortlist, blender.seed]
+    full, *others = trial.models[FIRST].joint
+    share = next((min(each.steps / full.steps, 1) for each in others if each.fold is not None), 1)
+    decisive = [blender.models, list(helpers.values()), shortlist, blender.seed, share]
     return Task(
         "blend (fit)",
         [trial.kind, [shard.key for shard in shards], trial.architectures, decisive],
-        partial(_build_fit, blender, trial.kind, shards, dict(trial.architectures)),
+        partial(_build_fit, blender, trial.kind, shards, dict(trial.architectures), share),
         lambda entry: replace(result, blend=entry),
         modules=["scipy.stats"],
     )
@@ -77,6 +79,7 @@ def _build_fit(
     kind: Kind,
     shards: Sequence[ScoredShard],
     architectures: Mapping[str, str],
+    share: float,
     folder: Path,
 ) -> None:
     places = [(shard, index) for shard in shards for index in range(len(shard.graphs))]
@@ -86,10 +89,22 @@ def _build_fit(
         file = shard.graphs[i].file
         graphs.append(HeldOutGraph(file.collection, architectures[file.family], shard.table(i)))
     weights = blender.fit(graphs) if graphs else {case: {FIRST: 1.0} for case in blender.helpers}
+    weights |= {case: _discounted(each, share) for case, each in weights.items() if case.familiar}
     new, familiar = by_collection(weights, kind)
     blend = Blend(new, familiar, blender.models, blender.shortlist)
     shown = _scores(blender, graphs, weights), _similarity(graphs, weights)
     FittedBlend(blend, *shown).write(folder)
+
+
+def _discounted(weights: Weights, share: float) -> Weights:
+    """On familiar graphs, the reranker corrects errors of the briefly trained fold networks.
+
+    The full network no longer makes most of those, so the reranker keeps only a `share` of its
+    weight, which is the fold networks' share of the full one's steps.
+    """
+    kept = {name: share * weights[name] for name in RERANKERS if name in weights}
+    freed = sum(weights[name] - kept[name] for name in kept)
+    return weights | kept | {FIRST: weights[FIRST] + freed}
 
 
 def _scores(

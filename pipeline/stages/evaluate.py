@@ -32,13 +32,8 @@ def task(result: Result, indices: Indices | None) -> Task[Result]:
     """`indices` adds the paper's protocol."""
     shards, seed = result.targets, result.trial.split.seed
     listed = {name: rows.tobytes() for name, rows in (indices or {}).items()}
-    return Task(
-        "evaluate",
-        [[shard.key for shard in shards], seed, listed],
-        partial(_build, shards, indices, seed),
-        partial(_read, result),
-        modules=["scipy.stats"],
-    )
+    inputs, build = [[s.key for s in shards], seed, listed], partial(_build, shards, indices, seed)
+    return Task("evaluate", inputs, build, partial(_read, result), modules=["scipy.stats"])
 
 
 def _build(shards: Sequence[ScoredShard], indices: Indices | None, seed: int, folder: Path) -> None:

@@ -21,17 +21,10 @@ _PROBLEMS = "problems.json"
 _FILES_PER_SHARD = {"layout": 1, "tile": 128}
 
 
-def tasks(files: Sequence[GraphFile]) -> list[Task[Shard]]:
-    """A bad file fails no task, so that one message can list them all."""
-    return [
-        Task(
-            "ingest",
-            [(file.id, file.split, stamp(file.path)) for file in batch],
-            partial(_build, batch),
-            partial(_read, batch),
-        )
-        for batch in batches(files)
-    ]
+def task(files: Sequence[GraphFile]) -> Task[Shard]:
+    """For one of `batches`. A bad file fails no task, so that one message can list them all."""
+    inputs = [(file.id, file.split, stamp(file.path)) for file in files]
+    return Task("ingest", inputs, partial(_build, files), partial(_read, files))
 
 
 def batches(files: Sequence[GraphFile]) -> Iterator[list[GraphFile]]:

@@ -93,14 +93,11 @@ def task(
         for graphs in by_shard([replace(g, sample=sample) for g, f in trial.held_out if f == fold])
     ]
     shards = [*held_out, *map(ScoredShard, by_shard(trial.split.targets))]
-    tasks = [
-        {
-            name: _model_task(result, name, shard, resources)
-            for name in ([FIRST] if shard.split == "test" else trial.models)
-        }
-        | {_RULES: _rules_task(shard, prior)}
-        for shard in shards
-    ]
+    tasks = []
+    for shard in shards:
+        names = [FIRST] if shard.split == "test" else trial.models
+        of_models = {name: _model_task(result, name, shard, resources) for name in names}
+        tasks.append(of_models | {_RULES: _rules_task(shard, prior)})
     return _added(replace(result, shards=shards), tasks)
 
 
@@ -130,13 +127,9 @@ def _added(result: Result, tasks: Sequence[dict[str, Task[Entry]]]) -> Gathered[
 def _model_task(result: Result, name: str, shard: ScoredShard, resources: Resources) -> Task[Entry]:
     graphs = list(map(result.trial.models[name].reads, shard.graphs))
     networks = result.networks_for(name, graphs[0].file.collection, shard.fold)
-    return Task(
-        "predict",
-        [name, [graph.key for graph in graphs], networks],
-        partial(_build_by_model, name, graphs, networks, resources),
-        modules=networks[0].modules,
-        at_once=resources.at_once,
-    )
+    inputs = [name, [graph.key for graph in graphs], networks]
+    build = partial(_build_by_model, name, graphs, networks, resources)
+    return Task("predict", inputs, build, modules=networks[0].modules, at_once=resources.at_once)
 
 
 def _rules_task(shard: ScoredShard, prior: Prior) -> Task[Entry]:

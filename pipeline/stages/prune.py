@@ -1,6 +1,5 @@
 """Stage 2: which nodes and edges of each graph are kept."""
 
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -10,17 +9,11 @@ from pipeline.formats.records import write_records
 from pipeline.graph.prune import PruneSettings, prune
 
 
-def tasks(shards: Sequence[Shard], options: PruneSettings) -> list[Task[Shard]]:
+def task(shard: Shard, options: PruneSettings) -> Task[Shard]:
     """Tile kernels stay whole, so the settings are not in their keys."""
-    return [
-        Task(
-            "prune",
-            [shard.entry, shard.files[0].kind == "layout" and options],
-            partial(_build, shard, options),
-            partial(Shard, shard.files, shard.unreadable, shard.entry),
-        )
-        for shard in shards
-    ]
+    inputs = [shard.entry, shard.files[0].kind == "layout" and options]
+    with_result = partial(Shard, shard.files, shard.unreadable, shard.entry)
+    return Task("prune", inputs, partial(_build, shard, options), with_result)
 
 
 def _build(shard: Shard, options: PruneSettings, folder: Path) -> None:

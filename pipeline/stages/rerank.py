@@ -70,17 +70,11 @@ class _Reranking:
     memory: float
 
     def build_columns(self, shard: ScoredShard, folder: Path) -> None:
-        found = (
-            candidates(
-                graph.example(),
-                NetworkScores(table.scores[FIRST], table.familiarity),
-                self.prior,
-                self.options,
-                self.memory,
-                with_pairs=self.options.compares_configs(graph.file.kind),
-            )
-            for graph, table in shard.tables()
-        )
+        found, how = [], (self.prior, self.options, self.memory)
+        for graph, table in shard.tables():
+            network = NetworkScores(table.scores[FIRST], table.familiarity)
+            with_pairs = self.options.compares_configs(graph.file.kind)
+            found.append(candidates(graph.example(), network, *how, with_pairs=with_pairs))
         write_records(folder / _CANDIDATES, found)
 
     def build_fit(
@@ -91,17 +85,13 @@ class _Reranking:
         folder: Path,
         *columns: Entry,
     ) -> None:
-        graphs = [
-            HeldOut(
-                architectures[graph.file.family],
-                shard.fold,
-                partial(read_record, Candidates, entry / _CANDIDATES, index),
-                graph.weight,
-            )
-            for shard, entry in zip(shards, columns, strict=True)
-            for index, graph in enumerate(shard.graphs)
-            if shard.fold is not None
-        ]
+        graphs = []
+        for shard, entry in zip(shards, columns, strict=True):
+            assert shard.fold is not None
+            for index, graph in enumerate(shard.graphs):
+                load = partial(read_record, Candidates, entry / _CANDIDATES, index)
+                architecture = architectures[graph.file.family]
+                graphs.append(HeldOut(architecture, shard.fold, load, graph.weight))
         first = shards[0].graphs[0].example()
         names = list(sample_columns(first).names)
         Fitter(first.kind, names, self.options, seed).fit(graphs).write(folder)

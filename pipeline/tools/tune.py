@@ -5,16 +5,20 @@ The trials' folders are its only state, so a search that is resumed goes as an u
 
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic import PositiveFloat
 
+from pipeline.formats.job import flattened
 from pipeline.graph.graph import Kind
 from pipeline.models.registry import settings_read_by
 from pipeline.support.errors import InputError
-from pipeline.support.settings import PositiveCount, settings
+from pipeline.support.files import read_json
+from pipeline.support.settings import PositiveCount, packaged_conf, settings
 from pipeline.workflows.config import CvConfig
 from pipeline.workflows.warm_start import init_of, mismatches
 
@@ -22,7 +26,9 @@ Setting = dict[str, Any]  # by dotted key
 _AT_RANDOM = 6  # trials, before there are enough scores to learn from
 _TRIES = 50
 # Keys that a stored search may have and today's config lacks, with the values that had no effect.
-_REMOVED = {"model.padding_prior": 0, "rerank.robust_fit": False, "featurize.revision": 2}
+_REMOVED: Setting = {"model.padding_prior": 0, "model.readout": "excess"}
+_REMOVED |= {"rerank.robust_fit": False, "featurize.revision": 2}
+_CHANGED = "model.pooled train.fold_epochs train.layout.epochs train.layout.learning_rate".split()
 _LAST_REVISIONS = {"tgraph": 3, "baseline": 2, "gst": 2}
 
 
@@ -56,6 +62,15 @@ def migrated_study(stored: Setting, model: str) -> Setting:
     # That switch stood for the rules and the calibration too.
     together = dict.fromkeys(["rerank.rules", "predict.calibrate"], study["rerank.enabled"])
     return together | study
+
+
+def as_it_began(study: Path, current: Setting) -> Setting:
+    """Where a default has changed since a search began, it keeps the old one for all its trials."""
+    today = flattened({"train": packaged_conf("train/default"), "model": {"pooled": "auto"}})
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        stored = {"model.pooled": 0} | read_json(study)["study"]
+        return current | {key: stored[key] for key in _CHANGED if current.get(key) == today[key]}
+    return current
 
 
 def why_untestable(key: str, configs: Sequence[CvConfig], kinds: Sequence[Kind]) -> str | None:

@@ -109,4 +109,5 @@ class TrainSettings:
         recipe = self.recipe(kind)
         visits = share_of_epochs * recipe.epochs * graphs
         scaled = math.ceil(visits / self.graphs_per_step(kind, graphs))
-        return math.ceil(self.length * (self.steps or max(recipe.min_steps, scaled)))
+        least = recipe.min_steps * min(2 * share_of_epochs, 1)
+        return math.ceil(self.length * (self.steps or max(least, scaled)))

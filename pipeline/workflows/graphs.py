@@ -48,8 +48,8 @@ def featurized(
     files: Sequence[GraphFile],
 ) -> list[list[PreparedGraph]]:
     """The files under each of those settings. Each file is read only once."""
-    shards = _readable(runner.run(ingest.tasks(files)), options)
-    pruned = [runner.run(prune.tasks(shards, pruning)) for pruning, _ in inputs]
+    shards = _readable(runner.run(map(ingest.task, ingest.batches(files))), options)
+    pruned = [runner.run(prune.task(shard, how) for shard in shards) for how, _ in inputs]
     found = [
         paired(list(chain(*runner.run(featurize.task(shard, features) for shard in own))))
         for own, (_, features) in zip(pruned, inputs, strict=True)

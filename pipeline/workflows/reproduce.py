@@ -14,9 +14,10 @@ from pipeline.models.rules import UNTRAINED
 from pipeline.report.intervals import Scores
 from pipeline.report.quoted import BEST, PUBLISHED
 from pipeline.report.reproduction import verdicts
+from pipeline.support.settings import packaged_conf
 from pipeline.workflows.config import RunConfig
 
-_OUR_EPOCHS = 120  # the default's
+_OUR_EPOCHS = packaged_conf("train/default")["layout"]["epochs"]
 
 
 def more_splits(config: RunConfig, own: Sequence[Split]) -> Iterator[Split]:

@@ -90,15 +90,11 @@ def _splits(
     untaught = {g.file.collection for g in targets} - {g.file.collection for g in training}
     for name in sorted(untaught):
         log.warning("%s has no usable training graphs; the other collections' model ranks it", name)
-    return [
-        Split(
-            [graph for graph in training if graph.file.kind == kind],
-            [graph for graph in targets if graph.file.kind == kind],
-            [graph for graph in watched if graph.file.kind == kind],
-            config.seed,
-        )
-        for kind in sorted({graph.file.kind for graph in training})
-    ]
+    splits = []
+    for kind in sorted({graph.file.kind for graph in training}):
+        own = [[g for g in each if g.file.kind == kind] for each in (training, targets, watched)]
+        splits.append(Split(own[0], own[1], own[2], config.seed))
+    return splits
 
 
 def _metrics(

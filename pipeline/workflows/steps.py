@@ -1,13 +1,15 @@
 """The steps that `run` and `cv` share. Each hands one or more stages' tasks to the engine."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from pipeline.engine.runner import Runner
 from pipeline.ensemble.blend import FittedBlend
-from pipeline.ensemble.result import Result
+from pipeline.ensemble.result import Result, ScoredShard
 from pipeline.ensemble.score_table import SCORES, write_scores
 from pipeline.ensemble.scorers import all_scorers
 from pipeline.models.device import gpus_for
@@ -96,20 +98,14 @@ def caveats(plan: Plan, results: Sequence[Result], *, simulated: bool) -> dict[s
 def write_score_table(
     out: Path, config: RunConfig, results: Sequence[Result], *, with_training: bool
 ) -> None:
-    batches = (
-        [
-            table.frame(
-                id=graph.file.id,
-                split=graph.file.split,
-                seed=result.trial.split.seed,
-                fold=result.trial.split.fold if shard.fold is None else shard.fold,
-                **({"config": None} if graph.uniform else {}),  # a draw is no row of the file
-            )
-            for graph, table in shard.tables()
-        ]
-        for result in results
-        for shard in (result.shards if with_training else result.targets)
-    )
+    def frames(result: Result, shard: ScoredShard) -> Iterator[pl.DataFrame]:
+        split = result.trial.split
+        facts = {"seed": split.seed, "fold": split.fold if shard.fold is None else shard.fold}
+        for graph, table in shard.tables():
+            drawn = {"config": None} if graph.uniform else {}  # a draw is no row of the file
+            yield table.frame(id=graph.file.id, split=graph.file.split, **facts, **drawn)
+
+    batches = (frames(r, s) for r in results for s in (r.shards if with_training else r.targets))
     write_scores(out / SCORES, all_scorers(list(config.models)), batches)
 
 

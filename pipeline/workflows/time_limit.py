@@ -46,14 +46,14 @@ def require_time_to_read(runner: Runner, config: RunConfig, files: Sequence[Grap
     """It reads a few of the files that are not cached, and scales their time by their bytes."""
     if not config.time_limit:
         return
-    shards = zip(ingest.batches(files), ingest.tasks(files), strict=True)
-    unread, cpu_seconds = [batch for batch, task in shards if not runner.has(task)], 0.0
+    unread = [batch for batch in ingest.batches(files) if not runner.has(ingest.task(batch))]
+    cpu_seconds = 0.0
     for kind in sorted({batch[0].kind for batch in unread}):
         alike = [batch for batch in unread if batch[0].kind == kind]
         timed, before = alike[:: -(-len(alike) // _SHARDS_TIMED[kind])], runner.cpu_seconds
-        read = runner.run(task for batch in timed for task in ingest.tasks(batch))
+        read = runner.run(map(ingest.task, timed))
         for model in config.models.values():
-            pruned = runner.run(prune.tasks([shard for shard in read if shard.files], model.prune))
+            pruned = runner.run(prune.task(shard, model.prune) for shard in read if shard.files)
             runner.run(featurize.task(shard, model.featurize) for shard in pruned)
         cpu_seconds += (runner.cpu_seconds - before) * (_bytes(alike) / max(_bytes(timed), 1) - 1)
     least = STARTING + runner.elapsed + cpu_seconds / runner.side_by_side() + FINISHING

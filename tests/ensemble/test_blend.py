@@ -7,6 +7,7 @@ from pipeline.ensemble.blend import Blend
 from pipeline.ensemble.blend_fitting import Blender, Case, HeldOutGraph, by_collection
 from pipeline.ensemble.score_table import ScoreTable
 from pipeline.graph.collections import COLLECTIONS
+from pipeline.stages.blend import _discounted
 
 RANDOM, SEARCHED = "layout:xla:random", "layout:xla:default"
 NEW = Case(RANDOM, False)
@@ -135,3 +136,11 @@ def test_tables_join_where_one_model_tells_more_configs_apart():
     both = coarse.joined(fine)
     assert [both.by_row(name).tolist() for name in "ab"] == [[7, 7, 8, 7], [3, 1, 2, 3]]
     assert sorted(both.counts) == [1, 1, 2]
+
+
+def test_on_familiar_graphs_the_reranker_keeps_the_fold_networks_share_of_its_weight():
+    weights = {"network": 0.4, "reranker": 0.5, "other": 0.1}
+    assert _discounted(weights, 1) == weights
+    assert _discounted(weights, 0.2) == pytest.approx(
+        {"network": 0.8, "reranker": 0.1, "other": 0.1}
+    )

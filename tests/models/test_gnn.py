@@ -20,7 +20,8 @@ def prepared(graph, *overrides, featurized=example_of):
     example = featurized(graph, config)
     network = network_for(example, config)
     torch.nn.init.normal_(network.opcode.weight)
-    for head in network.heads:  # they start at 0, which would hide everything before them
+    heads = [*network.heads, *([network.pooled_head] if network.options.pooled else [])]
+    for head in heads:  # they start at 0, which would hide everything before them
         torch.nn.init.normal_(head[-1].weight, std=0.1)
     return network.eval(), example
 
@@ -49,7 +50,7 @@ def assert_equal_to_plain(network, example):
         ["model.operand_messages=true", "prune.link=true", "model.rounds=3"],
         ["model.attention=false", "prune=none"],
         ["model.rounds=0", "prune.hops=0"],
-        ["model.readout=total"],
+        ["model.pooled=0"],
     ],
 )
 def test_shared_states_equal_the_plain_computation(tied, family, overrides):
@@ -64,7 +65,7 @@ def test_shared_states_equal_the_plain_computation_on_a_real_graph(sample):
 
 def test_sites_whose_columns_read_other_sites_equal_the_plain_computation():
     graph = graph_from_arrays(layout_arrays(tied=False, sites=33))
-    assert_equal_to_plain(*prepared(graph, "model.readout=total", featurized=format_1_example))
+    assert_equal_to_plain(*prepared(graph, featurized=format_1_example))
 
 
 def test_graphs_in_one_batch_score_as_they_do_alone():
@@ -140,22 +141,31 @@ def test_the_memory_budget_does_not_change_the_scores(tied):
         np.testing.assert_allclose(score([network], [example], memory)[0], roomy, atol=1e-6, rtol=0)
 
 
-@pytest.mark.parametrize("attention", [True, False])
-def test_only_attention_lets_a_config_see_the_others(attention):
+@pytest.mark.parametrize(("attention", "pooled"), [(True, 0), (False, 8), (False, 0)])
+def test_only_attention_and_the_pooled_head_let_a_config_see_the_others(attention, pooled):
     graph = graph_from_arrays(layout_arrays())
-    overrides = f"model.attention={attention}", "featurize.groups.frequency=false"
+    overrides = [f"model.attention={attention}", f"model.pooled={pooled}"]
+    overrides.append("featurize.groups.frequency=false")
     network, example = prepared(graph, *overrides)
     alone = example_of(
         graph_from_arrays(with_configs(layout_arrays(), [0])), configured(*overrides)
     )
     together, apart = (score([network], [e], np.inf)[0][0] for e in (example, alone))
-    assert (
-        np.allclose(together[graph.configs.merged()[1][0]], apart, atol=1e-6, rtol=0) != attention
-    )
+    is_same = np.allclose(together[graph.configs.merged()[1][0]], apart, atol=1e-6, rtol=0)
+    assert is_same != bool(attention or pooled)
 
 
-def test_node_costs_add_up_to_the_score():
-    network, example = prepared(graph_from_arrays(layout_arrays()))
+def test_with_no_strength_a_trained_network_is_the_untrained_model():
+    graph = graph_from_arrays(layout_arrays())
+    network, example = prepared(graph, "model.strength_on_new_nodes=0")
+    network.inputs.seen.clear()
+    untrained = network_for(example, configured("model.width=16"))
+    scores = score([network], [example], np.inf)[0]
+    np.testing.assert_allclose(scores, score([untrained], [example], np.inf)[0], atol=1e-9)
+
+
+def test_node_costs_add_up_to_the_score_before_the_pooled_head():
+    network, example = prepared(graph_from_arrays(layout_arrays()), "model.pooled=0")
     costs = network.node_costs(example, np.array([3, 0]), 200_000)
     expected = score([network], [example], np.inf)[0][0, [3, 0]]
     np.testing.assert_allclose(np.log1p(costs.sum(axis=1)), expected, atol=1e-6)

@@ -57,7 +57,7 @@ run:
     rule_weight: 0.15, anchors: 8, shortlist: 32}
   evaluate: {eval_indices: null, reproduce: 0}
   submit: {valid_csv: true, report: true, scores: true}
-  model: {name: shared, width: 64, rounds: 2, attention: true, operand_messages: false, dropout: 0.1, readout: excess, caution: 5.0,
+  model: {name: shared, width: 64, rounds: 2, attention: true, operand_messages: false, dropout: 0.1, pooled: 8, caution: 5.0,
     strength_on_new_nodes: 0.2, prior: {gain: 3.0, output: {padded_flops: 0.1}}}
 cv:
   cv: {seeds: 3, folds: 5, leave_one_out_up_to: 6, configs: 1000, protocol: uniform, pool_valid: true}
@@ -83,7 +83,7 @@ models:
     keep_stale: 0.5, head_finetune: 0.1, attention: false, deduplicate: false}
 groups:
   ablation: [hops_0, hops_2, linked, no_attention, no_dots, no_frequency, no_operand_slots, no_padding,
-    no_physical, no_pruning, operand_messages, reference, reranker, from_scratch, no_caution, no_uniform_draws,
+    no_physical, no_pruning, operand_messages, reference, reranker, no_pooled_head, no_caution, no_uniform_draws,
     untrained]
   compress: [channels, connections, default, distill, int8, kmeans, layers, qat, ranking]
   evaluate: [default]

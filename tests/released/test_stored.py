@@ -28,7 +28,7 @@ TODAYS = yaml.safe_load((ROOT / "conf/constants.yaml").read_text())
 CONSTANTS = [each.partition("=")[0] for each in overrides(manifest.CONSTANTS)]
 
 
-REMOVED = "featurize.revision", "model.padding_prior"
+REMOVED = "featurize.revision", "model.padding_prior", "model.readout"
 
 
 def stored(name):
@@ -66,6 +66,7 @@ def test_the_published_models_of_revision_2_give_the_scores_they_always_gave(nam
             ("format2", "parts.json", "format2"),
             ("format3", "parts.json", ""),
             ("format3", "released.json", ""),
+            ("format3", "total.json", ""),
         ]
         for name, parts in stored(f"{release}/{file}").items()
     ],

@@ -2,12 +2,14 @@
 
 In formats 1 and 2, the copy head reads an edge's own columns. A graph has one strength, from the
 exact shapes that were trained on. And the branch with messages judges for itself whether a search
-found the candidates. Up to format 3, `padding_prior` could make needless padding dearer.
+found the candidates. Up to format 3, `padding_prior` could make needless padding dearer, and
+`readout=total` had no prior: it gave every node one cost, and took the log of their sum.
 """
 
 import zlib
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,22 +22,39 @@ from pipeline.models.gnn.attribution import costs_by_node
 from pipeline.models.gnn.batch import CopyStates, StateBatch, StateCollator
 from pipeline.models.gnn.dedup import Indexer, indexers
 from pipeline.models.gnn.network import LayoutGnn
-from pipeline.models.gnn.prior import COPY_TERMS, NODE_TERMS, node_sizes
+from pipeline.models.gnn.prior import BRANCHES, COPY_TERMS, NODE_TERMS, node_sizes
+from pipeline.models.gnn.settings import BranchPrior
 from pipeline.models.layers import mlp
 from pipeline.models.network import Network
-from pipeline.models.registry import ModelSpec, model_settings
+from pipeline.models.registry import ModelSpec
 from pipeline.support.arrays import Floats, Ints
 
 _NEEDLESS_PADDING = "output_padding_over_swapped"
 
 
-def early_layers(spec: ModelSpec) -> LayoutGnn:
-    """Those that the weights of formats 1 and 2 fit."""
-    layers = LayoutGnn(model_settings(spec.model), spec.inputs)
-    if layers.options.has_prior:
-        layers.add_module("copies", _EdgeColumns())
-        layers.heads[-1] = mlp(COPY_WIDTH, 32, 32, COPY_TERMS)
+def early_layers(spec: ModelSpec, early: Mapping[str, Any]) -> Network[Any]:
+    """Those that the stored weights fit."""
+    layers: Any = spec.build()
+    if early.get("total") and spec.inputs.kind == "tile":
+        layers.rule = None
+    elif early.get("total"):  # today's terms, of which only a node's size has a coefficient
+        own = BranchPrior(**dict.fromkeys(asdict(layers.options.prior.output), 0) | {"per_node": 1})
+        zeros = {"output": own, "operands": own, "copy_mismatch": 0, "copy_edge": 0, "gain": 1}
+        layers.options = replace(layers.options, prior=replace(layers.options.prior, **zeros))
+        heads = [mlp(layers.options.width, 32, 1).append(_Repeated(NODE_TERMS)) for _ in BRANCHES]
+        layers.heads, layers.copies = nn.ModuleList([*heads, _Repeated(COPY_TERMS)]), _EdgeColumns()
+    elif "shapes" in early:
+        layers.copies, layers.heads[-1] = _EdgeColumns(), mlp(COPY_WIDTH, 32, 32, COPY_TERMS)
     return layers
+
+
+class _Repeated(nn.Module):
+    def __init__(self, times: int) -> None:
+        super().__init__()
+        self.times = times
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x[:, :1].expand(-1, self.times)
 
 
 class _EdgeColumns(nn.Module):
@@ -46,12 +65,11 @@ class _EdgeColumns(nn.Module):
 class EarlyGnn(Network[StateBatch]):
     """`shapes` has checksums of the sites that it trained on, or is None from format 3 on."""
 
-    def __init__(
-        self, layers: LayoutGnn, shapes: Sequence[int] | None, padding_prior: float
-    ) -> None:
+    def __init__(self, layers: LayoutGnn, early: Mapping[str, Any]) -> None:
         super().__init__(layers.inputs)
-        self.layers, self.shapes, self.padding_prior = layers, shapes, padding_prior
-        self.predicts_runtimes, self.base_cost = True, layers.base_cost
+        self.layers, self.shapes = layers, early.get("shapes")
+        self.padding_prior, self.total = early.get("padding_prior", 0), early.get("total", False)
+        self.predicts_runtimes, self.base_cost = True, float(not self.total)
 
     def collator(self) -> StateCollator:
         return replace(self.layers.collator(), indexers=self._indexers)
@@ -60,7 +78,7 @@ class EarlyGnn(Network[StateBatch]):
         return piece.readout.totals(self._costs(piece))
 
     def finish(self, totals: Tensor) -> Tensor:
-        return self.layers.finish(totals)
+        return totals.log() if self.total else totals.log1p()
 
     def node_costs(self, example: Example, configs: Ints, memory: float) -> Floats:
         return costs_by_node(self.collator(), self._costs, example, configs, memory)
@@ -69,14 +87,16 @@ class EarlyGnn(Network[StateBatch]):
         sending, alone = indexers(self.layers.options, example)
         if self.shapes is not None:
             sending = replace(sending, example=replace(sending.example, with_operands=None))
+        if self.total:
+            sending = replace(sending, targets=np.arange(len(example.opcode)))
         return [sending, alone]
 
     def _costs(self, batch: StateBatch) -> Tensor:
         terms, options = batch.readout, self.layers.options
-        outputs = self.layers.head_outputs(batch)
+        outputs = self.layers.head_outputs(self.layers.vectors(batch))
         offsets = self._offsets(batch, outputs)[terms.output]
         outputs = outputs[terms.output].double()
-        if options.has_prior:
+        if not self.total:
             strengths = np.concatenate([self._strengths(each) for each in batch.examples])
             outputs = outputs * options.prior.gain * outputs.new_tensor(strengths)[terms.node]
         limit = options.prior.limit
@@ -103,6 +123,5 @@ class EarlyGnn(Network[StateBatch]):
         sending, alone = (self.padding_prior * by_state).split(first.by_branch)
         for states in batch.rounds:
             sending = sending[states.own]
-        terms = NODE_TERMS if self.layers.options.has_prior else 1
-        of_nodes = torch.cat([sending, alone]).repeat_interleave(terms)
+        of_nodes = torch.cat([sending, alone]).repeat_interleave(NODE_TERMS)
         return pad(of_nodes, (0, len(outputs) - len(of_nodes)))

@@ -26,7 +26,7 @@ CONSTANTS = json.loads(Path(__file__).with_name("constants.json").read_bytes())
 _TREES = {"config_trees": "model", "option_trees": "option_model"}
 _TREES |= {"familiar_trees": "familiar_model"}
 _UNSTATED = {  # by model: the settings that an older network may leave out
-    "shared": {"readout": "total", "caution": 0},
+    "shared": {"readout": "total", "caution": 0, "pooled": 0},
     "tgraph": {"deduplicate": True},
     "baseline": {"segment_size": 5000, "attention": False, "deduplicate": True},
     "gst": {"dropout": 0, "attention": False, "deduplicate": True},
@@ -70,7 +70,7 @@ def _network(content: bytes, version: int) -> bytes:
     """With today's header. Its key `early` says how the network differs from today's, if at all."""
     described = description_of(content)
     inputs, name = described["inputs"], described["model"]["name"]
-    model, early = _UNSTATED.get(name, {}) | described["model"], {}
+    model, early = _UNSTATED.get(name, {}) | described["model"], dict[str, Any]()
     inputs["features"], prior, _ = _features(inputs["features"])
     shrinkage, experience = inputs.pop("shrinkage", {}), inputs.pop("experience", {})
     inputs["seen"], is_layout = shrinkage.get("seen", []), inputs["kind"] == "layout"
@@ -78,6 +78,8 @@ def _network(content: bytes, version: int) -> bytes:
         strength = shrinkage.get("new", experience.get("elsewhere", 1))
         model |= {"prior": prior, "strength_on_new_nodes": strength}
         model["caution"] = model["caution"] or float(strength != 1)
+        if model.pop("readout") == "total":  # it had no shrinkage, but its students need some
+            early["total"], model["strength_on_new_nodes"], model["caution"] = True, 0.1, 5
         shapes = model.pop("shapes", experience.get("seen", []))
         if model.pop("revision", 1 if version < 3 else 2) == 1 and is_layout:
             early["shapes"] = shapes

@@ -47,7 +47,7 @@ class EarlyModel:
         early = description_of(content)["early"]
         network = from_bytes(content, device, partial(_build, early)).network
         if early and isinstance(network, LayoutGnn):
-            network = EarlyGnn(network, early.get("shapes"), early.get("padding_prior", 0))
+            network = EarlyGnn(network, early)
         network.predicts_runtimes &= not self.has_first_columns
         return network.to(device).eval()
 
@@ -62,9 +62,9 @@ class EarlyModel:
 
 
 def _build(early: Mapping[str, Any], spec: ModelSpec) -> Network[Any]:
-    if "shapes" in early:
-        return early_layers(spec)
-    return early_published(spec) if early and spec.model["name"] != "shared" else spec.build()
+    if spec.model["name"] == "shared":
+        return early_layers(spec, early)
+    return early_published(spec) if early else spec.build()
 
 
 def _nearest(content: bytes) -> bytes:

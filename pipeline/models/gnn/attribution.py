@@ -19,7 +19,7 @@ def costs_by_node(
     configs: Ints,
     memory: float,
 ) -> Floats:
-    """(len(configs), nodes). A copy's cost goes to its consumer."""
+    """(len(configs), nodes). A copy's cost goes to its consumer. The pooled head is left out."""
     sizes = node_sizes(example)
     totals = np.zeros((len(configs), len(example.opcode)))
 
@@ -30,8 +30,7 @@ def costs_by_node(
 
     for block in collator.blocks(example, memory):
         for branch, index in block.branches.items():
-            terms = NODE_TERMS if collator.options.has_prior else 1
-            costs = by_state(GraphIndex(example, {branch: index}), index.last.size, terms)
+            costs = by_state(GraphIndex(example, {branch: index}), index.last.size, NODE_TERMS)
             classes, size = index.last.class_of[index.targets], sizes[index.targets]
             state = index.last.state(classes[None, :], configs[:, None])
             equal = costs[:, :-1].sum(axis=1)[state] / np.bincount(classes)[classes]

@@ -91,6 +91,7 @@ class StateBatch:
     rounds: Sequence[States]  # of the branch with messages
     copies: CopyStates | None
     readout: Readout
+    shares: Sequence[Tensor]  # per graph, (configs, 1) of its candidates
     examples: Sequence[Example]  # for shrinkage. Training keeps none: all that it sees is familiar
 
 
@@ -123,8 +124,7 @@ class StateCollator(Collator[StateBatch]):
             return
         for branch, indexer in enumerate(branches):
             yield from (GraphIndex(example, {branch: each}) for each in indexer.blocks(budget()))
-        if self.options.has_prior:
-            yield from (GraphIndex(example, {}, each) for each in copy_blocks(example, memory))
+        yield from (GraphIndex(example, {}, each) for each in copy_blocks(example, memory))
 
     def batch(self, graphs: Sequence[GraphIndex], memory: float = np.inf) -> StateBatch:
         """With less than infinite `memory`, many messages are made a few at a time."""
@@ -141,17 +141,19 @@ class StateCollator(Collator[StateBatch]):
         terms += [(n, copy_terms(graphs[n].example, each, self.options)) for n, each in copies]
         rounds = [index.rounds for _, branch, index in indexes if branch == OUTPUTS]
         examples = [graph.example for graph in graphs]
+        counts = [example.frequencies.configs.counts for example in examples]
         return StateBatch(
             first=self._first_states(examples, indexes) if indexes else None,
             rounds=[self._round(steps, memory) for steps in zip(*rounds, strict=True)],
             copies=self._copy_states(examples, copies) if copies else None,
             readout=readout_of(terms, _first_nodes(examples), self.device),
+            shares=[floats(each[:, None] / each.sum(), self.device) for each in counts],
             examples=examples,
         )
 
     def _index(self, example: Example, branches: Sequence[Indexer], budget: Budget) -> GraphIndex:
         indexes = {branch: indexer.index(budget) for branch, indexer in enumerate(branches)}
-        if self.options.has_prior and len(edges := copy_edges(example)):
+        if len(edges := copy_edges(example)):
             return GraphIndex(example, indexes, index_copies(example, edges, budget))
         return GraphIndex(example, indexes)
 

@@ -117,17 +117,16 @@ class Indexer:
 
 
 def indexers(options: Settings, example: Example) -> list[Indexer]:
-    """One for each branch: every node or site with messages, and every site alone."""
+    """One for each branch: every site with messages, and every site alone."""
     sending = replace(example, sites=replace(example.sites, feeders=None))
     if not options.operand_messages:
         sending = sending.without_operand_slots()
     sites = example.layouts.nodes[np.argsort(example.layouts.group, kind="stable")]
-    receivers = np.sort(sites) if options.has_prior else np.arange(len(example.opcode))
     shared = Neighbours(len(example.opcode), example.edges), example.first_alike
     classes = _site_classes(sending)
     with_feeders = _site_classes(example) if example.sites.feeders else classes
     return [
-        Indexer(sending, options.rounds, receivers, *shared, classes),
+        Indexer(sending, options.rounds, np.sort(sites), *shared, classes),
         Indexer(example, 0, sites, *shared, with_feeders),
     ]
 

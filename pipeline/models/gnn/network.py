@@ -3,12 +3,14 @@
 For a config c of a layout graph, summed over its configurable nodes and copy edges i, and over
 their cost terms k (prior.py):
 
-    score(c) = log(1 + sum_ik term_ik(c) * prior_k * exp(gain * strength * head_k(x_i(c))))
+    cost(c)  = sum_ik term_ik(c) * prior_k * exp(gain * strength_i * head_k(x_i(c)))
+    z(c)     = sum_i size_i * strength_i * W x_i(c), less its mean over the candidates
+    score(c) = log(1 + cost(c) * exp(pooled_head(z(c))))
 
 That is about the log of c's runtime over that of a config that wastes nothing. The heads start at
 0, so the untrained model is the prior. Only waste has a cost: a harmless option then needs a
-coefficient near 0, which is easy to learn. (`readout=total` has no prior, and costs whole nodes.
-Its large coefficients must agree to 0.01 %.) `strength` is from shrinkage.py.
+coefficient near 0, which is easy to learn. `strength` is from shrinkage.py. The pooled head sees
+the whole config, so it can learn where distant choices do not simply add up.
 
 x_i comes from one of three branches. Operand layouts mostly change nothing and would multiply the
 states, so messages carry only output layouts, unless `operand_messages` is on:
@@ -24,6 +26,7 @@ pruning relies on.
 """
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -50,7 +53,7 @@ from pipeline.models.gnn.batch import (
     TileCollator,
 )
 from pipeline.models.gnn.dedup import indexers
-from pipeline.models.gnn.prior import BRANCHES, COPY_TERMS, NODE_TERMS, OPERANDS, OUTPUTS
+from pipeline.models.gnn.prior import BRANCHES, COPY_TERMS, NODE_TERMS
 from pipeline.models.gnn.settings import Settings, auto_settings
 from pipeline.models.gnn.shrinkage import CALIBRATION, site_strengths
 from pipeline.models.layers import ChannelGate, LayoutEmbedding, mlp, opcode_embedding, scores_of
@@ -58,6 +61,7 @@ from pipeline.models.network import Footprint, Inputs, Model, Network
 from pipeline.support.arrays import Floats, Ints
 
 _AXIS_SIZE, _BOTTLENECK, _HEAD = 4, 16, 32
+_POOLED_HEAD, _POOLED_IN, _POOLED_OUT = 64, 10, 0.5  # its width; the gains before and after it
 _LEAST_GRADIENT = 3e-5  # of the runtime
 _TILE_RULE = "rule_over_bytes"
 
@@ -134,42 +138,53 @@ class CopyEncoder(nn.Module):
 
 
 class LayoutGnn(Encoder):
+    base_cost = 1.0
+
     def __init__(self, options: Settings, inputs: Inputs) -> None:
         super().__init__(options, inputs, attention=options.attention)
-        self.base_cost = float(options.has_prior)
         fan_in = len(inputs.config_columns) + LAYOUT_WIDTH * _AXIS_SIZE
         self.site_input = nn.Linear(fan_in, options.width)
-        terms = NODE_TERMS if options.has_prior else 1
-        heads = [mlp(options.width, _HEAD, terms) for _ in BRANCHES]
-        if options.has_prior:
-            self.copies = CopyEncoder(options)
-            heads.append(mlp(options.width, _HEAD, COPY_TERMS))
-            for parameter in (each for head in heads for each in head[-1].parameters()):
-                nn.init.zeros_(parameter)
+        heads = [mlp(options.width, _HEAD, NODE_TERMS) for _ in BRANCHES]
+        self.copies = CopyEncoder(options)
+        heads.append(mlp(options.width, _HEAD, COPY_TERMS))
+        for parameter in (each for head in heads for each in head[-1].parameters()):
+            nn.init.zeros_(parameter)
         self.heads = nn.ModuleList(heads)
+        if pooled := options.pooled:  # without biases, so that a strength of 0 changes nothing
+            self.to_pooled = nn.ModuleList(mlp(options.width, pooled, bias=False) for _ in heads)
+            self.pooled_head = mlp(pooled, _POOLED_HEAD, _POOLED_HEAD, 1, bias=False)
+            nn.init.zeros_(next(self.pooled_head[-1].parameters()))
 
     def forward(self, batch: StateBatch) -> Tensor:
         return self.finish(self.contribution(batch))
 
     def finish(self, totals: Tensor) -> Tensor:
-        return totals.log1p() if self.options.has_prior else totals.log()
+        cost, limit = totals[:, 0], self.options.prior.limit
+        if self.options.pooled:
+            correction = _POOLED_OUT * scores_of(self.pooled_head, _POOLED_IN * totals[:, 1:])
+            cost = cost * hardtanh(correction.double(), -limit, limit).exp()
+        return cost.log1p()
 
     def contribution(self, piece: StateBatch) -> Tensor:
-        """(configs,) the sum in the formula."""
-        return piece.readout.totals(self.costs(piece))
+        """(configs, 1 + pooled) the cost beside z. Both are sums, so blocks of nodes add up."""
+        vectors, readout = self.vectors(piece), piece.readout
+        cost = readout.totals(self.costs(piece, vectors))[:, None]
+        if not self.options.pooled:
+            return cost
+        x = torch.cat([layer(x) for layer, x in zip(self.to_pooled, vectors, strict=False)])
+        sums = readout.pooled(x * self._strengths_at(piece, readout.state_node)[:, None])
+        centred = [z - (share * z).sum(dim=0) for z, share in zip(sums, piece.shares, strict=True)]
+        return torch.cat([cost, torch.cat(centred)], dim=1)
 
-    def costs(self, batch: StateBatch) -> Tensor:
+    def costs(self, batch: StateBatch, vectors: Sequence[Tensor] = ()) -> Tensor:
         """(terms,) each cost term times its corrected coefficient."""
         terms, limit = batch.readout, self.options.prior.limit
-        outputs = self.head_outputs(batch).index_select(0, terms.output).double()
-        if self.options.has_prior:
-            outputs = outputs * self.options.prior.gain
-            if batch.examples:
-                strengths = np.concatenate([self.strengths(each) for each in batch.examples])
-                outputs = outputs * outputs.new_tensor(strengths).index_select(0, terms.node)
+        outputs = self.head_outputs(vectors or self.vectors(batch))
+        outputs = outputs.index_select(0, terms.output).double()
+        outputs = outputs * self.options.prior.gain * self._strengths_at(batch, terms.node)
         correction = hardtanh(outputs, -limit, limit)
         costs = terms.prior_cost * correction.exp()
-        if self.training and self.options.has_prior:
+        if self.training:
             # A coefficient that has sunk near 0 would get no gradient, and never rise. This adds 0.
             zero = correction - correction.detach()
             costs = costs.addcmul(zero, terms.size, value=_LEAST_GRADIENT)
@@ -184,9 +199,15 @@ class LayoutGnn(Encoder):
         by_node[example.layouts.nodes] = site_strengths(example, self.inputs, self.options)
         return by_node
 
-    def head_outputs(self, batch: StateBatch) -> Tensor:
-        """(states x their terms,) of the three branches in turn."""
-        outputs = []
+    def _strengths_at(self, batch: StateBatch, nodes: Tensor) -> Tensor:
+        if not batch.examples:
+            return torch.ones(len(nodes), device=nodes.device)
+        strengths = np.concatenate([self.strengths(each) for each in batch.examples])
+        return torch.from_numpy(strengths).to(nodes.device).index_select(0, nodes)
+
+    def vectors(self, batch: StateBatch) -> list[Tensor]:
+        """(states, width) for each of the three branches. A block of nodes may have only one."""
+        x = alone = self.norm.weight.new_zeros(0, self.options.width)
         if first := batch.first:
             x = self.embed_nodes(*vars(first.nodes).values())
             sites = self._embed_sites(first)
@@ -194,10 +215,12 @@ class LayoutGnn(Encoder):
             x, alone = self.run(self.blocks[0], x, first.states).split(first.by_branch)
             for block, states in zip(islice(self.blocks, 1, None), batch.rounds, strict=False):
                 x = self.run(block, x, states)
-            outputs = [self.heads[OUTPUTS](self.norm(x)), self.heads[OPERANDS](self.norm(alone))]
-        if batch.copies:
-            outputs.append(self.heads[-1](self.copies(batch.copies, self)))
-        return torch.cat([each.flatten() for each in outputs])
+        copies = [self.copies(batch.copies, self)] if batch.copies else []
+        return [self.norm(x), self.norm(alone), *copies]
+
+    def head_outputs(self, vectors: Sequence[Tensor]) -> Tensor:
+        """(states x their terms,) of the three branches in turn."""
+        return torch.cat([head(x).flatten() for head, x in zip(self.heads, vectors, strict=False)])
 
     def _embed_sites(self, first: FirstStates) -> Tensor:
         """`site_input` of the columns beside the slots, whose few distinct rows go through once."""
@@ -229,7 +252,7 @@ class TileGnn(Encoder):
         self.mixer = mlp(width, width, width)
         self.head = nn.Linear(width, 1)
         self.rule = None  # the column that an untrained network ranks by
-        if options.has_prior and _TILE_RULE in inputs.config_columns:
+        if _TILE_RULE in inputs.config_columns:
             self.rule = inputs.config_columns.index(_TILE_RULE)
             nn.init.zeros_(self.head.weight)
 
@@ -255,11 +278,5 @@ def build(options: Settings, inputs: Inputs) -> Network[Any]:
     return (LayoutGnn if inputs.kind == "layout" else TileGnn)(options, inputs)
 
 
-MODEL = Model(
-    Settings,
-    build,
-    layout_only=["attention", "operand_messages", "strength_on_new_nodes", "caution", "prior"],
-    auto_settings=auto_settings,
-    calibration=CALIBRATION,
-    resizable=True,
-)
+_LAYOUT_ONLY = "attention operand_messages pooled strength_on_new_nodes caution prior".split()
+MODEL = Model(Settings, build, _LAYOUT_ONLY, auto_settings, CALIBRATION, resizable=True)

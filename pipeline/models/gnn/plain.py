@@ -20,15 +20,14 @@ from pipeline.support.arrays import Floats
 
 
 def plain_scores(network: LayoutGnn, example: Example) -> Tensor:
-    prior, has_prior = network.options.prior, network.options.has_prior
-    counts = example.frequencies.configs.counts
+    prior, counts = network.options.prior, example.frequencies.configs.counts
     share = floats(counts / counts.sum(), network.device)
     sizes = torch.from_numpy(node_sizes(example)).to(network.device)
-    gain = sizes.new_tensor(prior.gain * network.strengths(example))
-    gain = gain if has_prior else torch.ones_like(gain)
-    totals = []
+    strength = sizes.new_tensor(network.strengths(example))
+    gain = prior.gain * strength
+    totals, pooled = [], []  # of (configs,), and of (a branch, (configs, width))
 
-    def corrected(usual: Floats | float, correction: Tensor) -> Tensor:
+    def corrected(usual: Floats, correction: Tensor) -> Tensor:
         return sizes.new_tensor(usual) * correction.clamp(-prior.limit, prior.limit).exp()
 
     for branch, indexer in enumerate(network.collator().indexers(example)):
@@ -42,18 +41,18 @@ def plain_scores(network: LayoutGnn, example: Example) -> Tensor:
             assert isinstance(block, Block)
             x = _plain_block(block, x, graphs, share)  # (nodes, configs, width)
         x = x[targets] if indexer.rounds else x
-        outputs = network.heads[branch](network.norm(x)).double()
+        outputs = network.heads[branch](x := network.norm(x)).double()
+        pooled.append((branch, torch.einsum("n,ncw->cw", (sizes * strength)[targets].float(), x)))
         correction = gain[targets, None, None] * outputs
         # (targets, configs, terms)
-        factors = corrected(coefficients(prior, branch) if has_prior else 1, correction)
+        factors = corrected(coefficients(prior, branch), correction)
         totals.append(sizes[targets] @ factors[..., -1])
-        if has_prior:
-            site, config = np.indices(factors.shape[:2]).reshape(2, -1)
-            choices = Choices(indexer.example, np.argsort(example.layouts.nodes)[site], config)
-            terms = sizes.new_tensor(site_terms(choices, branch, prior))
-            terms = terms.view(*factors.shape[:2], -1)
-            totals.append((factors[..., :-1] * terms).sum(dim=(0, 2)))
-    for edge in copy_edges(example) if has_prior else ():
+        site, config = np.indices(factors.shape[:2]).reshape(2, -1)
+        choices = Choices(indexer.example, np.argsort(example.layouts.nodes)[site], config)
+        terms = sizes.new_tensor(site_terms(choices, branch, prior))
+        terms = terms.view(*factors.shape[:2], -1)
+        totals.append((factors[..., :-1] * terms).sum(dim=(0, 2)))
+    for edge in copy_edges(example):
         configs = np.arange(len(counts))
         columns, layouts, of_edge = copy_rows(example, np.full_like(configs, edge), configs)
         own = [floats(columns, network.device), network.axes(indices(layouts, network.device))]
@@ -66,7 +65,12 @@ def plain_scores(network: LayoutGnn, example: Example) -> Tensor:
         correction = gain[consumer] * network.heads[2](x).double()
         factors = corrected(copy_coefficients(prior), correction)
         totals.append((factors * sizes.new_tensor(of_edge)).sum(dim=1))
-    return network.finish(torch.stack(totals).sum(dim=0))
+        pooled.append((2, float(of_edge[0, -1] * strength[consumer]) * x))
+    cost = torch.stack(totals).sum(dim=0)[:, None]
+    if not network.options.pooled:
+        return network.finish(cost)
+    z = torch.stack([network.to_pooled[branch](x) for branch, x in pooled]).sum(dim=0)
+    return network.finish(torch.cat([cost, z - share @ z], dim=1))
 
 
 def _plain_block(block: Block, x: Tensor, graphs: Graphs, share: Tensor) -> Tensor:

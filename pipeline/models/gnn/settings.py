@@ -1,7 +1,7 @@
 """The settings of `model=shared`. `conf/model/shared.yaml` explains each key."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
@@ -49,21 +49,18 @@ class Settings:
     rounds: Count
     attention: bool
     operand_messages: bool
+    pooled: Count
     dropout: ProperFraction
-    readout: Literal["excess", "total"]
     strength_on_new_nodes: Fraction
     caution: NonNegativeFloat
     prior: Prior
-
-    @property
-    def has_prior(self) -> bool:
-        return self.readout == "excess"
 
 
 def auto_settings(kind: Kind, graphs: int) -> dict[str, Any]:
     """The width grows with the log of the number of graphs. Its top is a judgement."""
     counts, widths = ([4, 500], [48, 96]) if kind == "layout" else ([500, 5000], [64, 96])
-    return {"width": 16 * round(np.interp(np.log(graphs), np.log(counts), widths) / 16)}
+    width = 16 * round(np.interp(np.log(graphs), np.log(counts), widths) / 16)
+    return {"width": width, "pooled": 32}
 
 
 def default_among(models: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
@@ -84,4 +81,5 @@ def student_of(
     teacher = default_among(teachers)
     inherited = {key: teacher[key] for key in ("prior", "strength_on_new_nodes", "caution")}
     own = {"width": width, "rounds": rounds, "attention": attention}
-    return default_among([]) | (inherited if teacher["readout"] == "excess" else {}) | own
+    own |= {} if attention else {"pooled": 0}  # that head reads the other candidates too
+    return default_among([]) | inherited | own
