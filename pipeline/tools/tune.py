@@ -69,7 +69,8 @@ def as_it_began(study: Path, current: Setting) -> Setting:
     today = flattened({"train": packaged_conf("train/default"), "model": {"pooled": "auto"}})
     with suppress(OSError, ValueError, LookupError, TypeError):
         stored = {"model.pooled": 0} | read_json(study)["study"]
-        return current | {key: stored[key] for key in _CHANGED if current.get(key) == today[key]}
+        left = [key for key in _CHANGED if key in stored and current.get(key) == today[key]]
+        return current | {key: stored[key] for key in left}
     return current
 
 

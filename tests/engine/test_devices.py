@@ -110,8 +110,7 @@ def test_training_scoring_and_compression_keep_to_the_device(model, data, tmp_pa
         ]
         chain = "compress.chain=[distill,channels,layers,connections,qat]"
         cheap = [chain, "compress.compare=false", "compress.teaching.configs=20"]
-        with mock.patch("pipeline.tools.compress.measuring._peak_bytes", return_value=0):
-            succeed("compress", f"bundle={tmp_path / 'run'}", *places, *short, *cheap)
+        succeed("compress", f"bundle={tmp_path / 'run'}", *places, *short, *cheap)
 
 
 def occupy(folder):

@@ -28,12 +28,14 @@ def prepared(graph, *overrides, featurized=example_of):
 
 def assert_equal_to_plain(network, example):
     direction = torch.randn(len(example.configs), dtype=torch.float64)
+    of_copies = () if example.sites.producers else ("copies", "heads.2", "to_pooled.2")
+    used = [each for name, each in network.named_parameters() if not name.startswith(of_copies)]
     results = []
     for scores in (
         network(network.collator().collate([example], np.inf)),
         plain_scores(network, example),
     ):
-        gradients = torch.autograd.grad(scores @ direction, list(network.parameters()))
+        gradients = torch.autograd.grad(scores @ direction, used)
         results.append((scores, torch.cat([each.flatten() for each in gradients])))
     (shared, shared_gradient), (plain, plain_gradient) = results
     assert plain.std() > 1e-4

@@ -6,8 +6,9 @@ import torch
 from torch.nn.functional import leaky_relu, normalize
 
 from pipeline.formats.npz import graph_from_arrays
+from pipeline.models import dense_batch
 from pipeline.models.inference import score
-from pipeline.models.published import microbatches, tgraph
+from pipeline.models.published import tgraph
 from pipeline.models.published.instance_norm import instance_norm, plain_instance_norm
 from tests.builders import layout_arrays, tile_arrays
 from tests.networks import configured, example_of, network_for, train
@@ -186,7 +187,7 @@ def test_gst_emphasises_opcodes_and_layouts_a_hundredfold():
 )
 def test_saving_memory_keeps_fewer_activations_and_changes_no_result(overrides, monkeypatch):
     def trained(memory, part, *more):
-        monkeypatch.setattr(microbatches, "MICROBATCH_BYTES", part)
+        monkeypatch.setattr(dense_batch, "MICROBATCH_BYTES", part)
         network, example, config = prepared(*overrides, "model.width=16", *more)
         monkeypatch.setattr(type(config), "memory", memory)
         train(network, [example], config, 1)

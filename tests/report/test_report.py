@@ -4,7 +4,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from pipeline.cli.autotune import explained_rows
+from pipeline.cli.autotune import _explained_rows
 from pipeline.data import dataset
 from pipeline.report.sections import late_gain
 from tests.builders import copy_of
@@ -20,16 +20,13 @@ def test_the_report_is_whole_and_self_contained(run):
         "How alike the tile rankings are",
         "The blend&#39;s weights",
         "Validation and training curves",
-        "Measured runtime against predicted rank",
         "The worst graphs",
-        "Where it is wrong: option effects",
         "The operations that lose the most tau",
-        "The same by kind of operation",
         "What the reranker reads",
     ]
-    assert re.findall('(?:src|href)="(.{5})', page) == ["data:"] * 4
+    assert re.findall('(?:src|href)="(.{5})', page) == ["data:"]
     assert "(quoted)" not in page
-    assert not re.search(r"<td>\d+</td><td>-</td><td>1\.000</td>", page.split("<section>")[8])
+    assert not re.search(r"<td>\d+</td><td>-</td><td>1\.000</td>", page.split("<section>")[7])
 
 
 RISING, PEAKING = [0.1, 0.2, 0.3, 0.35, 0.4, 0.45, 0.5, 0.52], [0.3, 0.5, 0.6, 0.55] + [0.5] * 4
@@ -64,6 +61,6 @@ def test_names_stay_text_and_full_data_gets_quoted_scores(data, cache, tmp_path,
 def test_like_operations_share_a_row_of_an_explanation():
     about = {"node": range(40), "operation": "dot", "shape": "[8]", "group": [0] + [1] * 39}
     table = pd.DataFrame(about | {"percent": [0.2] + [0.01] * 39})
-    header, rows = explained_rows(table, 8)
+    header, rows = _explained_rows(table, 8)
     assert header[:2] == ["node", "count"]
     assert [(row[0], row[1], row[-1]) for row in rows] == [("1", "39", "0.39"), ("0", "1", "0.20")]

@@ -11,7 +11,7 @@ import pytest
 import pipeline
 from pipeline.engine.runner import Runner
 from pipeline.training import fitting
-from pipeline.workflows import forecast, rehearsal, steps
+from pipeline.workflows import forecast, steps
 from pipeline.workflows.forecast import Rates
 from tests.conftest import fail, quick, succeed
 from tests.networks import configured
@@ -33,7 +33,7 @@ def test_a_dry_run_trains_nothing_and_leaves_the_folders_run_alone(
     data, run, tmp_path, monkeypatch
 ):
     minutes = itertools.count(step=60)  # on this clock, whatever is timed takes a minute
-    monkeypatch.setattr(rehearsal, "time", SimpleNamespace(monotonic=lambda: next(minutes)))
+    monkeypatch.setattr(forecast, "time", SimpleNamespace(monotonic=lambda: next(minutes)))
     out = shutil.copytree(run.out, tmp_path / "out")
     before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
     said = succeed("run", *quick(data, out, tmp_path / "cache"), LAYOUT, "dry_run=true").out
