@@ -7,8 +7,8 @@ out_of_fold: auto  # auto: if any of them needs it; true: always; false: never, 
 folds: 3
 fold_seeds: 1  # networks per fold
 # For layout, the fold networks train for this share of layout.epochs. In the scores they together
-# count as this share of one full network. A model that learns slowly needs more to show its worth.
-fold_epochs: 0.2
+# count as this share of one full network. With less, their scores undersell the model in a blend.
+fold_epochs: 0.4
 folds_vote: true  # they also take part in the scores of valid and test graphs
 balance: true  # n sizes of one architecture get the steps of sqrt(n) graphs, and noisy graphs fewer
 uniform_draws: 4000  # with fitted labels, for a layout graph that has no random file; 0: none
