@@ -130,6 +130,7 @@ class Network(nn.Module, Generic[Batch]):
 
     clips_inputs: ClassVar[bool] = False  # to `featurize.input_limit`
     predicts_runtimes = False  # a score is the log of a relative runtime, and not only a rank
+    reads_whole_configs = False  # its runtimes are no sum over nearby choices
     base_cost = 0.0  # the relative runtime that `node_costs` are added to
 
     def __init__(self, inputs: Inputs) -> None:

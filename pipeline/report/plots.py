@@ -51,7 +51,7 @@ def learning_curves(curves: Mapping[str, Mapping[str, pl.DataFrame]]) -> Figure:
             above.text(0.5, 0.5, "no validation scores", ha="center", transform=above.transAxes)
         below.set(xlabel="step", ylabel="training loss (moving mean)")
         if len(members) <= 8:
-            below.legend(frameon=False, fontsize=7, ncols=2)
+            below.legend(frameon=False, fontsize=7)
     return figure
 
 

@@ -151,6 +151,7 @@ class LayoutGnn(Encoder):
             nn.init.zeros_(parameter)
         self.heads = nn.ModuleList(heads)
         if pooled := options.pooled:  # without biases, so that a strength of 0 changes nothing
+            self.reads_whole_configs = True
             self.to_pooled = nn.ModuleList(mlp(options.width, pooled, bias=False) for _ in heads)
             self.pooled_head = mlp(pooled, _POOLED_HEAD, _POOLED_HEAD, 1, bias=False)
             nn.init.zeros_(next(self.pooled_head[-1].parameters()))

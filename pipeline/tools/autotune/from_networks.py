@@ -62,9 +62,8 @@ class CostModelBuilder:
     ) -> AdditiveModel:
         if self.networks[0].base_cost and len(configs.options) * len(listed) > _MOST_PROBED:
             return by_site(configs, partial(self._site_costs, example), listed, history=history)
-        return probe(
-            example, configs, partial(self._scores_under, example), listed, history=history
-        )
+        scorer, refit = partial(self._scores_under, example), self.networks[0].reads_whole_configs
+        return probe(example, configs, scorer, listed, history=history, refit=refit)
 
     def _site_costs(self, example: Example, configs: LayoutConfigs, rows: Ints) -> Floats:
         both, number = self._under(example, configs)

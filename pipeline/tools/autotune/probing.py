@@ -15,7 +15,7 @@ import numpy as np
 
 from pipeline.features.example import Example
 from pipeline.graph.configs import LayoutConfigs
-from pipeline.graph.effects import as_runtimes, fit_effects, nats_per_score
+from pipeline.graph.effects import as_runtimes, fit_effects, mean_effects, nats_per_score
 from pipeline.support.arrays import Floats, Ints, fixed_sample, ranges, run_of, starts
 
 _DRAWN_CONTEXT, _SEARCHED_CONTEXT = 1000, 4000  # configs
@@ -53,8 +53,12 @@ def probe(
     listed: Ints,
     *,
     history: bool,
+    refit: bool,
 ) -> AdditiveModel:
-    """`configs` have all their slots. The context has only each group's first `listed` options."""
+    """`configs` have all their slots. The context has only each group's first `listed` options.
+
+    With `refit`, the effects also take up what the probes miss of the context's scores.
+    """
     context = _searched(configs) if history else _balanced(configs, listed, _DRAWN_CONTEXT)
 
     def scores(probes: Ints) -> Floats:
@@ -78,7 +82,12 @@ def probe(
     apart = excess[configs.option_start[a] + of_a] + excess[configs.option_start[b] + of_b]
     terms = np.split(excess[double] - apart, starts(sizes)[1:])
     tables = [each.reshape(counts[pair]) for each, pair in zip(terms, pairs, strict=False)]
-    return AdditiveModel(configs.option_start[:-1], excess[single], pairs, tables)
+    probed = AdditiveModel(configs.option_start[:-1], excess[single], pairs, tables)
+    if not refit:
+        return probed
+    missed = np.exp(scale * (first - found[fast[0]])) - probed.total(context.choices.T)
+    effect = probed.effect + mean_effects(context, missed)
+    return replace(probed, effect=effect - effect[probed.first + fast][group])
 
 
 def by_site(

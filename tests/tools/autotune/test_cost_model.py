@@ -8,7 +8,9 @@ import pytest
 import pipeline
 from pipeline import InputError
 from pipeline.demo import programs
+from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph.metrics import kendall_tau, ranking_of
+from pipeline.support.arrays import tau_between
 from pipeline.tools.autotune.probing import probe
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import succeed
@@ -337,3 +339,19 @@ def test_a_bundle_of_format_1_says_what_it_cannot_do(tmp_path):
     assert "untrained model stands in" in said.err
     assert said.out == succeed("explain", "prior", graph, "--config", 1).out
     assert "sizes mean nothing" in succeed("explain", old, graph, "--config", 1, "--history").err
+
+
+def test_a_refit_follows_scores_that_are_no_sum_near_the_fast_config():
+    example = example_of(graph_from_arrays(layout_arrays(configs=300)), configured())
+    configs = example.layouts
+    rng = np.random.default_rng(0)
+    near, far = rng.uniform(0, 0.05, (2, len(configs.options)))
+
+    def scorer(some):
+        return np.log1p(some.summed(near) + (some.summed(near) * some.summed(far)) ** 2 * 200)
+
+    def error(refit):
+        found = probe(example, configs, scorer, configs.option_counts, history=False, refit=refit)
+        return 1 - tau_between(found.total(configs.choices.T), scorer(configs))
+
+    assert error(True) < 0.7 * error(False)
