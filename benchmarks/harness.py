@@ -31,7 +31,6 @@ class Bench:
     dataset: Dataset
     scratch: Path
     scales: Sequence[float]
-    presets: Sequence[str]
 
     def layout_files(self, *splits: str, most: int = 12) -> list[GraphFile]:
         files = [f for f in self.dataset.files if f.kind == "layout" and f.split in splits]
