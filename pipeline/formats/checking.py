@@ -50,7 +50,7 @@ def checked(name: str, rows: Sequence[Row], configs: Mapping[str, int] | None) -
         raise InputError(bulleted(f"{name} has {count} problem{'s' * (count > 1)}:", problems))
     if not rows:
         raise InputError(f"{name}: there are no rows")
-    notes = [f"{name}, {_lines(lines)}: {_NOTES[kind]}" for kind, lines in noted.items()]
+    notes = [f"{name}, line{'s' * (len(n) > 1)} {some(n)}: {_NOTES[k]}" for k, n in noted.items()]
     return Checked(rankings, notes)
 
 
@@ -117,7 +117,3 @@ def _absent(unknown: Sequence[Row], missing: Sequence[str]) -> Iterator[str]:
     else:
         for row in unknown:
             yield f"line {row.line} ({row.id[:100]}): unknown ID: this split has no such file"
-
-
-def _lines(lines: Sequence[int]) -> str:
-    return f"line{'s' * (len(lines) > 1)} {some(lines)}"

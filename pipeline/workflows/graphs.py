@@ -77,12 +77,8 @@ def _describe(graphs: Sequence[PreparedGraph]) -> None:
     log_input_warnings({str(graph.file.path): dict(graph.warnings) for graph in graphs})
     if layouts := [graph for graph in graphs if graph.file.kind == "layout"]:
         exact = int(sizes_of(layouts)["exact"].sum())
-        log.info(
-            "featurize: operand order and dot dimensions are exact (from protobufs) for %d layout "
-            "graphs, and inferred from shapes for %d",
-            exact,
-            len(layouts) - exact,
-        )
+        text = "operand order and dot dimensions are exact (from protobufs) for %d layout graphs"
+        log.info(f"featurize: {text}, and inferred from shapes for %d", exact, len(layouts) - exact)
 
 
 def training_set(

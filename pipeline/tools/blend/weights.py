@@ -36,7 +36,7 @@ class RunWeights:
     def of(self, name: str, table: ScoreTable) -> Weights:
         kin = [each for each in COLLECTIONS if each.startswith(kind_of(name))]
         new, familiar = (
-            {each: _by_place(by_name[each]) for each in kin}
+            {each: {str(i): weight for i, weight in enumerate(by_name[each])} for each in kin}
             for by_name in (self.weights, self.weights_if_familiar)
         )
         return Blend(new, familiar, [], None).weights_of(table, collection_in(name))
@@ -106,10 +106,6 @@ def _cross_validated(blender: Blender, graphs: Sequence[HeldOutGraph]) -> list[s
         scores += zip(*map(blender.judge(graphs[fold::folds], runs).scores, tried), strict=True)
     best, equal, fitted = map(fmean, zip(*scores, strict=True))
     return [f"{best:.4f}", f"{equal:.4f}", f"{fitted:.4f}", f"{fitted - best:+.4f}"]
-
-
-def _by_place(weights: Sequence[float]) -> Weights:
-    return {str(place): weight for place, weight in enumerate(weights)}
 
 
 def merged(inputs: Sequence[Path], weights: RunWeights, split: str) -> dict[str, Ints]:

@@ -24,7 +24,6 @@ from pipeline.graph.graph import Graph, Kind
 from pipeline.models.device import Resources, choose_device
 from pipeline.models.registry import module_name
 from pipeline.models.serialization import StorableNetwork, from_bytes, model_of, to_bytes
-from pipeline.support.entry import Entry
 from pipeline.tools.autotune.from_networks import CostModelBuilder
 from pipeline.tools.compress import distillation, quantisation, weight_pruning
 from pipeline.tools.compress.settings import CompressSettings, Method
@@ -141,9 +140,6 @@ def scoring_tasks(
 ) -> list[Task[ScoredShard]]:
     """With `alone`, by the bundle's cost model, for which no config depends on the others."""
 
-    def read(shard: Sequence[PreparedGraph], entry: Entry) -> ScoredShard:
-        return ScoredShard(shard, entries={BLEND: entry})
-
     def task(shard: Sequence[PreparedGraph]) -> Task[ScoredShard]:
         file, twin = shard[0].file, shard[0].search_history()
         models = bundle.settings(file.kind)
@@ -154,7 +150,7 @@ def scoring_tasks(
             "compress (scores)",
             [bundle, alone, file.collection, twin and twin.key, [graph.key for graph in shard]],
             partial(_score, bundle, shard, resources, alone),
-            partial(read, shard),
+            lambda entry: ScoredShard(shard, entries={BLEND: entry}),
             modules=modules,
             at_once=resources.at_once,
         )
