@@ -144,3 +144,18 @@ def test_on_familiar_graphs_the_reranker_keeps_the_fold_networks_share_of_its_we
     assert _discounted(weights, 0.2) == pytest.approx(
         {"network": 0.8, "reranker": 0.1, "other": 0.1}
     )
+
+
+def test_a_further_model_joins_only_for_a_clear_gain():
+    """The other model is the first with a little of its noise removed."""
+    held = graphs(2, network=1)
+
+    def weight(removed):
+        better = []
+        for graph in held:
+            first, truth = graph.table.scores["network"], 9 * np.log(graph.table.runtime)
+            other = first + removed * (truth - first)
+            better.append(replace(graph, table=graph.table.with_scores({"other": other})))
+        return Blender(["network", "other"]).fit(better)[NEW]["other"]
+
+    assert weight(0.02) == 0 < weight(0.5)

@@ -138,7 +138,7 @@ def unchanged():
     return [(graph, all_scores(graph)) for graph in probes()]
 
 
-# The probed bundle has no trees that read `robust_fit`; format2/blend and format3/switches do.
+# The probed bundle has no trees that read `robust_fit`, so that has a test of its own.
 @pytest.mark.parametrize("key", [key for key in CONSTANTS if key != "rerank.robust_fit"])
 def test_a_bundle_is_scored_with_its_own_value_of_each_constant(key, unchanged, monkeypatch):
     """If the code had a copy of its own, changing the bundle's would change nothing."""
@@ -209,3 +209,15 @@ def test_a_tuning_of_format_3_resumes_with_the_command_that_began_it(data, cache
     assert "resuming after 2 trials" in succeed(*command).err
     tuned = ["--config-dir", STORED / "format3/tune", "experiment=tuned", "--cfg", "job"]
     assert "width: 8" in succeed("run", *tuned).out
+
+
+def test_a_reranker_with_the_robust_fit_reads_the_effects_that_it_always_read():
+    """The expected column is 508ed58's. The stored trees are too small to depend on it."""
+    contents = read_bundle(STORED / "format3/switches")
+    graph = pipeline.read_graph(STORED / "format2/searched.npz")
+    example, _ = contents.models["network"].example(graph)
+    scores = NetworkScores(np.cos(np.arange(len(example.configs))), 0)
+    rows = contents.rerankers["layout"].candidates(example, scores, contents.prior, np.inf).options
+    np.testing.assert_allclose(
+        rows[:8, 0], [10.047, 0.0, 6.432, 5.54, 0.0, 8.592, 5.301, 0.0], atol=2e-3
+    )

@@ -66,12 +66,18 @@ def test_it_follows_the_networks(run, prepared, kind):
     assert tau(prepared[kind].predict(configs_of(ARRAYS[kind])), scores) > 0.7
 
 
-def test_effects_and_pairs_are_recovered_exactly():
+@pytest.mark.parametrize("refit", [False, True])
+def test_effects_and_pairs_are_recovered_exactly(refit):
     graph = pipeline.read_graph(layout_arrays(3, configs=300))
     example, rng = example_of(graph, configured()), np.random.default_rng(0)
     listed = graph.configs.option_counts
     ((a, b), *_) = probe(
-        example, graph.configs, lambda configs: 0.0 * configs.counts, listed, history=False
+        example,
+        graph.configs,
+        lambda configs: 0.0 * configs.counts,
+        listed,
+        history=False,
+        refit=refit,
     ).pairs
     effect, both = rng.random(len(graph.configs.options)) / 4, rng.random((20, 20)) / 4
 
@@ -79,7 +85,12 @@ def test_effects_and_pairs_are_recovered_exactly():
         return 1 + configs.summed(effect) + both[configs.choices[a], configs.choices[b]]
 
     terms = probe(
-        example, graph.configs, lambda configs: np.log(runtime(configs)), listed, history=False
+        example,
+        graph.configs,
+        lambda configs: np.log(runtime(configs)),
+        listed,
+        history=False,
+        refit=refit,
     )
     assert np.ptp(terms.total(graph.configs.choices.T) / runtime(graph.configs)) < 1e-12
 
