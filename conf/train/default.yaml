@@ -5,6 +5,7 @@ seeds: 1  # networks trained on all graphs
 # blend and predict.calibrate learn from those out-of-fold scores.
 out_of_fold: auto  # auto: if any of them needs it; true: always; false: never, and so none is fitted
 folds: 3
+enough_held_out: 16  # layout: only the folds that hold out this many familiar graphs are trained, and at least two; null: all
 fold_seeds: 1  # networks per fold
 # For layout, the fold networks train for this share of layout.epochs. In the scores they together
 # count as this share of one full network. With less, their scores undersell the model in a blend.

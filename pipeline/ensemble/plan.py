@@ -15,7 +15,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from pipeline.data.folds import architectures_and_sizes, architectures_of, assign_folds, fold_units
+from pipeline.data.folds import (
+    FEWEST_TO_FOLD,
+    architectures_of,
+    assign_enough_folds,
+    fold_units,
+    units_like,
+)
 from pipeline.data.prepared import PreparedGraph
 from pipeline.ensemble.score_table import FIRST
 from pipeline.features.settings import FeatureSettings
@@ -27,11 +33,11 @@ from pipeline.support.settings import settings
 from pipeline.training.member import Member
 from pipeline.training.settings import TrainSettings
 
-_FEWEST_TO_FOLD = 3
 _WORTH_DRAWING_FROM = 0.05  # the least weight of a graph's effects
 _KERNELS_PER_GRAPH = 16  # in validation
 
 Prepared = Mapping[Path, PreparedGraph]  # the files, pruned and featurized for one model
+Folds = Sequence[int | None]  # per training graph; None if it is never held out
 
 
 @settings
@@ -116,11 +122,12 @@ def plan_trial(
     """All models get the same folds. Without any, no weight can be fitted: the first is alone."""
     graphs, options = split.training, configs[FIRST].train
     names = architectures_of(graphs)
-    units = architectures_and_sizes(graphs, names)
     if graphs[0].file.kind == "tile":
-        units, _ = fold_units(graphs, options.folds)
-    has_folds = with_folds and len(set(units)) >= _FEWEST_TO_FOLD
-    folds = assign_folds(units, options.folds) if has_folds else []
+        units, enough = fold_units(graphs, options.folds)[0], None
+    else:
+        units, enough = units_like(graphs, names, split.targets), options.enough_held_out
+    has_folds = with_folds and len(set(units)) >= FEWEST_TO_FOLD
+    folds = assign_enough_folds(units, names, options.folds, enough) if has_folds else []
     architectures = dict(zip((graph.file.family for graph in graphs), names, strict=True))
     held_out = _with_uniform_draws(graphs, folds, options.uniform_draws) if folds else []
     trial = Trial(split, architectures, [(g, fold) for g, fold in held_out if fold is not None], {})
@@ -132,21 +139,22 @@ def plan_trial(
     return replace(trial, models=models)
 
 
-def _plan_model(name: str, model: PlannedModel, trial: Trial, folds: Sequence[int]) -> PlannedModel:
+def _plan_model(name: str, model: PlannedModel, trial: Trial, folds: Folds) -> PlannedModel:
     """`train.seeds` members train on all graphs, and `train.fold_seeds` leave each fold out.
 
     In layout the fold members mainly serve to fit what comes after them. They train for
-    `train.fold_epochs` of the epochs, and together have that share of one member's vote.
+    `train.fold_epochs` of the epochs, and all folds together would have that share of one vote.
     """
     kind, options = trial.kind, model.config.train
     measured = list(map(model.reads, trial.split.training))
     watched = list(map(model.reads, trial.split.watched))
     training = _with_uniform_draws(measured, folds, options.uniform_draws)
+    used = sorted({fold for fold in folds if fold is not None})
     slots: list[tuple[str, int, int | None]] = [
         *((f"seed {i}", i, None) for i in range(options.seeds)),
         *(
             (f"fold {fold}" + f", seed {i}" * (i > 0), i, fold)
-            for fold in sorted(set(folds))
+            for fold in used
             for i in range(options.fold_seeds)
         ),
     ]
@@ -157,10 +165,11 @@ def _plan_model(name: str, model: PlannedModel, trial: Trial, folds: Sequence[in
 
         chosen = own([graph for graph, its in training if fold is None or its != fold])
         held = [graph for graph, its in zip(measured, folds, strict=False) if its == fold]
+        held = [] if fold is None else held
         stream = [trial.split.seed, replica, 0 if fold is None else fold + 1]
         schedule = options.for_collection(COLLECTIONS.get(collection or ""))
         is_lesser = fold is not None and kind == "layout"
-        vote = options.fold_epochs / len(set(folds)) if is_lesser else 1
+        vote = options.fold_epochs / options.folds if is_lesser else 1
         return Member(
             name=f"{name}: " * (name != FIRST) + f"{collection or kind} {label}",
             model=resolved(model.config.model, kind, len(measured)),
@@ -193,7 +202,7 @@ def _plan_model(name: str, model: PlannedModel, trial: Trial, folds: Sequence[in
 
 
 def _with_uniform_draws(
-    graphs: Sequence[PreparedGraph], folds: Sequence[int], draws: int
+    graphs: Sequence[PreparedGraph], folds: Folds, draws: int
 ) -> list[tuple[PreparedGraph, int | None]]:
     """Each graph with its fold. Then, for each that has no random file, a stand-in for one."""
     have = {(g.file.source, g.file.family) for g in graphs if g.file.search == "random"}

@@ -60,6 +60,7 @@ class TrainSettings:
     seeds: PositiveCount
     out_of_fold: bool | Literal["auto"]
     folds: Annotated[int, Field(ge=2)]
+    enough_held_out: PositiveCount | None
     fold_seeds: PositiveCount
     fold_epochs: PositiveFloat
     folds_vote: bool
