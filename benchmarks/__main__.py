@@ -13,12 +13,13 @@ from pipeline.data.dataset import default_root, open_dataset
 from pipeline.demo.generate import generate
 from pipeline.support.errors import InputError
 
-_NAMES = "accuracy ensemble autotuning candidates forecast growth memory scale".split()
+_NAMES = "accuracy simulated ensemble autotuning candidates forecast growth memory scale".split()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench ARGS=")
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(_NAMES)}; default: the first")
+    parser.add_argument("--set", nargs="+", default=[], help="overrides for the accuracy runs")
     parser.add_argument("--data", type=Path, default=default_root(), help="default: data/raw")
     parser.add_argument("--scales", type=float, nargs="+", default=[0.02, 0.2], help="for scale")
     parser.add_argument("--scratch", type=Path, help="keep and reuse trained bundles here")
@@ -31,7 +32,7 @@ def main() -> None:
         data = options.data or scratch / "simulated"
         if not options.data:
             generate(data, None, seed=0)
-        bench = Bench(open_dataset(data), scratch, options.scales)
+        bench = Bench(open_dataset(data), scratch, options.scales, options.set)
         print(f"Data: {data}" + " (SIMULATED)" * bench.dataset.simulated)
         for name in options.names or _NAMES[:1]:
             import_module(f"benchmarks.{name}").main(bench)

@@ -42,7 +42,8 @@ def main(bench: Bench) -> None:
 
 def _command(bench: Bench, command: str, *overrides: str) -> Any:
     out, cache = bench.scratch / f"accuracy-{command}", bench.scratch / "cache"
-    tpurank(command, f"data.root={bench.dataset.root}", f"out={out}", f"cache={cache}", *overrides)
+    places = f"data.root={bench.dataset.root}", f"out={out}", f"cache={cache}"
+    tpurank(command, *places, *bench.overrides, *overrides)
     return read_json(out / ("cv.json" if command == "cv" else "metrics.json"))
 
 

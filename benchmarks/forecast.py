@@ -22,5 +22,5 @@ def main(bench: Bench) -> None:
         metrics = read_json(bench.scratch / f"{limit}/run/metrics.json")
         return [limit, taken, metrics["score"], " ".join(metrics["time_limit"]["overrides"])]
 
-    header = ["time_limit", "seconds", "score", "cuts"]
+    header = ["time_limit", "seconds", "score", "overrides"]
     table("From an empty cache.", header, (limited(round(s * seconds)) for s in _SHARES))

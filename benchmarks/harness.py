@@ -31,6 +31,7 @@ class Bench:
     dataset: Dataset
     scratch: Path
     scales: Sequence[float]
+    overrides: Sequence[str]
 
     def layout_files(self, *splits: str, most: int = 12) -> list[GraphFile]:
         files = [f for f in self.dataset.files if f.kind == "layout" and f.split in splits]

@@ -62,7 +62,8 @@ def _trained(
             if file in held and file.kind == "layout":
                 _write_uniform_draws(file.path, found[0].root / "layout/xla/random/valid")
         quiet = "submit.report=false", "train.validation.times=0"
-        tpurank("run", *found[0].places, f"out={found[0].bundle.parent}", *quiet)
+        out = f"out={found[0].bundle.parent}"
+        tpurank("run", *found[0].places, out, *quiet, *bench.overrides)
     return found
 
 

@@ -27,4 +27,4 @@ init: null  # a bundle whose networks the training starts from
 until: submit  # the last stage to run
 member: null  # train only the network of this number, and stop; for fanning out with a launcher
 dry_run: false  # train nothing, and say what time and memory to expect
-time_limit: null  # seconds, or such as 90m or 8h; networks, models and steps are cut to fit
+time_limit: null  # seconds, or such as 90m or 8h; the models, seeds and steps are chosen to fit

@@ -10,9 +10,16 @@ import pytest
 import yaml
 
 import pipeline
+from pipeline.demo import architectures, autotuner
+from pipeline.demo.catalogue import catalogue
+from pipeline.formats.hlo import Module
 from pipeline.formats.npz import read_npz
 from pipeline.graph.collections import COLLECTIONS
+from pipeline.graph.graph import Graph
+from pipeline.models.gnn.untrained import untrained
+from pipeline.support.arrays import tau_between
 from tests.conftest import fail, quick, succeed
+from tests.networks import PRIOR, configured, example_of
 
 ROOT = Path(__file__).parents[1]
 needs_make = pytest.mark.skipif(
@@ -63,6 +70,36 @@ def test_the_files_look_like_the_real_ones(demo):
         configs
     )
     assert set((configs.expand()[:, 0, :6] >= 0).sum(axis=1)) == {0, 2}
+
+
+def test_at_scale_the_graphs_are_related_as_the_datasets_are():
+    nlp, xla = (catalogue(source, 1, 0) for source in ("nlp", "xla"))
+    for graphs, tests, known in [(nlp, 17, 16), (xla, 8, 4)]:
+        trained = {(each.architecture, each.nodes) for each in graphs if each.split == "train"}
+        tested = [
+            (each.architecture, each.nodes) in trained for each in graphs if each.split == "test"
+        ]
+        assert (len(tested), sum(tested)) == (tests, known)
+    assert [each.configs for each in xla].count(20) == 5
+    assert max(each.configs for each in nlp) == 100_040
+
+
+def test_at_scale_a_search_finds_fast_configs_whose_causes_the_prior_does_not_know():
+    rng, config = np.random.default_rng(0), configured()
+    program = architectures.attentive(np.random.default_rng(1), 900, rng)
+    machine = autotuner.machine_for(program, 1, rng)
+    (searched, fast), (uniform, usual) = (
+        autotuner.layout_runs(program, machine, search, 1000, rng)
+        for search in ("default", "random")
+    )
+    assert np.median(fast) < np.quantile(usual, 0.05)
+    outline = Module(program.module).arrays()
+    examples = [
+        example_of(Graph(*outline.values(), configs, runtime.astype(float)), config)
+        for configs, runtime in [(searched, fast), (uniform, usual)]
+    ]
+    assert [round(each.search_evidence) for each in examples] == [1, 0]
+    assert tau_between(untrained(examples[1], PRIOR), examples[1].runtime) < 0.75
 
 
 def test_the_demo_never_mixes_with_other_files(tmp_path):

@@ -67,6 +67,20 @@ def test_a_further_model_brings_its_own_plug_ins(data, cache):
     assert rows(Path("a.csv")) == rows(Path("out/submission.csv"))
 
 
+def test_a_plug_ins_layout_columns_reach_every_lightgbm_model(data, cache):
+    trees = json.dumps(["model=lightgbm", "train.steps=2"])
+    overrides = [*quick(data, "out", cache), LAYOUT, "plugins=[odd_sizes]", "train.steps=2"]
+    succeed("run", *overrides, f"+ensemble.trees={trees}")
+    table = pipeline.read_run("out")["importances"]
+    reading = table[table["column"].str.startswith("odd_sizes.odd_minor_axis_2")]
+    assert set(reading["trees"]) == set(table["trees"]) > {"layout options", "layout configs"}
+    graph = data / "npz/layout/xla/default/valid/held.out.npz"
+    bundle = pipeline.load("out", plugins=["odd_sizes"])
+    scores = bundle.score_table(pipeline.read_graph(graph), None, None, whole=True)
+    ran = pipeline.read_run("out")["predictions"].query("split == 'valid'")
+    assert scores.by_row("reranker") == pytest.approx(ran["reranker"].to_numpy(), abs=1e-6)
+
+
 def test_its_code_and_what_it_imports_are_in_the_key(data, cache, folder):
     (package := folder / "mine").mkdir()
     (package / "__init__.py").touch()

@@ -1,10 +1,11 @@
 # @package _global_
-# Our recipe for the full dataset. It has not been run on it; see docs/reproducing.md.
+# The ensemble that we would enter. It has not been run on the full dataset; see docs/reproducing.md.
 ingest:
   exclude: ["unet*", "layout:xla:default:mlperf_bert_batch_24_2x2"]  # reported bad by competitors
 memory_mb: 2048
+ensemble:  # a short time_limit drops the last first
+  lightgbm: [model=lightgbm]
+  tgraph: [experiment=small_tgraph]
 train:
-  seeds: 3
   per_collection: finetune
-  include_valid: true
-  layout: {epochs: 200}
+  include_valid: true  # the blend's weights still come from folds

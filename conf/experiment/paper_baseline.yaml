@@ -4,6 +4,7 @@ defaults:
   - override /model: baseline
 
 train:
+  grow: false
   seeds: 1
   per_collection: separate
   validation: {times: 50, graphs: 48, keep_best: true, patience: 25}  # each layout epoch, on all of valid

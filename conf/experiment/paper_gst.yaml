@@ -6,6 +6,7 @@ defaults:
 model:
   head_finetune: 0.0  # the authors' code for TpuGraphs has none
 train:
+  grow: false
   seeds: 1
   per_collection: separate
   validation: {times: 100, graphs: 48, keep_best: true}

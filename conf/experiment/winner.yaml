@@ -6,6 +6,7 @@ defaults:
 model:
   attention: default
 train:
+  grow: false
   seeds: 5
   per_collection: separate
   validation: {times: 20, graphs: 48, configs: 128, keep_best: true}

@@ -6,7 +6,5 @@ rule_weight: 0.15  # of the untrained model and the rule together
 trees: 200
 leaves: 15
 learning_rate: 0.05
-pairs: 0  # layout: per training graph, for a second reranker that compares configs, and is slow
-max_rows: 100000  # in all; bounds LightGBM's time and memory
-anchors: 8  # layout: the configs that every other is compared with
+max_rows: 100000  # tile: in all; bounds LightGBM's time and memory
 shortlist: 32  # tile: how many of each model's best configs are reranked and blended

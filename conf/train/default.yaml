@@ -1,5 +1,6 @@
 steps: null  # per network; null: max(min_steps, epochs x training graphs / graphs per step)
-length: 1.0  # multiplies the steps; time_limit lowers it
+length: 1.0  # multiplies the steps; time_limit changes it
+grow: true  # a generous time_limit adds fine-tuning, steps and seeds, unless `steps` is set
 seeds: 1  # networks trained on all graphs
 # A fold network leaves one fold of the training graphs out, and then scores it. The reranker, the
 # blend and predict.calibrate learn from those out-of-fold scores.
@@ -36,7 +37,7 @@ validation:  # on a member's held-out fold, or else on the valid split
 layout:
   epochs: 140
   min_steps: 320
-  graphs: 4  # per step, and at most half of the training graphs
+  graphs: 4  # per step, and at most half of the training graphs; null: all
   configs: 1000  # per graph and step
   reuse: 15  # steps on one set of configs, drawn as a test file is; 0: new distinct configs at each step
   loss: gaps  # gaps (the sign and size of differences in log runtime), logistic, hinge or listmle

@@ -22,7 +22,6 @@ from pipeline.models.gnn.settings import Prior
 from pipeline.models.inference import NetworkScores
 from pipeline.models.network import Network
 from pipeline.models.serialization import from_bytes, model_of
-from pipeline.rerank.features import Candidates
 from pipeline.support.arrays import Floats, Ints
 
 
@@ -53,11 +52,17 @@ class BundledReranker(Protocol):
     @property
     def nbytes(self) -> int: ...
 
-    def candidates(
-        self, example: Example, network: NetworkScores, prior: Prior, memory: float
-    ) -> Candidates: ...
+    @property
+    def models(self) -> Sequence[str]: ...
 
-    def scores(self, graphs: Sequence[Candidates]) -> list[list[Floats]]: ...
+    def rerank(
+        self,
+        example: Example,
+        network: NetworkScores,
+        further: Sequence[Floats],
+        prior: Prior,
+        memory: float,
+    ) -> list[Floats]: ...
 
 
 class BundledBlend(Protocol):

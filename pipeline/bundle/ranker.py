@@ -1,6 +1,7 @@
-"""Scoring one graph with a bundle: its models, then the rules and the reranker, then the blend."""
+"""Scoring one graph with a bundle: its models, then the reranker and the rules, then the blend."""
 
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import torch
@@ -62,17 +63,20 @@ class Ranker:
             return table.with_scores({BLEND: table.scores[FIRST]})
         blend, reranker = stored.blends.get(graph.kind), stored.rerankers.get(graph.kind)
         weighted = blend.weights_of(table, collection) if blend else {}
-        if reranker and (whole or weighted.keys() & RERANKERS):
+        reranker = reranker if whole or weighted.keys() & RERANKERS else None
+        further, wanted = [], {*weighted, *(reranker.models if reranker else ())}
+        for name in list(stored.models)[1:]:
+            if (whole or name in wanted) and (networks := self.networks(name, graph, collection)):
+                own = [self._read_by(name, graph, history)]
+                further += scored_by_model(name, networks, own, self.memory)
+        if reranker:
             network = NetworkScores(table.scores[FIRST], table.familiarity)
-            columns = reranker.candidates(first.example, network, stored.prior, self.memory)
-            scores = reranker.scores([columns])[0]
+            stacked = table.as_its_configs(further, reranker.models)
+            scores = reranker.rerank(first.example, network, stacked, stored.prior, self.memory)
             table = table.with_scores(dict(zip(RERANKERS, scores, strict=False)))
         if rules := [name for name in RULES if whole or name in weighted]:
-            table = table.joined(scored_by_rules(first, stored.prior, rules))
-        for name in list(stored.models)[1:]:
-            if (whole or name in weighted) and (networks := self.networks(name, graph, collection)):
-                own = [self._read_by(name, graph, history)]
-                table = table.joined(*scored_by_model(name, networks, own, self.memory))
+            further.append(scored_by_rules(first, stored.prior, rules))
+        table = reduce(ScoreTable.joined, further, table)
         if blend:
             return blend.completed(table, collection)
         return table.with_scores({BLEND: table.scores[FIRST]})

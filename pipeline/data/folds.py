@@ -4,17 +4,17 @@ Relatives are sizes of one *architecture*. For layout they are found from the gr
 kernel's is its model. A graph's default and random files, its *family*, always stay together.
 """
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from pipeline.data.prepared import PreparedGraph
-from pipeline.graph.signatures import relatives
+from pipeline.graph.signatures import jaccard, relatives
 from pipeline.support.arrays import Ints
 
 FEWEST_TO_FOLD = 3
+_LEAST_LIKENESS = 0.02  # so that unlike graphs fill the folds evenly
 
 
 def architectures_of(graphs: Sequence[PreparedGraph]) -> list[str]:
@@ -70,22 +70,33 @@ def _is_new(graph: PreparedGraph, seen: Ints) -> bool:
     return bool(2 * known.sum() <= len(known))
 
 
-def assign_enough_folds(
-    units: Sequence[str], architectures: Sequence[str], folds: int, enough: int | None
-) -> Sequence[int | None]:
-    """As `assign_folds`, but it leaves out the folds beyond `enough` familiar units, and two.
+def spread_over_folds(
+    graphs: Sequence[PreparedGraph],
+    units: Sequence[str],
+    architectures: Sequence[str],
+    folds: int,
+    enough: int | None,
+) -> list[int | None]:
+    """Each layout graph's fold. Like sizes go to different folds, as a target has such a relative.
 
-    The graphs of those get None. New architectures are scarce, so each of them does get a fold.
+    Only as many folds are used as hold `enough` familiar units, and at least two. The graphs of the
+    others get None. New architectures are scarce, so each of those is in a fold that is used.
     """
-    of_unit = dict(zip(units, architectures, strict=True))
-    sizes = Counter(of_unit.values())
-    familiar = [unit for unit in units if sizes[of_unit[unit]] > 1]
-    used = max(math.ceil(folds * (enough or len(units)) / max(len(set(familiar)), 1)), 2)
-    if used >= folds:
-        return assign_folds(units, folds)
-    new = [unit for unit in units if sizes[of_unit[unit]] == 1]
-    assigned = [*assign_folds(familiar, folds), *assign_folds(new, used)]
-    fold_of = dict(zip([*familiar, *new], assigned, strict=True))
+    graph_of, sizes = dict(zip(units, graphs, strict=True)), Counter(units)
+    architecture = dict(zip(units, architectures, strict=True))
+    members = Counter(architecture.values())
+    new = [unit for unit, _ in sizes.most_common() if members[architecture[unit]] == 1]
+    familiar = [unit for unit in sizes if unit not in new]
+    used = int(np.clip(np.ceil(folds * (enough or np.inf) / max(len(familiar), 1)), 2, folds))
+    filled, fold_of = np.zeros(folds), {}
+    for unit in new:
+        fold_of[unit] = int(filled[:used].argmin())
+        filled[fold_of[unit]] += sizes[unit]
+    likeness = jaccard([graph_of[unit].moments().shapes for unit in familiar]) + _LEAST_LIKENESS
+    crowding = np.zeros((len(familiar), folds))  # each unit's likeness to those in each fold
+    for i, unit in enumerate(familiar):
+        fold_of[unit] = int(np.lexsort([filled, crowding[i]])[0])
+        crowding[:, fold_of[unit]] += likeness[i]
     return [fold_of[unit] if fold_of[unit] < used else None for unit in units]
 
 

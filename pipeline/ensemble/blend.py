@@ -33,12 +33,15 @@ class Blend:
     weights_if_familiar: Mapping[str, Weights]
     models: Sequence[str]  # which of the scorers are models
     shortlist: int | None  # only this many of each model's best configs are blended; None: all
+    stacked: Sequence[str] = ()  # the further models that the reranker reads
 
     @property
     def kept_models(self) -> list[str]:
-        """Those with weight, and the first, which gives the scale and the familiarity."""
+        """The first, which gives the scale, and those that have weight or are read by what has."""
         cases = [*self.weights.values(), *self.weights_if_familiar.values()]
-        return [name for name in self.models if name == FIRST or any(w.get(name) for w in cases)]
+        weighted = {FIRST, *(name for weights in cases for name in weights if weights[name])}
+        weighted.update(self.stacked if RERANKERS[0] in weighted else ())
+        return [name for name in self.models if name in weighted]
 
     def weights_of(self, table: ScoreTable, collection: str | None) -> Weights:
         """The scorers that count for this graph.

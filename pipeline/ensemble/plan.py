@@ -18,8 +18,9 @@ import numpy as np
 from pipeline.data.folds import (
     FEWEST_TO_FOLD,
     architectures_of,
-    assign_enough_folds,
+    assign_folds,
     fold_units,
+    spread_over_folds,
     units_like,
 )
 from pipeline.data.prepared import PreparedGraph
@@ -122,21 +123,28 @@ def plan_trial(
     """All models get the same folds. Without any, no weight can be fitted: the first is alone."""
     graphs, options = split.training, configs[FIRST].train
     names = architectures_of(graphs)
-    if graphs[0].file.kind == "tile":
-        units, enough = fold_units(graphs, options.folds)[0], None
-    else:
-        units, enough = units_like(graphs, names, split.targets), options.enough_held_out
-    has_folds = with_folds and len(set(units)) >= FEWEST_TO_FOLD
-    folds = assign_enough_folds(units, names, options.folds, enough) if has_folds else []
+    folds = _folds(split, names, options) if with_folds else []
     architectures = dict(zip((graph.file.family for graph in graphs), names, strict=True))
     held_out = _with_uniform_draws(graphs, folds, options.uniform_draws) if folds else []
     trial = Trial(split, architectures, [(g, fold) for g, fold in held_out if fold is not None], {})
     models = {
         name: _plan_model(name, PlannedModel(config, prepared[name], [], {}), trial, folds)
         for name, config in configs.items()
-        if has_folds or name == FIRST
+        if folds or name == FIRST
     }
     return replace(trial, models=models)
+
+
+def _folds(split: Split, architectures: Sequence[str], options: TrainSettings) -> Folds:
+    """There are none if the graphs are too few."""
+    graphs, count = split.training, options.folds
+    if graphs[0].file.kind == "tile":
+        units, _ = fold_units(graphs, count)
+        folds: Folds = assign_folds(units, count)
+    else:
+        units = units_like(graphs, architectures, split.targets)
+        folds = spread_over_folds(graphs, units, architectures, count, options.enough_held_out)
+    return folds if len(set(units)) >= FEWEST_TO_FOLD else []
 
 
 def _plan_model(name: str, model: PlannedModel, trial: Trial, folds: Folds) -> PlannedModel:

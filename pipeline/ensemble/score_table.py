@@ -18,7 +18,7 @@ from pipeline.support.files import replacing
 
 SCORES = "scores.parquet"
 FIRST, BLEND = "network", "blend"  # the columns of the first model, and of what is submitted
-RERANKERS = ("reranker", "options")  # the second is filled only if there are two
+RERANKERS = ("reranker", "options")  # only a bundle before format 4 can have the second
 FACTS = {  # the columns before the scorers'
     "id": pl.String,
     "split": pl.String,
@@ -64,6 +64,11 @@ class ScoreTable:
         both = partition(numbers, [each.max() + 1 for each in numbers], len(self.number))
         scores = {name: t.by_row(name)[both.example] for t in (self, other) for name in t.scores}
         return replace(self, scores=scores, number=both.label)
+
+    def as_its_configs(self, others: Sequence[Self], scorers: Sequence[str]) -> list[Floats]:
+        """Those scorers of the graph's other tables, averaged over each of this one's configs."""
+        by_row = {name: table.by_row(name) for table in others for name in table.scores}
+        return [np.bincount(self.number, by_row[name]) / self.counts for name in scorers]
 
     def frame(self, **facts: Any) -> pl.DataFrame:
         """Its rows of `scores.parquet`. Each of `facts` is one value for the whole graph."""

@@ -31,7 +31,14 @@ from pipeline.graph.graph import Graph
 from pipeline.graph.propagation import propagate
 from pipeline.support.arrays import Floats, Ints, distinct_rows
 
-COPY_WIDTH = 25
+COPY_COLUMNS = (  # of `copy_rows`
+    *("minor_differs", "second_differs", "given", "source_given", "both_given"),
+    *("source_moved", "moved", "is_convolution", "is_dot", "is_reshape", "from_reshape", "is_rhs"),
+    *("is_nearest", "is_second_nearest", "is_adjacent", "is_transposed"),
+    *("distance", "rank", "byte_share", "padding_saved", "source_padding", "padding"),
+    *("source_rejected", "rejected", "search_evidence"),
+)
+COPY_WIDTH = len(COPY_COLUMNS)
 
 _ENTERS = opcodes.table("parameter get-tuple-element infeed")
 _TAKES_ANY_LAYOUT = opcodes.table("broadcast constant iota rng")

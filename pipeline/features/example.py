@@ -302,3 +302,12 @@ def option_choices(example: Example) -> Iterator[Choices]:
     for first in range(0, len(site), _ROWS_AT_ONCE):
         rows = slice(first, first + _ROWS_AT_ONCE)
         yield Choices(example, site[rows], config[rows])
+
+
+def option_means(example: Example, columns_of: Callable[[Choices], Floats], width: int) -> Floats:
+    """(options, width) the mean over each option's sites; 0 for one that does not occur."""
+    configs = example.layouts
+    sums = np.zeros((len(configs.options), width))
+    for choices in option_choices(example):
+        np.add.at(sums, choices.option, columns_of(choices))
+    return sums / np.bincount(configs.group)[configs.option_group, None]

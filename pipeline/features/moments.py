@@ -7,6 +7,7 @@ import numpy as np
 
 from pipeline.features.example import Example
 from pipeline.features.featurizer import Table, site_states, tile_columns
+from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.states import Partitions
 from pipeline.support.arrays import Floats, Ints
 
@@ -19,6 +20,7 @@ class Moments:
     node: Floats  # (4, columns) the mean, the mean square, the least and the greatest
     config: Floats  # likewise
     signatures: Ints  # the distinct ones of its sites
+    shapes: Floats  # likewise, a number for each distinct shape of their tensors
 
 
 def sample_columns(example: Example) -> Table:
@@ -38,7 +40,9 @@ def moments_of(example: Example) -> Moments:
         return np.stack([wide.mean(0), np.square(wide).mean(0), wide.min(0), wide.max(0)])
 
     config_columns = sample_columns(example).values
-    return Moments(of(example.node_columns), of(config_columns), np.unique(example.sites.signature))
+    keys = (example.sites.tensors.shape * np.pi ** np.arange(MAX_RANK)).sum(axis=-1)
+    distinct = np.unique(example.sites.signature), np.unique(keys)
+    return Moments(of(example.node_columns), of(config_columns), *distinct)
 
 
 def pooled(graphs: Iterable[Moments]) -> Moments:
@@ -53,4 +57,5 @@ def pooled(graphs: Iterable[Moments]) -> Moments:
         of([moments.node for moments in listed]),
         of([moments.config for moments in listed]),
         np.unique(np.concatenate([moments.signatures for moments in listed])),
+        np.unique(np.concatenate([moments.shapes for moments in listed])),
     )

@@ -21,6 +21,7 @@ from pipeline.graph.columns import MAX_RANK
 from pipeline.support.arrays import Bools, Floats, Ints
 
 KERNEL_BOUNDS, OUTPUT_BOUNDS = slice(0, 6), slice(8, 14)
+KERNEL_COLUMNS = ("nodes", "output_bytes", "lhs_bytes", "rhs_bytes")
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,13 @@ def tile_columns(example: Example) -> Columns:
             "rule_over_bytes": costs.log_time - np.log(costs.bytes_moved / costs.rereading),
         }
     )
+
+
+def kernel_columns(example: Example) -> Floats:
+    """(configs, KERNEL_COLUMNS) the same for all, for a model that does not read the graph."""
+    nbytes = example.sites.tensors.nbytes
+    sizes = np.log1p([len(example.opcode), nbytes[0, 0], nbytes[-1, 1], nbytes[-1, 2]])
+    return np.tile(sizes, (len(example.configs), 1))
 
 
 def _columns(cover: Cover) -> Columns:

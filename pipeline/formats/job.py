@@ -13,6 +13,7 @@ JOB, CONFIG, PLAN, STUDY = "job.json", "config.yaml", "plan.json", "tune.json"
 RESULTS = (  # all else that a command may write
     *("submission.csv", "valid.csv", "bundle", "report.html", "graphs.parquet", "curves.parquet"),
     *("scores.parquet", "metrics.json", "cv.json", "compress.json", "reproduction.json"),
+    "importances.parquet",
 )
 RESULT_OF = {"run": "metrics.json", "cv": "cv.json", "compress": "compress.json"}
 

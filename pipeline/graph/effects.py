@@ -92,6 +92,19 @@ def centred(configs: LayoutConfigs, by_option: Floats) -> Floats:
     return by_option - mean[configs.option_group]
 
 
+def over_the_best(configs: LayoutConfigs, by_option: Floats) -> Floats:
+    """Less the least of its group's options that occur; 0 for one that does not."""
+    occurs, best = configs.option_shares > 0, np.full(len(configs.option_counts), np.inf)
+    np.minimum.at(best, configs.option_group[occurs], by_option[occurs])
+    return np.where(occurs, by_option - best[configs.option_group], 0)
+
+
+def standardised_effects(configs: LayoutConfigs, by_option: Floats) -> Floats:
+    """Centred, and scaled so that a config's squares add up to 1 in the mean."""
+    by_option = centred(configs, by_option)
+    return by_option / (np.sqrt(configs.option_shares @ by_option**2) + 1e-7)
+
+
 def _sweep(configs: LayoutConfigs, effect: Floats, residual: Floats, weight: Floats) -> None:
     """Updates `effect` and `residual` in place."""
     for first, count, small in zip(

@@ -12,7 +12,7 @@ import numpy as np
 
 from pipeline.graph import opcodes
 from pipeline.graph.graph import Graph
-from pipeline.support.arrays import Ints
+from pipeline.support.arrays import Floats, Ints
 
 _RELATED_FROM = 0.5  # the Jaccard index of two graphs' signatures
 
@@ -49,14 +49,20 @@ def _mixed(values: Ints) -> Ints:
     return (values ^ values >> 27) * 0x94D049BB133111EB >> 32
 
 
+def jaccard(sets: Sequence[Ints]) -> Floats:
+    """(sets, sets) the values that each two share, over those that either has."""
+    from scipy.sparse import csr_array  # slow to import
+
+    sizes = np.array([len(each) for each in sets], int)
+    values, column = np.unique(np.concatenate([[], *sets]), return_inverse=True)
+    row = np.arange(len(sets)).repeat(sizes)
+    has = csr_array((np.ones(len(row)), (row, column)), (len(sets), len(values)))
+    both = (has @ has.T).toarray()
+    return np.asarray(both / np.maximum(sizes + sizes[:, None] - both, 1))
+
+
 def relatives(graphs: Sequence[Ints]) -> Ints:
     """(graphs,) from each one's distinct signatures: equal for relatives, and for theirs."""
-    from scipy.sparse import csgraph, csr_array  # slow to import
+    from scipy.sparse import csgraph
 
-    sizes = np.array([len(each) for each in graphs])
-    _, column = np.unique(np.concatenate(graphs), return_inverse=True)
-    row = np.arange(len(graphs)).repeat(sizes)
-    has = csr_array((np.ones(len(row)), (row, column)), (len(graphs), column.max(initial=0) + 1))
-    both = (has @ has.T).toarray()
-    related = both >= _RELATED_FROM * (sizes + sizes[:, None] - both)
-    return csgraph.connected_components(related, directed=False)[1]
+    return csgraph.connected_components(jaccard(graphs) >= _RELATED_FROM, directed=False)[1]

@@ -1,1 +1,1 @@
-"""The models: the default in gnn/, the papers' in published/, the rules, and what all share."""
+"""The models: the default in gnn/, LightGBM in trees/, the papers' in published/, the rules."""

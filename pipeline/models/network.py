@@ -5,7 +5,7 @@ serves many training steps, or all the networks of a model.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -195,6 +195,31 @@ class Network(nn.Module, Generic[Batch]):
 
 
 @dataclass(frozen=True)
+class Boosting:
+    """What a `Boosted` model reads of its training schedule."""
+
+    graphs: int
+    rounds: int
+    learning_rate: float
+    top: int  # the loss concentrates on this many fastest configs; 0: the whole list
+    seed: int
+    seconds: float
+
+
+class Boosted(Network[Batch]):
+    """Scores as a network does, but is fitted by boosting: it has trees and no weights."""
+
+    def fit(self, graphs: Iterable[tuple[Example, float]], plan: Boosting) -> list[float]:
+        """Add trees, from graphs in a random order with their weights. Gives each round's loss."""
+        raise NotImplementedError
+
+    @property
+    def importances(self) -> dict[str, dict[str, float]]:
+        """LightGBM's total gain in its last training, by table and column."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
 class Calibration:
     """A setting of a layout network that a run chooses after training, on new architectures."""
 
@@ -219,4 +244,5 @@ class Model:
     auto_settings: Callable[[Kind, int], dict[str, Any]] = lambda *_: {}
     calibration: Calibration | None = None
     passes: str | None = None  # the setting that says how many times it scores a layout config
+    has_weights: bool = True  # a `Boosted` model has none, so only distillation can compress it
     resizable: bool = False  # `compress` may remove its channels and its rounds of messages

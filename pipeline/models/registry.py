@@ -14,6 +14,7 @@ from pipeline.support.settings import parse
 # These are loaded by name, so that a cache key covers the code of the chosen model alone.
 BUILT_IN_MODELS = {
     "shared": "pipeline.models.gnn.network",
+    "lightgbm": "pipeline.models.trees.model",
     "tgraph": "pipeline.models.published.tgraph",
     "baseline": "pipeline.models.published.baseline",
     "gst": "pipeline.models.published.gst",

@@ -2,7 +2,7 @@
 
 A tensor NAME is stored as NAME (float32), as NAME:int8 with NAME:scale (one per row), or as
 bit-packed NAME:codes with NAME:codebook. With NAME:mask, a bit per element, only the non-zero
-elements are.
+elements are. Trees are stored as they come, in the bytes of `_extra_state`.
 """
 
 import json
@@ -108,6 +108,8 @@ def _encode(values: NDArray[Any], storage: Storage) -> dict[str, NDArray[Any]]:
 
 
 def _decode(arrays: Mapping[str, NDArray[Any]], name: str, shape: tuple[int, ...]) -> NDArray[Any]:
+    if name == "_extra_state":
+        return arrays[name]
     values = np.zeros(shape, np.float32)
     present = np.ones(values.size, bool)
     if f"{name}:mask" in arrays:

@@ -39,13 +39,13 @@ def list_graphs(root: str | PathLike[str]) -> pd.DataFrame:
 
 @failures_explained()
 def read_run(folder: str | PathLike[str], *, predictions: bool = True) -> dict[str, pd.DataFrame]:
-    """The tables `scores`, `valid`, `graphs`, `curves` and `predictions`, as far as it has them."""
+    """Those it has of `scores`, `valid`, `graphs`, `curves`, `importances` and `predictions`."""
     folder = path_argument("folder", folder)
     results = [path for name in ("metrics.json", "cv.json") if (path := folder / name).is_file()]
     if not results:
         raise InputError(f"{folder} has no metrics.json; name the `out` folder of `run` or `cv`")
     read_job(folder)  # refuses a folder of a newer format
-    files = {"graphs": "graphs.parquet", "curves": "curves.parquet"}
+    files = {name: f"{name}.parquet" for name in ("graphs", "curves", "importances")}
     files |= {"predictions": SCORES} if argument("predictions", predictions, bool) else {}
     try:
         metrics = read_json(results[0])

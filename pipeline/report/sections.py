@@ -1,6 +1,6 @@
 """The `report.html` of a run and of a cross-validation, section by section."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -14,10 +14,10 @@ from pipeline.ensemble.score_table import BLEND, FIRST
 from pipeline.models.rules import UNTRAINED
 from pipeline.report import plots, reproduction
 from pipeline.report.diagnosis import diagnosis
+from pipeline.report.importances import importances
 from pipeline.report.metrics import METRIC, cell, score_rows, valid_title
 from pipeline.report.page import Section, write_page
 from pipeline.report.quoted import SIXTH, WINNER
-from pipeline.rerank.fitting import FittedReranker
 
 _LISTED = 10
 _PERFECT = 0.9995
@@ -160,15 +160,12 @@ def _worst(graphs: Mapping[str, Any]) -> list[Section]:
 
 
 def _importances(results: Sequence[Result]) -> list[Section]:
-    fitted = [FittedReranker.read(result.reranker.folder) for result in results if result.reranker]
-    rows = [
-        [trees, column, f"{gain / gains.total():.1%}"]
-        for trees, gains in ((k, Counter(v)) for each in fitted for k, v in each.importance.items())
-        for column, gain in (+gains).most_common(_LISTED)
-    ]
-    text = "These columns have the largest shares of LightGBM's gain. See rerank/features.py."
-    header = ["trees", "column", "gain"]
-    return [Section("What the reranker reads", text, header, rows)] if rows else []
+    used = importances(results).filter(pl.col("gain") > 0)
+    largest = used.group_by("scorer", "trees", maintain_order=True).head(_LISTED // 2)
+    rows = [[*names, f"{share:.1%}"] for *names, _, share in largest.iter_rows()]
+    text = "These columns have the largest shares of the gain. importances.parquet has them all."
+    header = ["scorer", "trees", "column", "gain"]
+    return [Section("What LightGBM reads", text, header, rows)] if rows else []
 
 
 def _scores_by_collection(

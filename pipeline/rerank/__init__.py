@@ -1,1 +1,1 @@
-"""The LightGBM reranker, which learns from the first model's out-of-fold scores."""
+"""The LightGBM reranker, which learns from the models' out-of-fold scores."""

@@ -1,11 +1,9 @@
-"""Scoring with the fitted LightGBM models.
+"""Scoring with the fitted reranker. It stacks: its columns include every useful model's ranks.
 
-- Layout, by options: a config's score is its rank by the networks, plus a correction for each of
-  its options. Ranks are what tau counts, and trees that find nothing leave the networks' order.
-  Networks err in other ways on architectures that they know, so those have trees of their own.
-- Layout, by pairs (pairs.py): this compares whole configs. It is off unless `rerank.pairs` is set,
-  as it costs many times what the networks do.
-- Tile: LambdaRank on the networks' best `shortlist` configs. The rest follow in their order.
+- Layout: a config's score is its rank by the first model, plus a correction for each of its
+  options. Ranks are what tau counts, and trees that find nothing leave that model's order. Models
+  err in other ways on architectures that they know, so those have trees of their own.
+- Tile: LambdaRank on the first model's best `shortlist` configs. The rest follow in its order.
 """
 
 from collections.abc import Sequence
@@ -16,9 +14,8 @@ import numpy as np
 from pipeline.features.example import Example
 from pipeline.models.gnn.settings import Prior
 from pipeline.models.inference import NetworkScores
-from pipeline.rerank import pairs
+from pipeline.models.trees.lightgbm_process import predict_trees
 from pipeline.rerank.features import Candidates, candidates
-from pipeline.rerank.lightgbm_process import predict_trees
 from pipeline.rerank.settings import TableSettings
 from pipeline.support.arrays import Floats, score_ranks, starts
 
@@ -29,8 +26,9 @@ TREES = ("config_trees", "option_trees", "familiar_trees")
 class Reranker(TableSettings):
     """Its trees are in LightGBM's text format."""
 
-    anchors: int
-    config_trees: str | None = None  # they read whole configs: tile sizes, or pairs of layouts
+    models: Sequence[str] = ()  # the further models whose scores it reads
+    plugin_columns: Sequence[str] = ()  # that it reads of a layout graph
+    config_trees: str | None = None  # they read a kernel's configs
     option_trees: str | None = None  # they correct each layout option, on new architectures
     familiar_trees: str | None = None  # the same on familiar architectures
 
@@ -38,25 +36,27 @@ class Reranker(TableSettings):
     def nbytes(self) -> int:
         return sum(len(getattr(self, name) or "") for name in TREES)
 
-    def candidates(
-        self, example: Example, network: NetworkScores, prior: Prior, memory: float
-    ) -> Candidates:
-        return candidates(example, network, prior, self, memory, with_pairs=bool(self.config_trees))
+    def rerank(
+        self,
+        example: Example,
+        network: NetworkScores,
+        further: Sequence[Floats],
+        prior: Prior,
+        memory: float,
+    ) -> list[Floats]:
+        """One graph's scores, as the only entry of a list: older bundles may have two rerankers."""
+        found = candidates(example, network, prior, self, self.plugin_columns)
+        return self.scores([found.stacked(further)])
 
-    def scores(self, graphs: Sequence[Candidates]) -> list[list[Floats]]:
-        """Per graph, (configs,) by each of its rerankers: that of configs, then that of options."""
+    def scores(self, graphs: Sequence[Candidates]) -> list[Floats]:
+        """Per graph, (configs,)."""
         if graphs[0].layouts is None:
-            return [[scores] for scores in self._of_kernels(graphs)]
-        if not self.config_trees:
-            return [[self._by_options(graph)] for graph in graphs]
-        return [
-            [pairs.against_anchors(self.config_trees, graph, self.anchors), self._by_options(graph)]
-            for graph in graphs
-        ]
+            return self._of_kernels(graphs)
+        return [self._by_options(graph) for graph in graphs]
 
     def _of_kernels(self, graphs: Sequence[Candidates]) -> list[Floats]:
         assert self.config_trees
-        gains = predict_trees(self.config_trees, np.concatenate([g.features for g in graphs]))
+        gains = predict_trees(self.config_trees, np.concatenate([g.columns for g in graphs]))
         ends, found = starts(np.array([len(graph.rows) for graph in graphs]))[1:-1], []
         for graph, shortlisted in zip(graphs, np.split(-gains, ends), strict=True):
             found.append(graph.network - graph.network.min() + shortlisted.max() + 1)
@@ -64,9 +64,9 @@ class Reranker(TableSettings):
         return found
 
     def _by_options(self, graph: Candidates) -> Floats:
-        assert graph.layouts is not None and graph.options is not None
+        assert graph.layouts is not None
         rank = score_ranks(graph.network, graph.counts)
         trees = self.familiar_trees if graph.is_familiar else self.option_trees
-        if not trees or not len(graph.options):
+        if not trees or not len(graph.columns):
             return rank
-        return rank + graph.layouts.summed(predict_trees(trees, graph.options))
+        return rank + graph.layouts.summed(predict_trees(trees, graph.columns))

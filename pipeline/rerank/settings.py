@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat
 
-from pipeline.graph.graph import Kind
-from pipeline.support.settings import Count, Fraction, PositiveCount, settings
+from pipeline.support.settings import Fraction, PositiveCount, settings
 
 _MAX_ROWS_PER_QUERY = 10_000  # LightGBM's limit for lambdarank
 
@@ -33,10 +32,4 @@ class RerankSettings(TableSettings):
     trees: PositiveCount
     leaves: Annotated[int, Field(ge=2, le=4096)]
     learning_rate: PositiveFloat
-    pairs: Count
     max_rows: PositiveCount
-    anchors: PositiveCount
-
-    def compares_configs(self, kind: Kind) -> bool:
-        """Whether a reranker reads whole configs, and not only options."""
-        return kind == "tile" or self.pairs > 0

@@ -16,6 +16,7 @@ from pipeline.ensemble.score_table import BLEND, FIRST, RERANKERS, write_tables
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.graph import Kind
 from pipeline.models.rules import rules_for
+from pipeline.rerank.fitting import FittedReranker
 from pipeline.rerank.settings import RerankSettings
 from pipeline.support.arrays import fixed_sample, tau_between
 from pipeline.support.entry import Entry
@@ -33,13 +34,14 @@ def fit_task(result: Result, options: RerankSettings) -> Task[Result]:
     }
     shortlist = options.shortlist if trial.kind == "tile" else None
     blender = Blender(list(trial.models), helpers, shortlist, "rank", trial.split.seed)
+    stacked = FittedReranker.read(result.reranker.folder).reranker.models if result.reranker else ()
     full, *others = trial.models[FIRST].joint
     share = next((min(each.steps / full.steps, 1) for each in others if each.fold is not None), 1)
     decisive = [blender.models, list(helpers.values()), shortlist, blender.seed, share]
     return Task(
         "blend (fit)",
         [trial.kind, [shard.key for shard in shards], trial.architectures, decisive],
-        partial(_build_fit, blender, trial.kind, shards, dict(trial.architectures), share),
+        partial(_build_fit, blender, trial.kind, shards, dict(trial.architectures), share, stacked),
         lambda entry: replace(result, blend=entry),
         modules=["scipy.stats"],
     )
@@ -62,11 +64,7 @@ def task(result: Result) -> Gathered[Result]:
 
 def _default_weights(case: Case, result: Result, options: RerankSettings) -> Weights:
     """Of the scorers that are no models. The rules count only on new architectures."""
-    weights: Weights = {}
-    if result.reranker:
-        has_two = case.kind == "layout" and options.compares_configs(case.kind)
-        names = RERANKERS[: 1 + has_two]
-        weights = dict.fromkeys(names, options.weight / len(names))
+    weights = {RERANKERS[0]: options.weight} if result.reranker else {}
     features = result.trial.models[FIRST].config.featurize
     if options.rules and (rules := rules_for(COLLECTIONS[case.collection].search, features)):
         share = 0 if case.familiar else min(options.rule_weight, 1 - sum(weights.values()))
@@ -80,6 +78,7 @@ def _build_fit(
     shards: Sequence[ScoredShard],
     architectures: Mapping[str, str],
     share: float,
+    stacked: Sequence[str],
     folder: Path,
 ) -> None:
     places = [(shard, index) for shard in shards for index in range(len(shard.graphs))]
@@ -91,7 +90,7 @@ def _build_fit(
     weights = blender.fit(graphs) if graphs else {case: {FIRST: 1.0} for case in blender.helpers}
     weights |= {case: _discounted(each, share) for case, each in weights.items() if case.familiar}
     new, familiar = by_collection(weights, kind)
-    blend = Blend(new, familiar, blender.models, blender.shortlist)
+    blend = Blend(new, familiar, blender.models, blender.shortlist, stacked)
     shown = _scores(blender, graphs, weights), _similarity(graphs, weights)
     FittedBlend(blend, *shown).write(folder)
 

@@ -116,7 +116,9 @@ def _build_bundle(
         kind = str(result.trial.kind)
         blends[kind] = FittedBlend.read(result.blend).blend
         if result.reranker:
-            rerankers[kind] = FittedReranker.read(result.reranker.folder).reranker
+            reranker = FittedReranker.read(result.reranker.folder).reranker
+            if set(reranker.models) <= set(blends[kind].kept_models):
+                rerankers[kind] = reranker
         for name in blends[kind].kept_models:
             config = result.trial.models[name].config
             networks = {**models[name].networks} if name in models else {}

@@ -1,6 +1,5 @@
 """Stage 4: training the networks, one per task."""
 
-import time
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from pipeline.models import registry
 from pipeline.models.device import Resources, choose_device
 from pipeline.models.serialization import StorableNetwork, from_bytes, to_bytes
 from pipeline.support.entry import Entry
+from pipeline.support.processes import cpu_seconds
 from pipeline.support.progress import log
 from pipeline.training.batches import TrainingGraph, supervised
 from pipeline.training.fitting import NewNetwork, Schedule, fit_network
@@ -68,7 +68,7 @@ def _build(
     folder: Path,
     base: TrainedNetwork | None = None,
 ) -> None:
-    began, watched = time.process_time(), [graph.example for graph in member.watched]
+    began, watched = cpu_seconds(), [graph.example for graph in member.watched]
     start: NewNetwork | StorableNetwork = NewNetwork(member.model, member.collection)
     if content := base.content() if base else member.start:
         start = from_bytes(content, resources.claim())
@@ -86,7 +86,7 @@ def _build(
     curve = pl.DataFrame({"step": steps, "loss": history.losses, "valid_score": scores})
     cut_to = resources.memory if history.short_of_memory else float("inf")
     about = {"cut_to": cut_to, "out_of_time": history.out_of_time}
-    about["cpu_seconds"] = time.process_time() - began
+    about["cpu_seconds"] = cpu_seconds() - began
     write_table(folder / CURVE, curve.with_columns(**about))
 
 

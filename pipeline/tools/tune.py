@@ -54,6 +54,8 @@ class Tried:
 def migrated_study(stored: Setting, model: str) -> Setting:
     """The record of a search that an earlier release began, in today's keys."""
     removed, study = _REMOVED | {"model.revision": _LAST_REVISIONS.get(model)}, Setting()
+    if not (stored["rerank.enabled"] and stored.get("rerank.pairs")):  # so they had no effect
+        removed |= {key: stored.get(key) for key in ("rerank.pairs", "rerank.anchors")}
     for key, value in stored.items():
         if key.startswith("featurize.prior."):
             study |= {key.replace("featurize", "model"): value} if model == "shared" else {}

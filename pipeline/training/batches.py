@@ -22,7 +22,7 @@ from pipeline.graph.states import OverBudgetError
 from pipeline.models.device import floats, indices
 from pipeline.models.network import Collator
 from pipeline.support.arrays import Floats, Ints, run_of, starts
-from pipeline.training.settings import TrainSettings
+from pipeline.training.settings import Recipe, TrainSettings
 
 KEPT = 0.5  # the room for batches that are kept, relative to the memory budget
 _ORDER, _CONFIGS = range(2)  # separate random streams
@@ -137,9 +137,12 @@ class Batches:
         return self._keep((_CONFIGS, batch, turn), lambda: list(made)) if self._reuse > 1 else made
 
     def _batches(self, graphs: Sequence[int], rng: np.random.Generator) -> Iterator[Labelled]:
-        size = self._recipe.graphs if self._kind == "tile" or self._collator.joins_layouts else 1
+        joins = self._kind == "tile" or self._collator.joins_layouts
+        size = (self._recipe.graphs or len(graphs)) if joins else 1
         for first in range(0, len(graphs), size):
-            sources = [self._sample(i, rng) for i in graphs[first : first + size]]
+            sources = [
+                sampled(self._load(i), self._recipe, rng) for i in graphs[first : first + size]
+            ]
             yield from self._affordable(sources)
 
     def _schedule(self, turn: int) -> Ints:
@@ -151,22 +154,6 @@ class Batches:
         marks = (np.arange(count) + rng.random()) / count * due[-1]
         visited = rng.permutation(order[due.searchsorted(marks).clip(max=len(order) - 1)])
         return visited.reshape(self._per_epoch, self.per_step)
-
-    def _sample(self, graph: int, rng: np.random.Generator) -> Supervised:
-        source = self._load(graph)
-        if source.example.searched and rng.random() < _UNPAIRED:
-            source = replace(source, example=replace(source.example, searched=None))
-        configs, wanted = source.example.configs, self._recipe.configs
-        if self._recipe.top and len(configs) > wanted:
-            return source.take(_favouring_the_fastest(source, wanted, rng))
-        if not self._recipe.reuse or configs.counts.sum() <= wanted:
-            return source.take(rng.choice(len(configs), min(wanted, len(configs)), replace=False))
-        # As a test file is: a sample of the rows, in which duplicates keep their weight.
-        drawn = rng.choice(int(configs.counts.sum()), wanted, replace=False)
-        rows = run_of(drawn, configs.counts)
-        example, _ = source.example.drawn(rows)
-        source = replace(source.take(np.unique(rows)), example=example)
-        return source.take(rng.permutation(len(example.configs)))
 
     def _affordable(self, sources: Sequence[Supervised]) -> list[Labelled]:
         """Graphs that do not fit together go in turn. One that does not fit gets fewer configs."""
@@ -194,6 +181,23 @@ class Batches:
 
     def _rng(self, *stream: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, *stream])
+
+
+def sampled(source: Supervised, recipe: Recipe, rng: np.random.Generator) -> Supervised:
+    """The configs of one visit to a graph."""
+    if source.example.searched and rng.random() < _UNPAIRED:
+        source = replace(source, example=replace(source.example, searched=None))
+    configs, wanted = source.example.configs, recipe.configs
+    if recipe.top and len(configs) > wanted:
+        return source.take(_favouring_the_fastest(source, wanted, rng))
+    if not recipe.reuse or configs.counts.sum() <= wanted:
+        return source.take(rng.choice(len(configs), min(wanted, len(configs)), replace=False))
+    # As a test file is: a sample of the rows, in which duplicates keep their weight.
+    drawn = rng.choice(int(configs.counts.sum()), wanted, replace=False)
+    rows = run_of(drawn, configs.counts)
+    example, _ = source.example.drawn(rows)
+    source = replace(source.take(np.unique(rows)), example=example)
+    return source.take(rng.permutation(len(example.configs)))
 
 
 def _favouring_the_fastest(source: Supervised, wanted: int, rng: np.random.Generator) -> Ints:

@@ -17,13 +17,13 @@ from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR, LRScheduler, S
 from pipeline.features.example import Example
 from pipeline.features.moments import Moments, moments_of, pooled, sample_columns
 from pipeline.models.device import Resources, has_bfloat16
-from pipeline.models.network import Inputs, Network
+from pipeline.models.network import Boosted, Boosting, Inputs, Network
 from pipeline.models.registry import ModelSpec, resolved
 from pipeline.models.serialization import StorableNetwork
 from pipeline.support.errors import InputError
 from pipeline.support.files import write_bytes
 from pipeline.support.progress import log, track
-from pipeline.training.batches import Batches, Lists, TrainingGraph
+from pipeline.training.batches import Batches, Lists, TrainingGraph, sampled
 from pipeline.training.losses import Objective, ranking_objective
 from pipeline.training.monitoring import History, Validation
 from pipeline.training.muon import Muon
@@ -67,6 +67,8 @@ def fit_network(
     network, options, kind = start.network, schedule.options, start.network.inputs.kind
     if kind == "layout":
         network.inputs.note_seen(moments.signatures)
+    if isinstance(network, Boosted):
+        return start, _boosted(network, graphs, schedule, deadline, resources.memory)
     recipe = options.recipe(kind)
     objective = objective or ranking_objective(recipe)
     network.checkpointing, network.memory = options.checkpointing, resources.memory
@@ -130,6 +132,27 @@ def fit_network(
         network.load_state_dict(history.best)
     network.eval()
     return start, history
+
+
+def _boosted(
+    model: Boosted[Any],
+    graphs: Sequence[TrainingGraph],
+    schedule: Schedule,
+    deadline: float,
+    memory: float,
+) -> History:
+    """All its steps are one call of LightGBM, so it has no checkpoints and is validated once."""
+    recipe, rng = schedule.options.recipe(model.inputs.kind), np.random.default_rng(schedule.seed)
+    shuffled = (graphs[i] for i in rng.permutation(len(graphs)))
+    examples = ((sampled(graph.load(), recipe, rng).example, graph.visits) for graph in shuffled)
+    rates = recipe.learning_rate, recipe.top
+    plan = Boosting(len(graphs), schedule.steps, *rates, schedule.seed, deadline - time.monotonic())
+    history = History(model.fit(examples, plan))
+    history.out_of_time = len(history.losses) < schedule.steps
+    if schedule.watched:
+        Validation(schedule.watched, schedule.options.validation).record(model, history, memory)
+    schedule.watcher(history)
+    return history
 
 
 def _build(

@@ -17,7 +17,7 @@ class Recipe:
 
     epochs: PositiveCount
     min_steps: PositiveCount
-    graphs: PositiveCount
+    graphs: PositiveCount | None
     configs: Annotated[int, Field(ge=2)]
     reuse: Count
     loss: Literal["gaps", "hinge", "logistic", "listmle"]
@@ -57,6 +57,7 @@ class WarmSettings:
 class TrainSettings:
     steps: PositiveCount | None
     length: PositiveFloat
+    grow: bool
     seeds: PositiveCount
     out_of_fold: bool | Literal["auto"]
     folds: Annotated[int, Field(ge=2)]
@@ -102,7 +103,9 @@ class TrainSettings:
 
     def graphs_per_step(self, kind: Kind, graphs: int) -> int:
         """Learning goes by steps too, so the default recipe does not put a few graphs into one."""
-        wanted = self.recipe(kind).graphs * self.accumulate
+        if (each := self.recipe(kind).graphs) is None:
+            return graphs
+        wanted = each * self.accumulate
         few = kind == "layout" and self.layout.reuse
         return max(min(wanted, graphs // 2), 1) if few else wanted
 

@@ -8,7 +8,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,6 @@ from pipeline.models.device import Resources
 from pipeline.models.inference import score
 from pipeline.models.network import Network
 from pipeline.models.registry import declared
-from pipeline.models.serialization import StorableNetwork
 from pipeline.stages import train
 from pipeline.support.arrays import Floats
 from pipeline.support.files import write_json
@@ -29,7 +28,6 @@ from pipeline.support.progress import duration, log, print_table
 from pipeline.training.batches import KEPT, TrainingGraph, supervised
 from pipeline.training.fitting import NewNetwork, Schedule, fit_network
 from pipeline.training.member import Member
-from pipeline.training.monitoring import History
 from pipeline.workflows.plan import Plan
 
 STARTING, FINISHING = 5, 10  # seconds whatever the data: for imports; for trees and the report
@@ -39,6 +37,7 @@ _OF_THE_LIMIT = 0.05  # that rehearsals may take in all
 
 Role = tuple[str, str, str | None]  # a model's name, a kind and a collection
 _TRAINED_ON, _SCORED = {"layout": 16, "tile": 128}, {"layout": 4, "tile": 8}  # graphs
+_ROUNDS = 100  # of boosting
 _FEWEST_CONFIGS, _LONG_ENOUGH = 8, 0.5  # to score, and seconds
 
 Sizes = Mapping[str, Mapping[str, Any]]  # by ID, the rows of graphs.parquet
@@ -48,8 +47,15 @@ Sizes = Mapping[str, Mapping[str, Any]]  # by ID, the rows of graphs.parquet
 class Rates:
     """Seconds, for one network."""
 
-    step: float
     scoring: Sequence[Floats]  # per graph tried, (2, tries): configs, and their seconds
+    step: float
+    # Where each step reads all graphs, as boosting does: per graph, at the start and in each step.
+    graph: float
+    graph_and_step: float
+
+    def to_train(self, member: Member) -> float:
+        per_graph = self.graph + member.steps * self.graph_and_step
+        return member.steps * self.step + len(member.graphs) * per_graph
 
     def to_score(self, most_configs: int | None) -> float:
         """An average graph, with at most that many of its configs."""
@@ -67,27 +73,35 @@ def rehearse(
     options, graphs = lead.options, [*scored, *(g for member in members for g in member.graphs)]
     sizes = sizes_of(graphs).rows_by_key("id", named=True, unique=True)
     per_step = options.graphs_per_step(kind, len(lead.graphs))
+    if reads_all := options.recipe(kind).graphs is None:
+        per_step = min(per_step, _TRAINED_ON[kind])
     options = replace(options.with_rates_times(1, graphs=per_step), accumulate=1)
 
-    def fit(graphs: Sequence[PreparedGraph], steps: int) -> tuple[StorableNetwork, History]:
+    def fit(graphs: Sequence[PreparedGraph], steps: int) -> tuple[Network[Any], int, float]:
+        """The network, the steps that it had time for, and their seconds."""
         loaded = [TrainingGraph(partial(supervised, graph), graph.moments) for graph in graphs]
         schedule = Schedule("rehearsal", options, steps, 0, seconds=seconds)
-        new = NewNetwork(lead.model, lead.collection)
-        return fit_network(new, loaded, schedule, resources)
+        new, began = NewNetwork(lead.model, lead.collection), time.monotonic()
+        fitted, history = fit_network(new, loaded, schedule, resources)
+        return fitted.network, len(history.losses), time.monotonic() - began
 
     visits: Counter[PreparedGraph] = Counter()
     for member in members:
         visits.update(dict(zip(member.graphs, member.visits, strict=True)))
-    per_epoch = max(math.ceil(_TRAINED_ON[kind] / per_step), 2)
     # The largest shows the peak memory, and pays for torch's late imports.
     fit([max(visits, key=lambda graph: sizes[graph.file.id]["kept_nodes"])], 1)
-    began = time.monotonic()
-    # Over as many epochs as a batch serves, so that making it counts as much as it will.
-    epochs = max(options.recipe(kind).reuse, 1)
-    fitted, history = fit(_spread(visits, sizes, per_epoch * per_step), per_epoch * epochs)
-    step = (time.monotonic() - began) / len(history.losses)
+    if reads_all:
+        some = _spread(visits, sizes, per_step)
+        start, (network, steps, took) = fit(some, 1)[2], fit(some, _ROUNDS)
+        rates = 0.0, start / len(some), max(took - start, 0) / max(steps - 1, 1) / len(some)
+    else:
+        # Over as many epochs as a batch serves, so that making it counts as much as it will.
+        per_epoch = max(math.ceil(_TRAINED_ON[kind] / per_step), 2)
+        some, epochs = _spread(visits, sizes, per_epoch * per_step), options.recipe(kind).reuse or 1
+        network, steps, took = fit(some, per_epoch * epochs)
+        rates = took / steps, 0, 0
     tried = _spread(dict.fromkeys(scored or lead.graphs, 1), sizes, _SCORED[kind])
-    return Rates(step, [_scoring(fitted.network, g, sizes, resources.memory) for g in tried])
+    return Rates([_scoring(network, graph, sizes, resources.memory) for graph in tried], *rates)
 
 
 def _spread(
@@ -132,34 +146,38 @@ class Forecast:
 
 
 class Forecaster:
-    """Rehearses each role of a plan once, and then prices that plan or any smaller one."""
+    """Prices a run's plan and variants of it. Each role is rehearsed when it is first needed."""
 
     def __init__(self, runner: Runner, plan: Plan) -> None:
         self._runner, self._plan = runner, plan
         self._lanes = runner.side_by_side(plan.config.resources.at_once)
+        self._rates: dict[Role, Rates] = {}
+        self._peak_bytes = 0  # of all processes
 
-    @cached_property
-    def _rehearsed(self) -> tuple[dict[Role, Rates], int]:
-        """Each role's rates, and the bytes that all processes will take at most."""
-        config, members = self._plan.config, defaultdict[Role, list[Member]](list)
+    def _rehearse(self, plan: Plan) -> None:
+        config, members = plan.config, defaultdict[Role, list[Member]](list)
         targets = defaultdict[tuple[str, str], list[PreparedGraph]](list)
-        for trial in self._plan.trials:
+        for trial in plan.trials:
             for name, model in trial.models.items():
                 targets[name, trial.kind] += map(model.reads, trial.split.targets)
                 for member in model.members:
                     members[name, trial.kind, member.collection].append(member)
+        if not (new := [role for role in members if role not in self._rates]):
+            return
         seconds = min(_REHEARSAL, _OF_THE_LIMIT * (config.time_limit or math.inf) / len(members))
         log.info("forecast: timing a few steps")
-        idle, rates = resident_bytes(), {}
+        idle = resident_bytes()
         with peak_memory() as peak:
-            for (name, kind, collection), alike in members.items():
-                own = [g for g in targets[name, kind] if collection in (None, g.file.collection)]
-                rates[name, kind, collection] = rehearse(alike, own, config.resources, seconds)
+            for role in new:
+                own = [g for g in targets[role[:2]] if role[2] in (None, g.file.collection)]
+                self._rates[role] = rehearse(members[role], own, config.resources, seconds)
         # Each worker comes to what this process just did, and to what a rehearsal is too short for.
         worker = peak() + int(KEPT * config.memory) + _LATER_STAGES * config.reaches("rerank")
-        return rates, worker if self._lanes == 1 else idle + self._lanes * worker
+        total = worker if self._lanes == 1 else idle + self._lanes * worker
+        self._peak_bytes = max(self._peak_bytes, total)
 
     def of(self, plan: Plan) -> Forecast:
+        self._rehearse(plan)
         config, members = plan.config, plan.members
         tasks = dict(zip(members, train.tasks(members, config.resources), strict=True))
         own, scoring = {}, 0.0
@@ -185,16 +203,16 @@ class Forecaster:
             sum(map(self._side_by_side, waves)),
             scoring / self._lanes * config.reaches("predict"),
             (FINISHING + later * per_graph) * config.reaches("rerank"),
-            self._rehearsed[1],
+            self._peak_bytes,
         )
 
     def _training(self, name: str, member: Member) -> float:
-        step = self._rehearsed[0][name, member.kind, member.collection].step
+        steps = self._rates[name, member.kind, member.collection].to_train(member)
         watching = sum(self._scoring(name, member, graph.sample) for graph in member.watched)
-        return member.steps * step + min(member.options.validation.times, member.steps) * watching
+        return steps + min(member.options.validation.times, member.steps) * watching
 
     def _scoring(self, name: str, member: Member, sample: int | None) -> float:
-        seconds = self._rehearsed[0][name, member.kind, member.collection].to_score(sample)
+        seconds = self._rates[name, member.kind, member.collection].to_score(sample)
         if member.kind == "layout" and (passes := declared(member.model).passes):
             seconds *= member.model[passes] / self._plan.config.models[name].model[passes]
         return seconds
@@ -230,4 +248,4 @@ def show_forecast(runner: Runner, plan: Plan, forecaster: Forecaster) -> None:
     seconds, peak_gb = STARTING + forecast.seconds, forecast.peak_bytes / 1e9
     print(f"Expect about {duration(seconds)} and {peak_gb:.1f} GB on this machine.")
     found = {"seconds": seconds, "peak_gb": peak_gb, "stages": stages, "networks": networks}
-    write_json(plan.config.out / PLAN, found | {"overrides": plan.cuts})
+    write_json(plan.config.out / PLAN, found | {"overrides": plan.overrides})

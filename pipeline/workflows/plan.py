@@ -19,7 +19,8 @@ class Plan:
     config: RunConfig
     trials: Sequence[Trial]
     init: StoredBundle | None
-    cuts: Sequence[str] = ()  # the overrides that a time limit has added
+    overrides: Sequence[str] = ()  # those that a time limit has added
+    shortened: bool = False  # by those
 
     @classmethod
     def of(
@@ -41,7 +42,7 @@ class Plan:
         return [member for trial in self.trials for member in trial.members]
 
     def under(self, config: RunConfig) -> Self:
-        """The same graphs, planned anew for a config that trains less."""
+        """The same graphs, planned anew for a config that trains more or less."""
         prepared = {name: each.prepared for t in self.trials for name, each in t.models.items()}
         return self.of(config, [trial.split for trial in self.trials], prepared, self.init)
 

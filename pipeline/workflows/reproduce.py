@@ -47,12 +47,12 @@ def compared(
         }
 
     quoted, epochs = PUBLISHED.get(config.model["name"], (BEST, _OUR_EPOCHS))
-    options, cut = config.train, caveats["time_limit"] or {"overrides": [], "stopped": []}
+    options, limit = config.train, caveats["time_limit"]
     shortened = {
         f"train.steps={options.steps}": options.steps,
         f"train.length={options.length}": options.length < 1,
         f"train.layout.epochs={options.layout.epochs}": options.layout.epochs < epochs,
-        "time_limit": cut["overrides"] or cut["stopped"],
+        "time_limit": limit and limit["shortened"],
     }
     graphs = [g for r in results for g in (*r.trial.split.training, *r.trial.split.targets)]
     have = {(graph.file.collection, graph.file.split) for graph in graphs}

@@ -12,6 +12,7 @@ from pipeline.engine.runner import Runner
 from pipeline.ensemble.plan import Split
 from pipeline.ensemble.result import Result
 from pipeline.formats.parquet import write_table
+from pipeline.report.importances import importances
 from pipeline.report.metrics import run_metrics, show_scores, summary, valid_title
 from pipeline.report.reproduction import show_reproduction
 from pipeline.stages import evaluate, submit
@@ -128,6 +129,8 @@ def _write_results(
     write_json(out / "metrics.json", metrics)
     write_table(out / "graphs.parquet", sizes_of(graphs))
     write_table(out / "curves.parquet", pl.concat(curves))
+    if len(table := importances(results)):
+        write_table(out / "importances.parquet", table)
     if config.submit.scores:
         steps.write_score_table(out, config, results, with_training=True)
     if reproduction:

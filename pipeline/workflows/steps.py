@@ -25,7 +25,7 @@ _FORECAST_FROM = 200  # training graphs
 
 
 def final_plan(runner: Runner, plan: Plan) -> Plan | None:
-    """The plan after a time limit's cuts. None after a dry run, which only prices it."""
+    """The plan as a time limit leaves it. None after a dry run, which only prices it."""
     config, forecaster = plan.config, Forecaster(runner, plan)
     if config.time_limit:
         plan = within_time_limit(runner, plan, forecaster)
@@ -66,8 +66,8 @@ def predicted(runner: Runner, config: RunConfig, results: Sequence[Result]) -> l
 
 
 def reranked(runner: Runner, config: RunConfig, results: Sequence[Result]) -> list[Result]:
-    prior = config.prior
-    return runner.run(rerank.task(each, prior, config.rerank, config.memory) for each in results)
+    results = runner.run(rerank.fit_task(each, config.prior, config.rerank) for each in results)
+    return runner.run(rerank.task(each, config.prior, config.rerank) for each in results)
 
 
 def blended(runner: Runner, config: RunConfig, results: Sequence[Result]) -> list[Result]:
@@ -77,6 +77,7 @@ def blended(runner: Runner, config: RunConfig, results: Sequence[Result]) -> lis
         predict.test_task(each, FittedBlend.read(each.blend).blend.kept_models, config.resources)
         for each in results
     )
+    results = runner.run(rerank.task(each, config.prior, config.rerank) for each in results)
     return runner.run(map(blend.task, results))
 
 

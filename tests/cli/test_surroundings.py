@@ -15,7 +15,7 @@ import torch
 
 import pipeline
 from pipeline import InputError
-from pipeline.rerank.lightgbm_process import _pool, train_trees
+from pipeline.models.trees.lightgbm_process import _pool, train_trees
 from tests.builders import copy_of
 from tests.conftest import CASES, fail, quick, succeed
 

@@ -129,6 +129,12 @@ def test_a_further_models_favourite_need_not_be_on_the_first_models_shortlist():
     assert tile_blend(2, network=1, other=0).kept_models == ["network"]
 
 
+def test_a_model_without_weight_is_kept_if_the_reranker_has_some_and_reads_it():
+    for weight, kept in [(0, ["network"]), (0.5, ["network", "other"])]:
+        blend = tile_blend(2, network=1 - weight, reranker=weight)
+        assert replace(blend, stacked=["other"]).kept_models == kept
+
+
 def test_tables_join_where_one_model_tells_more_configs_apart():
     rows = np.arange(4)
     coarse = ScoreTable({"a": np.array([7.0, 8])}, np.array([0, 0, 1, 0]), rows, rows)

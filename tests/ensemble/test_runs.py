@@ -59,6 +59,13 @@ def test_a_model_without_weight_scores_no_test_graph_and_is_not_stored(mixed):
     assert list(read_bundle(mixed.out).settings("layout")) == ["network", "good"]
 
 
+def test_the_reranker_stacks_the_models_that_are_better_than_chance(mixed):
+    columns = set(
+        pipeline.read_run(mixed.out)["importances"].query("trees == 'layout options'")["column"]
+    )
+    assert {"good_rank", "disagreement", "familiarity"} < columns and "noise_rank" not in columns
+
+
 def test_the_bundle_gives_the_runs_own_scores(mixed, data, tmp_path):
     outputs = ["-o", tmp_path / "a.csv", "--scores", tmp_path / "a.parquet"]
     succeed("rank", mixed.out, *data.glob("npz/**/test"), *outputs)

@@ -33,6 +33,8 @@ run:
     fold_seeds: 2
     fold_epochs: 0.5
     length: 0.5
+    grow: false
+    enough_held_out: 8
     balance: true
     uniform_draws: 4000
     warm: {learning_rate: 0.3, length: 0.5}
@@ -53,8 +55,8 @@ run:
       top: 5, learning_rate: 0.002, weight_decay: 0.01, warmup: 0.05, cosine: true, clip: 1.0, clip_each: false, l2: 0.0,
       optimizer: adamw}
   predict: {held_out_configs: 1000, calibrate: false}
-  rerank: {enabled: true, rules: false, weight: 0.25, trees: 200, leaves: 15, learning_rate: 0.05, pairs: 4000, max_rows: 100000,
-    rule_weight: 0.15, anchors: 8, shortlist: 32}
+  rerank: {enabled: true, rules: false, weight: 0.25, trees: 200, leaves: 15, learning_rate: 0.05, max_rows: 100000,
+    rule_weight: 0.15, shortlist: 32}
   evaluate: {eval_indices: null, reproduce: 0}
   submit: {valid_csv: true, report: true, scores: true}
   model: {name: shared, width: 64, rounds: 2, attention: true, operand_messages: false, dropout: 0.1, pooled: 8, caution: 5.0,
@@ -75,6 +77,7 @@ compress:
     teaching: {temperature: 2.0, teacher_weight: 0.7, unlabelled: true, configs: 4000}
     weight_pruning: {connections: 0.8, channels: 0.5, layers: 1, iterations: 1}
 models:
+  lightgbm: {name: lightgbm, width: 31, attention: false, pairs: 4000, max_rows: 100000, prior_weight: 8.0, prior: auto}
   tgraph: {name: tgraph, width: 256, attention: true, dropout: 0.2, shuffles: 10, score_batch: 128,
     deduplicate: false}
   baseline: {name: baseline, segment_size: 5000, width: 64, rounds: 3, convolution: sage, join: early,
@@ -87,12 +90,12 @@ groups:
     untrained]
   compress: [channels, connections, default, distill, int8, kmeans, layers, qat, ranking]
   evaluate: [default]
-  experiment: [leaderboard, paper_baseline, paper_gst, quick, winner]
+  experiment: [leaderboard, paper_baseline, paper_gst, quick, small_tgraph, winner]
   featurize: [default, published]
   ingest: [default]
   launcher: [joblib, ray, slurm, submitit_local]
   logger: [none, tensorboard]
-  model: [baseline, gst, shared, tgraph]
+  model: [baseline, gst, lightgbm, shared, tgraph]
   predict: [default]
   prune: [default, none]
   rerank: [lightgbm, none]

@@ -19,7 +19,6 @@ from pipeline.models.gnn.shrinkage import site_strengths
 from pipeline.models.gnn.untrained import untrained
 from pipeline.models.inference import NetworkScores, mean_scores
 from pipeline.models.rules import rule_scores
-from pipeline.rerank.features import option_rows
 from tests.conftest import fail, quick, succeed
 from tests.released.test_surface import ROOT, overrides
 
@@ -28,7 +27,10 @@ TODAYS = yaml.safe_load((ROOT / "conf/constants.yaml").read_text())
 CONSTANTS = [each.partition("=")[0] for each in overrides(manifest.CONSTANTS)]
 
 
-REMOVED = "featurize.revision", "model.padding_prior", "model.readout"
+REMOVED = (
+    *("featurize.revision", "model.padding_prior", "model.readout"),
+    *("rerank.pairs", "rerank.anchors"),
+)
 
 
 def stored(name):
@@ -123,8 +125,8 @@ def all_scores(graph):
             NetworkScores(np.cos(np.arange(len(example.configs))), 0),
             contents.rerankers["layout"],
         )
-        found.append(option_rows(example, scores, prior, reranker.reranker).ravel())
-        found.append(reranker.candidates(example, scores, prior, np.inf).options.ravel())
+        found.append(reranker.candidates(example, scores, prior).columns.ravel())
+        found += reranker.rerank(example, scores, [], prior, np.inf)
         found.append(untrained(replace(example, searched=example, history=False), prior))
         networks = [model.load(each, torch.device("cpu")) for each in model.networks["layout"]]
         networks[0].inputs.note_seen(example.sites.signature[:1])
@@ -217,7 +219,7 @@ def test_a_reranker_with_the_robust_fit_reads_the_effects_that_it_always_read():
     graph = pipeline.read_graph(STORED / "format2/searched.npz")
     example, _ = contents.models["network"].example(graph)
     scores = NetworkScores(np.cos(np.arange(len(example.configs))), 0)
-    rows = contents.rerankers["layout"].candidates(example, scores, contents.prior, np.inf).options
+    rows = contents.rerankers["layout"].candidates(example, scores, contents.prior).columns
     np.testing.assert_allclose(
         rows[:8, 0], [10.047, 0.0, 6.432, 5.54, 0.0, 8.592, 5.301, 0.0], atol=2e-3
     )

@@ -22,7 +22,7 @@ def test_the_report_is_whole_and_self_contained(run):
         "Validation and training curves",
         "The worst graphs",
         "The operations that lose the most tau",
-        "What the reranker reads",
+        "What LightGBM reads",
     ]
     assert re.findall('(?:src|href)="(.{5})', page) == ["data:"]
     assert "(quoted)" not in page

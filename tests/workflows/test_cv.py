@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.data.folds import architectures_and_sizes, fold_units
+from pipeline.data.folds import fold_units
 from pipeline.data.labels import first_half
 from pipeline.data.prepared import PreparedGraph
 from pipeline.data.tree import GraphFile
@@ -59,16 +59,6 @@ def test_relatives_are_found_from_the_graphs_and_not_their_names(tmp_path, cache
     assert sizes["folds"] == {"layout": "3 folds, leave one size out"}
     assert [graph["familiarity"] < 0.1 for graph in new["layout"].values()] == [True] * 4
     assert [graph["familiarity"] > 0.8 for graph in sizes["layout"].values()] == [True] * 3
-
-
-def test_a_runs_folds_hold_out_new_architectures_and_new_sizes():
-    names = ["a_1", "a_2", "a_3", "b_1", "b_2", "c_1"]
-    files = [
-        GraphFile.at(Path(f"{n}.npz"), COLLECTIONS["layout:xla:random"], "train") for n in names
-    ]
-    graphs = [PreparedGraph(file, None, 0, None, labelled=True, learnable=True) for file in files]
-    units = architectures_and_sizes(graphs, [name[0] for name in names])
-    assert len(set(units[:3])) == 3 and units[3] == units[4] != units[5]
 
 
 def test_a_held_out_graphs_labels_do_not_reach_its_scores(data, cache, tmp_path):

@@ -21,7 +21,9 @@ LAYOUT = "collections=[layout:xla:default]"
 
 @pytest.fixture
 def a_minute_a_step(monkeypatch):
-    monkeypatch.setattr(forecast, "rehearse", lambda *_: Rates(60, [np.array([[1.0], [0.0]])]))
+    monkeypatch.setattr(
+        forecast, "rehearse", lambda *_: Rates([np.array([[1.0], [0.0]])], 60, 0, 0)
+    )
     monkeypatch.setattr(Runner, "elapsed", 0)
 
 
@@ -87,6 +89,24 @@ def test_a_time_limit_shrinks_the_ensemble_and_then_the_steps(
     assert plan["seconds"] < configured(f"time_limit={limit}").time_limit
 
 
+def test_a_generous_limit_buys_fine_tuning_steps_and_seeds(data, tmp_path, a_minute_a_step):
+    def planned(*overrides):
+        given = [*quick(data, tmp_path, tmp_path / "cache"), "dry_run=true", "train.steps=null"]
+        short = ["train.layout.min_steps=20", "train.layout.epochs=1"]
+        plan = pipeline.run(
+            [*given, *short, "collections=[layout:xla:default,layout:xla:random]", *overrides]
+        )
+        return plan, {each["name"]: each["steps"] for each in plan["networks"]}
+
+    (usual, steps), (longer, more) = planned(), planned("time_limit=5h")
+    assert longer["overrides"][0] == "train.per_collection=finetune"
+    assert 0.5 < longer["seconds"] / (5 * 3600) < 0.85
+    assert more["layout seed 0"] >= 2 * steps["layout seed 0"]
+    assert planned(*longer["overrides"])[1] == more
+    assert planned("time_limit=5h", "train.grow=false")[0]["networks"] == usual["networks"]
+    assert "train.seeds=4" in planned("time_limit=9d")[0]["overrides"]
+
+
 def test_a_limited_run_resumes_and_repeats_its_schedule(
     data, tmp_path, monkeypatch, a_minute_a_step
 ):
@@ -96,7 +116,7 @@ def test_a_limited_run_resumes_and_repeats_its_schedule(
 
     said, submission = ran("limited", "time_limit=10m")
     record = read(tmp_path / "limited/metrics.json")["time_limit"]
-    assert record["seconds"] == 600 and not record["stopped"]
+    assert record["seconds"] == 600 and record["shortened"] and not record["stopped"]
     assert "train.length=" in said and " ".join(record["overrides"]) in said
     monkeypatch.setattr(Runner, "elapsed", 300)
     assert "train: reused" in ran("limited", "time_limit=10m")[0]
@@ -131,8 +151,8 @@ def test_a_time_limit_drops_further_models_from_the_last_and_says_how_to_repeat_
 ):
     models = ['+ensemble.a=["train.steps=4","train.seeds=2"]', '+ensemble.b=["train.steps=99"]']
     overrides = [*quick(data, tmp_path, tmp_path / "cache"), LAYOUT, *models, "dry_run=true"]
-    limited = pipeline.run([*overrides, "time_limit=60m"])
+    limited = pipeline.run([*overrides, "time_limit=100m"])
     assert limited["overrides"][-1] == "ensemble.b=null"
-    assert '"train.seeds=1", "train.length=' in limited["overrides"][-2]
-    assert len(limited["networks"]) == 6 and limited["seconds"] < 3600
+    assert limited["overrides"][-2].endswith('"train.seeds=1"]')
+    assert len(limited["networks"]) == 6 and limited["seconds"] < 6000
     assert pipeline.run([*overrides, *limited["overrides"]])["networks"] == limited["networks"]

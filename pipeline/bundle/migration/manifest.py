@@ -11,6 +11,7 @@ from typing import Any
 
 from pipeline.bundle.contents import BundledBlend, BundledModel, StoredBundle, StoredModel
 from pipeline.bundle.migration.model import EarlyModel
+from pipeline.bundle.migration.pairs import PairReranker
 from pipeline.bundle.migration.reranking import EarlyReranker, StandardScoreBlend
 from pipeline.ensemble.blend import Blend, Weights
 from pipeline.ensemble.score_table import FIRST, RERANKERS
@@ -96,13 +97,15 @@ def _network(content: bytes, version: int) -> bytes:
 
 def _reranker(fields: Mapping[str, Any], read: Callable[[str], bytes]) -> Reranker | EarlyReranker:
     """Told apart by their fields: a copy of an older bundle was written in the newest format."""
-    settings = {k: fields[k] for k in ("anchors", "shortlist", "small_effect", "fitted_configs")}
-    trees = {new: read(fields[old]).decode() for new, old in _TREES.items() if fields.get(old)}
-    settings |= trees
-    reranker, is_additive = Reranker(**settings), not fields.get("weights_if_familiar")
-    if fields["kind"] == "layout" and (is_additive or fields["robust_fit"]):
-        return EarlyReranker(reranker, fields["robust_fit"], is_additive)
-    return reranker
+    settings = {key: fields[key] for key in ("shortlist", "small_effect", "fitted_configs")}
+    settings |= {new: read(fields[old]).decode() for new, old in _TREES.items() if fields.get(old)}
+    if fields["kind"] == "tile":
+        return Reranker(**settings)
+    is_additive, of_pairs = not fields.get("weights_if_familiar"), settings.pop("config_trees", "")
+    pairs = PairReranker(of_pairs, fields["anchors"], not is_additive) if of_pairs else None
+    if pairs or is_additive or fields["robust_fit"]:
+        return EarlyReranker(Reranker(**settings), pairs, fields["robust_fit"], is_additive)
+    return Reranker(**settings)
 
 
 def _blend(fields: Mapping[str, Any], features: FeatureSettings) -> BundledBlend:

@@ -1,19 +1,20 @@
 """The layout rerankers and the blend of older bundles, where they differ from today's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
+from pipeline.bundle.migration.pairs import PairReranker
 from pipeline.ensemble.blend import Blend, Weights, comparable, shortlisted
 from pipeline.ensemble.score_table import BLEND, FIRST, RERANKERS, ScoreTable
 from pipeline.features.example import Example
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.graph.effects import as_runtimes, fit_effects
+from pipeline.graph.effects import as_runtimes, fit_effects, over_the_best
 from pipeline.models.gnn.settings import Prior
 from pipeline.models.inference import NetworkScores
-from pipeline.rerank.features import COPY_COLUMNS, Candidates, fitted_rows, over_the_best
-from pipeline.rerank.lightgbm_process import predict_trees
+from pipeline.models.trees.lightgbm_process import predict_trees
+from pipeline.rerank.features import Candidates, candidates
 from pipeline.rerank.reranker import Reranker
 from pipeline.support.arrays import Floats
 
@@ -22,42 +23,48 @@ _OPTION_COLUMNS = 16
 
 @dataclass(frozen=True)
 class EarlyReranker:
-    reranker: Reranker
+    by_options: Reranker
+    by_pairs: PairReranker | None
     robust_fit: bool  # the networks' option effects were fitted by least absolute error
-    is_additive: bool  # before format 3 the trees read no copies, and predicted whole effects
+    is_additive: bool  # before format 3 the trees predicted whole effects
+    models = ()
 
     @property
     def nbytes(self) -> int:
-        return self.reranker.nbytes
+        return self.by_options.nbytes + (len(self.by_pairs.trees) if self.by_pairs else 0)
 
-    def candidates(
-        self, example: Example, network: NetworkScores, prior: Prior, memory: float
-    ) -> Candidates:
-        found = self.reranker.candidates(example, network, prior, memory)
-        assert found.options is not None
-        if self.robust_fit and self.reranker.option_trees:
-            rows = fitted_rows(example.layouts, self.reranker)
-            fit = fit_effects(example.take(rows).layouts, as_runtimes(network.scores)[rows])
-            effects = over_the_best(example, fit) / self.reranker.small_effect
-            found.options[:, 0] = np.log1p(effects).round(3)
-        if self.is_additive:
-            return replace(found, features=found.features[:, : -len(COPY_COLUMNS)])
-        return found
+    def rerank(
+        self,
+        example: Example,
+        network: NetworkScores,
+        further: Sequence[Floats],
+        prior: Prior,
+        memory: float,
+    ) -> list[Floats]:
+        found = [self.by_pairs.scores(example, network.scores, memory)] if self.by_pairs else []
+        how = self.by_options
+        if self.is_additive and not how.option_trees:
+            return found or [network.scores]
+        graph = self.candidates(example, network, prior)
+        return [*found, self._summed(graph) if self.is_additive else how.scores([graph])[0]]
 
-    def scores(self, graphs: Sequence[Candidates]) -> list[list[Floats]]:
-        if not self.is_additive:
-            return self.reranker.scores(graphs)
-        by_pairs = replace(self.reranker, option_trees=None).scores(graphs)
-        return [[*s[:-1], *self._by_options(g)] for g, s in zip(graphs, by_pairs, strict=True)]
+    def candidates(self, example: Example, network: NetworkScores, prior: Prior) -> Candidates:
+        how = self.by_options
+        graph = candidates(example, network, prior, how, ())
+        if self.robust_fit and how.option_trees:
+            runtimes = as_runtimes(network.scores)[graph.rows]
+            fit = fit_effects(example.take(graph.rows).layouts, runtimes)
+            effects = over_the_best(example.frequencies.configs, fit) / how.small_effect
+            graph.columns[:, 0] = np.log1p(effects).round(3)
+        return graph
 
-    def _by_options(self, graph: Candidates) -> list[Floats]:
-        assert graph.layouts is not None and graph.options is not None
-        if not (trees := self.reranker.option_trees):
-            return [] if self.reranker.config_trees else [graph.network]
-        if not len(graph.options):
-            return [np.zeros(len(graph.rows))]
-        effects = np.expm1(predict_trees(trees, graph.options[:, :_OPTION_COLUMNS]))
-        return [graph.layouts.summed(self.reranker.small_effect * effects)]
+    def _summed(self, graph: Candidates) -> Floats:
+        trees = self.by_options.option_trees
+        assert graph.layouts is not None and trees
+        if not len(graph.columns):
+            return np.zeros(len(graph.counts))
+        effects = np.expm1(predict_trees(trees, graph.columns[:, :_OPTION_COLUMNS]))
+        return graph.layouts.summed(self.by_options.small_effect * effects)
 
 
 @dataclass(frozen=True)

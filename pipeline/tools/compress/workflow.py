@@ -109,14 +109,16 @@ def _starting_point(
     resizes = bool({"channels", "layers"} & set(options.chain))
     for name, model in current.items():
         found = [teacher.settings(kind).get(name) for kind in kinds]
-        if all(each and (declared(each).resizable or not resizes) for each in found):
+        about = [each and declared(each) for each in found]
+        if all(each and each.has_weights and (each.resizable or not resizes) for each in about):
             _check_rounds(options, min(each.get("rounds", 0) for each in found if each))
             if len(teacher.models) > 1:
                 log.info('compress: the chain starts from one network of the model "%s"', name)
             return options, model
+    needs = "channels and layers can be pruned in model=shared only"
     raise InputError(
-        "channels and layers can be pruned in model=shared only, and the bundle has no such model; "
-        "begin compress.chain with distill"
+        f"{needs if resizes else 'only a network has weights to shrink'}, and the bundle has no "
+        "such model; begin compress.chain with distill"
     )
 
 

@@ -9,10 +9,13 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures.process import BrokenProcessPool
-from functools import cache, lru_cache
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
 from importlib import import_module
 from multiprocessing.util import Finalize
 from typing import Any
+
+import numpy as np
 
 from pipeline.support.arrays import Floats, Ints
 from pipeline.support.errors import LESS_MEMORY, InputError
@@ -20,7 +23,41 @@ from pipeline.support.processes import add_cpu_seconds, interrupts_held, process
 
 _REPRODUCIBLE = {"deterministic": True, "force_row_wise": True, "verbosity": -1}
 
-Trained = tuple[str, dict[str, float]]  # the model as text, and each column's total gain
+Gains = dict[str, float]  # LightGBM's total gain, by column
+Trained = tuple[str, Gains]  # the first is the model as text
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The objective: a logistic loss on the differences between configs' scores."""
+
+    configs: Ints  # (2, pairs) a slower config and a faster one
+    start: Floats  # (configs,) the scores that the trees add to
+    rows: Any = None  # sparse (configs, rows): a config adds these rows up; None: it is one row
+
+    def derivatives(self, predicted: Floats) -> tuple[float, Floats, Floats]:
+        """The mean loss, and its sum's first and second derivative for each row."""
+        scores = self.start + (predicted if self.rows is None else self.rows @ predicted)
+        (slower, faster), size = self.configs, len(scores)
+        wrong = 1 / (1 + np.exp((scores[slower] - scores[faster]).clip(-30, 30)))
+        first = np.bincount(faster, wrong, size) - np.bincount(slower, wrong, size)
+        second = sum(np.bincount(end, wrong * (1 - wrong), size) for end in self.configs)
+        if self.rows is not None:
+            # The other config of a pair often has the same row, which then cancels.
+            first, second = first @ self.rows, second @ self.rows * self._unshared
+        return float(-np.log1p(-wrong).sum() / max(len(wrong), 1)), first, np.asarray(second)
+
+    @cached_property
+    def _unshared(self) -> Floats:
+        """(rows,) the share of pairs with one end on a row whose other end is not."""
+        has, (slower, faster) = self.rows, self.configs[:, :: len(self.configs[0]) // 10**5 + 1]
+        either = has[slower].sum(axis=0) + has[faster].sum(axis=0)
+        return 1 - 2 * has[slower].multiply(has[faster]).sum(axis=0) / (either + 1)
+
+
+def rounded(rows: Floats, decimals: int = 5) -> Floats:
+    """Trees tell 1e-17 from 0. Rounding keeps the order of the nodes in a sum from mattering."""
+    return rows.round(decimals).astype(np.float32)
 
 
 def train_trees(
@@ -34,8 +71,16 @@ def train_trees(
 ) -> Trained:
     """Train a model. For a ranking objective, `queries` has the size of each group of rows."""
     data = {"data": rows, "label": labels, "group": queries, "weight": weights}
-    model, gains = _call(_train, data | {"feature_name": list(names)}, dict(params))
+    model, gains = _call(_train, data, dict(params))
     return model, dict(zip(names, gains, strict=True))
+
+
+def train_ranker(
+    rows: Floats, names: Sequence[str], pairs: Pairs, params: Mapping[str, Any], seconds: float
+) -> tuple[str, Gains, list[float]]:
+    """As `train_trees`, with the loss before each tree. It stops early after `seconds`."""
+    model, gains, losses = _call(_train_ranker, rows, pairs, dict(params), seconds)
+    return model, dict(zip(names, gains, strict=True)), losses
 
 
 def predict_trees(model: str, rows: Floats) -> Floats:
@@ -101,11 +146,32 @@ def _train(data: dict[str, Any], params: dict[str, Any]) -> tuple[str, list[floa
     return booster.model_to_string(), booster.feature_importance("gain").tolist()
 
 
+def _train_ranker(
+    rows: Floats, pairs: Pairs, params: dict[str, Any], seconds: float
+) -> tuple[str, list[float], list[float]]:
+    import lightgbm
+
+    deadline, losses = time.monotonic() + seconds, []
+
+    def objective(predicted: Floats, _: object) -> tuple[Floats, Floats]:
+        loss, first, second = pairs.derivatives(predicted)
+        losses.append(loss)
+        return first, second
+
+    def stop_when_late(state: Any) -> None:
+        if time.monotonic() > deadline:
+            raise lightgbm.EarlyStopException(state.iteration, [])
+
+    params |= _REPRODUCIBLE | {"objective": objective, "feature_pre_filter": False}
+    booster = lightgbm.train(params, lightgbm.Dataset(rows), callbacks=[stop_when_late])
+    return booster.model_to_string(), booster.feature_importance("gain").tolist(), losses
+
+
 def _predict(model: str, rows: Floats) -> Any:
     return _booster(model).predict(rows, raw_score=True, num_threads=1)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=32)
 def _booster(model: str) -> Any:
     import lightgbm
 
