@@ -8,6 +8,9 @@ A *case* is a collection, and whether the architecture is familiar. Each case is
    n / (n + 12), and the starting weights the rest. A scorer that does harm yields to the lead.
 3. Each further model joins only if the blend is clearly better with it.
 
+On new layout architectures, a gain often comes from one odd graph and does not carry over to the
+next. There the helpers too need a clear gain, and "clear" means two standard errors, not one.
+
 A case with no graphs follows the nearest case that has some.
 """
 
@@ -21,7 +24,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.ensemble.blend import Scale, Weights, comparable, shortlisted, weighted_mean
-from pipeline.ensemble.score_table import ScoreTable
+from pipeline.ensemble.score_table import RERANKERS, ScoreTable
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.graph import Kind
 from pipeline.graph.metrics import graph_score, ranking_of
@@ -40,6 +43,10 @@ class Case(NamedTuple):
     @property
     def kind(self) -> Kind:
         return COLLECTIONS[self.collection].kind
+
+    @property
+    def is_new_layout(self) -> bool:
+        return self.kind == "layout" and not self.familiar
 
 
 @dataclass(frozen=True)
@@ -64,12 +71,14 @@ class Blender:
     shortlist: int | None = None
     scale: Scale = "rank"
     seed: int = 0
+    fold_share: float = 1  # the fold networks' steps, as a share of the full network's
 
     def fit(self, graphs: Sequence[HeldOutGraph]) -> dict[Case, Weights]:
         """The weights of every case of the dataset. There must be at least one graph."""
         fitted = {case: self.fit_case(alike) for case, alike in by_case(graphs).items()}
         cases = map(Case._make, product(COLLECTIONS, [False, True]))
-        return {case: fitted.get(case) or self._following_kin(case, fitted) for case in cases}
+        every = {case: fitted.get(case) or self._following_kin(case, fitted) for case in cases}
+        return {case: self._discounted(w) if case.familiar else w for case, w in every.items()}
 
     def fit_case(self, graphs: Sequence[HeldOutGraph]) -> Weights:
         present = [name for name in self.models if name in graphs[0].table.scores]
@@ -117,7 +126,7 @@ class Blender:
         weights = {name: sure * best[name] + (1 - sure) * start[name] for name in start}
         for name in list(start)[1:]:
             without = weights | {name: 0, lead: weights[lead] + weights[name]}
-            if weights[name] and judge.score(without) > judge.score(weights):
+            if weights[name] and not judge.is_better(weights, than=without):
                 weights = without
         # Two scorers can do harm together although it helps to remove neither.
         alone = dict.fromkeys(weights, 0.0) | {lead: 1.0}
@@ -128,7 +137,8 @@ class Blender:
         """The models share their weight as in the nearest case.
 
         The helpers' weights carry over only from the same case of the other source, since each
-        suits its own candidates. Otherwise they keep their defaults, unless they did harm there.
+        suits its own candidates. Otherwise they keep their defaults, unless they did harm there
+        or the architecture is new.
         """
         own = COLLECTIONS[case.collection]
 
@@ -142,11 +152,25 @@ class Blender:
         if not any(distance(nearest)[:-1]):
             return kin
         defaults = self.helpers.get(case, {})
-        helpers = {name: weight * bool(kin.get(name, 1)) for name, weight in defaults.items()}
+        trusted = {name: bool(kin.get(name, 1)) and not case.is_new_layout for name in defaults}
+        helpers = {name: weight * trusted[name] for name, weight in defaults.items()}
         models = {name: kin[name] for name in self.models if name in kin}
         models = models if any(models.values()) else {self.models[0]: 1}
         share = max(1 - sum(helpers.values()), 0) / sum(models.values())
         return {name: share * weight for name, weight in models.items()} | helpers
+
+    def _discounted(self, weights: Weights) -> Weights:
+        """On familiar graphs, the reranker corrects errors of the briefly trained fold networks.
+
+        The full network no longer makes most of those, so the reranker keeps only `fold_share` of
+        its weight. The rest goes to the models that have weight, or else to the first model.
+        """
+        kept = {name: self.fold_share * weights[name] for name in RERANKERS if name in weights}
+        freed = sum(weights[name] - kept[name] for name in kept)
+        models = {name: weights[name] for name in self.models if weights.get(name)}
+        models = models or {self.models[0]: 1}
+        total = sum(models.values())
+        return weights | kept | {n: weights[n] + freed * w / total for n, w in models.items()}
 
 
 class Judge:
@@ -156,11 +180,11 @@ class Judge:
         self, graphs: Sequence[HeldOutGraph], models: Sequence[str], blender: Blender
     ) -> None:
         self._graphs, self._models, self._blender = graphs, models, blender
-        self._kind, is_familiar = graphs[0].case.kind, graphs[0].case.familiar
+        self._kind, self._is_new = graphs[0].case.kind, graphs[0].case.is_new_layout
         # Many sizes of a new architecture say no more about new architectures than one does.
         sizes = Counter(graph.architecture for graph in graphs)
-        as_one = self._kind == "layout" and not is_familiar
-        self.graph_weights = np.array([1 / sizes[g.architecture] if as_one else 1 for g in graphs])
+        weights = [1 / sizes[graph.architecture] if self._is_new else 1 for graph in graphs]
+        self.graph_weights = np.array(weights)
 
     @cached_property
     def _shortlists(self) -> list[tuple[Floats, dict[str, Floats]]]:
@@ -199,10 +223,14 @@ class Judge:
         return float(np.sqrt(self.graph_weights**2 @ variances) / self.graph_weights.sum())
 
     def is_clear_gain(self, gains: Floats) -> bool:
-        """Whether the mean of these gains per graph exceeds its standard error."""
+        """Whether the mean of these gains per graph exceeds one or two standard errors."""
         mean, count = self.mean(gains), self.graph_weights.sum()
         squares = self.graph_weights @ (gains - mean) ** 2 + _USUAL_SCATTER[self._kind] ** 2
-        return bool(mean > np.sqrt(squares) / count)
+        return bool(mean > (2 if self._is_new else 1) * np.sqrt(squares) / count)
+
+    def is_better(self, weights: Weights, than: Weights) -> bool:
+        gains = self.scores(weights) - self.scores(than)
+        return self.is_clear_gain(gains) if self._is_new else self.mean(gains) >= 0
 
 
 def by_case(graphs: Sequence[HeldOutGraph]) -> dict[Case, list[HeldOutGraph]]:

@@ -33,15 +33,15 @@ def fit_task(result: Result, options: RerankSettings) -> Task[Result]:
         for case in (Case(name, False), Case(name, True))
     }
     shortlist = options.shortlist if trial.kind == "tile" else None
-    blender = Blender(list(trial.models), helpers, shortlist, "rank", trial.split.seed)
     stacked = FittedReranker.read(result.reranker.folder).reranker.models if result.reranker else ()
     full, *others = trial.models[FIRST].joint
     share = next((min(each.steps / full.steps, 1) for each in others if each.fold is not None), 1)
+    blender = Blender(list(trial.models), helpers, shortlist, "rank", trial.split.seed, share)
     decisive = [blender.models, list(helpers.values()), shortlist, blender.seed, share]
     return Task(
         "blend (fit)",
         [trial.kind, [shard.key for shard in shards], trial.architectures, decisive],
-        partial(_build_fit, blender, trial.kind, shards, dict(trial.architectures), share, stacked),
+        partial(_build_fit, blender, trial.kind, shards, dict(trial.architectures), stacked),
         lambda entry: replace(result, blend=entry),
         modules=["scipy.stats"],
     )
@@ -77,7 +77,6 @@ def _build_fit(
     kind: Kind,
     shards: Sequence[ScoredShard],
     architectures: Mapping[str, str],
-    share: float,
     stacked: Sequence[str],
     folder: Path,
 ) -> None:
@@ -88,22 +87,10 @@ def _build_fit(
         file = shard.graphs[i].file
         graphs.append(HeldOutGraph(file.collection, architectures[file.family], shard.table(i)))
     weights = blender.fit(graphs) if graphs else {case: {FIRST: 1.0} for case in blender.helpers}
-    weights |= {case: _discounted(each, share) for case, each in weights.items() if case.familiar}
     new, familiar = by_collection(weights, kind)
     blend = Blend(new, familiar, blender.models, blender.shortlist, stacked)
     shown = _scores(blender, graphs, weights), _similarity(graphs, weights)
     FittedBlend(blend, *shown).write(folder)
-
-
-def _discounted(weights: Weights, share: float) -> Weights:
-    """On familiar graphs, the reranker corrects errors of the briefly trained fold networks.
-
-    The full network no longer makes most of those, so the reranker keeps only a `share` of its
-    weight, which is the fold networks' share of the full one's steps.
-    """
-    kept = {name: share * weights[name] for name in RERANKERS if name in weights}
-    freed = sum(weights[name] - kept[name] for name in kept)
-    return weights | kept | {FIRST: weights[FIRST] + freed}
 
 
 def _scores(

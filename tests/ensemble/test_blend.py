@@ -7,10 +7,9 @@ from pipeline.ensemble.blend import Blend
 from pipeline.ensemble.blend_fitting import Blender, Case, HeldOutGraph, by_collection
 from pipeline.ensemble.score_table import ScoreTable
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.stages.blend import _discounted
 
 RANDOM, SEARCHED = "layout:xla:random", "layout:xla:default"
-NEW = Case(RANDOM, False)
+NEW, FAMILIAR = Case(RANDOM, False), Case(RANDOM, True)
 HELPERS = {Case(name, False): {"reranker": 0.25, "counting": 0.15} for name in COLLECTIONS}
 
 
@@ -145,11 +144,28 @@ def test_tables_join_where_one_model_tells_more_configs_apart():
 
 
 def test_on_familiar_graphs_the_reranker_keeps_the_fold_networks_share_of_its_weight():
-    weights = {"network": 0.4, "reranker": 0.5, "other": 0.1}
-    assert _discounted(weights, 1) == weights
-    assert _discounted(weights, 0.2) == pytest.approx(
-        {"network": 0.8, "reranker": 0.1, "other": 0.1}
-    )
+    held = graphs(9, familiarity=1, network=1, other=1, reranker=0.5)
+    blender = Blender(["network", "other"], {FAMILIAR: {"reranker": 0.25}})
+    whole, cut = (replace(blender, fold_share=share).fit(held)[FAMILIAR] for share in (1, 0.2))
+    assert cut["reranker"] == pytest.approx(0.2 * whole["reranker"]) and cut["reranker"] > 0
+    assert cut["other"] / cut["network"] == pytest.approx(whole["other"] / whole["network"])
+    assert sum(cut.values()) == pytest.approx(1)
+
+
+def test_a_gain_on_one_odd_graph_earns_a_helper_no_weight_on_new_architectures():
+    def weight(familiarity):
+        usual = graphs(4, familiarity=familiarity, network=0.5, reranker=0.8, counting=99)
+        (odd,) = graphs(1, familiarity=familiarity, network=99, reranker=0.5, counting=99)
+        helpers = dict.fromkeys([NEW, FAMILIAR], HELPERS[NEW])
+        held = [*usual, replace(odd, architecture="odd")]
+        return Blender(["network"], helpers).fit(held)[odd.case]["reranker"]
+
+    assert weight(familiarity=0) == 0 < weight(familiarity=1)
+
+
+def test_helpers_get_no_weight_on_new_architectures_if_they_were_tried_on_none():
+    held = graphs(5, familiarity=1, network=1, reranker=0.1, counting=0.1)
+    assert Blender(["network"], HELPERS).fit(held)[NEW]["network"] == 1
 
 
 def test_a_further_model_joins_only_for_a_clear_gain():
