@@ -65,6 +65,11 @@ class Graphs:
     def smoothing(self) -> SparseMatrix:
         return self._matrix("smoothing")
 
+    @cached_property
+    def shares(self) -> Tensor:
+        """(rows,) of all nodes."""
+        return floats(np.bincount(self.row) / len(self.row), self.graph.device)
+
     def _matrix(self, messages: Messages) -> SparseMatrix:
         """(rows, rows). A row receives what its first node does."""
         receiver, sender, weight = _entries(messages, self.edges, len(self.row))

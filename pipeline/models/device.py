@@ -46,7 +46,9 @@ def gpus_for(name: str) -> int:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def cuda_lost_in_fork() -> bool:

@@ -47,16 +47,21 @@ class SparseMatrix:
 
     def __matmul__(self, x: Tensor) -> Tensor:
         """(height, ...) from `x` (width, ...), in float32."""
+        return self.times(x.float())
+
+    def times(self, x: Tensor) -> Tensor:
+        """The same in the precision of `x`."""
         if x.ndim != 2:
-            product = self @ x.reshape(len(x), x.shape[1:].numel())
+            product = self.times(x.reshape(len(x), x.shape[1:].numel()))
             return product.view(len(product), *x.shape[1:])
         if not x.requires_grad:
-            return self.multiply(x.float().contiguous())
-        return cast("Tensor", _Product.apply(x.float(), self))  # type: ignore[no-untyped-call]
+            return self.multiply(x.contiguous())
+        return cast("Tensor", _Product.apply(x, self))  # type: ignore[no-untyped-call]
 
     def multiply(self, x: Tensor) -> Tensor:
         # embedding_bag is a CSR product under another name, and the fastest one on a CPU.
         row_start, column, weight = self._tensors
+        weight = weight.to(x.dtype)
         return torch.nn.functional.embedding_bag(
             column, x, row_start, mode="sum", per_sample_weights=weight, include_last_offset=True
         )

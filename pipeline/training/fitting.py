@@ -201,7 +201,7 @@ def _backward(
 ) -> float:
     """Add one batch's part of the step's gradient. Each of its graphs has that `share` of it."""
     device = network.device
-    with torch.autocast(device.type, torch.bfloat16, _in_bfloat16(device, options)):
+    with torch.autocast(device.type, torch.bfloat16, _in_bfloat16(network, options)):
         scores = network(batch).double()
     listed = scores.index_select(0, lists.index.flatten()).view_as(lists.index)
     loss = objective(listed, lists).sum() * share
@@ -218,9 +218,10 @@ def _finish_gradients(parameters: Sequence[torch.Tensor], recipe: Recipe) -> flo
     return float(sum(clip_grad_norm_(group, recipe.clip, foreach=True) for group in groups))
 
 
-def _in_bfloat16(device: torch.device, options: TrainSettings) -> bool:
+def _in_bfloat16(network: Network[Any], options: TrainSettings) -> bool:
     if options.precision == "auto":
-        return has_bfloat16(device)
+        gains = network.device.type == "cuda" or network.gains_from_bfloat16_on_cpu
+        return gains and has_bfloat16(network.device)
     return options.precision == "bfloat16"
 
 

@@ -3,13 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from torch.nn.functional import leaky_relu, normalize
+from torch.nn.functional import gelu, leaky_relu, normalize
 
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.models import dense_batch
 from pipeline.models.inference import score
-from pipeline.models.published import tgraph
-from pipeline.models.published.instance_norm import instance_norm, plain_instance_norm
+from pipeline.models.published import row_blocks, tgraph
 from tests.builders import layout_arrays, tile_arrays
 from tests.networks import configured, example_of, network_for, train
 
@@ -138,23 +137,40 @@ def test_identical_nodes_are_computed_once_with_the_same_scores_and_gradients(ov
     assert plain[0].std() > 1e-3 * plain[0].abs().mean() and little < plenty
 
 
-def test_tgraph_gives_the_same_a_few_rows_at_a_time(monkeypatch):
-    network, example, _ = prepared("model=tgraph", "model.width=16", "model.dropout=0")
+@pytest.mark.parametrize("attention", ["true", "false"])
+def test_tgraph_in_row_blocks_has_the_plain_forms_scores_and_gradients(attention, monkeypatch):
+    network, example, _ = prepared(
+        *("model=tgraph", "model.width=16", "model.dropout=0", f"model.attention={attention}"),
+        graph=REPEATING,
+    )
     batch = network.collator().collate([example], np.inf)
-    whole = network(batch)
-    monkeypatch.setattr(tgraph, "_CACHED_BYTES", 2000)
-    torch.testing.assert_close(network(batch), whole)
+
+    def computed(*, bfloat16=False):
+        with torch.autocast("cpu", enabled=bfloat16):
+            scores = network(batch)
+        loss = scores @ torch.linspace(-1, 2, len(scores))
+        gradient = torch.cat([g.flatten() for g in torch.autograd.grad(loss, network.parameters())])
+        return scores, gradient / gradient.abs().max()
+
+    monkeypatch.setattr(tgraph, "_FITS_IN_CACHE", 0)
+    monkeypatch.setattr(row_blocks, "_BLOCK_BYTES", 3000)
+    in_blocks, rounded = computed(), computed(bfloat16=True)
+    monkeypatch.setattr(tgraph, "_FITS_IN_CACHE", np.inf)
+    monkeypatch.setattr(tgraph, "_in_row_blocks", lambda *_: False)
+    torch.testing.assert_close(in_blocks, computed(), rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(rounded, computed(), rtol=0.02, atol=0.02)
 
 
-def test_the_tuned_instance_norm_equals_the_plain_one():
-    network, example, _ = prepared("model=tgraph", "model.width=16", graph=REPEATING)
-    graphs = network.collator().collate([example], np.inf).graphs
-    x = torch.randn(len(graphs.first), 3, 5, requires_grad=True)
-    weights = torch.randn_like(x)
-    tuned, plain = (norm(3 * x + 1, graphs) for norm in (instance_norm, plain_instance_norm))
-    torch.testing.assert_close(tuned, plain)
-    torch.testing.assert_close(*(torch.autograd.grad(y, x, weights) for y in (tuned, plain)))
-    assert len(x) < len(graphs.row) and tuned[graphs.row].mean(dim=0).abs().max() < 1e-5
+def test_dropout_in_row_blocks_drops_its_share_and_the_same_values_in_both_passes():
+    attention = tgraph.Attention(16, across=True)
+    message, residual = (torch.randn(50, 40, width, requires_grad=True) for width in (16, 32))
+    dropped = row_blocks.activate(attention, message, residual, 0.2)
+    plain = gelu(attention(message) + residual) * (dropped != 0) / 0.8
+    assert (dropped == 0).float().mean().item() == pytest.approx(0.2, abs=0.01)
+    torch.testing.assert_close(dropped, plain)
+    inputs, passed = [message, residual, *attention.parameters()], torch.randn_like(plain)
+    found, expected = (torch.autograd.grad(y, inputs, passed) for y in (dropped, plain))
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
 
 
 def test_the_published_optimisers():
@@ -188,7 +204,8 @@ def test_gst_emphasises_opcodes_and_layouts_a_hundredfold():
 def test_saving_memory_keeps_fewer_activations_and_changes_no_result(overrides, monkeypatch):
     def trained(memory, part, *more):
         monkeypatch.setattr(dense_batch, "MICROBATCH_BYTES", part)
-        network, example, config = prepared(*overrides, "model.width=16", *more)
+        exact = "model.width=16", "train.precision=float32"
+        network, example, config = prepared(*overrides, *exact, *more)
         monkeypatch.setattr(type(config), "memory", memory)
         train(network, [example], config, 1)
         kept = []

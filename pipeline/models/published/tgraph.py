@@ -13,17 +13,17 @@ departs from theirs in that:
 - It scores every collection in batches of `model.score_batch`, 128. They take 256 for nlp:default.
 - Their tile script turns attention on, but the trunk runs once per kernel. We read that as
   attention over a batch of one, which changes only the blocks' widths.
-- Training on a CPU is in float32.
+- Mixed precision is bfloat16, not float16. A processor that lacks it trains in float32.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu
+from torch.nn.functional import dropout, gelu
 
 from pipeline.features.example import Example
 from pipeline.graph.collections import COLLECTIONS
@@ -40,16 +40,16 @@ from pipeline.models.dense_batch import (
     in_microbatches,
 )
 from pipeline.models.network import Footprint, Inputs, Model, Network
-from pipeline.models.published.instance_norm import instance_norm
+from pipeline.models.published import row_blocks
 from pipeline.support.arrays import Ints
 from pipeline.support.settings import PositiveCount, ProperFraction, settings
 
 _OPCODE_SIZE, _AXIS_SIZE, _GATE_REDUCTION = 16, 4, 8
 _OPCODES = 120  # one row short, as the published parameter count implies: `tan` reads as unknown
 _STEM_BIAS, _ROUNDS = 0.01, 2
-_CACHED_BYTES = 2**20
 # The tensors of the full width that are alive at once.
-_WHEN_SCORING, _WHEN_TRAINING = 6, 30
+_WHEN_SCORING, _WHEN_TRAINING = 6, 9
+_FITS_IN_CACHE = 2**20  # values; on fewer, plain torch is the faster
 
 
 @settings
@@ -74,15 +74,26 @@ def build(options: Settings, inputs: Inputs) -> Network[Any]:
     return (TGraphLayout if inputs.kind == "layout" else TGraphTile)(options, inputs)
 
 
-def by_rows(compute: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
-    """`compute(*tensors)`, on a CPU a few rows at a time.
+def instance_norm(x: Tensor, graphs: Graphs) -> Tensor:
+    """Each channel of each config, standardised over its graph."""
+    if _in_row_blocks(x, graphs):
+        return row_blocks.instance_norm(x, graphs.shares)
+    centred = x - graphs.mean(x)[graphs.graph]
+    return centred * (graphs.mean(centred.square()) + row_blocks.EPSILON).rsqrt()[graphs.graph]
 
-    Small tensors stay in the core's cache, and the heap can reuse their room.
-    """
-    rows = max(_CACHED_BYTES // tensors[0][0].nbytes, 1)
-    if tensors[0].is_cuda or rows >= len(tensors[0]):
-        return compute(*tensors)
-    return torch.cat(list(map(compute, *(each.split(rows) for each in tensors))))
+
+def _activated(
+    attention: "Attention", message: Tensor, residual: Tensor | None = None, drop: float = 0
+) -> Tensor:
+    if message.is_cpu and message.numel() > _FITS_IN_CACHE:
+        return row_blocks.activate(attention, message, residual, drop)
+    attended = attention(message)
+    return dropout(gelu(attended if residual is None else attended + residual), drop)
+
+
+def _in_row_blocks(x: Tensor, graphs: Graphs) -> bool:
+    """The faster form has the same results. It is for one graph under many configs, on a CPU."""
+    return x.is_cpu and len(graphs.sizes) == 1 and x.shape[1] > 1
 
 
 class Attention(nn.Module):
@@ -90,6 +101,7 @@ class Attention(nn.Module):
 
     def __init__(self, width: int, *, across: bool) -> None:
         super().__init__()
+        self.width = width * (1 + across)  # of its output
         self.gate = layers.ChannelGate(width, max(width // _GATE_REDUCTION, 1))
         self.temperature = nn.Parameter(torch.tensor(0.5)) if across else None
 
@@ -109,7 +121,7 @@ class StemBlock(nn.Module):
     def forward(self, x: Tensor, graphs: Graphs, per_config: Tensor | None = None) -> Tensor:
         """With `per_config`, `x` is the (rows, k) that all configs have in common."""
         x = self.linear(x) if per_config is None else layers.of_joined(self.linear, x, per_config)
-        return by_rows(lambda x: gelu(self.attention(x)), instance_norm(x, graphs))
+        return _activated(self.attention, instance_norm(x, graphs))
 
 
 class GraphBlock(nn.Module):
@@ -124,16 +136,8 @@ class GraphBlock(nn.Module):
 
     def forward(self, x: Tensor, graphs: Graphs) -> Tensor:
         normed = instance_norm(x, graphs)
-        message = self.own(normed) + graphs.from_consumers @ self.heard(normed)
-        return by_rows(self._update, x, message)
-
-    def _update(self, x: Tensor, message: Tensor) -> Tensor:
-        x = gelu(self.attention(message) + x)
-        if not (self.training and self.dropout):
-            return x
-        # On a CPU torch's dropout takes a tenth of a step, and keeps its mask as floats.
-        dropped = torch.rand_like(x, dtype=torch.float32) < self.dropout
-        return x.masked_fill_(dropped, 0).div_(1 - self.dropout)
+        message = self.own(normed).add_(graphs.from_consumers.times(self.heard(normed)))
+        return _activated(self.attention, message, x, self.dropout * self.training)
 
 
 class _TGraph(Network[Any]):
@@ -160,6 +164,8 @@ class _TGraph(Network[Any]):
 
 
 class TGraphLayout(_TGraph):
+    gains_from_bfloat16_on_cpu = True
+
     def __init__(self, options: Settings, inputs: Inputs) -> None:
         joined = LAYOUT_WIDTH * _AXIS_SIZE + len(inputs.config_columns)
         super().__init__(options, inputs, joined, across=options.attends(inputs.collection))
@@ -176,6 +182,8 @@ class TGraphLayout(_TGraph):
         x = self.run(self._first_block, batch, recompute=recompute)
         for block in self.blocks[1:]:
             x = self.run(block, x, batch.graphs, recompute=recompute)
+        if _in_row_blocks(x, batch.graphs):
+            return layers.scores_of(self.head, row_blocks.mean(x, batch.graphs.shares))
         return layers.scores_of(self.head, batch.graphs.mean(x)[0])
 
     def _first_block(self, batch: Layouts) -> Tensor:
