@@ -1,4 +1,8 @@
 # The keys that `run`, `cv`, `tune` and `compress` share.
+defaults:
+  - executor: local
+  - _self_
+
 data:
   root: null  # Kaggle's folder, the official one, or npz/ itself; null: data/raw, or Kaggle's mount
 cache: outputs/cache  # runs and concurrent jobs may share one

@@ -153,15 +153,27 @@ def test_the_kaggle_notebook_goes_from_the_mount_to_a_submission(demo, tmp_path)
     mount = tmp_path / "data/raw"  # looked for as Kaggle's is
     mount.mkdir(parents=True)
     (mount / "npz_all").symlink_to(demo / "data/simulated")
-    notebook = nbformat.read(ROOT / "notebooks/kaggle.ipynb", as_version=4)
-    elsewhere = f"""
+
+    def version(name, *settings):
+        """Each has a scratch folder of its own, and the outputs of those before as its inputs."""
+        notebook = nbformat.read(ROOT / "notebooks/kaggle.ipynb", as_version=4)
+        elsewhere = f"""
 sys.modules["pipeline"] = None  # the kernel's own numpy may be one that pip has replaced
-SCRATCH, SETTINGS = Path({str(demo)!r}), ["experiment=quick", "rerank=none", "submit.report=false"]
-SETTINGS += ["workers=1", "train.steps=2"]
+INPUT, SCRATCH = Path({str(tmp_path / "input")!r}), Path({str(tmp_path / f"scratch{name}")!r})
+SETTINGS = ["experiment=quick", "rerank=none", "submit.report=false", "workers=1", "train.steps=2"]
+SETTINGS += {settings!r}
 """
-    notebook.cells.insert(2, nbformat.v4.new_code_cell(elsewhere))
-    nbclient.execute(notebook, cwd=str(tmp_path))
-    assert "valid row" in succeed("check", tmp_path / "submission.csv", "--data", mount).out
+        notebook.cells.insert(2, nbformat.v4.new_code_cell(elsewhere))
+        (working := tmp_path / "input" / name).mkdir(parents=True)
+        (working / "data").symlink_to(mount.parent)
+        nbclient.execute(notebook, cwd=str(working))
+        return working
+
+    first, second = version("first", "time_limit=null"), version("second")
+    assert "valid row" in succeed("check", second / "submission.csv", "--data", mount).out
+    stages = [json.loads((each / "run/job.json").read_text())["stages"] for each in (first, second)]
+    assert [each["train"]["computed"] > 0 for each in stages] == [True, False]
+    assert (second / "run/scores.parquet").exists()
 
 
 @needs_make

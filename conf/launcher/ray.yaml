@@ -9,6 +9,7 @@ hydra:
     ray:
       init:
         address: null  # null starts a cluster on this machine
+        include_dashboard: false
         object_store_memory: null  # Ray refuses the plug-in's own value when it joins a cluster
       remote:
         num_cpus: ${train.threads}

@@ -33,7 +33,10 @@ def checked(command: str, values: dict[str, Any]) -> Any:
     if "experiment" in values:
         raise InputError("an experiment file's first line must be `# @package _global_`; add it")
     parsed = parse(schemas[command], with_checked_models(values))
-    choose_device(parsed.device)
+    if parsed.executor.name == "local":
+        choose_device(parsed.device)
+    elif parsed.device not in ("auto", "cpu", "cuda"):
+        raise InputError(f"device={parsed.device}: Ray assigns the GPUs; use auto, cpu or cuda")
     return parsed
 
 
@@ -43,9 +46,9 @@ def execute(
     """Returns its results' JSON file, with `score` in it; nothing if it stopped before that."""
     from pipeline.bundle.folder import copy_bundle
     from pipeline.engine.run_folder import set_aside, writing_to
-    from pipeline.engine.runner import running
     from pipeline.tools.compress.workflow import compress
     from pipeline.workflows import cv, run
+    from pipeline.workflows.executors import started
 
     workflows: dict[str, Callable[..., None]] = {
         "run": run.run,
@@ -56,13 +59,13 @@ def execute(
         config = checked(command, values)
         if (out / PLAN).is_file() and b'"peak_gb"' not in (out / PLAN).read_bytes():
             set_aside(out, [PLAN])
-        with running(config.cache, config.workers) as runner, memory_explained():
+        with started(config) as (runner, config), memory_explained():
             workflows[command](runner, config, out)
         return dict(read_json(out / PLAN)) if config.reaches("train") else {}
     job = {"command": command, "overrides": overrides, "seed": values["seed"]}
     with writing_to(out, job, copy_bundle) as draft, memory_explained():
         config = checked(command, values)
-        with running(config.cache, config.workers, config.unwanted_stages) as runner:
+        with started(config, config.unwanted_stages) as (runner, config):
             workflows[command](runner, config, draft.folder)
         write_text(draft.folder / CONFIG, OmegaConf.to_yaml(values))
         draft.job["stages"] = runner.stages

@@ -12,14 +12,14 @@ from pipeline.data.dataset import PUBLISHED_COUNTS, collections_named, open_data
 from pipeline.data.input_warnings import log_input_warnings, runtime_warnings
 from pipeline.data.tree import GraphFile, require_plain_name
 from pipeline.formats.checking import checked
-from pipeline.formats.job import RESULT_OF
+from pipeline.formats.job import REPRODUCTION, RESULT_OF
 from pipeline.formats.npz import read_runtime
 from pipeline.formats.submission import Row, read_submission, write_submission
 from pipeline.graph.collections import collection_in
 from pipeline.graph.metrics import competition_score, graph_score
 from pipeline.support.arrays import Floats, Ints
 from pipeline.support.errors import InputError, bulleted
-from pipeline.support.files import is_stream, write_json
+from pipeline.support.files import is_stream, read_json, sha256_of, write_json
 from pipeline.support.progress import log, print_table, some
 
 _KAGGLE_ROWS = sum(test for *_, test in PUBLISHED_COUNTS.values())
@@ -77,6 +77,7 @@ def submit(submission: Path, data: Path | None, message: str) -> None:
     if ours := latest_scores():
         quoted = ([f"{name} (quoted)", *map(str, scores)] for name, scores in LEADERBOARD.items())
         print_table(["leaderboard", "public", "private"], [["this submission", *ours], *quoted])
+        _add_to_reproduction(submission, *ours)
     else:
         log.warning("Kaggle has not given its scores; see %s/submissions", PAGE)
 
@@ -108,6 +109,17 @@ def blend(
     rankings = merged(submissions, chosen, split)
     write_submission(output, rankings)
     log.info("wrote %s (rows: %d)", output, len(rankings))
+
+
+def _add_to_reproduction(submission: Path, public: str, private: str) -> None:
+    """If `make reproduce` wrote the submission, its table shows these scores from now on."""
+    from pipeline.report.reproduction import show_reproduction
+
+    path, digest = submission.with_name(REPRODUCTION), sha256_of(submission)
+    if path.is_file() and (result := read_json(path)).get("submission") == digest:
+        result["leaderboard"] = {"public": public, "private": private}
+        write_json(path, result)
+        show_reproduction(result)
 
 
 def _checked(path: Path, data: Path | None) -> list[str]:

@@ -24,14 +24,16 @@ _INERT = re.compile(r"pipeline($|\.engine|\.support(?!\.arrays))")
 @dataclass(frozen=True)
 class Code:
     roots: tuple[str, ...]
-    modules: Mapping[str, tuple[Path, str]]  # each that the roots import, with its hash
+    modules: Mapping[str, str]  # each that the roots import, with its hash
+    of_plugins: Mapping[str, Path]  # the files of those that are not this package's
     digest: str
 
     def require_unchanged(self) -> None:
         """A worker imports what is on disk now, which may be newer than what the key covers."""
         for name in self.roots:
             import_module(name)
-        for path, expected in self.modules.values():
+        for name, expected in self.modules.items():
+            path = self.of_plugins.get(name) or _path(name)  # a node may have it in another place
             try:
                 unchanged = _parsed(path.read_bytes())[0] == expected
             except (OSError, SyntaxError):
@@ -57,10 +59,10 @@ def sources_at_start() -> dict[str, bytes]:
 def code_of(*roots: str, plugins: tuple[Plugin, ...] = ()) -> Code:
     """These modules, all of this package that they import, and the sources of `plugins`."""
     sources, modules, libraries = sources_at_start(), {}, set()
-    pending = list(roots)
+    pending, of_plugins = list(roots), {}
     for source in (source for plugin in plugins for source in plugin.sources):
         digest, imported = _parsed(source.content)
-        modules[source.module] = source.path, digest
+        modules[source.module], of_plugins[source.module] = digest, source.path
         pending += imported
     while pending:
         name = pending.pop()
@@ -68,11 +70,10 @@ def code_of(*roots: str, plugins: tuple[Plugin, ...] = ()) -> Code:
             libraries.add(top)
         elif name in sources and name not in modules and not _INERT.match(name):
             digest, imported = _parsed(sources[name])
-            modules[name] = _path(name), digest
+            modules[name] = digest
             pending += [*imported, name.rpartition(".")[0]]  # importing it runs its package too
-    hashes = {name: digest for name, (_, digest) in modules.items()}
-    described = json.dumps([hashes, {name: version(name) for name in libraries}], sort_keys=True)
-    return Code(roots, modules, hashlib.sha256(described.encode()).hexdigest())
+    described = json.dumps([modules, {name: version(name) for name in libraries}], sort_keys=True)
+    return Code(roots, modules, of_plugins, hashlib.sha256(described.encode()).hexdigest())
 
 
 def _module(path: Path) -> str:

@@ -1,15 +1,16 @@
-"""Running tasks: the cached ones not at all, and the others on every core."""
+"""Running tasks: the cached ones not at all, and the others as soon as their needs are met."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pipeline.engine import cache
+from pipeline.engine.executor import Call, Executor
 from pipeline.engine.task import Gathered, Task
-from pipeline.engine.workers import Workers
 from pipeline.support.entry import Entry
 from pipeline.support.progress import log, track
 
@@ -20,10 +21,20 @@ class _LastStageDoneError(Exception):
     """Leaves the workflow at the first stage that was not asked for."""
 
 
+class _Done:
+    def __init__(self) -> None:
+        self.entries: dict[Task[Any], Entry] = {}
+        self.results: dict[Task[Any], Any] = {}
+
+    def add(self, task: Task[Any], folder: Path) -> None:
+        self.entries[task] = cache.entry_at(folder)
+        self.results[task] = task.read(self.entries[task])
+
+
 class Runner:
-    def __init__(self, root: Path, workers: Workers, unwanted: Collection[str]) -> None:
+    def __init__(self, root: Path, executor: Executor, unwanted: Collection[str]) -> None:
         self.stages: dict[str, dict[str, float]] = {}  # by label: tasks, and their time
-        self._root, self._workers, self._unwanted = root, workers, unwanted
+        self.executor, self._root, self._unwanted = executor, root, unwanted
         self._ready: set[Path] = set()
         self._began = time.monotonic()
 
@@ -45,76 +56,84 @@ class Runner:
         folder = self._root / task.stage / task.key(needed)
         return cache.entry_at(folder) if cache.is_whole(folder) else None
 
-    def side_by_side(self, at_once: int | None = None) -> int:
-        """How many tasks run at a time."""
-        return self._workers.side_by_side(at_once)
-
     def run(self, work: Iterable[Task[T] | Gathered[T]]) -> list[T]:
         """The results, in order. Tasks that do not need each other run side by side."""
-        wanted = list(work)
-        entries: dict[Task[Any], Entry] = {}
-        results: dict[Task[Any], Any] = {}
-        for wave in _waves(wanted):
-            if wave[0].stage in self._unwanted:
+        wanted, done = list(work), _Done()
+        for label, tasks in _by_label(wanted).items():
+            if tasks[0].stage in self._unwanted:
                 raise _LastStageDoneError
-            folders = {
-                task: self._root / task.stage / task.key([entries[need] for need in task.needs])
-                for task in wave
-            }
-            self._ensure(wave[0].label, {f: t for t, f in folders.items()}, results)
-            for task, folder in folders.items():
-                entries[task] = cache.entry_at(folder)
-                results[task] = task.read(entries[task])
+            self._run_alike(label, tasks, done)
         return [
-            results[each]
+            done.results[each]
             if isinstance(each, Task)
-            else each.combine(*(results[need] for need in each.needs))
+            else each.combine(*(done.results[need] for need in each.needs))
             for each in wanted
         ]
 
-    def _ensure(self, label: str, tasks: dict[Path, Task[Any]], results: dict[Any, Any]) -> None:
-        began = time.monotonic()
-        tasks = {folder: task for folder, task in tasks.items() if folder not in self._ready}
-        if not tasks:
-            return
-        calls = []
-        for folder in (folder for folder in tasks if not cache.is_whole(folder)):
-            task = tasks[folder]
-            build = partial(_build, task.build, [results[need] for need in task.needs])
-            calls.append(partial(cache.ensure, folder, build, task.code))
-        at_once = next(iter(tasks.values())).at_once
-        built = sum(track(self._workers.results(calls, at_once), label, len(calls)))
-        self._ready |= set(tasks)
-        seconds, reused = time.monotonic() - began, len(tasks) - built
+    def _run_alike(self, label: str, tasks: Sequence[Task[Any]], done: _Done) -> None:
+        """Tasks of one label. One that needs another of them waits for that one alone."""
+        began, waiting, blocked = time.monotonic(), deque[Call](), list(tasks)
+        folders: dict[Call, Path] = {}
+        making: dict[Path, list[Task[Any]]] = {}  # several tasks may have one key
+
+        def start_what_can() -> None:
+            for task in list(blocked):
+                if not all(need in done.entries for need in task.needs):
+                    continue
+                blocked.remove(task)
+                folder = self._root / task.stage / task.key([done.entries[n] for n in task.needs])
+                if folder not in making and (folder in self._ready or cache.is_whole(folder)):
+                    done.add(task, folder)
+                    continue
+                if folder not in making:
+                    build = partial(_build, task.build, [done.results[n] for n in task.needs])
+                    waiting.append(
+                        Call(partial(cache.ensure, folder, build, task.code), task.demand)
+                    )
+                    folders[waiting[-1]] = folder
+                making.setdefault(folder, []).append(task)
+
+        start_what_can()
+        built, ended = 0, self.executor.results(waiting)
+        for call, was_built in track(ended, label, len(waiting) + len(blocked)):
+            built += was_built
+            for task in making.pop(folders[call]):
+                done.add(task, folders[call])
+            start_what_can()
+        if new := {done.entries[task].folder for task in tasks} - self._ready:
+            self._ready |= new
+            self._record(label, new, built, time.monotonic() - began)
+
+    def _record(self, label: str, folders: Collection[Path], built: int, seconds: float) -> None:
+        reused = len(folders) - built
         if built:
             log.info("%s: %d computed, %d reused, %.1f s", label, built, reused, seconds)
         else:
             log.info("%s: reused from the cache", label)
         amounts = {"computed": built, "reused": reused, "seconds": seconds}
-        totals, costs = self.stages.setdefault(label, {}), list(map(cache.cost_of, tasks))
+        totals, costs = self.stages.setdefault(label, {}), list(map(cache.cost_of, folders))
         for name, amount in (amounts | {"cpu_seconds": sum(c.cpu_seconds for c in costs)}).items():
             totals[name] = totals.get(name, 0) + amount
         totals["peak_gb"] = max(totals.get("peak_gb", 0), *(cost.peak_gb for cost in costs))
 
 
 @contextmanager
-def running(root: Path, workers: int | None, unwanted: Collection[str] = ()) -> Iterator[Runner]:
+def running(root: Path, executor: Executor, unwanted: Collection[str] = ()) -> Iterator[Runner]:
     """The block ends early, and without an error, when it comes to an `unwanted` stage."""
-    pool, failed = Workers(workers), False
-    with cache.in_use(root):
+    with ExitStack() as stack:
         try:
-            yield Runner(root, pool, unwanted)
+            stack.enter_context(cache.in_use(root))
+            yield Runner(root, executor, unwanted)
         except _LastStageDoneError:
             pass
         except BaseException:
-            failed = True
+            executor.close(kill=True)
             raise
-        finally:
-            pool.close(kill=failed)
+        executor.close(kill=False)
 
 
-def _waves(wanted: Sequence[Task[Any] | Gathered[Any]]) -> list[list[Task[Any]]]:
-    """Lists of tasks with one label, each after those that it needs."""
+def _by_label(wanted: Sequence[Task[Any] | Gathered[Any]]) -> dict[str, list[Task[Any]]]:
+    """Each task, and each label, comes after those that it needs."""
     depths: dict[Task[Any], int] = {}
 
     def depth(task: Task[Any]) -> int:
@@ -125,10 +144,10 @@ def _waves(wanted: Sequence[Task[Any] | Gathered[Any]]) -> list[list[Task[Any]]]
     for each in wanted:
         for task in [each] if isinstance(each, Task) else each.needs:
             depth(task)
-    waves: dict[tuple[int, str], list[Task[Any]]] = {}
-    for task, level in depths.items():
-        waves.setdefault((level, task.label), []).append(task)
-    return [waves[place] for place in sorted(waves)]
+    found: dict[str, list[Task[Any]]] = {}
+    for task in sorted(depths, key=lambda task: (depths[task], task.label)):
+        found.setdefault(task.label, []).append(task)
+    return found
 
 
 def _build(build: Callable[..., None], needed: Sequence[Any], folder: Path) -> None:

@@ -3,13 +3,14 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from pipeline.engine.code import Code, code_of
 from pipeline.support.entry import Entry
 from pipeline.support.plugins import allowed
+from pipeline.support.processes import Demand
 
 T = TypeVar("T")
 
@@ -27,7 +28,7 @@ class Task(Generic[T]):
     read: Callable[[Entry], T] = lambda entry: cast("T", entry)
     needs: Sequence["Task[Any]"] = ()
     modules: Sequence[str] = ()  # those that `build` finds by name, or would import late
-    at_once: int | None = None  # how many such tasks their device can take
+    demand: Demand = field(default_factory=Demand)
 
     @property
     def stage(self) -> str:
@@ -58,5 +59,5 @@ def _plain(value: Any) -> Any:
     if isinstance(value, bytes):
         return hashlib.sha256(value).hexdigest()
     if is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in fields(value)}
+        return {each.name: getattr(value, each.name) for each in fields(value)}
     raise TypeError(f"a {type(value).__name__} cannot be part of a cache key")

@@ -62,6 +62,7 @@ class Split:
     watched: Sequence[PreparedGraph]  # scored now and then during training
     seed: int
     fold: int | None = None  # which of `cv`'s folds the targets are
+    note: str = ""  # ends the names of its networks
 
 
 @dataclass(frozen=True)
@@ -153,15 +154,15 @@ def _plan_model(name: str, model: PlannedModel, trial: Trial, folds: Folds) -> P
     In layout the fold members mainly serve to fit what comes after them. They train for
     `train.fold_epochs` of the epochs, and all folds together would have that share of one vote.
     """
-    kind, options = trial.kind, model.config.train
+    kind, options, seed = trial.kind, model.config.train, trial.split.seed
     measured = list(map(model.reads, trial.split.training))
     watched = list(map(model.reads, trial.split.watched))
     training = _with_uniform_draws(measured, folds, options.uniform_draws)
     used = sorted({fold for fold in folds if fold is not None})
     slots: list[tuple[str, int, int | None]] = [
-        *((f"seed {i}", i, None) for i in range(options.seeds)),
+        *((f"seed {seed}" + f", network {i}" * (i > 0), i, None) for i in range(options.seeds)),
         *(
-            (f"fold {fold}" + f", seed {i}" * (i > 0), i, fold)
+            (f"fold {fold}" + f" of seed {seed}" * (seed > 0) + f", network {i}" * (i > 0), i, fold)
             for fold in used
             for i in range(options.fold_seeds)
         ),
@@ -174,12 +175,12 @@ def _plan_model(name: str, model: PlannedModel, trial: Trial, folds: Folds) -> P
         chosen = own([graph for graph, its in training if fold is None or its != fold])
         held = [graph for graph, its in zip(measured, folds, strict=False) if its == fold]
         held = [] if fold is None else held
-        stream = [trial.split.seed, replica, 0 if fold is None else fold + 1]
+        stream = [seed, replica, 0 if fold is None else fold + 1]
         schedule = options.for_collection(COLLECTIONS.get(collection or ""))
         is_lesser = fold is not None and kind == "layout"
         vote = options.fold_epochs / options.folds if is_lesser else 1
         return Member(
-            name=f"{name}: " * (name != FIRST) + f"{collection or kind} {label}",
+            name=f"{name}: " * (name != FIRST) + f"{collection or kind} {label}{trial.split.note}",
             model=resolved(model.config.model, kind, len(measured)),
             options=schedule,
             graphs=chosen,

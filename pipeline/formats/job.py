@@ -10,9 +10,10 @@ from pipeline.support.files import read_json
 
 FORMAT = 1
 JOB, CONFIG, PLAN, STUDY = "job.json", "config.yaml", "plan.json", "tune.json"
+REPRODUCTION = "reproduction.json"
 RESULTS = (  # all else that a command may write
     *("submission.csv", "valid.csv", "bundle", "report.html", "graphs.parquet", "curves.parquet"),
-    *("scores.parquet", "metrics.json", "cv.json", "compress.json", "reproduction.json"),
+    *("scores.parquet", "metrics.json", "cv.json", "compress.json", REPRODUCTION),
     "importances.parquet",
 )
 RESULT_OF = {"run": "metrics.json", "cv": "cv.json", "compress": "compress.json"}

@@ -87,12 +87,13 @@ def read_outline(path: Path) -> tuple[Floats, Ints, Ints]:
         return _outline({key: members[key].read() for key in _OUTLINE})
 
 
-def read_runtime(path: Path, expected: Kind) -> Floats:
+def read_runtime(path: Path, expected: Kind, *, normalised: bool = True) -> Floats:
     """The file's labels alone, which is far quicker than reading its configs."""
     with open_archive(path) as archive:
         members = _members(archive, expected)
         labels = {key: member.read() for key, member in members.items() if "runtime" in key}
-        return _runtime(_unmeasured(members) | labels)
+        labels = _unmeasured(members) | labels
+        return _runtime(labels if normalised else {"config_runtime": labels["config_runtime"]})
 
 
 def write_graph(path: Path, graph: Graph, effort: int = 6) -> None:

@@ -10,10 +10,12 @@ from torch import Tensor
 
 from pipeline.support.arrays import Floats, Ints
 from pipeline.support.errors import InputError
-from pipeline.support.processes import local_rank
+from pipeline.support.processes import Demand, local_rank
 from pipeline.support.progress import log
 
 _NO_KERNELS = "this build of torch has no kernels for the GPU"
+_TASKS_PER_GPU = 2  # one collates on the CPU while the other computes
+_LIBRARIES = 7 * 10**8  # bytes per worker, with LightGBM's process
 _warn_once = cache(log.warning)
 
 
@@ -87,9 +89,6 @@ def _tensor(values: Floats, dtype: type) -> Tensor:
     return torch.from_numpy(np.require(values, dtype, ["C_CONTIGUOUS", "WRITEABLE"]))
 
 
-_TASKS_PER_GPU = 2  # one collates on the CPU while the other computes
-
-
 @dataclass(frozen=True)
 class Resources:
     device: str
@@ -98,9 +97,15 @@ class Resources:
     checkpoint_seconds: float
 
     @property
-    def at_once(self) -> int | None:
-        """How many tasks on the device should run side by side; None for one per worker."""
-        return _TASKS_PER_GPU * gpus_for(self.device) or None
+    def device_type(self) -> str:
+        """Only `auto` depends on this machine. On a cluster, that has been settled before."""
+        return choose_device("auto").type if self.device == "auto" else self.device.split(":")[0]
+
+    @property
+    def demand(self) -> Demand:
+        """Of a task that runs a network."""
+        gpus = 1 / _TASKS_PER_GPU if self.device_type == "cuda" else 0
+        return Demand(self.threads, gpus, _LIBRARIES + 1.5 * self.memory)
 
     def claim(self) -> torch.device:
         """A fixed number of threads makes results the same for any number of workers."""

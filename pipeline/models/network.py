@@ -138,6 +138,8 @@ class Network(nn.Module, Generic[Batch]):
         super().__init__()
         self.inputs = inputs
         self.checkpointing = False
+        self.short_of_memory = False  # `memory` has changed what it learns
+        self.passes = 1  # that scoring makes over each config
         self.memory = float("inf")  # bytes for the activations of a training batch
         limit = inputs.features.input_limit if self.clips_inputs else None
         self.node_scaler = Scaler(inputs.node_width, limit)

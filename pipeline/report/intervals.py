@@ -15,7 +15,7 @@ Scores = Mapping[tuple[int, str], float]  # by seed and graph ID
 
 class Interval(NamedTuple):
     mean: float  # graphs are weighted as in the competition's metric
-    margin: float  # half of the 95 % t interval; NaN for a single score
+    margin: float  # half of the 95 % t interval; NaN for a single graph
     detectable: float  # a true mean this far from 0 would be told from 0 four times in five
 
 
@@ -34,14 +34,16 @@ def interval(scores: Scores) -> Interval:
     sizes = Counter(map(collection_in, graphs))
     weights = np.array([1 / sizes[collection_in(graph)] / len(sizes) for graph in graphs])
     mean = float(weights @ by_graph)
+    if len(graphs) == 1:  # seeds alone would say nothing of other graphs
+        return Interval(mean, nan, nan)
     parts = _between_graphs([by_graph[[collection_in(g) == c for g in graphs]] for c in sizes])
     if (free := len(seeds) - 1) > 0:
         scatter = np.nan_to_num(table - by_graph) * weights
         # What each graph scatters by alone is in the graphs' part already.
-        common = np.sum(scatter.sum(axis=1) ** 2) - np.sum(scatter**2) * (len(graphs) > 1)
+        common = np.sum(scatter.sum(axis=1) ** 2) - np.sum(scatter**2)
         parts.append((max(common, 0) / free / len(seeds), free))
     if not (variance := sum(part for part, _ in parts)):
-        return Interval(mean, *[0 if parts else nan] * 2)
+        return Interval(mean, 0, 0)
     freedom = variance**2 / sum(part**2 / free for part, free in parts)
     sure, likely = sqrt(variance) * stdtrit(freedom, [0.975, 0.8])
     return Interval(mean, float(sure), float(sure + likely))
@@ -55,7 +57,7 @@ def _between_graphs(collections: Sequence[Floats]) -> list[tuple[float, int]]:
     """
     several = [scores for scores in collections if len(scores) > 1]
     if not several:
-        return _between_graphs([np.concatenate(collections)]) if collections[1:] else []
+        return _between_graphs([np.concatenate(collections)])
     single, free = len(collections) - len(several), [len(scores) - 1 for scores in several]
     shares = [(1 / (own + 1) + single * own / sum(free)) / len(collections) ** 2 for own in free]
     return [(s.var(ddof=1) * share, len(s) - 1) for s, share in zip(several, shares, strict=True)]

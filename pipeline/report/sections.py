@@ -76,7 +76,7 @@ def _scores(metrics: Mapping[str, Any], full: set[str]) -> Section:
     note = "The additive fit is a regression on half of a layout graph's own measurements. "
     if full := full & set(metrics["collections"]):
         for name, quoted in [("1st place (quoted)", WINNER), ("6th place (quoted)", SIXTH)]:
-            more[name] = {each: quoted[each].score for each in full & quoted.keys()}
+            more[name] = {each: quoted.scores[each] for each in full & quoted.scores.keys()}
     else:
         note += "This is not the full dataset, so published scores do not compare."
     columns = {name: {"score": None, "collections": each} for name, each in more.items()}

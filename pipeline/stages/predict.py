@@ -64,7 +64,7 @@ def calibration_task(
             partial(_build_taus, graph, variants, resources),
             lambda entry: np.array(read_json(entry / _TAUS)),
             modules=[*networks[0].modules, "scipy.stats"],
-            at_once=resources.at_once,
+            demand=resources.demand,
         )
 
     def combine(*taus: Floats) -> Result:
@@ -129,7 +129,7 @@ def _model_task(result: Result, name: str, shard: ScoredShard, resources: Resour
     networks = result.networks_for(name, graphs[0].file.collection, shard.fold)
     inputs = [name, [graph.key for graph in graphs], networks]
     build = partial(_build_by_model, name, graphs, networks, resources)
-    return Task("predict", inputs, build, modules=networks[0].modules, at_once=resources.at_once)
+    return Task("predict", inputs, build, modules=networks[0].modules, demand=resources.demand)
 
 
 def _rules_task(shard: ScoredShard, prior: Prior) -> Task[Entry]:

@@ -11,7 +11,7 @@ from pipeline.engine.task import Task
 from pipeline.features.featurizer import feature_modules
 from pipeline.formats.parquet import write_table
 from pipeline.models import registry
-from pipeline.models.device import Resources, choose_device
+from pipeline.models.device import Resources
 from pipeline.models.serialization import StorableNetwork, from_bytes, to_bytes
 from pipeline.support.entry import Entry
 from pipeline.support.processes import cpu_seconds
@@ -49,13 +49,13 @@ def tasks(
                 [member.seed, member.steps, member.collection, member.start, member.seconds],
                 registry.settings_read_by(kind, member.model),
                 [train.recipe(kind), train.accumulate, train.precision, resources.threads],
-                choose_device(resources.device).type,
+                resources.device_type,
             ],
             partial(_build, member, resources, events),
             partial(_read, member, modules, resources, events),
             needs=[task(member.base)] if member.base else [],
             modules=[*modules, *_IMPORTED_LATE],
-            at_once=resources.at_once,
+            demand=resources.demand,
         )
 
     return [task(member) for member in members]

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from multiprocessing import resource_tracker
 from typing import Any
 
@@ -20,6 +21,15 @@ _MEMORY_CHECKED_EVERY = 0.01  # seconds
 _MOST_GROWTH = 7 * 10**8  # bytes; importing torch alone passes loky's own limit of 300 MB
 _local_rank = ContextVar("local_rank", default=0)
 _of_helpers = 0.0
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What one task takes of a machine while it runs."""
+
+    cpus: int = 1
+    gpus: float = 0
+    memory: float = 2**30  # bytes
 
 
 def collect_garbage_less_often() -> None:

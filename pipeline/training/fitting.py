@@ -112,12 +112,14 @@ def fit_network(
         optimizer.step()
         scheduler.step()
         history.losses.append(loss)
-        if batches.cut_to and not history.short_of_memory:
+        if (batches.cut_to or network.short_of_memory) and not history.short_of_memory:
             history.short_of_memory = True
+            cut = f"a graph gets {batches.cut_to} configs a step, and not {recipe.configs},"
             log.warning(
-                "%s: a graph gets %d configs a step, and not %d, to fit in memory_mb=%d. "
-                "Raise that to train it in full.",
-                *(schedule.name, batches.cut_to, recipe.configs, resources.memory / 2**20),
+                "%s: %s to fit in memory_mb=%d. Raise that to train it in full.",
+                schedule.name,
+                cut if batches.cut_to else "its table forgets the oldest configs",
+                resources.memory / 2**20,
             )
         if validation.is_due(step + 1, schedule.steps):
             validation.record(network, history, resources.memory)

@@ -41,8 +41,9 @@ class Validation:
 
     def record(self, network: Network[Any], history: History, memory: float) -> None:
         examples = [load() for load in self.graphs]
+        passes, network.passes = network.passes, 1  # more would cost more than the training
         scores = score([network], examples, memory)
-        network.train()
+        network.train().passes = passes
         mean = float(np.mean([_metric(e, s[0]) for e, s in zip(examples, scores, strict=True)]))
         if self.options.keep_best and mean > max(history.scores.values(), default=-np.inf):
             history.best = {name: value.clone() for name, value in network.state_dict().items()}

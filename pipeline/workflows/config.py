@@ -83,6 +83,18 @@ class LoggerSettings:
 
 
 @settings
+class ExecutorSettings:
+    name: Literal["local", "ray"] = "local"
+    address: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.address and self.name != "ray":
+            raise InputError(f"executor.address={self.address} needs executor=ray; add that")
+        if self.name == "ray" and not find_spec("ray"):
+            raise InputError("Ray is not installed: run `pip install '.[ray]'` in the checkout")
+
+
+@settings
 class CommonConfig:
     data: DataSettings
     out: Folder
@@ -96,6 +108,7 @@ class CommonConfig:
     checkpoint_seconds: NonNegativeFloat
     ingest: IngestSettings
     train: TrainSettings
+    executor: ExecutorSettings = Field(default_factory=ExecutorSettings)
 
     @property
     def memory(self) -> float:

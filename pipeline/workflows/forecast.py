@@ -1,4 +1,4 @@
-"""The time and memory that a plan will take on this machine. `dry_run=true` prints them.
+"""The time and memory that a plan will take. `dry_run=true` prints them.
 
 They come from a *rehearsal* of each kind of network: a few steps and scores that are thrown away.
 """
@@ -52,6 +52,7 @@ class Rates:
     # Where each step reads all graphs, as boosting does: per graph, at the start and in each step.
     graph: float
     graph_and_step: float
+    has_passes: bool  # if so, `scoring` is of one of them
 
     def to_train(self, member: Member) -> float:
         per_graph = self.graph + member.steps * self.graph_and_step
@@ -101,7 +102,15 @@ def rehearse(
         network, steps, took = fit(some, per_epoch * epochs)
         rates = took / steps, 0, 0
     tried = _spread(dict.fromkeys(scored or lead.graphs, 1), sizes, _SCORED[kind])
-    return Rates([_scoring(network, graph, sizes, resources.memory) for graph in tried], *rates)
+    has_passes, network.passes = network.passes > 1, 1
+    scoring = [_scoring(network, graph, sizes, resources.memory) for graph in tried]
+    return Rates(scoring, *rates, has_passes)
+
+
+def _measured_rehearsal(*arguments: Any) -> tuple[Rates, int]:
+    """With the most bytes that its process held."""
+    with peak_memory() as peak:
+        return rehearse(*arguments), peak()
 
 
 def _spread(
@@ -150,7 +159,7 @@ class Forecaster:
 
     def __init__(self, runner: Runner, plan: Plan) -> None:
         self._runner, self._plan = runner, plan
-        self._lanes = runner.side_by_side(plan.config.resources.at_once)
+        self._lanes = runner.executor.side_by_side(plan.config.resources.demand)
         self._rates: dict[Role, Rates] = {}
         self._peak_bytes = 0  # of all processes
 
@@ -166,13 +175,14 @@ class Forecaster:
             return
         seconds = min(_REHEARSAL, _OF_THE_LIMIT * (config.time_limit or math.inf) / len(members))
         log.info("forecast: timing a few steps")
-        idle = resident_bytes()
-        with peak_memory() as peak:
-            for role in new:
-                own = [g for g in targets[role[:2]] if role[2] in (None, g.file.collection)]
-                self._rates[role] = rehearse(members[role], own, config.resources, seconds)
-        # Each worker comes to what this process just did, and to what a rehearsal is too short for.
-        worker = peak() + int(KEPT * config.memory) + _LATER_STAGES * config.reaches("rerank")
+        idle, peak, resources = resident_bytes(), 0, config.resources
+        for role in new:
+            own = [g for g in targets[role[:2]] if role[2] in (None, g.file.collection)]
+            rehearsal = partial(_measured_rehearsal, members[role], own, resources, seconds)
+            self._rates[role], held = self._runner.executor.result(rehearsal, resources.demand)
+            peak = max(peak, held)
+        # Each worker comes to what a rehearsal did, and to what that is too short for.
+        worker = peak + int(KEPT * config.memory) + _LATER_STAGES * config.reaches("rerank")
         total = worker if self._lanes == 1 else idle + self._lanes * worker
         self._peak_bytes = max(self._peak_bytes, total)
 
@@ -207,15 +217,18 @@ class Forecaster:
         )
 
     def _training(self, name: str, member: Member) -> float:
-        steps = self._rates[name, member.kind, member.collection].to_train(member)
-        watching = sum(self._scoring(name, member, graph.sample) for graph in member.watched)
-        return steps + min(member.options.validation.times, member.steps) * watching
+        rates = self._rates[name, member.kind, member.collection]
+        watching = sum(rates.to_score(graph.sample) for graph in member.watched)
+        return (
+            rates.to_train(member) + min(member.options.validation.times, member.steps) * watching
+        )
 
     def _scoring(self, name: str, member: Member, sample: int | None) -> float:
-        seconds = self._rates[name, member.kind, member.collection].to_score(sample)
-        if member.kind == "layout" and (passes := declared(member.model).passes):
-            seconds *= member.model[passes] / self._plan.config.models[name].model[passes]
-        return seconds
+        rates, key = (
+            self._rates[name, member.kind, member.collection],
+            declared(member.model).passes,
+        )
+        return rates.to_score(sample) * (member.model[key] if key and rates.has_passes else 1)
 
     def _side_by_side(self, tasks: Sequence[float]) -> float:
         lanes = [0.0] * self._lanes
@@ -246,6 +259,6 @@ def show_forecast(runner: Runner, plan: Plan, forecaster: Forecaster) -> None:
     print_table(["network", "graphs", "steps", "time"], rows)
     print_table(["stage", "time"], ([name, time(each)] for name, each in stages.items()))
     seconds, peak_gb = STARTING + forecast.seconds, forecast.peak_bytes / 1e9
-    print(f"Expect about {duration(seconds)} and {peak_gb:.1f} GB on this machine.")
+    print(f"Expect about {duration(seconds)} and {peak_gb:.1f} GB {runner.executor.place}.")
     found = {"seconds": seconds, "peak_gb": peak_gb, "stages": stages, "networks": networks}
     write_json(plan.config.out / PLAN, found | {"overrides": plan.overrides})

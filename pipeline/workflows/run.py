@@ -11,6 +11,7 @@ from pipeline.data.prepared import PreparedGraph, sizes_of
 from pipeline.engine.runner import Runner
 from pipeline.ensemble.plan import Split
 from pipeline.ensemble.result import Result
+from pipeline.formats.job import REPRODUCTION
 from pipeline.formats.parquet import write_table
 from pipeline.report.importances import importances
 from pipeline.report.metrics import run_metrics, show_scores, summary, valid_title
@@ -22,7 +23,7 @@ from pipeline.workflows import steps
 from pipeline.workflows.config import RunConfig
 from pipeline.workflows.graphs import Preparer, training_set, warn_if_simulated
 from pipeline.workflows.plan import Plan
-from pipeline.workflows.reproduce import compared, more_splits
+from pipeline.workflows.reproduce import Reproduction, more_splits
 from pipeline.workflows.time_limit import require_time_to_read
 from pipeline.workflows.warm_start import read_init
 
@@ -43,7 +44,9 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
         return
     own = _splits(config, graphs, training_set(graphs, dataset, config, preparer.prepare))
     splits = [*own, *more_splits(config, own)]
-    plan = steps.final_plan(runner, Plan.of(config, splits, preparer.prepared, init))
+    asked = Plan.of(config, splits, preparer.prepared, init)
+    judged = Reproduction(asked, dataset, indices or {}) if config.evaluate.reproduce else None
+    plan = steps.final_plan(runner, asked, judged)
 
     # 3. Train the networks, and score the configs with them.
     if not plan or not (results := steps.trained(runner, plan)):
@@ -57,19 +60,20 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
     # 5. Measure the scores, and write the submission.
     results = steps.evaluated(runner, results, indices)
     caveats = steps.caveats(plan, results, simulated=dataset.simulated)
-    reproduction = compared(config, dataset, results, caveats)
-    results = results[: len(own)]
+    trials, results = results, results[: len(own)]
     metrics = _metrics(config, results, caveats)
-    _write_results(out, config, graphs, results, metrics, reproduction)
+    _write_results(out, config, graphs, results, metrics)
     if config.reaches("submit"):
         tasks = submit.csv_tasks(results, config.submit, sample_ids)
         tasks.append(submit.bundle_task(results, config.prior, init, simulated=dataset.simulated))
-        if config.submit.report:
-            tasks.append(submit.report_task(results, metrics, reproduction, dataset.complete))
-        for written in runner.run(tasks):
-            for name, cached in written.items():
-                write_bytes(out / name, cached.read_bytes())
+        _copy_into(out, runner.run(tasks))
         _warn_if_partial(dataset, [g.file.id for g in graphs if g.file.split == "test"], sample_ids)
+    reproduction = judged.compared(trials, out / "submission.csv") if judged else None
+    if reproduction:
+        write_json(out / REPRODUCTION, reproduction)
+    if config.reaches("submit") and config.submit.report:
+        report = submit.report_task(results, metrics, reproduction, dataset.complete)
+        _copy_into(out, runner.run([report]))
     warn_if_simulated(dataset)
     if reproduction:
         show_reproduction(reproduction)
@@ -119,7 +123,6 @@ def _write_results(
     graphs: Sequence[PreparedGraph],
     results: Sequence[Result],
     metrics: Mapping[str, Any],
-    reproduction: Mapping[str, Any] | None,
 ) -> None:
     curves = (
         network.curve().select(pl.lit(member.name).alias("member"), "step", "loss", "valid_score")
@@ -133,8 +136,12 @@ def _write_results(
         write_table(out / "importances.parquet", table)
     if config.submit.scores:
         steps.write_score_table(out, config, results, with_training=True)
-    if reproduction:
-        write_json(out / "reproduction.json", reproduction)
+
+
+def _copy_into(out: Path, written: Sequence[submit.Files]) -> None:
+    for files in written:
+        for name, cached in files.items():
+            write_bytes(out / name, cached.read_bytes())
 
 
 def _warn_if_partial(dataset: Dataset, written: Sequence[str], expected: Sequence[str]) -> None:

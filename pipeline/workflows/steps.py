@@ -12,23 +12,25 @@ from pipeline.ensemble.blend import FittedBlend
 from pipeline.ensemble.result import Result, ScoredShard
 from pipeline.ensemble.score_table import SCORES, write_scores
 from pipeline.ensemble.scorers import all_scorers
-from pipeline.models.device import gpus_for
 from pipeline.stages import blend, evaluate, predict, rerank, train
 from pipeline.support.progress import duration, log
 from pipeline.workflows.config import RunConfig
 from pipeline.workflows.forecast import Forecaster, show_forecast
 from pipeline.workflows.plan import Plan
+from pipeline.workflows.reproduce import Reproduction
 from pipeline.workflows.time_limit import time_limit_record, within_time_limit
 from pipeline.workflows.warm_start import seen_by_init
 
 _FORECAST_FROM = 200  # training graphs
 
 
-def final_plan(runner: Runner, plan: Plan) -> Plan | None:
+def final_plan(runner: Runner, plan: Plan, judged: Reproduction | None = None) -> Plan | None:
     """The plan as a time limit leaves it. None after a dry run, which only prices it."""
     config, forecaster = plan.config, Forecaster(runner, plan)
     if config.time_limit:
         plan = within_time_limit(runner, plan, forecaster)
+    if judged:
+        judged.announce(plan, forecaster, runner.executor.place)
     if config.dry_run:
         show_forecast(runner, plan, forecaster)
         return None
@@ -40,7 +42,8 @@ def final_plan(runner: Runner, plan: Plan) -> Plan | None:
 
 def trained(runner: Runner, plan: Plan) -> list[Result]:
     """One result per trial. With `member=N` only that network is trained, and there is none."""
-    config, members, gpus = plan.config, plan.members, gpus_for(plan.config.device)
+    config, members = plan.config, plan.members
+    gpus = runner.executor.gpus if config.resources.demand.gpus else 0
     where = {0: "the CPU", 1: "a GPU"}.get(gpus, f"{gpus} GPUs")
     log.info("train: %d members (member=0 to %d), on %s", len(members), len(members) - 1, where)
     if config.member is not None:

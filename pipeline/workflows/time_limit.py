@@ -24,6 +24,7 @@ from pipeline.models.registry import declared
 from pipeline.stages import featurize, ingest, prune, train
 from pipeline.support.errors import InputError
 from pipeline.support.files import read_json, write_json
+from pipeline.support.processes import Demand
 from pipeline.support.progress import duration, log, some
 from pipeline.workflows.config import RunConfig
 from pipeline.workflows.forecast import FINISHING, STARTING, Forecast, Forecaster
@@ -63,7 +64,8 @@ def require_time_to_read(runner: Runner, config: RunConfig, files: Sequence[Grap
             pruned = runner.run(prune.task(shard, model.prune) for shard in read if shard.files)
             runner.run(featurize.task(shard, model.featurize) for shard in pruned)
         cpu_seconds += (runner.cpu_seconds - before) * (_bytes(alike) / max(_bytes(timed), 1) - 1)
-    least = STARTING + runner.elapsed + cpu_seconds / runner.side_by_side() + FINISHING
+    reading = cpu_seconds / runner.executor.side_by_side(Demand())
+    least = STARTING + runner.elapsed + reading + FINISHING
     if config.time_limit < least:
         raise InputError(
             f"time_limit is {duration(config.time_limit)}, but reading the data and writing the "
@@ -79,10 +81,13 @@ def within_time_limit(runner: Runner, plan: Plan, forecaster: Forecaster) -> Pla
     targets = [graph.key for trial in plan.trials for graph in trial.split.targets]
     models = {name: model.train.grow for name, model in config.models.items()}
 
+    # A run that resumes on a cluster which has lost or gained a node keeps its schedule.
+    lanes = config.executor.address or runner.executor.side_by_side(Demand())
+
     def record(schedule: _Schedule) -> Task[_Schedule]:  # its key does not depend on the schedule
         return Task(
             "train (schedule)",
-            [asked, list(models.items()), targets, config.time_limit, runner.side_by_side()],
+            [asked, list(models.items()), targets, config.time_limit, lanes],
             partial(_write, schedule),
             lambda entry: _Schedule(**read_json(entry / _RECORD)),
         )

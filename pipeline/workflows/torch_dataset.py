@@ -10,10 +10,10 @@ from torch.utils.data import Dataset
 
 from pipeline.data.dataset import open_dataset
 from pipeline.data.prepared import PreparedGraph
-from pipeline.engine.runner import running
 from pipeline.models.plugin import graph_tensors
 from pipeline.support.errors import InputError
 from pipeline.workflows.config import RunConfig
+from pipeline.workflows.executors import started
 from pipeline.workflows.graphs import featurized, usable
 
 
@@ -42,7 +42,7 @@ def open_split(config: RunConfig, split: str, configs: int | None) -> GraphDatas
     dataset = open_dataset(config.data.root)
     if not (files := dataset.select(config.collections, [split])):
         raise InputError(f"{dataset.root} has no {split} files in the chosen collections")
-    with running(config.cache, config.workers) as runner:
+    with started(config) as (runner, _):
         (graphs,) = featurized(runner, config.ingest, [(config.prune, config.featurize)], files)
     chosen = usable(graphs, config.ingest) if split == "train" else graphs
     return GraphDataset(chosen, configs)

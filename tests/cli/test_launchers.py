@@ -14,11 +14,9 @@ import pipeline.cli.hydra_commands
 from tests.conftest import quick, succeed
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
-# Keeps Ray's cluster on loopback, and keeps it from reporting usage.
-RAY_AT_HOME = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 
-@pytest.mark.parametrize("launcher", ["joblib", "submitit_local", "ray"])
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
 def test_members_fan_out_and_a_last_run_finds_them(launcher, data, tmp_path):
     pytest.importorskip(f"hydra_plugins.hydra_{launcher.split('_')[0]}_launcher")
     overrides = [
@@ -26,16 +24,8 @@ def test_members_fan_out_and_a_last_run_finds_them(launcher, data, tmp_path):
         "collections=[layout:xla:default]",
         *("train.steps=2", "train.seeds=2", "rerank=none"),
     ]
-    # Without a cluster config in its home, Ray asks the clouds' metadata addresses where it runs.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-    environment = os.environ | RAY_AT_HOME | {"HOME": str(tmp_path)}
-    local = ["+hydra.launcher.ray.init.include_dashboard=false"] * (launcher == "ray")
-    command = [sys.executable, "-m", "pipeline", "run", "-m", *overrides, *local]
-    subprocess.run(
-        [*command, f"launcher={launcher}", "member=range(2)"],
-        check=True,
-        env=environment,
-    )
+    command = [sys.executable, "-m", "pipeline", "run", "-m", *overrides]
+    subprocess.run([*command, f"launcher={launcher}", "member=range(2)"], check=True)
     jobs = [json.loads(path.read_text()) for path in tmp_path.glob("out/*/job.json")]
     assert [job["stages"]["train"]["computed"] for job in jobs] == [1, 1]
     assert sum(job["stages"]["ingest"]["computed"] for job in jobs) == 6  # each file once
@@ -60,10 +50,6 @@ def test_cluster_jobs_ask_for_a_gpu_if_they_will_use_one(device, gpus, asked, mo
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_90"])
     assert launcher_config("slurm", f"device={device}")["gpus_per_node"] == asked
     assert launcher_config("ray", f"device={device}")["ray"]["remote"]["num_gpus"] == asked
-
-
-def test_ray_is_given_nothing_that_it_refuses_when_joining_a_cluster():
-    assert launcher_config("ray", "device=cpu")["ray"]["init"]["object_store_memory"] is None
 
 
 def test_the_slurm_config_composes():

@@ -5,6 +5,7 @@ import pytest
 
 from pipeline.data.dataset import open_dataset
 from pipeline.demo import costs, programs
+from pipeline.engine.local import Workers
 from pipeline.engine.runner import running
 from pipeline.ensemble.plan import Split, plan_trial
 from pipeline.workflows.graphs import featurized
@@ -30,7 +31,7 @@ def graphs(tmp_path_factory):
     for name, arrays in made.items():
         save(root / f"layout/xla/default/train/{name}.npz", arrays)
     save(root / "layout/xla/random/train/both.npz", made["both"])
-    with running(root / "cache", 1) as runner:
+    with running(root / "cache", Workers(1)) as runner:
         inputs = [(CONFIG.prune, CONFIG.featurize)]
         (found,) = featurized(runner, CONFIG.ingest, inputs, open_dataset(root).files)
     return {graph.file.id.removeprefix("layout:xla:"): graph for graph in found}

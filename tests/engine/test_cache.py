@@ -7,6 +7,7 @@ import pytest
 
 from pipeline.engine import cache
 from pipeline.engine.code import code_of
+from pipeline.engine.local import Workers
 from pipeline.engine.runner import running
 from pipeline.engine.task import Gathered, Task
 from tests.conftest import fail, succeed
@@ -56,7 +57,7 @@ def test_clearing_deletes_entries_and_nothing_else(folder, tmp_path):
 
 def test_a_cache_that_runs_are_using_is_not_cleared(folder, tmp_path):
     ensure(folder)
-    with running(tmp_path, 1), running(tmp_path, 1):
+    with running(tmp_path, Workers(1)), running(tmp_path, Workers(1)):
         assert "a run is using" in fail("cache", tmp_path, "--clear")
         assert folder.exists()
     succeed("cache", tmp_path, "--clear")
@@ -74,7 +75,7 @@ def task(label, setting, text, *needs):
 def test_work_that_is_redone_to_the_same_bytes_disturbs_nothing_after_it(tmp_path):
     def run(setting, text):
         second = task("second", None, "b", task("first", setting, text))
-        with running(tmp_path, 1) as runner:
+        with running(tmp_path, Workers(1)) as runner:
             (result,) = runner.run([Gathered([second], str.upper)])
         return result, [stage["computed"] for stage in runner.stages.values()]
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from collections import deque
 from functools import partial
 from unittest import mock
 
@@ -11,10 +12,11 @@ import pytest
 import torch
 
 import pipeline
-from pipeline.engine.workers import Workers
+from pipeline.engine.executor import Call
+from pipeline.engine.local import Workers
 from pipeline.models.device import Resources, choose_device, gpus_for, has_bfloat16
 from pipeline.stages import train
-from pipeline.support.processes import local_rank, with_local_rank
+from pipeline.support.processes import Demand, local_rank, with_local_rank
 from pipeline.workflows import steps
 from pipeline.workflows.plan import Plan
 from tests.builders import layout_arrays, tile_arrays
@@ -40,7 +42,7 @@ def three_gpus(monkeypatch):
         ("auto", [0, 1, 2, 0], 6),
         ("cuda", [0, 1, 2, 0], 6),
         ("cuda:1", [1] * 4, 2),
-        ("cpu", [None] * 4, None),
+        ("cpu", [None] * 4, 8),
     ],
 )
 def test_ranks_go_round_the_gpus(three_gpus, device, indices, at_once):
@@ -49,14 +51,17 @@ def test_ranks_go_round_the_gpus(three_gpus, device, indices, at_once):
             return choose_device(device).index
 
     assert [index(number) for number in range(4)] == indices
-    assert Resources(device, 1, 1, 1).at_once == at_once
+    with mock.patch("pipeline.engine.local.cpu_count", return_value=8):
+        workers = Workers(None, gpus_for(device))
+    assert workers.side_by_side(Resources(device, 1, 1, 1).demand) == at_once
 
 
 def test_a_run_says_where_it_trains(three_gpus, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("pipeline"), "handlers", [caplog.handler])
     with caplog.at_level(logging.INFO, "pipeline"):
-        steps.trained(mock.MagicMock(), Plan(configured("device=auto"), [], None))
-        steps.trained(mock.MagicMock(), Plan(configured(), [], None))
+        runner = mock.MagicMock(executor=Workers(1, gpus_for("auto")))
+        steps.trained(runner, Plan(configured("device=auto"), [], None))
+        steps.trained(runner, Plan(configured(), [], None))
     assert "on 3 GPUs" in caplog.text and "on the CPU" in caplog.text
 
 
@@ -122,16 +127,20 @@ def occupy(folder):
 
 
 def test_only_as_many_tasks_run_as_the_device_can_take(tmp_path):
-    with mock.patch("pipeline.engine.workers.cpu_count", return_value=3):
-        workers = Workers(None)
+    def results(function, count, demand):
+        calls = deque(Call(function, demand) for _ in range(count))
+        return {result for _, result in workers.results(calls)}
+
+    with mock.patch("pipeline.engine.local.cpu_count", return_value=3):
+        workers, half = Workers(None, gpus=1), Demand(gpus=0.5)
     try:
-        list(workers.results([os.getpid] * 7))
-        found = set(workers.results([partial(occupy, tmp_path)] * 7, at_once=2))
-        found |= set(workers.results([partial(occupy, tmp_path)], at_once=2))
+        results(os.getpid, 7, Demand())
+        found = results(partial(occupy, tmp_path), 7, half)
+        found |= results(partial(occupy, tmp_path), 1, half)
         assert sorted(rank for rank, _ in found) == [0, 1]  # each has one process
     finally:
         workers.close(kill=True)
-    assert Workers(5).side_by_side(2) == 5
+    assert Workers(5, gpus=1).side_by_side(half) == 5
 
 
 def test_a_gpu_that_runs_out_of_memory_gives_one_message(data, run, tmp_path, monkeypatch):

@@ -9,6 +9,8 @@ from pipeline.formats.npz import graph_from_arrays
 from pipeline.models import dense_batch
 from pipeline.models.inference import score
 from pipeline.models.published import row_blocks, tgraph
+from pipeline.models.published.history_table import HistoricalTable
+from pipeline.training.monitoring import History, Validation
 from tests.builders import layout_arrays, tile_arrays
 from tests.networks import configured, example_of, network_for, train
 
@@ -260,10 +262,30 @@ def test_the_gst_table_fills_up_to_the_full_score():
     network, batch, _ = gst("model.keep_stale=1")
     torch.manual_seed(0)
     first, *_, last = (network(batch) for _ in range(40))
-    assert len(network.table) == len(batch.example.configs)
+    assert network.table.nbytes == len(batch.example.configs) * (8 + 4 * len(batch.wanted))
     full = network.eval()(batch)
     torch.testing.assert_close(last, full)
     assert not torch.allclose(first, full)
+
+
+def test_the_gst_table_keeps_within_the_budget_by_forgetting_the_oldest_configs():
+    _, batch, _ = gst()
+    table, unknown, values = HistoricalTable(), torch.zeros(3), torch.rand(8, 3)
+    forgot = [table.put(batch.example.take([i]), values[[i]], 5 * 20) for i in range(8)]
+    found, has_all = table.get(batch.example, unknown)
+    assert forgot == [False] * 5 + [True] * 3 and table.nbytes <= 5 * 20 and not has_all
+    assert found[3:].equal(values[3:]) and not found[:3].any()
+
+
+def test_the_winners_checkpoints_are_chosen_on_all_configs_in_one_pass():
+    network, example, config = prepared("experiment=winner", "model.width=8")
+    assert config.train.validation.configs > 100_040  # the longest file's
+    calls = []
+    network.register_forward_hook(lambda *_: calls.append(1))
+    Validation([lambda: example], config.train.validation).record(network, History(), np.inf)
+    assert len(calls) == 1
+    score([network], [example], np.inf)
+    assert len(calls) == 1 + 10
 
 
 def test_stale_embedding_dropout_reweights_the_fresh_segment():

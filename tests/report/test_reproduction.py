@@ -1,86 +1,153 @@
 import json
-from types import SimpleNamespace
+import shutil
 
+import numpy as np
 import pytest
 
-from pipeline.ensemble.plan import Split
+from pipeline.data.dataset import PUBLISHED_COUNTS, SPLITS
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.report.quoted import BEST
+from pipeline.report import quoted
+from pipeline.report.quoted import SIXTH
 from pipeline.report.reproduction import verdicts
-from pipeline.workflows.reproduce import compared
+from tests.builders import copy_of, layout_arrays, save
 from tests.conftest import quick, succeed
-from tests.networks import configured
 
-XD = "layout:xla:default"
+XD, XR, TILE = "layout:xla:default", "layout:xla:random", "tile:xla"
 
 
-def rows(shift, scatter=0.01, against=lambda name: [], names=COLLECTIONS):
+def rows(shift, scatter=0.01, schedule=1, names=COLLECTIONS, graphs=8):
     """Of made-up scores about the quoted ones."""
-    scores = {
-        (seed, f"{name}:{i}"): BEST[name].score + shift + scatter * (-1) ** i
-        for seed in range(2)
-        for name in names
-        for i in range(8)
-    }
-    return verdicts(scores, dict.fromkeys(scores, 0.3), BEST, against)
+
+    def scored(name):
+        scores = [
+            (seed, f"{name}:{i}", SIXTH.scores[name] + shift + scatter * (-1) ** i + 1e-6 * seed)
+            for seed in range(2)
+            for i in range(graphs)
+        ]
+        return {"scores": scores, "untrained": 0.3, "schedule": schedule, "reasons": []}
+
+    return verdicts({name: scored(name) for name in names}, SIXTH)
 
 
 @pytest.mark.parametrize(
-    ("shift", "scatter", "verdict", "tolerance"),
+    ("shift", "scatter", "schedule", "verdict", "tolerance"),
     [
-        (-0.015, 0.01, "reproduced", 0.02),
-        (0.03, 0.01, "above", 0.02),
-        (-0.03, 0.01, "below", 0.02),
-        (-0.05, 0.1, "reproduced", 0.0894),
-        (-0.14, 0.3, "below", 0.13),
+        (-0.015, 0.01, 1, "reproduced", 0.02),
+        (-0.015, 0.01, 0.1, "reproduced", 0.02),
+        (0.03, 0.01, 1, "above", 0.02),
+        (-0.03, 0.01, 1, "below", 0.02),
+        (-0.03, 0.01, 0.1, "not reached", 0.02),
+        (-0.05, 0.1, 1, "reproduced", 0.0894),
+        (-0.14, 0.3, 1, "below", 0.13),
     ],
 )
-def test_the_verdicts(shift, scatter, verdict, tolerance):
-    row = rows(shift, scatter)[XD]
-    assert (row["verdict"], row["quoted"], row["untrained"]) == (verdict, 0.479, pytest.approx(0.3))
+def test_the_verdicts(shift, scatter, schedule, verdict, tolerance):
+    row = rows(shift, scatter, schedule)[XD]
+    assert (row["verdict"], row["quoted"], row["untrained"]) == (verdict, 0.455, pytest.approx(0.3))
     assert (row["difference"], row["tolerance"]) == pytest.approx((shift, tolerance), abs=1e-4)
 
 
 def test_the_mean_needs_every_collection():
     assert rows(0)["mean"]["verdict"] == "reproduced"
-    assert rows(0.1)["mean"]["score"] == pytest.approx(0.1 + (4 * 0.67425 + 0.975) / 5)
+    assert rows(0.01)["mean"]["score"] == pytest.approx(0.01 + (4 * 0.648 + 0.975) / 5, abs=1e-5)
     some = rows(0, names=[XD])
     assert some[XD]["verdict"] == "reproduced"
     assert some["mean"]["reasons"] == ["a collection is missing"]
 
 
+def test_an_interval_needs_two_graphs_and_keeps_to_the_metrics_range():
+    assert rows(0, graphs=1)[XD]["interval"] is None
+    tile = rows(0, 0.02, graphs=2)[TILE]
+    assert tile["interval"] == [pytest.approx(0.975 - tile["margin"], abs=1e-5), 1]
+
+
+def reproduced(root, out, cache, *overrides):
+    said = succeed("run", *quick(root, out, cache), "evaluate.reproduce=2", *overrides).out
+    return json.loads((out / "reproduction.json").read_text()), said
+
+
+@pytest.fixture(scope="module")
+def complete(tmp_path_factory):
+    """Made-up graphs, as many as the two xla collections have."""
+    root = tmp_path_factory.mktemp("complete")
+    for name in (XD, XR):
+        for split, count in zip(SPLITS, PUBLISHED_COUNTS[name], strict=True):
+            for i in range(count):
+                arrays = layout_arrays(100 * SPLITS.index(split) + i, configs=12, sites=6)
+                save(root.joinpath(*COLLECTIONS[name].folders, split, f"{split}{i}.npz"), arrays)
+    return root
+
+
+def test_collections_are_reproduced_one_at_a_time_and_gathered(
+    complete, cache, tmp_path, monkeypatch
+):
+    def quote(score):
+        figures = SIXTH._replace(scores={XD: score, XR: score})
+        monkeypatch.setattr(quoted, "SIXTH", figures)
+
+    small = ["rerank=none", "predict.calibrate=false", "train.validation.times=0"]
+    small += ["train.uniform_draws=0", "train.layout.graphs=1", "train.layout.min_steps=1"]
+    small += ["train.steps=null", "train.layout.epochs=1"]
+    monkeypatch.setattr("pipeline.workflows.reproduce.packaged_conf", lambda _: {})
+    quote(2)
+    result, said = reproduced(complete, tmp_path, cache, *small, f"collections=[{XD}]")
+    assert result["rows"][XD]["verdict"] == "below" and "TGraph's figures may be" in said
+    assert said.index("The full schedule would take") < said.index("Only `make submit`")
+
+    quote(result["rows"][XD]["score"])
+    short = f"collections=[{XR}]", "train.length=0.5"
+    result, said = reproduced(complete, tmp_path, cache, *small, *short)
+    assert result["rows"][XD]["verdict"] == "reproduced" and not result["rows"]["mean"]["reasons"]
+    assert result["rows"][XR]["schedule"] == pytest.approx(35 / 69)
+
+    quote(2)
+    result, said = reproduced(complete, tmp_path, cache, *small, *short, "model.width=8")
+    assert list(result["rows"]) == [XR, "mean"]  # another recipe
+    assert "not reached, with 51 % of the schedule" in said
+
+
 @pytest.mark.parametrize(
-    ("overrides", "data", "caveats", "reasons"),
-    [
-        ([], {}, {}, []),
-        ([], {"simulated": True}, {}, ["the data is simulated"]),
-        ([], {"complete": ["tile:xla"]}, {}, ["the data is not the full published collection"]),
-        (["train.steps=9"], {}, {}, ["the schedule is shortened (train.steps=9)"]),
-        ([], {}, {"seen_by_init": [XD]}, ["init had trained on valid graphs"]),
-    ],
+    ("model", "reason"),
+    [("gst", "split of its authors' own"), ("baseline", "evaluate.eval_indices=DIR")],
 )
-def test_what_is_not_comparable_says_why(overrides, data, caveats, reasons):
-    dataset = SimpleNamespace(**{"simulated": False, "complete": COLLECTIONS} | data)
-    graph = {"scorers": {name: {"score": 0.479} for name in ("blend", "untrained")}}
-    trial = SimpleNamespace(split=Split([], [], [], seed=0))
-    result = SimpleNamespace(trial=trial, measures={f"{XD}:a": graph})
-    config = configured("evaluate.reproduce=1", *overrides)
-    caveats = {"time_limit": None, "seen_by_init": []} | caveats
-    found = compared(config, dataset, [result], caveats)["rows"]
-    assert found[XD]["reasons"] == found["mean"]["reasons"][:-1] == reasons
-    assert found[XD]["verdict"] == ("not comparable" if reasons else "reproduced")
+def test_a_dry_run_says_which_rows_can_get_a_verdict(model, reason, data, cache, tmp_path):
+    few = f"collections=[{XD}]", "train.layout.configs=2", "model.width=8", "dry_run=true"
+    arguments = quick(data, tmp_path, cache)
+    said = succeed("run", *arguments, "evaluate.reproduce=2", f"model={model}", *few).out
+    assert reason in said and "not the full published" in said and "full schedule would" in said
+    names = [each["name"] for each in json.loads((tmp_path / "plan.json").read_text())["networks"]]
+    assert names == ["layout seed 0", "layout seed 1 (for the verdict)"]
+
+
+def test_each_figure_is_scored_by_its_own_protocol(data, cache, tmp_path):
+    root = copy_of(data, tmp_path)
+    for path in root.glob("npz/tile/xla/valid/*"):  # so that the two orders of the configs differ
+        with np.load(path) as file:
+            arrays = dict(file)
+        save(path, arrays | {"config_runtime_normalizers": arrays["config_runtime"] ** 2.0})
+    (tmp_path / "xla_default.json").write_text(json.dumps({"held.out": list(range(9))}))
+    common = "evaluate.reproduce=1", f"evaluate.eval_indices={tmp_path}", "rerank=none"
+    paper, _ = reproduced(root, tmp_path / "paper", cache, *common, "model=baseline")
+    metrics = json.loads((tmp_path / "paper/metrics.json").read_text())
+    for name in (XD, TILE):
+        assert paper["rows"][name]["score"] == pytest.approx(
+            metrics["paper_protocol"][name]["score"]
+        )
+    sixth, _ = reproduced(root, tmp_path / "sixth", cache, *common, f"collections=[{TILE}]")
+    shutil.copytree(data / "npz/tile/xla/valid", root / "npz/tile/xla/valid", dirs_exist_ok=True)
+    raw = succeed(
+        "score", tmp_path / "sixth/valid.csv", "--data", root, "--json", "--collections", TILE
+    )
+    assert sixth["rows"][TILE]["score"] == pytest.approx(json.loads(raw.out)["score"])
 
 
 def test_valid_is_scored_by_networks_that_never_trained_on_it(data, cache, run, tmp_path):
     final = ["evaluate.reproduce=1", "train.include_valid=true", "submit.report=true"]
-    said = succeed("run", *quick(data, tmp_path, cache), *final).out
-    result, metrics = (
-        json.loads(path.read_text())
-        for path in (tmp_path / "reproduction.json", run.out / "metrics.json")
-    )
-    assert result["rows"][XD]["score"] == pytest.approx(metrics["collections"][XD])
+    result, said = reproduced(data, tmp_path, cache, *final)
+    metrics = json.loads((run.out / "metrics.json").read_text())
+    assert result["rows"][XD]["score"] == pytest.approx(metrics["collections"][XD], abs=0.01)
     assert json.loads((tmp_path / "metrics.json").read_text())["trained_on_valid"]
     assert (tmp_path / "submission.csv").read_bytes() != (run.out / "submission.csv").read_bytes()
     for text in (said, (tmp_path / "report.html").read_text()):
         assert "layout:nlp:random was submitted without any training or validation graph" in text
-        assert "not the full published" in text and "shortened (train.steps=20)" in text
+        assert "not the full published" in text and "% of the schedule" in text

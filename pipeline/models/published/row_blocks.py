@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu
 
 EPSILON = 1e-5
 _BLOCK_BYTES = 2**19
@@ -19,13 +18,13 @@ _BLOCK_BYTES = 2**19
 
 def instance_norm(x: Tensor, shares: Tensor) -> Tensor:
     """Each channel of each config, standardised over the rows, which count by their `shares`."""
-    normed: Tensor = _Standardise.apply(x.flatten(1), shares)
+    normed: Tensor = _Standardise.apply(x.flatten(1), shares)  # type: ignore[no-untyped-call]
     return normed.view_as(x)
 
 
 def mean(x: Tensor, shares: Tensor) -> Tensor:
     """(configs, channels) in float32: the mean of the rows, which count by their `shares`."""
-    pooled: Tensor = _Mean.apply(x.flatten(1), shares)
+    pooled: Tensor = _Mean.apply(x.flatten(1), shares)  # type: ignore[no-untyped-call]
     return pooled.view(x.shape[1:])
 
 
@@ -34,7 +33,7 @@ def activate(
 ) -> Tensor:
     """dropout(gelu(attention(message) + residual)). `attention` must treat each row alone."""
     weights = attention.parameters()
-    out: Tensor = _Activate.apply(attention, drop, message, residual, *weights)
+    out: Tensor = _Activate.apply(attention, drop, message, residual, *weights)  # type: ignore[no-untyped-call]
     return out
 
 
@@ -78,7 +77,9 @@ class _Standardise(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
         (gradient,), (normed, scale, shares) = gradients, ctx.saved_tensors
-        along = sum((block * y).sum(0).float() for block, y in _blocks(gradient, normed))
+        along = torch.zeros_like(scale)
+        for block, y in _blocks(gradient, normed):
+            along += (block * y).sum(0)
         total, along, scale = (each.to(normed) for each in (gradient.sum(0), along, scale))
         result = torch.empty_like(normed)
         for block, y, share, out in _blocks(gradient, normed, -shares.to(normed), result):
@@ -91,7 +92,7 @@ class _Activate(torch.autograd.Function):
     """The backward pass computes each block's attention again, and lets autograd go through it."""
 
     @staticmethod
-    @torch.amp.custom_fwd(device_type="cpu")
+    @torch.amp.custom_fwd(device_type="cpu")  # type: ignore[untyped-decorator]
     def forward(
         ctx: Any, attention: Any, drop: float, message: Tensor, residual: Tensor | None, *_: Tensor
     ) -> Tensor:
@@ -100,7 +101,7 @@ class _Activate(torch.autograd.Function):
         bits = np.random.SFC64(int(torch.randint(2**62, ()))) if drop else None
         for result, block, skipped in _blocks(out, message, added):
             summed = attention(block)
-            gelu(summed if residual is None else summed.add_(skipped), out=result)
+            torch.ops.aten.gelu(summed if residual is None else summed.add_(skipped), out=result)
             if bits:
                 result *= _dropout_mask(bits, result, drop)
         ctx.attention, ctx.drop, ctx.has_residual = attention, drop, residual is not None
@@ -108,7 +109,7 @@ class _Activate(torch.autograd.Function):
         return out
 
     @staticmethod
-    @torch.amp.custom_bwd(device_type="cpu")
+    @torch.amp.custom_bwd(device_type="cpu")  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (gradient,), (message, added, out) = gradients, ctx.saved_tensors
         weights = list(ctx.attention.parameters())

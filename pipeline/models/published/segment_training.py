@@ -4,7 +4,6 @@ The graph is cut into J segments, and its score is the sum of theirs. A training
 gradients for S of them only, so memory is bounded by the segment and not by the graph.
 """
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +19,7 @@ from pipeline.graph.graph import distinct_edges
 from pipeline.models.dense_batch import Layouts, ReceptiveField, collate_layouts, in_microbatches
 from pipeline.models.layers import scores_of
 from pipeline.models.network import Collator, Footprint, Inputs, Network
+from pipeline.models.published.history_table import HistoricalTable
 from pipeline.support.arrays import Ints
 from pipeline.support.errors import InputError
 from pipeline.support.settings import Fraction, PositiveCount, ProperFraction, settings
@@ -55,9 +55,9 @@ class SegmentTraining(Network[Any]):
     def __init__(self, inputs: Inputs) -> None:
         super().__init__(inputs)
         self.tuning_head = False
-        # By graph and config, for the configs trained on so far: (J,) scores. While the head is
-        # tuned: (J, width) embeddings, each computed by the frozen trunk when first needed.
-        self.table: dict[str, Tensor] = {}
+        # It holds scores. While the head is tuned it holds embeddings, which the frozen trunk
+        # computes when they are first needed.
+        self.table = HistoricalTable()
 
     def node_vectors(self, segment: Layouts) -> Tensor:
         """(rows, configs, width)."""
@@ -77,10 +77,9 @@ class SegmentTraining(Network[Any]):
                 rest = sum(self._score(self._embed(batch, one))[0] for one in others[:, None])
             return fresh.sum(dim=0) + rest
 
-        keys = _keys(batch.example)
-        stale = torch.stack([self.table.get(key, fresh.new_zeros(count)) for key in keys], dim=1)
+        stale = self.table.get(batch.example, fresh.new_zeros(count))[0].T  # (J, configs)
         stale[sampled] = fresh.detach()
-        self.table |= {key: column.clone() for key, column in zip(keys, stale.T, strict=True)}
+        self.short_of_memory |= self.table.put(batch.example, stale.T, self.memory)
         # Stale embedding dropout. The fresh scores make up for those dropped.
         keep = self.method.keep_stale
         kept = (torch.rand(len(others), 1) < keep).to(self.device)
@@ -110,21 +109,22 @@ class SegmentTraining(Network[Any]):
 
     @torch.no_grad()
     def _frozen_embeddings(self, batch: Segmented) -> Tensor:
-        keys = _keys(batch.example)
-        if any(key not in self.table for key in keys):
-            fresh = self._embed(batch, batch.wanted)
-            self.table |= {key: fresh[:, i].clone() for i, key in enumerate(keys)}
-        return torch.stack([self.table[key] for key in keys], dim=1)
+        stored, has_all = self.table.get(batch.example, torch.zeros(1, 1, device=self.device))
+        if has_all:
+            return stored.transpose(0, 1)
+        fresh = self._embed(batch, batch.wanted)
+        self.short_of_memory |= self.table.put(batch.example, fresh.transpose(0, 1), self.memory)
+        return fresh
 
     def begin_step(self, progress: float) -> None:
         if progress >= 1 - self.method.head_finetune and not self.tuning_head:
-            self.tuning_head, self.table = True, {}
+            self.tuning_head, self.table = True, HistoricalTable()
 
     def training_state(self) -> dict[str, Any]:
-        return {"tuning_head": self.tuning_head, "table": self.table}
+        return {"tuning_head": self.tuning_head, "table": self.table.graphs}
 
     def load_training_state(self, state: dict[str, Any]) -> None:
-        self.tuning_head, self.table = state["tuning_head"], state["table"]
+        self.tuning_head, self.table = state["tuning_head"], HistoricalTable(state["table"])
 
     def collator(self) -> "SegmentCollator":
         return SegmentCollator(self.device, self.footprint, self.method)
@@ -148,15 +148,6 @@ class SegmentCollator(Collator[Segmented]):
         for rows in np.split(np.arange(count), range(step, count, step)):
             for one in whole.wanted[:, None]:
                 yield rows, Segmented(example.take(rows), whole.segment, one)
-
-
-def _keys(example: Example) -> list[str]:
-    """A name for each config of this graph, by content: a batch has no row numbers."""
-    configs = example.layouts
-    graph = hashlib.sha256()
-    for values in (example.edges, example.work, configs.group, configs.options):
-        graph.update(values.tobytes())
-    return [graph.hexdigest()[:16] + choices.tobytes().hex() for choices in configs.choices.T]
 
 
 def segment(nodes: int, edges: Ints, size: int, partitioner: Partitioner) -> Ints:

@@ -13,7 +13,11 @@ departs from theirs in that:
 - It scores every collection in batches of `model.score_batch`, 128. They take 256 for nlp:default.
 - Their tile script turns attention on, but the trunk runs once per kernel. We read that as
   attention over a batch of one, which changes only the blocks' widths.
-- Mixed precision is bfloat16, not float16. A processor that lacks it trains in float32.
+- It scores a tile kernel once and not in ten shuffles, since no config there sees another.
+- Tile kernels get the -1 filler too. They have it in their layout files only.
+- In the scaler every graph counts the same. They pool all nodes, so large graphs count for more.
+- It is validated 20 times, where they validate every 2,000 steps.
+- A processor without bfloat16 trains in float32.
 """
 
 from collections.abc import Iterator
@@ -170,6 +174,7 @@ class TGraphLayout(_TGraph):
         joined = LAYOUT_WIDTH * _AXIS_SIZE + len(inputs.config_columns)
         super().__init__(options, inputs, joined, across=options.attends(inputs.collection))
         self.head = nn.Linear(self.width, 1)
+        self.passes = options.shuffles if self.across else 1
 
     def forward(self, batch: Layouts) -> Tensor:
         values = _WHEN_TRAINING * self.width
@@ -195,7 +200,9 @@ class TGraphLayout(_TGraph):
 
     def collator(self) -> LayoutCollator:
         common = self.device, Footprint(0, _WHEN_SCORING * self.width), self.options.field
-        return ShufflingCollator(*common, self.options) if self.across else LayoutCollator(*common)
+        if self.across:
+            return ShufflingCollator(*common, self.options.score_batch, self.passes)
+        return LayoutCollator(*common)
 
 
 @dataclass(frozen=True)
@@ -205,12 +212,13 @@ class ShufflingCollator(LayoutCollator):
     Those batches are part of the method: the memory budget does not shrink them.
     """
 
-    options: Settings
+    batch: int
+    shuffles: int
 
     def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, Layouts]]:
         count, rng = len(example.configs), np.random.default_rng(0)
-        batches = -(-count // self.options.score_batch)
-        for _ in range(self.options.shuffles):
+        batches = -(-count // self.batch)
+        for _ in range(self.shuffles):
             for rows in np.array_split(rng.permutation(count), batches):
                 yield rows, self.collate([example.take(rows)], memory)
 

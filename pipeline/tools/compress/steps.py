@@ -21,7 +21,7 @@ from pipeline.formats.npz import read_outline
 from pipeline.formats.protobuf import with_exact_dimensions
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph, Kind
-from pipeline.models.device import Resources, choose_device
+from pipeline.models.device import Resources
 from pipeline.models.registry import module_name
 from pipeline.models.serialization import StorableNetwork, from_bytes, model_of, to_bytes
 from pipeline.tools.autotune.from_networks import CostModelBuilder
@@ -152,7 +152,7 @@ def scoring_tasks(
             partial(_score, bundle, shard, resources, alone),
             lambda entry: ScoredShard(shard, entries={BLEND: entry}),
             modules=modules,
-            at_once=resources.at_once,
+            demand=resources.demand,
         )
 
     return [task(shard) for shard in by_shard(graphs)]
@@ -163,11 +163,11 @@ def step_task(step: CompressionStep, resources: Resources) -> Task[bytes]:
     features = step.teacher[0].graphs[0].features
     return Task(
         f"compress ({step.method})",
-        [step.key, choose_device(resources.device).type],
+        [step.key, resources.device_type],
         partial(_apply, step, resources),
         lambda entry: (entry / WEIGHTS).read_bytes(),
         modules=[module_name(model), *feature_modules(features, step.kind)],
-        at_once=resources.at_once,
+        demand=resources.demand,
     )
 
 

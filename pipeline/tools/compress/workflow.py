@@ -196,7 +196,7 @@ def _rows(
         tables = [table for shard in runner.run(tasks) for _, table in shard.tables()]
         rankings[name] = [ranking_of(table.by_row(BLEND), config.seed) for table in tables]
     taught = [each.argsort().astype(float) for each in rankings[report.reference_among(models)]]
-    config.resources.claim()
+    replace(config.resources, device="cpu").claim()  # the timing is on this machine's CPU
     sizes = dict(sizes_of(graphs).select("id", "configs").iter_rows())
     largest = max(graphs, key=lambda graph: sizes[graph.file.id])
     timed, rows = as_graph(largest).sampled(_MEASURED_CONFIGS), []

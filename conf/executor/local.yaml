@@ -1,0 +1,2 @@
+name: local  # processes on this machine
+address: null

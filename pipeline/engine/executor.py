@@ -1,0 +1,52 @@
+"""What the runner asks of the place where tasks run. `local.py` and `cluster.py` provide it."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from pipeline.support import plugins
+from pipeline.support.processes import Demand
+from pipeline.support.progress import log_to_terminal
+
+T = TypeVar("T")
+
+WORKER_ENVIRONMENT = {
+    **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"], "1"),
+    # Or glibc hands each step's tensors back to the system, and the next step faults them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+    # Its caches of small chunks keep freed tensors from merging, so the heap grows without end.
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    function: Callable[[], Any]
+    demand: Demand
+
+
+class Executor(Protocol):
+    place: str  # for messages, as in "on this machine"
+
+    @property
+    def gpus(self) -> int:
+        """How many there are for the tasks."""
+
+    def side_by_side(self, demand: Demand) -> int:
+        """How many such tasks run at a time."""
+
+    def results(self, waiting: deque[Call]) -> Iterator[tuple[Call, Any]]:
+        """Empty the queue, and yield each call as it ends. The caller may add calls meanwhile."""
+
+    def result(self, function: Callable[[], T], demand: Demand) -> T:
+        """Of one call, on a machine like those that run the tasks."""
+
+    def close(self, *, kill: bool) -> None:
+        """With `kill`, calls that still run are stopped."""
+
+
+def start_worker(allowed: Sequence[plugins.Plugin]) -> None:
+    plugins.adopt(allowed)
+    log_to_terminal()
