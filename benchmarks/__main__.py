@@ -13,7 +13,8 @@ from pipeline.data.dataset import default_root, open_dataset
 from pipeline.demo.generate import generate
 from pipeline.support.errors import InputError
 
-_NAMES = "accuracy simulated ensemble autotuning candidates forecast growth memory scale".split()
+_NAMES = "accuracy simulated ensemble autotuning candidates".split()
+_NAMES += "forecast growth memory speed scale recipes".split()
 
 
 def main() -> None:

@@ -1,32 +1,29 @@
-"""What a further model adds to the default: a small `tgraph`, or pure noise."""
+"""What more models and more time add to the default."""
 
-import json
 from typing import Any
 
 from benchmarks.harness import Bench, table, tpurank
 from pipeline.support.files import read_json
 
-_FURTHER = {
-    "noise": ["model=plugin", "plugins=[benchmarks.noise]", "train.steps=1"],
-    "tgraph": [
-        *("model=tgraph", "model.width=64", "model.attention=false", "train.seeds=1"),
-        *("train.steps=2000", "train.layout.configs=32", "train.validation.times=0"),
-    ],
-}
+_NOISE = '+ensemble.noise=["model=plugin","plugins=[benchmarks.noise]","train.steps=1"]'
+_LONGER = (3, 10)  # times the default's seconds
 
 
 def main(bench: Bench) -> None:
-    def run(*names: str) -> Any:
-        out = bench.scratch / "-".join(["ensemble", *names])
+    def run(name: str, *overrides: str) -> Any:
+        out = bench.scratch / f"ensemble-{name}"
         places = f"data.root={bench.dataset.root}", f"out={out}", f"cache={bench.scratch}/cache"
-        tpurank("run", *places, *(f"+ensemble.{n}={json.dumps(_FURTHER[n])}" for n in names))
+        tpurank("run", *places, "workers=1", "until=evaluate", *overrides, *bench.overrides)
         return read_json(out / "metrics.json") | read_json(out / "job.json")
 
-    alone = run()
+    alone = run("default")
+    both = run("leaderboard", "experiment=leaderboard", "train.include_valid=false")
     rows = {"untrained": alone["baselines"]["untrained"], "the default": alone}
-    for name in _FURTHER:
-        rows[f"the default with {name}"] = both = run(name)
-        rows[f"that {name} alone"] = both["scorers"][name]
+    rows["with a model of pure noise"] = run("noise", _NOISE)
+    rows |= {"leaderboard": both} | {f"its {n}": both["scorers"][n] for n in both["models"]}
+    for times in _LONGER:
+        limit = f"time_limit={times * alone['cpu_seconds']:.0f}"
+        rows[f"{times} times the time"] = run(str(times), limit)
     table(
         "The valid split, for one seed.",
         ["", *alone["collections"], "CPU seconds"],

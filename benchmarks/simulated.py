@@ -1,16 +1,24 @@
 """The default on SIMULATED data that is shaped like the competition's. It needs no dataset."""
 
+from pathlib import Path
 from statistics import fmean
 
 from benchmarks.harness import Bench, table, tpurank
 from pipeline.support.files import read_json
 
-_SCALE = 0.1  # of the dataset's files
+SCALE = 0.1  # of the dataset's files
+
+
+def like_the_dataset(bench: Bench) -> Path:
+    """A folder with such files in `data`."""
+    root = bench.scratch / "like-the-dataset"
+    if not (root / "data").exists():
+        tpurank("demo", "--to", root / "data", "--scale", SCALE)
+    return root
 
 
 def main(bench: Bench) -> None:
-    root = bench.scratch / "like-the-dataset"
-    tpurank("demo", "--to", root / "data", "--scale", _SCALE)
+    root = like_the_dataset(bench)
     places, runs = [f"data.root={root}/data", f"out={root}/out", f"cache={root}/cache"], []
     for seed in range(3):
         tpurank("run", *places, f"seed={seed}", "until=evaluate", *bench.overrides)
@@ -21,7 +29,7 @@ def main(bench: Bench) -> None:
     )
     by_seed = {name: [each[name] for each in trained] for name in untrained}
     table(
-        f"The valid split of SIMULATED data at scale {_SCALE}.",
+        f"The valid split of SIMULATED data at scale {SCALE}.",
         ["collection", "untrained", "trained", "seed 0", "seed 1", "seed 2"],
         ([name, untrained[name], fmean(scores), *scores] for name, scores in by_seed.items()),
     )

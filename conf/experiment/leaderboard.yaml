@@ -8,4 +8,6 @@ ensemble:  # a short time_limit drops the last first
   tgraph: [experiment=small_tgraph]
 train:
   per_collection: finetune
+  layout: {epochs: 280}
+  fold_epochs: 0.2
   include_valid: true  # the blend's weights still come from folds

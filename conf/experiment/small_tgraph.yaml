@@ -10,6 +10,7 @@ featurize:
   groups: {frequency: false}  # a step's 32 configs are too few to count options in
 train:
   seeds: 1
-  fold_epochs: 0.4
+  per_collection: separate
+  fold_epochs: 0.2
   validation: {times: 0}
-  layout: {epochs: 120, configs: 32, loss: logistic, optimizer: muon, learning_rate: 0.002}
+  layout: {epochs: 240, configs: 32, loss: logistic, optimizer: muon, learning_rate: 0.002}

@@ -68,13 +68,12 @@ def check(submission: Path, data: Path | None) -> None:
 
 
 def submit(submission: Path, data: Path | None, message: str) -> None:
-    from pipeline.data.kaggle import PAGE, latest_scores, upload
+    from pipeline.data.kaggle import PAGE, scores_of, upload
     from pipeline.report.quoted import LEADERBOARD
 
     if caveats := _checked(submission, data):
         raise InputError(bulleted(f"{submission} was not uploaded:", caveats))
-    upload(submission, message)
-    if ours := latest_scores():
+    if (reference := upload(submission, message)) and (ours := scores_of(reference)):
         quoted = ([f"{name} (quoted)", *map(str, scores)] for name, scores in LEADERBOARD.items())
         print_table(["leaderboard", "public", "private"], [["this submission", *ours], *quoted])
         _add_to_reproduction(submission, *ours)

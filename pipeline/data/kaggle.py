@@ -34,25 +34,39 @@ def download_competition(to: Path) -> None:
     unpack(work / f"{COMPETITION}.zip", to)
 
 
-def upload(submission: Path, message: str) -> None:
+def upload(submission: Path, message: str) -> str | None:
+    """Returns Kaggle's reference for it. An older client prints none, so it is the new one."""
     by_hand = f"You can also upload {submission} by hand at {PAGE}/submissions."
-    _kaggle("submit", "-f", str(submission), "-m", message, otherwise=by_hand)
+    before = _submissions(by_hand)
+    said = _kaggle("submit", "-f", str(submission), "-m", message, otherwise=by_hand)
+    if printed := re.search(r"submission ref: (\d+)", said):
+        return printed[1]
+    new = [] if before is None else (_submissions() or {}).keys() - before.keys()
+    return next(iter(new)) if len(new) == 1 else None
 
 
-def latest_scores() -> tuple[str, str] | None:
-    """Wait for the newest submission's public and private scores. None means they did not come."""
+def scores_of(reference: str) -> tuple[str, str] | None:
+    """Wait for a submission's public and private scores. None means that they did not come."""
     for wait in _WAITS:
         time.sleep(wait)
-        listed = subprocess.run(_command("submissions", "--csv"), capture_output=True, check=False)
-        # The client may first say that it is out of date.
-        lines = listed.stdout.decode(errors="replace").splitlines(keepends=True)
-        table = dropwhile(lambda line: "publicScore" not in line, lines)
-        newest = next(csv.DictReader(table), {})
-        if newest.get("publicScore"):
-            return newest["publicScore"], newest.get("privateScore") or "-"
-        if "pending" not in (newest.get("status") or "").lower():
-            break
+        row = (_submissions() or {}).get(reference, {})
+        if "error" in (row.get("status") or "").lower():
+            raise InputError(
+                f"Kaggle could not score submission {reference}; {PAGE}/submissions says why"
+            )
+        if row.get("publicScore"):
+            return row["publicScore"], row.get("privateScore") or "-"
     return None
+
+
+def _submissions(otherwise: str = "") -> dict[str, dict[str, str]] | None:
+    """By reference. None if the client fails."""
+    command = _command("submissions", "--csv", otherwise=otherwise)
+    listed = subprocess.run(command, capture_output=True, check=False)
+    # The client may first say that it is out of date.
+    lines = listed.stdout.decode(errors="replace").splitlines(keepends=True)
+    table = csv.DictReader(dropwhile(lambda line: "publicScore" not in line, lines))
+    return None if listed.returncode else {row["ref"]: row for row in table if "ref" in row}
 
 
 def _command(action: str, *arguments: str, otherwise: str = "") -> list[str]:
@@ -66,7 +80,8 @@ def _command(action: str, *arguments: str, otherwise: str = "") -> list[str]:
     return [client, "competitions", action, "-c", COMPETITION, *arguments]
 
 
-def _kaggle(action: str, *arguments: str, otherwise: str) -> None:
+def _kaggle(action: str, *arguments: str, otherwise: str) -> str:
+    """Returns the end of what the client said, in lower case."""
     command, last_output = _command(action, *arguments, otherwise=otherwise), b""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         assert process.stdout
@@ -77,3 +92,4 @@ def _kaggle(action: str, *arguments: str, otherwise: str) -> None:
     if process.returncode or "client error" in text or "could not submit" in text:
         advice = next((advice for sign, advice in _ADVICE.items() if re.search(sign, text)), "")
         raise InputError(" ".join(filter(None, [f"kaggle {action} failed.", advice, otherwise])))
+    return text

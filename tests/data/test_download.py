@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from pipeline.data import download
-from tests.conftest import fail, succeed
+from tests.conftest import call, fail, succeed
 
 CONTENT = np.random.default_rng(0).bytes(400_000)
 CUT = 2**18  # bytes that a cut connection sends; an early cut sends half
@@ -238,14 +238,29 @@ def test_submit_uploads_only_a_complete_file(fake_kaggle, data, tmp_path):
     assert (tmp_path / "called").read_text() == expected
 
 
-def test_kaggles_scores_stand_beside_the_quoted_leaderboard(fake_kaggle, tmp_path, monkeypatch):
-    fake_kaggle(f"""[ $2 = submit ] && exit 0
+@pytest.mark.parametrize(
+    ("printed", "ours", "expected"),
+    [
+        ("Submission ref: 2", "COMPLETE,0.611,0.622", "this submission 0.611 0.622"),
+        ("Successfully submitted", "COMPLETE,0.611,0.622", "this submission 0.611 0.622"),
+        ("Submission ref: 7", "COMPLETE,0.611,0.622", "has not given its scores"),
+        ("Submission ref: 2", "SubmissionStatus.ERROR,,", "could not score submission 2"),
+    ],
+)
+def test_submit_follows_its_own_submission(
+    printed, ours, expected, fake_kaggle, tmp_path, monkeypatch
+):
+    fake_kaggle(f"""cd {tmp_path}
+[ $2 = submit ] && touch sent && echo {printed} && exit 0
 echo "Warning: Looks like you're using an outdated version"
 echo ref,fileName,date,description,status,publicScore,privateScore
-if [ -e {tmp_path}/asked ]; then echo '2,a,today,"one, two",COMPLETE,0.611,0.622'
-else echo 2,a.csv,today,new,SubmissionStatus.PENDING,,; touch {tmp_path}/asked; fi
-echo 1,a.csv,earlier,old,SubmissionStatus.COMPLETE,0.1,0.2""")
+echo 1,a.csv,earlier,old,SubmissionStatus.COMPLETE,0.1,0.2
+if [ -e asked ]; then echo '2,a,today,"one, two",{ours}'
+elif [ -e sent ]; then echo 2,a.csv,today,new,SubmissionStatus.PENDING,,; touch asked; fi""")
     monkeypatch.setattr("pipeline.cli.submissions._checked", lambda *_: [])
     monkeypatch.setattr("pipeline.data.kaggle._WAITS", (0, 0))
-    table = " ".join(succeed("submit", tmp_path / "a.csv").out.split())
-    assert "this submission 0.611 0.622 1st place, ensemble (quoted) 0.757 0.736" in table
+    (tmp_path / "a.csv").touch()
+    said = call("submit", tmp_path / "a.csv")
+    assert expected in " ".join((said.out + said.err).split()) and "0.2" not in said.out
+    assert bool(said.code) == ("ERROR" in ours)
+    assert ("1st place, ensemble (quoted)" in said.out) == ("this submission" in expected)

@@ -270,10 +270,10 @@ def test_the_gst_table_fills_up_to_the_full_score():
 
 def test_the_gst_table_keeps_within_the_budget_by_forgetting_the_oldest_configs():
     _, batch, _ = gst()
-    table, unknown, values = HistoricalTable(), torch.zeros(3), torch.rand(8, 3)
-    forgot = [table.put(batch.example.take([i]), values[[i]], 5 * 20) for i in range(8)]
+    table, unknown, values = HistoricalTable(), torch.zeros(3), torch.rand(6, 3)
+    forgot = [table.put(batch.example.take([i]), values[[i]], 3 * 20) for i in range(6)]
     found, has_all = table.get(batch.example, unknown)
-    assert forgot == [False] * 5 + [True] * 3 and table.nbytes <= 5 * 20 and not has_all
+    assert forgot == [False] * 3 + [True] * 3 and table.nbytes <= 3 * 20 and not has_all
     assert found[3:].equal(values[3:]) and not found[:3].any()
 
 

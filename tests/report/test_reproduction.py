@@ -141,7 +141,9 @@ def test_each_figure_is_scored_by_its_own_protocol(data, cache, tmp_path):
     assert sixth["rows"][TILE]["score"] == pytest.approx(json.loads(raw.out)["score"])
 
 
-def test_valid_is_scored_by_networks_that_never_trained_on_it(data, cache, run, tmp_path):
+def test_valid_is_scored_by_networks_that_never_trained_on_it(
+    data, cache, run, tmp_path, monkeypatch
+):
     final = ["evaluate.reproduce=1", "train.include_valid=true", "submit.report=true"]
     result, said = reproduced(data, tmp_path, cache, *final)
     metrics = json.loads((run.out / "metrics.json").read_text())
@@ -151,3 +153,12 @@ def test_valid_is_scored_by_networks_that_never_trained_on_it(data, cache, run, 
     for text in (said, (tmp_path / "report.html").read_text()):
         assert "layout:nlp:random was submitted without any training or validation graph" in text
         assert "not the full published" in text and "% of the schedule" in text
+
+    monkeypatch.setattr("pipeline.cli.submissions._checked", lambda *_: [])
+    monkeypatch.setattr("pipeline.data.kaggle.upload", lambda *_: "1")
+    monkeypatch.setattr("pipeline.data.kaggle.scores_of", lambda _: ("0.61", "0.62"))
+    assert (
+        "scored 0.61 public and 0.62 private" in succeed("submit", tmp_path / "submission.csv").out
+    )
+    assert "scored 0.61 public" in reproduced(data, tmp_path, cache, *final)[1]
+    assert "scored 0.61" not in reproduced(data, tmp_path, cache, "evaluate.reproduce=1")[1]

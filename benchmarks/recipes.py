@@ -1,0 +1,42 @@
+"""What each recipe would take on the real list of files, EXTRAPOLATED from SIMULATED ones.
+
+A dry run prices every network on a tenth of the files. Steps and scoring grow with the number of
+files, and the networks are then shared out among the cores.
+"""
+
+import heapq
+from collections.abc import Iterator, Sequence
+
+from benchmarks.harness import Bench, table, tpurank
+from benchmarks.simulated import SCALE, like_the_dataset
+from pipeline.support.files import read_json
+from pipeline.support.progress import duration
+
+_RECIPES = ("null", "leaderboard", "winner", "paper_baseline", "paper_gst")
+_CORES = (8, 64)
+
+
+def main(bench: Bench) -> None:
+    header = ["recipe", "networks", "CPU time", *(f"on {count} cores" for count in _CORES)]
+    table("One `make submission`, EXTRAPOLATED to the real list of files.", header, _rows(bench))
+
+
+def _rows(bench: Bench) -> Iterator[list[object]]:
+    root = like_the_dataset(bench)
+    places = f"data.root={root}/data", f"out={root}/plan", f"cache={root}/forecasts"
+    for recipe in _RECIPES:
+        # The least number of steps would not grow with the files.
+        scaled = "train.layout.min_steps=1", "train.tile.min_steps=1"
+        tpurank("run", *places, f"experiment={recipe}", *scaled, "dry_run=true", "workers=1")
+        plan = read_json(root / "plan/plan.json")
+        networks = [each["seconds"] / SCALE for each in plan["networks"]]
+        rest = plan["seconds"] / SCALE - sum(networks)
+        times = (_longest_lane(networks, count) + rest / count for count in (1, *_CORES))
+        yield [recipe.replace("null", "the default"), len(networks), *map(duration, times)]
+
+
+def _longest_lane(tasks: Sequence[float], count: int) -> float:
+    lanes = [0.0] * count
+    for seconds in tasks:
+        heapq.heapreplace(lanes, lanes[0] + seconds)
+    return max(lanes)
