@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+CPU_BUILDS ?= https://download.pytorch.org/whl/cpu
 TPURANK := $(BIN)/python -m pipeline
 
 # The shell reads the path from its environment, so spaces and quotes in it need no escaping.
@@ -31,11 +33,14 @@ FILE ?= outputs/run/submission.csv
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-11s %s\n", $$1, $$2}' Makefile
 
-install: $(READY) ## set up .venv
+install: $(READY) ## set up .venv [CPU=1: torch without CUDA, which saves gigabytes on Linux]
 
+# A .venv that an unsupported Python has left behind is made anew.
 $(READY): pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	@{ $(BIN)/python .ci/supported.py && $(BIN)/python -m pip --version; } >/dev/null 2>&1 || \
+		{ $(PYTHON) .ci/supported.py && $(PYTHON) -m venv --clear $(VENV); }
+	$(if $(CPU),$(PIP) --index-url $(CPU_BUILDS) --no-deps torch)
+	$(PIP) -e '.[dev]'
 	touch $@
 
 data: $(READY) ## download the dataset into data/raw [DATA=dir] [ARGS=--kaggle]

@@ -26,6 +26,7 @@ _MEASUREMENTS = (0, 20, 50, 200)
 _REPEATS, _JUDGED_ON = 10, 1000
 _WITHIN, _GIVE_UP, _NOISE = 1.01, 100, 0.002
 _PEERS: tuple[Searcher, ...] = (searchers.random_search, searchers.hill_climbing, searchers.tpe)
+_BUDGETS = (1, 20, 40, 80)
 _LONG_TILE_LIST = 20
 
 
@@ -75,6 +76,12 @@ def main(bench: Bench) -> None:
     kernels = [Subject(held) for held in tile_kernels(bench, _LONG_TILE_LIST)]
     header = ["history", "measurements", "mean", *(each.name for each in kernels)]
     table("The same for tile.", header, _coverage(kernels, (False,)))
+    largest = max(graphs, key=lambda each: len(each.layouts.option_counts))
+    table(
+        f"Per cent above the optimum of {largest.name}'s FITTED effects, from the same start.",
+        ["noise", "method", *(f"after {count}" for count in _BUDGETS)],
+        _from_the_same_start(largest),
+    )
     for title, subjects, problem in [
         (f"Layout, on FITTED effects with {_NOISE:.1%} noise", graphs, _fitted),
         ("Layout, by replay", graphs, _replayed),
@@ -258,6 +265,19 @@ def _searching(
         rows.append([geometric_mean(each) for each in zip(*counts, strict=True)])
         yield [subject.name, *rows[-1]]
     yield ["geometric mean", *(geometric_mean(each) for each in zip(*rows, strict=True))]
+
+
+def _from_the_same_start(subject: Subject) -> Iterator[list[object]]:
+    start = subject.model(False).propose(1, short=True)[0]
+    for noise, name in product((_NOISE, 0), ("ours", "hill climbing")):
+        problem, reached = replace(_fitted(subject), noise=noise), []
+        for seed in range(_REPEATS):
+            rng = np.random.default_rng(seed)
+            points = searchers.guided(subject.model(False, seed), problem, rng)
+            points = points if name == "ours" else searchers.hill_climbing(problem, rng, start)
+            found = [problem.truth(point) for point in islice(points, _BUDGETS[-1])]
+            reached.append([100 * (min(found[:count]) - 1) for count in _BUDGETS])
+        yield [f"{noise:.1%}", name, *np.mean(reached, axis=0).tolist()]
 
 
 def _needed(problem: Problem, points: Iterator[Ints]) -> int:

@@ -81,10 +81,8 @@ def _worst_cases(scratch: Path) -> Iterator[list[object]]:
         }
         path = root / "layout/xla/random/train/graph.npz"
         write_npz(path, arrays, configs, effort=1)
-        # Three names for it, so that the reranker runs too.
-        for other in ("train/second.npz", "train/third.npz", "test/graph.npz")[0 if tied else 2 :]:
-            (link := path.parents[1] / other).parent.mkdir(exist_ok=True)
-            link.symlink_to(path)
+        (link := path.parents[1] / "test/graph.npz").parent.mkdir()
+        link.symlink_to(path)
         about = [
             f"{name}: {count:,} configs, {sites:,} configurable nodes",
             count * sites * 72 / 1e9,

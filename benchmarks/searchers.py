@@ -62,10 +62,12 @@ def random_search(problem: Problem, rng: np.random.Generator) -> Iterator[Ints]:
         yield rng.integers(problem.sizes)
 
 
-def hill_climbing(problem: Problem, rng: np.random.Generator) -> Iterator[Ints]:
+def hill_climbing(
+    problem: Problem, rng: np.random.Generator, start: Ints | None = None
+) -> Iterator[Ints]:
     """Changes one coordinate of the best point so far."""
     unmeasured, fastest = _Unmeasured(problem, rng), np.inf
-    best = point = unmeasured.nearest(next(random_search(problem, rng)))
+    best = point = unmeasured.nearest(next(random_search(problem, rng)) if start is None else start)
     while True:
         yield point
         if (runtime := problem.measure(point, rng)) < fastest:

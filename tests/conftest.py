@@ -10,11 +10,12 @@ import pytest
 import torch
 
 from pipeline.cli.main import main
-from pipeline.support.processes import collect_garbage_less_often
+from pipeline.support.processes import collect_garbage_less_often, lean_heap
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
 
 torch.set_num_threads(1)
 collect_garbage_less_often()
+os.environ.update(lean_heap())  # so that workers=1 trains in this process, where tests can patch it
 
 CASES = Path(__file__).parent / "cases"  # small, made-up files that fail as real ones did
 

@@ -94,6 +94,8 @@ def read_bundle(folder: Path) -> StoredBundle:
 
     def checked(name: str) -> bytes:
         content = (folder / name).read_bytes() if _CONTENT_NAME.fullmatch(name) else b""
+        if name.endswith(".txt"):  # git may check it out with Windows' line ends
+            content = content.replace(b"\r\n", b"\n")
         if hashlib.sha256(content).hexdigest() != name.partition(".")[0]:
             raise ValueError(f"{name} does not match its checksum")
         return content

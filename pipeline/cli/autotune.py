@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from math import isnan
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from pipeline.data.inputs import read_graph
 from pipeline.data.tree import collection_of
 from pipeline.graph.graph import Graph
+from pipeline.support.arrays import fixed_sample
 from pipeline.support.errors import InputError
-from pipeline.support.files import require_apart
+from pipeline.support.outputs import require_apart
 from pipeline.support.progress import log, print_table
 from pipeline.tools.autotune import search as workflow
 from pipeline.tools.autotune.candidates import or_candidates
@@ -21,6 +23,7 @@ from pipeline.tools.loaded_bundle import load
 
 _SHOWN = 15
 _NEGLIGIBLE = 0.05  # per cent
+_FEWEST_LEARNT_FROM, _MOST_LEARNT_FROM = 10, 300  # measured configs
 
 
 def explain(
@@ -32,35 +35,56 @@ def explain(
     as_json: bool,
     plugins: Sequence[str],
 ) -> None:
-    model, read = _cost_model(bundle, graph, history, 0, plugins)
+    model, read = _cost_model(bundle, graph, read_graph(graph), history, 0, plugins)
+    has_sizes = _learn_from_the_file(model, read, [config, against])
     table, (total, low, high) = model.explain(config, against), model.difference(config, against)
     measured = _measured(read, config, against)
     if as_json:
         told = {"config": config, "against": against, "percent": total, "interval": [low, high]}
+        told |= {"from_measurements": has_sizes, "measured_percent": measured}
         rows = json.loads(table.to_json(orient="records"))
-        best = model.layouts(model.best())
-        print(json.dumps(told | {"measured_percent": measured, "rows": rows, "best": best}))
+        print(json.dumps(told | {"rows": rows, "best": model.layouts(model.best())}))
         return
     other = "the predicted best" if against is None else f"config {against}"
-    print(
-        f"Config {config} is predicted to be {_in_words(total)} than {other} "
-        f"(80 % interval: {_in_words(low)} to {_in_words(high)})."
-    )
+    if has_sizes or not total:
+        interval = f"80 % interval: {_in_words(low)} to {_in_words(high)}"
+        print(f"Config {config} is predicted to be {_in_words(total)} than {other} ({interval}).")
+    else:
+        way = "faster" if total < 0 else "slower"
+        print(
+            f"Config {config} is predicted to be {way} than {other}. Only measurements can tell by"
+        )
+        print("how much, so the table gives each cause's share, in per cent of all the causes.")
+        table["percent"] *= 100 / table["percent"].abs().sum()
     if measured is not None:
         other = "the file's fastest" if against is None else other
         print(f"The file measures it as {_in_words(measured)} than {other}.")
     if table["percent"].abs().max() >= _NEGLIGIBLE:
-        print_table(*_explained_rows(table, _SHOWN))
+        header, cells = _explained_rows(table, _SHOWN)
+        print_table([*header[:-1], "percent" if has_sizes else "share"], cells)
+
+
+def _learn_from_the_file(model: CostModel, graph: Graph, compared: Sequence[int | None]) -> bool:
+    """Whether its other configs have enough runtimes. Without any, a size can be off tenfold."""
+    keys = keys_of(graph.configs)
+    usable = ~np.isnan(graph.runtime)
+    for row in (each for each in compared if each in range(len(keys))):
+        usable &= (keys != keys[row]).any(axis=1)
+    rows = np.flatnonzero(usable)[fixed_sample(int(usable.sum()), _MOST_LEARNT_FROM)]
+    rows = rows[model.space.allows(keys[rows])]
+    if len(rows) >= _FEWEST_LEARNT_FROM:
+        model.update(rows, graph.runtime[rows])
+    return len(rows) >= _FEWEST_LEARNT_FROM
 
 
 def _measured(graph: Graph, config: int, against: int | None) -> float | None:
-    """In per cent of the faster one's runtime. A config that the file repeats takes their mean."""
+    """In per cent of the other's runtime. A config that the file repeats takes their mean."""
     if not graph.labelled:
         return None
     replay, keys = Replay(graph), keys_of(graph.configs)
     first = replay.measure(keys[config])
     second = replay.runtimes.min() if against is None else replay.measure(keys[against])
-    return None if isnan(first - second) else 100 * (first - second) / min(first, second)
+    return None if isnan(first - second) else 100 * (first / second - 1)
 
 
 def _in_words(percent: float) -> str:
@@ -83,14 +107,16 @@ def search(
         raise InputError("--budget and --timeout must be above 0, and --seed at least 0")
     require_apart([graph], [output / name for name in workflow.WRITTEN])
     command = None if replay else Command.parse(measure or "", timeout)
-    model, read = _cost_model(bundle, graph, history, seed, plugins)
+    model, read = _cost_model(
+        bundle, graph, workflow.graph_for(graph, output), history, seed, plugins
+    )
     workflow.search(model, read, command or Replay(read), budget, output)
 
 
 def _cost_model(
-    bundle: Path, path: Path, history: bool, seed: int, plugins: Sequence[str]
+    bundle: Path, path: Path, graph: Graph, history: bool, seed: int, plugins: Sequence[str]
 ) -> tuple[CostModel, Graph]:
-    loaded, graph = load(bundle, plugins=plugins), read_graph(path)
+    loaded = load(bundle, plugins=plugins)
     if loaded.simulated:
         log.warning("this bundle was trained on SIMULATED data")
     collection = found.name if (found := collection_of(path)) else None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field, NonNegativeInt
 
 from pipeline.data.input_warnings import graph_warnings, log_input_warnings
-from pipeline.data.inputs import Source, files_under, protobufs_under, read_graph, read_graphs
+from pipeline.data.inputs import Source, files_under, programs_under, read_graph, read_graphs
 from pipeline.data.tree import collection_of, require_plain_name
 from pipeline.formats.npz import LIMITS, write_graph, write_npz
 from pipeline.formats.protobuf import read_protobuf
@@ -19,10 +19,11 @@ from pipeline.graph.graph import Graph
 from pipeline.graph.metrics import ranking_of
 from pipeline.support.arrays import Ints
 from pipeline.support.errors import InputError, bulleted, failures_explained
-from pipeline.support.files import require_apart, write_json
+from pipeline.support.files import write_json
+from pipeline.support.outputs import replacing_own, require_apart
 from pipeline.support.progress import log, track
 from pipeline.support.settings import argument, path_argument
-from pipeline.tools.autotune.candidates import or_candidates, with_candidates
+from pipeline.tools.autotune.candidates import NoChoiceError, or_candidates, with_candidates
 
 if TYPE_CHECKING:
     import polars as pl
@@ -63,13 +64,9 @@ def rank(
         for path in track(files, "rank", len(files)):
             collection = found.name if (found := collection_of(path)) else None
             try:
-                for name, read in read_graphs(path).items():
-                    row = f"{collection or _USUAL_PREFIX[read.kind]}:{name}"
+                for name, graph in _with_configs(path, alone=path in inputs):
+                    row = f"{collection or _USUAL_PREFIX[graph.kind]}:{name}"
                     require_plain_name(name)
-                    if (graph := or_candidates(read)) is not read:
-                        log.info(
-                            "%s has no configs, so it gets those of `tpurank candidates`", name
-                        )
                     if row in rankings:
                         raise InputError(f"another input has the ID {row} too; rename one")
                     warnings[row] = graph_warnings(graph)
@@ -86,15 +83,36 @@ def rank(
         if problems:
             heading = "Nothing was written, since these cannot be ranked:"
             raise InputError(bulleted(heading, problems))
+        if not rankings:
+            raise InputError("none of the programs has a convolution, dot or reshape to lay out")
 
     if scores:
-        write_scores(scores, all_scorers(model.models), scored())
+        with replacing_own("rank", scores):
+            write_scores(scores, all_scorers(model.models), scored())
     else:
         deque(scored(), maxlen=0)
     if best:
-        write_json(best, layouts)
-    write_submission(output, rankings)
+        with replacing_own("rank", best):
+            write_json(best, layouts)
+    with replacing_own("rank", output):
+        write_submission(output, rankings)
     log.info("wrote %s (rows: %d)", output, len(rankings))
+
+
+def _with_configs(path: Path, *, alone: bool) -> Iterator[tuple[str, Graph]]:
+    """A dump has many programs with no layout to choose. To name one `alone` is a mistake."""
+    graphs = read_graphs(path)
+    for name, read in graphs.items():
+        try:
+            graph = or_candidates(read)
+        except NoChoiceError as error:
+            if alone and len(graphs) == 1:
+                raise
+            log.info("%s is left out, since %s", name, error)
+            continue
+        if graph is not read:
+            log.info("%s has no configs, so it gets those of `tpurank candidates`", name)
+        yield name, graph
 
 
 @failures_explained()
@@ -107,7 +125,8 @@ def candidates(
     if output is not None:
         path = path_argument("output", output)
         require_apart([Path(program)] if isinstance(program, str | PathLike) else [], [path])
-        write_graph(path, graph)
+        with replacing_own("candidates", path):
+            write_graph(path, graph)
         log.info("wrote %s (%d nodes, %d configs)", path, len(graph.opcode), n)
     return graph
 
@@ -129,7 +148,8 @@ def convert(inputs: Sequence[Path], output: Path) -> None:
             warnings[str(target)] = graph_warnings(graph)
             arrays = {key: each for key, each in module.arrays.items() if key != "node_config_feat"}
             configs = graph.configs
-            write_npz(target, arrays, configs if isinstance(configs, LayoutConfigs) else None)
+            with replacing_own("convert", target):
+                write_npz(target, arrays, configs if isinstance(configs, LayoutConfigs) else None)
             log.info("wrote %s (%d nodes, %d configs)", target, len(graph.opcode), len(configs))
             if not len(configs):
                 log.info("`tpurank candidates` makes layout configs for a bare program")
@@ -144,8 +164,6 @@ def _destinations(inputs: Sequence[Path], output: Path) -> dict[Path, Path]:
     for given in inputs:
         if not given.is_dir():
             found[given] = output
-        elif inside := protobufs_under(given):
-            found |= {path: output / path.parent.relative_to(given) for path in inside}
         else:
-            raise InputError(f"{given} holds no .pb files")
+            found |= {p: output / p.parent.relative_to(given) for p in programs_under(given)}
     return found

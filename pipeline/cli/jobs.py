@@ -45,7 +45,7 @@ def execute(
 ) -> dict[str, Any]:
     """Returns its results' JSON file, with `score` in it; nothing if it stopped before that."""
     from pipeline.bundle.folder import copy_bundle
-    from pipeline.engine.run_folder import set_aside, writing_to
+    from pipeline.engine.run_folder import writing_to
     from pipeline.tools.compress.workflow import compress
     from pipeline.workflows import cv, run
     from pipeline.workflows.executors import started
@@ -57,8 +57,6 @@ def execute(
     }
     if values.get("dry_run"):  # it leaves the folder's run as it is
         config = checked(command, values)
-        if (out / PLAN).is_file() and b'"peak_gb"' not in (out / PLAN).read_bytes():
-            set_aside(out, [PLAN])
         with started(config) as (runner, config), memory_explained():
             workflows[command](runner, config, out)
         return dict(read_json(out / PLAN)) if config.reaches("train") else {}

@@ -4,13 +4,15 @@ Nothing heavy is imported until a command needs it.
 """
 
 import argparse
+import os
 import sys
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from pipeline import DEFAULT_MEMORY_MB, __version__
 from pipeline.support.errors import InputError, failures_explained
-from pipeline.support.processes import collect_garbage_less_often
+from pipeline.support.processes import collect_garbage_less_often, has_lean_heap, lean_heap
 
 _HYDRA_COMMANDS = {
     "run": "train, evaluate, and write submission.csv, report.html and bundle/",
@@ -18,7 +20,17 @@ _HYDRA_COMMANDS = {
     "tune": "search the settings on folds of the train split, and write an experiment file",
     "compress": "turn a bundle into a small, fast one",
 }
+_OUTPUTS = ("output", "scores", "best")
 _INTERRUPTED = 130
+
+
+def program() -> None:
+    """The entry point of a process, which may start again to get the heap that training needs."""
+    if os.name != "posix":
+        sys.exit("error: tpurank needs POSIX locks and signals, so on Windows run it in WSL")
+    if set(sys.argv[1:2]) & _HYDRA_COMMANDS.keys() and not has_lean_heap():
+        os.execve(sys.executable, sys.orig_argv, os.environ | lean_heap())
+    main()
 
 
 def main() -> None:
@@ -42,7 +54,24 @@ def _dispatch(arguments: list[str]) -> None:
         options = vars(_parser().parse_args(arguments))
         module, function = options.pop("handler").split(":")
         import_module("pipeline.support.progress").log_to_terminal()
+        _spare_the_inputs(options)
         getattr(import_module(f"pipeline.cli.{module}"), function)(**options)
+
+
+def _spare_the_inputs(options: dict[str, Any]) -> None:
+    """Every argument that is no output may be an input. A run's folder stands for its results."""
+    from pipeline.formats.job import CONFIG, JOB, RESULTS
+    from pipeline.support.outputs import require_apart
+
+    outputs = [path for name in _OUTPUTS if (path := options.get(name)) and not path.is_dir()]
+    given = [value for name, value in options.items() if name not in _OUTPUTS]
+    listed = (each for value in given for each in (value if isinstance(value, list) else [value]))
+    inputs = []
+    for path in (Path(each) for each in listed if isinstance(each, str | Path)):
+        bundles = [each for each in (path, path / "bundle") if os.path.isfile(each / "bundle.json")]
+        inputs += [path, *(path / name for name in (JOB, CONFIG, *RESULTS))]
+        inputs += [file for bundle in bundles for file in bundle.iterdir()]
+    require_apart(filter(os.path.isfile, inputs), outputs)
 
 
 def _path(text: str) -> Path:

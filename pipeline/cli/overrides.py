@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,12 @@ _NO_RUN_DIR = "./."  # as in conf/common.yaml; a user who asks for "." gets it
 def mistakes_explained() -> Iterator[None]:
     try:
         yield
+    except AttributeError:
+        if not sys.flags.optimize:
+            raise
+        raise InputError(
+            "Hydra cannot parse these overrides under `python -O`; drop -O and PYTHONOPTIMIZE"
+        ) from None
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise InputError(f"a config file is not valid YAML in UTF-8: {error}") from None
     except (HydraException, OmegaConfBaseException, argparse.ArgumentError, ValueError) as error:

@@ -20,6 +20,7 @@ from pipeline.graph.metrics import competition_score, graph_score
 from pipeline.support.arrays import Floats, Ints
 from pipeline.support.errors import InputError, bulleted
 from pipeline.support.files import is_stream, read_json, sha256_of, write_json
+from pipeline.support.outputs import replacing_own
 from pipeline.support.progress import log, print_table, some
 
 _KAGGLE_ROWS = sum(test for *_, test in PUBLISHED_COUNTS.values())
@@ -98,7 +99,8 @@ def blend(
     if fit:
         chosen = fitted_weights(submissions, by)
         path = Path("blend.csv") if is_stream(output) else output
-        write_json(path := path.with_suffix(".weights.json"), asdict(chosen))
+        with replacing_own("blend", path := path.with_suffix(".weights.json")):
+            write_json(path, asdict(chosen))
         log.info("wrote %s, which --weights reads", path)
         if all((each / RESULT_OF["cv"]).is_file() for each in submissions):
             log.info("the folders of `cv` rank no %s graphs, so %s is not written", split, output)
@@ -106,7 +108,8 @@ def blend(
     else:
         chosen = given_weights(weights, len(submissions), by)
     rankings = merged(submissions, chosen, split)
-    write_submission(output, rankings)
+    with replacing_own("blend", output):
+        write_submission(output, rankings)
     log.info("wrote %s (rows: %d)", output, len(rankings))
 
 

@@ -1,6 +1,7 @@
 """`tpurank tune`: trials as jobs of `cv`, and the best one as an experiment file."""
 
 import json
+import shlex
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,12 +17,13 @@ from pipeline.cli.folders import summarize
 from pipeline.cli.jobs import checked, execute
 from pipeline.data.dataset import open_dataset
 from pipeline.data.tree import GraphFile
-from pipeline.engine.run_folder import locked, set_aside
+from pipeline.engine.run_folder import locked
 from pipeline.formats.job import FORMAT, JOB, STUDY, flattened, read_job
 from pipeline.formats.npz import read_runtime
 from pipeline.report.sweep import verdict_of
 from pipeline.support.errors import InputError, bulleted
 from pipeline.support.files import read_json, write_json, write_text
+from pipeline.support.outputs import replacing_own, set_aside
 from pipeline.support.progress import log
 from pipeline.tools import tune as search
 from pipeline.tools.tune import Setting, Tried, TuneConfig
@@ -52,7 +54,8 @@ def tune(
     base = search.as_it_began(out / STUDY, base)
     listed = dict(_space(flattened(config.tune.space), base, overrides))
     in_trials = base | flattened(config.tune.in_trials) | _IN_EVERY_TRIAL
-    train = open_dataset(config.data.root).select(config.collections, ["train"])
+    dataset = open_dataset(config.data.root)
+    train = dataset.select(config.collections, ["train"])
     space = _testable(listed, in_trials, train)
     deadline = time.monotonic() + 3600 * (config.tune.hours or float("inf"))
     with locked(out):
@@ -79,10 +82,10 @@ def tune(
         raise InputError(bulleted("No proposal gave a score:", failures))
     finding = _write_experiment(out, tried, base | further, model, defaults)
     summarize(out, None)
-    log.info(
-        'tune: %s To judge it on valid:\n  make submission ARGS="--config-dir %s experiment=tuned"',
-        *(finding, out),
-    )
+    kept = [f"{key}={overrides[key]}" for key in ("collections",) if key in overrides]
+    arguments = shlex.join(["--config-dir", str(out), "experiment=tuned", *kept])
+    command = shlex.join(["make", "submission", f"DATA={dataset.root}", f"ARGS={arguments}"])
+    log.info("tune: %s To judge it on valid:\n  %s", finding, command)
     return max(_scored(tried).values())
 
 
@@ -134,7 +137,7 @@ def _resumed(out: Path, study: Setting, space: Mapping[str, list[Any]]) -> dict[
     jobs = {int(path.name): read_job(path) for path in out.iterdir() if path.name.isdigit()}
     if all(job.error for job in jobs.values()):
         if not jobs:
-            set_aside(out, [STUDY, _EXPERIMENT])
+            set_aside(out, [STUDY])
         write_json(out / STUDY, {"format": FORMAT, "study": study})
         return {}
     try:
@@ -193,14 +196,18 @@ def _write_experiment(
     }
     body = {"defaults": [{"override /model": model}]} | _nested(changed | tried[best].setting)
     finding = f"trial {best} is the best of {len(tried)}, at {scores[best]:.3f}"
-    if best and 0 in scores and verdict_of(out / str(best), out / "0") != "better":
-        finding = (
-            f"no trial beats the current settings, trial 0, by more than noise. Trial {best} "
-            f"scores highest, at {scores[best]:.3f}"
-        )
-    finding += ", a development score on folds of the train split."
+    verdict = verdict_of(out / str(best), out / "0") if best and 0 in scores else "better"
+    if verdict != "better":
+        doubt = "no trial beats the current settings, trial 0, by more than noise"
+        if verdict == "too few seeds":
+            doubt = f"one seed cannot tell whether a trial beats trial 0, at {scores[0]:.3f}"
+        finding = f"{doubt}. Trial {best} scores highest, at {scores[best]:.3f}"
+    finding += ", a development score on folds of the train split"
+    caveats = read_job(out / str(best)).caveats
+    finding += f" ({'; '.join(caveats)})".replace("simulated", "SIMULATED") * bool(caveats) + "."
     content = yaml.safe_dump(body, sort_keys=False)
-    write_text(out / _EXPERIMENT, f"# @package _global_\n# {finding}\n{content}")
+    with replacing_own("tune", out / _EXPERIMENT):
+        write_text(out / _EXPERIMENT, f"# @package _global_\n# {finding}\n{content}")
     return finding
 
 

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from pipeline.data.tree import is_clutter
 from pipeline.support.errors import InputError
+from pipeline.support.outputs import replacing_own
 
 
 def unpack(archive: Path, to: Path) -> None:
@@ -25,7 +26,8 @@ def unpack(archive: Path, to: Path) -> None:
         for path in list(filter(Path.is_file, Path(folder).rglob("*"))):
             if not any(map(is_clutter, (name := path.relative_to(folder)).parts)):
                 (to / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(path, to / name)
+                with replacing_own("download", *filter(Path.exists, [to / name])):
+                    shutil.move(path, to / name)
     archive.unlink()
 
 

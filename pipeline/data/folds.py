@@ -1,7 +1,7 @@
 """Splitting graphs into folds, so that relatives are on the side that the question needs.
 
 Relatives are sizes of one *architecture*. For layout they are found from the graphs themselves; a
-kernel's is its model. A graph's default and random files, its *family*, always stay together.
+kernel's is its model. All files of one layout graph, its *family*, always stay together.
 """
 
 from collections import Counter
@@ -38,7 +38,7 @@ def fold_units(graphs: Sequence[PreparedGraph], folds: int) -> tuple[list[str], 
         return names, "architecture"
     if len(sizes) >= folds and 2 * max(sizes.values()) <= len(graphs):
         return names, "model"
-    return [graph.file.id for graph in graphs], "kernel"  # too few models, or one dominates
+    return [graph.content for graph in graphs], "kernel"  # too few models, or one dominates
 
 
 def units_like(

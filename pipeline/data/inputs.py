@@ -7,10 +7,11 @@ from typing import Any, Protocol, runtime_checkable
 
 from pipeline.data.tree import PROTOBUF_ENDINGS, collection_of, is_clutter, protobuf_beside
 from pipeline.formats.npz import read_mapping, read_npz
-from pipeline.formats.protobuf import read_lowered, read_protobuf, with_exact_dimensions
+from pipeline.formats.protobuf import IN_A_DUMP, read_lowered, read_protobuf, with_exact_dimensions
 from pipeline.formats.unpacking import unpacked_stem
 from pipeline.graph.graph import Graph
 from pipeline.support.errors import InputError, failures_explained
+from pipeline.support.outputs import was_set_aside
 from pipeline.support.settings import path_argument
 
 
@@ -23,6 +24,7 @@ class Lowered(Protocol):
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Graph | Lowered
 
+_PROGRAM_ENDINGS, _DUMP_ENDINGS = (".mlir", ".mlirbc", ".hlo"), (".txt", *PROTOBUF_ENDINGS)
 _ZIP = b"PK\x03\x04"
 
 
@@ -50,31 +52,37 @@ def read_graph(path: Source) -> Graph:
             f"a {type(path).__name__} is no graph; give a path, a mapping of an .npz's arrays, "
             "or jax.jit(f).lower(...)"
         )
-    graph, *others = read_graphs(path_argument("graph", path)).values()
+    graphs = list(read_graphs(path_argument("graph", path)).values())
+    graph, *others = [each for each in graphs if each.has_a_choice] or graphs
     if others:
-        raise InputError(f"{path} holds {len(others) + 1} graphs; split it with `tpurank convert`")
+        raise InputError(f"{path} holds {len(graphs)} graphs; split it with `tpurank convert`")
     return graph
 
 
 def files_under(paths: Sequence[Path]) -> list[Path]:
-    """`paths`, with each folder replaced by the .npz files under it, or else by its protobufs."""
+    """`paths`, with each folder replaced by the .npz files under it, or else by its programs."""
     files = []
     for path in paths:
-        found = (_search(path, (".npz",)) or protobufs_under(path)) if path.is_dir() else [path]
-        if not found:
-            raise InputError(f"{path} holds no .npz or .pb files")
+        found = (_search(path, (".npz",)) or programs_under(path)) if path.is_dir() else [path]
         files += found
     return list(dict.fromkeys(files))
 
 
-def protobufs_under(folder: Path) -> list[Path]:
-    """Of one that is there both plain and compressed, the plain one."""
-    found = _search(folder, PROTOBUF_ENDINGS)
-    return sorted({path.parent / unpacked_stem(path): path for path in reversed(found)}.values())
+def programs_under(folder: Path) -> list[Path]:
+    """Of one that is there in several forms, only one. A dump's other files are passed over."""
+    found = _search(folder, (*PROTOBUF_ENDINGS, *_PROGRAM_ENDINGS))
+    dumped = [path for path in _search(folder, _DUMP_ENDINGS) if IN_A_DUMP.search(path.name)]
+    if not dumped and any(folder.rglob("*after_optimizations*")):
+        raise InputError(f"{folder} is a dump without its *.before_optimizations.* files")
+    if not dumped and not found:
+        raise InputError(f"{folder} holds no .npz, .pb, .mlir or .hlo files, and no dump of XLA's")
+    named = {p.parent / IN_A_DUMP.sub("", unpacked_stem(p)): p for p in reversed(dumped or found)}
+    return sorted(named.values())
 
 
 def _search(folder: Path, endings: tuple[str, ...]) -> list[Path]:
     found = sorted(path for path in folder.rglob("*") if path.name.lower().endswith(endings))
+    found = [path for path in found if path.parent == folder or not was_set_aside(path.parent)]
     return [path for path in found if not any(map(is_clutter, path.relative_to(folder).parts))]
 
 

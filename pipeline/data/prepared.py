@@ -3,9 +3,9 @@
 A `PreparedGraph` is a small reference, so that a task can carry thousands. It is read when needed.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 from typing import Literal
 
 import numpy as np
@@ -57,6 +57,7 @@ class PreparedGraph:
     weight: float = 1  # less if its measurements are noisy
     effects_weight: float = 0  # of its option effects; less if runtime is not additive
     fingerprint: str = ""  # of its nodes and edges
+    content: str = ""  # of those and its runtimes
     warnings: tuple[tuple[str, str], ...] = ()  # see input_warnings.py
     searched: "PreparedGraph | None" = None  # the same graph's default file; see `paired`
     # Which configs are read. Each choice always gives the same ones.
@@ -68,6 +69,11 @@ class PreparedGraph:
     def key(self) -> tuple[object, ...]:
         searched = self.searched.entry.digest if self.searched and self.features.pairs_files else ""
         return self.entry.digest, self.index, self.half, self.sample, self.uniform, searched
+
+    @property
+    def place(self) -> tuple[object, ...]:
+        """Graphs are put in this order wherever one matters, so that file names decide nothing."""
+        return self.uniform, self.file.collection, self.fingerprint, self.content
 
     @property
     def has_plausible_runtimes(self) -> bool:
@@ -129,9 +135,23 @@ def paired(graphs: Sequence[PreparedGraph]) -> list[PreparedGraph]:
     return [replace(g, searched=twins[g.file]) if g.file.search == "random" else g for g in graphs]
 
 
+def in_families(graphs: Sequence[PreparedGraph]) -> list[PreparedGraph]:
+    """With each family named by its contents. Layout files of one graph are one, by any names."""
+    first: dict[str, str] = {}
+    for graph in (each for each in graphs if each.file.kind == "tile"):
+        first[graph.file.family] = min(first.get(graph.file.family, "~"), graph.content)
+
+    def family(graph: PreparedGraph) -> str:
+        return first[graph.file.family] if graph.file.kind == "tile" else graph.fingerprint
+
+    return [replace(graph, file=replace(graph.file, family=family(graph))) for graph in graphs]
+
+
 def by_shard(graphs: Sequence[PreparedGraph]) -> Iterator[list[PreparedGraph]]:
-    groups = groupby(graphs, key=lambda graph: (graph.entry, graph.uniform))
-    return (list(alike) for _, alike in groups)
+    shards = defaultdict(list)
+    for graph in graphs:
+        shards[graph.entry, graph.uniform].append(graph)
+    return iter(shards.values())
 
 
 def sizes_of(graphs: Sequence[PreparedGraph]) -> pl.DataFrame:

@@ -20,6 +20,7 @@ from pipeline.graph.configs import LayoutConfigs
 from pipeline.support.arrays import Ints
 from pipeline.support.errors import InputError
 from pipeline.support.files import write_text
+from pipeline.support.outputs import replacing_own
 from pipeline.support.progress import log, track
 
 _SMALL_COUNTS = {"layout": (12, 3, 1), "tile": (64, 16, 8)}
@@ -70,7 +71,8 @@ def generate(to: Path, scale: float | None, seed: int) -> None:
         for file, count in zip(files, counts, strict=True)
         if file.split == "test"
     }
-    write_submission(to / "sample_submission.csv", sample)
+    with replacing_own("demo", to / "sample_submission.csv"):
+        write_submission(to / "sample_submission.csv", sample)
     log.info("demo: %d SIMULATED files are in %s", len(files), to)
 
 

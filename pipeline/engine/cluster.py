@@ -18,7 +18,7 @@ from ray import exceptions
 from ray._private import ray_constants
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from pipeline.engine.executor import WORKER_ENVIRONMENT, Call, start_worker
+from pipeline.engine.executor import Call, start_worker, worker_environment
 from pipeline.support import plugins
 from pipeline.support.errors import LESS_MEMORY, InputError, bulleted
 from pipeline.support.processes import Demand, make_waits_interruptible
@@ -123,7 +123,7 @@ def _nodes() -> list[dict[str, Any]]:
 @cache
 def _remote(demand: Demand) -> Any:
     asked = {"num_cpus": demand.cpus, "num_gpus": demand.gpus, "memory": int(demand.memory)}
-    environment = {"env_vars": WORKER_ENVIRONMENT}
+    environment = {"env_vars": worker_environment()}
     return ray.remote(**asked, max_retries=_RETRIES, runtime_env=environment)(_task)
 
 

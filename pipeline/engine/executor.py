@@ -6,19 +6,12 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from pipeline.support import plugins
-from pipeline.support.processes import Demand
+from pipeline.support.processes import Demand, lean_heap
 from pipeline.support.progress import log_to_terminal
 
 T = TypeVar("T")
 
-WORKER_ENVIRONMENT = {
-    **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"], "1"),
-    # Or glibc hands each step's tensors back to the system, and the next step faults them in again.
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
-    "MALLOC_TRIM_THRESHOLD_": str(2**27),
-    # Its caches of small chunks keep freed tensors from merging, so the heap grows without end.
-    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
-}
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +38,10 @@ class Executor(Protocol):
 
     def close(self, *, kill: bool) -> None:
         """With `kill`, calls that still run are stopped."""
+
+
+def worker_environment() -> dict[str, str]:
+    return dict.fromkeys(_THREAD_COUNTS, "1") | lean_heap()
 
 
 def start_worker(allowed: Sequence[plugins.Plugin]) -> None:

@@ -6,15 +6,17 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
+from multiprocessing import current_process
 from typing import Any, TypeVar
 
 from joblib import cpu_count
 
-from pipeline.engine.executor import WORKER_ENVIRONMENT, Call, start_worker
+from pipeline.engine.executor import Call, start_worker, worker_environment
 from pipeline.support import plugins
 from pipeline.support.errors import LESS_MEMORY, InputError
 from pipeline.support.processes import (
     Demand,
+    has_lean_heap,
     interrupts_held,
     local_rank,
     make_waits_interruptible,
@@ -65,7 +67,9 @@ class Workers:
             pool.shutdown(kill_workers=kill)
 
     def _needs_pool(self, waiting: deque[Call]) -> bool:
-        """A single call on the CPU is not worth starting one."""
+        """A single call on the CPU is not worth starting one, unless this heap would grow."""
+        if waiting[0].demand != Demand() and not has_lean_heap():  # a network, in a user's program
+            return not current_process().daemon  # which may have no children
         return self.count > 1 and bool(waiting[0].demand.gpus or self._pools or len(waiting) > 1)
 
     def _pool(self, rank: int | None) -> Any:
@@ -73,7 +77,7 @@ class Workers:
         if rank not in self._pools:
             start = partial(start_worker, list(plugins.allowed().values()))
             count = self.count if rank is None else 1
-            self._pools[rank] = process_pool(count, WORKER_ENVIRONMENT, start)
+            self._pools[rank] = process_pool(count, worker_environment(), start)
         return self._pools[rank]
 
     def _in_pool(self, waiting: deque[Call]) -> Iterator[tuple[Call, Any]]:

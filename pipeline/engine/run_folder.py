@@ -7,7 +7,7 @@ Whatever they would replace is first kept in `earlier/N`, unless it is the same 
 import filecmp
 import itertools
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +18,10 @@ from filelock import FileLock, Timeout
 
 from pipeline.formats.job import CONFIG, FORMAT, JOB, RESULTS
 from pipeline.support.errors import InputError
-from pipeline.support.files import move, read_json, write_json
+from pipeline.support.files import move, read_json, sha256_of, write_json
+from pipeline.support.outputs import EARLIER, set_aside, was_set_aside
 from pipeline.support.processes import interrupts_held
-from pipeline.support.progress import log
 
-_EARLIER = "earlier"
 _DECISIVE = (CONFIG, "bundle/bundle.json", "submission.csv", "valid.csv", "scores.parquet")
 
 
@@ -51,6 +50,7 @@ def writing_to(
             with interrupts_held():
                 files = _publish(draft.folder, out, copy_folder, earlier)
                 draft.job.update(status="done", seconds=monotonic() - began, files=files)
+                draft.job["sha256"] = _checksums(out, files)  # so that a user's edit is noticed
                 write_json(out / JOB, draft.job)
         except Exception as error:
             write_json(out / JOB, draft.job | {"status": "failed", "error": str(error)} | kept)
@@ -84,28 +84,18 @@ def unused_folder(job: Path) -> Path:
     return folder
 
 
-def set_aside(out: Path, names: Iterable[str], job: Mapping[str, Any] | None = None) -> None:
-    """Copies those that exist into a new `earlier/N`, with the record of their job if any."""
-    if not (found := [name for name in names if (out / name).is_file() or (out / name).is_dir()]):
-        return
-    numbered = (out / _EARLIER / str(number) for number in itertools.count(1))
-    folder = next(path for path in numbered if not path.exists())
-    for name in found:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (shutil.copytree if (out / name).is_dir() else shutil.copy2)(out / name, folder / name)
-    if job:
-        write_json(folder / JOB, job)
-    log.warning(
-        "kept %s %s in %s; `tpurank earlier DIR --clear` deletes such copies",
-        *("an earlier run's" if job else "the folder's own", ", ".join(found), folder),
-    )
-
-
 def kept_in(out: Path) -> list[Path]:
-    """The folders that `set_aside` made, also for the jobs of a sweep."""
-    jobs = [path for path in out.iterdir() if path.name.isdigit()]
-    found = (path for folder in [out, *jobs] for path in folder.glob(f"{_EARLIER}/*"))
-    return sorted(path for path in found if path.name.isdigit() and path.is_dir())
+    """The folders that were set aside, also for the jobs of a sweep and for `tune`'s experiment."""
+    inner = [path for path in out.iterdir() if path.name.isdigit() or path.name == "experiment"]
+    found = (path for folder in [out, *inner] for path in folder.glob(f"{EARLIER}/*"))
+    return sorted(path for path in found if was_set_aside(path) or _is_an_earlier_run(path))
+
+
+def _is_an_earlier_run(folder: Path) -> bool:
+    """An earlier release marked none, and some file systems cannot."""
+    if not (folder.name.isdigit() and (folder / JOB).is_file()):
+        return False
+    return {path.name for path in folder.iterdir()} <= {JOB, CONFIG, *RESULTS}
 
 
 def _last_success(out: Path) -> dict[str, Any]:
@@ -130,9 +120,13 @@ def _publish(
     written = earlier.get("files", [*RESULTS, CONFIG]) if earlier else []
     written = [name for name in (*RESULTS, CONFIG) if name in written and (out / name).exists()]
     # The copies and the folders come first, since they alone need room on the disk.
-    set_aside(out, [name for name in names if name not in written])
+    own = [name for name in names if name not in written]
     if set(written) - {CONFIG} and not _is_same(draft, out, written):
-        set_aside(out, written, earlier)
+        set_aside(out, own)
+        write_json((set_aside(out, written, "an earlier run's") or out) / JOB, earlier)
+    else:
+        now, then = _checksums(out, written), earlier.get("sha256", {})
+        set_aside(out, own + [name for name in now if now[name] != then.get(name)])
     for path in filter(Path.is_dir, new):
         copy_folder(path, out / path.name)
     for path in (out / name for name in written if name not in names):
@@ -140,6 +134,10 @@ def _publish(
     for path in filter(Path.is_file, new):
         move(path, out / path.name)
     return names
+
+
+def _checksums(out: Path, names: Sequence[str]) -> dict[str, str]:
+    return {name: sha256_of(out / name) for name in names if (out / name).is_file()}
 
 
 def _is_same(draft: Path, out: Path, written: list[str]) -> bool:

@@ -53,8 +53,17 @@ class Runner:
 
     def _found(self, task: Task[Any]) -> Entry | None:
         needed = [entry for need in task.needs if (entry := self._found(need))]
+        folder, is_whole = self._folder(task, needed)
+        return cache.entry_at(folder) if is_whole else None
+
+    def _folder(self, task: Task[Any], needed: Sequence[Entry]) -> tuple[Path, bool]:
+        """And whether it is whole. An entry that does not suffice stays for its other readers."""
         folder = self._root / task.stage / task.key(needed)
-        return cache.entry_at(folder) if cache.is_whole(folder) else None
+        if not (folder in self._ready or cache.is_whole(folder)):
+            return folder, False
+        if task.suffices(entry := cache.entry_at(folder)):
+            return folder, True
+        return self._folder(task, [*needed, entry])
 
     def run(self, work: Iterable[Task[T] | Gathered[T]]) -> list[T]:
         """The results, in order. Tasks that do not need each other run side by side."""
@@ -81,8 +90,8 @@ class Runner:
                 if not all(need in done.entries for need in task.needs):
                     continue
                 blocked.remove(task)
-                folder = self._root / task.stage / task.key([done.entries[n] for n in task.needs])
-                if folder not in making and (folder in self._ready or cache.is_whole(folder)):
+                folder, is_whole = self._folder(task, [done.entries[n] for n in task.needs])
+                if is_whole and folder not in making:
                     done.add(task, folder)
                     continue
                 if folder not in making:

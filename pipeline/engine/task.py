@@ -28,6 +28,7 @@ class Task(Generic[T]):
     read: Callable[[Entry], T] = lambda entry: cast("T", entry)
     needs: Sequence["Task[Any]"] = ()
     modules: Sequence[str] = ()  # those that `build` finds by name, or would import late
+    suffices: Callable[[Entry], bool] = lambda _: True  # if not, it is built anew beside that entry
     demand: Demand = field(default_factory=Demand)
 
     @property

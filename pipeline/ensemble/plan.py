@@ -24,7 +24,7 @@ from pipeline.data.folds import (
     units_like,
 )
 from pipeline.data.prepared import PreparedGraph
-from pipeline.ensemble.score_table import FIRST
+from pipeline.ensemble.score_table import FIRST, RULES
 from pipeline.features.settings import FeatureSettings
 from pipeline.graph.collections import COLLECTIONS, Collection
 from pipeline.graph.graph import Kind
@@ -104,6 +104,7 @@ class Trial:
     # What is scored out of fold, with its fold: the training graphs, then any uniform draws.
     held_out: Sequence[tuple[PreparedGraph, int]]
     models: Mapping[str, PlannedModel]
+    rules: PlannedModel  # it has no members, and says how the rules read the graphs
 
     @property
     def kind(self) -> Kind:
@@ -126,8 +127,10 @@ def plan_trial(
     names = architectures_of(graphs)
     folds = _folds(split, names, options) if with_folds else []
     architectures = dict(zip((graph.file.family for graph in graphs), names, strict=True))
-    held_out = _with_uniform_draws(graphs, folds, options.uniform_draws) if folds else []
-    trial = Trial(split, architectures, [(g, fold) for g, fold in held_out if fold is not None], {})
+    drawn = _with_uniform_draws(graphs, folds, options.uniform_draws) if folds else []
+    held_out = [(graph, fold) for graph, fold in drawn if fold is not None]
+    rules = PlannedModel(configs[FIRST], prepared.get(RULES, prepared[FIRST]), [], {})
+    trial = Trial(split, architectures, held_out, {}, rules)
     models = {
         name: _plan_model(name, PlannedModel(config, prepared[name], [], {}), trial, folds)
         for name, config in configs.items()
@@ -243,7 +246,7 @@ def _some_of_each(graphs: Sequence[PreparedGraph], options: TrainSettings) -> li
     wanted, chosen = options.validation, []
     learnable = [g for g in graphs if g.learnable and g.has_plausible_runtimes and wanted.times]
     for name in sorted({graph.file.collection for graph in learnable}):
-        alike = [graph for graph in learnable if graph.file.collection == name]
+        alike = sorted((g for g in learnable if g.file.collection == name), key=lambda g: g.place)
         most = wanted.graphs * (_KERNELS_PER_GRAPH if alike[0].file.kind == "tile" else 1)
         chosen += [
             replace(g, sample=wanted.configs) for g in alike[:: math.ceil(len(alike) / most)]

@@ -76,6 +76,12 @@ class Sites:
     signature: Ints  # (sites,) of their surroundings; see graph/signatures.py
     producers: Producers | None = None
     feeders: Feeders | None = None
+    executions: Floats | None = None  # (sites,) None if each runs once
+
+    @cached_property
+    def bytes_moved(self) -> Floats:
+        """(sites, 3) in one run of the program."""
+        return self.tensors.nbytes * (1 if self.executions is None else self.executions[:, None])
 
 
 @dataclass(frozen=True)
@@ -208,12 +214,16 @@ class Nodes:
     def work(self) -> Floats:
         """(kept, 2) each node's share of the kept nodes' bytes and multiply-adds."""
         work = np.column_stack([self.tensors.nbytes.sum(axis=1), self.multiply_adds])
+        if self.graph.executions is not None:
+            work *= self.graph.executions[self.rows, None]
         return work / work.sum(axis=0).clip(min=1)
 
     def sites(self, positions: Ints) -> Sites:
         rows = self.rows[positions]
         role, opcode = self.operands.role[rows], self.graph.opcode[rows]
-        return Sites(self.tensors[positions], role, opcode, self.signature[rows], self.producers)
+        facts = self.tensors[positions], role, opcode, self.signature[rows], self.producers
+        counts = self.graph.executions
+        return Sites(*facts, executions=None if counts is None else counts[rows])
 
 
 @dataclass(frozen=True)
@@ -290,7 +300,8 @@ class Choices:
     @cached_property
     def byte_share(self) -> Floats:
         """(rows, 3) of the bytes of all sites' tensors."""
-        return self.tensors.nbytes / max(self.example.sites.tensors.nbytes.sum(), 1)
+        moved = self.example.sites.bytes_moved
+        return moved[self.site] / max(moved.sum(), 1)
 
 
 def option_choices(example: Example) -> Iterator[Choices]:

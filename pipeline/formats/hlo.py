@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.formats.hlo_schema import STAND_IN
 from pipeline.graph import columns, opcodes
 from pipeline.graph.graph import ExactDimensions, distinct_edges
 from pipeline.support.arrays import Floats, Ints
@@ -44,7 +45,8 @@ class Module:
         return len(self._nodes)
 
     def opcode(self) -> Ints:
-        return np.array([opcodes.ID.get(node.opcode, 0) for node in self._nodes], np.uint8)
+        names = ("constant" if n.custom_call_target == STAND_IN else n.opcode for n in self._nodes)
+        return np.array([opcodes.ID.get(name, 0) for name in names], np.uint8)
 
     def edges(self) -> Ints:
         pairs = [

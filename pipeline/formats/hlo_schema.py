@@ -5,6 +5,9 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
+from pipeline.support.errors import InputError
+
+STAND_IN = "tpurank.constant"  # a custom call that takes the place of a constant with no data
 # Each field is "number name [type]". The type defaults to int64, and * marks a repeated field.
 _MESSAGES = {
     "TuningData": "1 modules *ModuleTuningData",
@@ -20,14 +23,18 @@ _MESSAGES = {
     "NodeLayout": "1 tensors *TensorLayout",
     "TensorLayout": "1 dims *int32",
     "HloProto": "1 hlo_module HloModuleProto",
-    "HloModuleProto": "1 name string, 3 computations *Computation",
+    "HloModuleProto": "1 name string, 3 computations *Computation, 6 entry_computation_id",
     "Computation": "1 name string, 2 instructions *Instruction, 5 id, 6 root_id",
-    "Instruction": """1 name string, 2 opcode string, 3 shape Shape, 9 parameter_number,
+    "Instruction": """1 name string, 2 opcode string, 3 shape Shape, 8 literal bytes,
+        9 parameter_number, 13 tuple_index, 28 custom_call_target string, 40 sharding Sharding,
+        43 backend_config bytes, 63 comparison_direction string,
         14 dimensions *, 15 window Window, 16 convolution Convolution, 17 slices *Slice,
         20 dynamic_slice_sizes *, 21 padding Filler, 30 dot Dot, 33 gather Indexing, 35 id,
         36 operand_ids *, 38 called_computation_ids *, 48 scatter Indexing,
         50 feature_group_count, 58 batch_group_count, 60 is_stable bool""",
     "Shape": "2 element_type int32, 3 dimensions *, 4 tuple_shapes *Shape, 5 layout Layout",
+    "Literal": "4 s32 *int32, 5 s64 *, 6 u32 *uint32, 7 u64 *uint64, 8 f32 *float, 9 f64 *double",
+    "Sharding": "3 tile_assignment_dimensions *, 5 tuple_shardings *Sharding",
     "Layout": "1 minor_to_major *",
     "Window": "1 dimensions *WindowDimension",
     "WindowDimension": """1 size, 2 stride, 3 padding_low, 4 padding_high, 5 window_dilation,
@@ -45,6 +52,18 @@ _MESSAGES = {
 def message_class(name: str, *, outline: bool = False) -> Any:
     """An `outline` leaves instructions and runs as bytes, so they can be counted cheaply."""
     return message_factory.GetMessageClass(_pool(outline).FindMessageTypeByName(name))
+
+
+def entry_of(module: Any) -> Any:
+    named = (each for each in module.computations if each.id == module.entry_computation_id)
+    return next(named, module.computations[-1])
+
+
+def dynamic_dimension(where: str) -> InputError:
+    return InputError(
+        f"{where} has a dynamic dimension, and the cost of a layout depends on its size. Export "
+        "the program with fixed shapes, such as the batch size that you will run."
+    )
 
 
 @cache

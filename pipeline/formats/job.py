@@ -1,9 +1,12 @@
 """Reading back the folders that commands write."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from pipeline.support.errors import InputError
 from pipeline.support.files import read_json
@@ -16,6 +19,7 @@ RESULTS = (  # all else that a command may write
     *("scores.parquet", "metrics.json", "cv.json", "compress.json", REPRODUCTION),
     "importances.parquet",
 )
+TRAINED_ON_IT = "trained on it"
 RESULT_OF = {"run": "metrics.json", "cv": "cv.json", "compress": "compress.json"}
 
 
@@ -30,6 +34,7 @@ class JobResult:
     caveats: Sequence[str]  # reasons to distrust its scores
     costs: Mapping[str, float]  # seconds, cpu_seconds and peak_gb, as far as it has them
     ended: bool  # with a result or an error, and not by a kill
+    settings: Mapping[str, Any]  # its resolved config by dotted key, and a digest of its `data`
 
 
 def read_job(folder: Path) -> JobResult:
@@ -49,6 +54,8 @@ def read_job(folder: Path) -> JobResult:
     except (ValueError, KeyError, TypeError) as damage:
         job, result, error = {}, {}, f"its files are damaged ({damage})"
     caveats = {
+        "simulated data": result.get("simulated"),
+        TRAINED_ON_IT: result.get("trained_on_valid"),
         "fitted labels": result.get("labels") == "fitted",
         "checkpoints chosen on it": result.get("chosen_on_valid", result.get("chosen_on_held_out")),
         "init trained on it": result.get("seen_by_init"),
@@ -63,7 +70,14 @@ def read_job(folder: Path) -> JobResult:
         [text for text, applies in caveats.items() if applies],
         {key: job[key] for key in ("seconds", "cpu_seconds", "peak_gb") if job.get(key)},
         job.get("status") in ("done", "failed"),
+        _config_of(folder) | {"data": result.get("data")},
     )
+
+
+def _config_of(folder: Path) -> dict[str, Any]:
+    with suppress(OSError, yaml.YAMLError, AttributeError):
+        return flattened(yaml.safe_load((folder / CONFIG).read_bytes()))
+    return {}
 
 
 def read_jobs(sweep: Path) -> list[JobResult]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pipeline.formats.npz_archive import CHUNK_BYTES, Archive, Member, open_archive
 from pipeline.graph import columns, opcodes
-from pipeline.graph.configs import LAYOUT_WIDTH, TILE_WIDTH, LayoutConfigs, TileConfigs
+from pipeline.graph.configs import LAYOUT_WIDTH, TILE_WIDTH, Configs, LayoutConfigs, TileConfigs
 from pipeline.graph.graph import Graph, Kind, distinct_edges
 from pipeline.graph.ties import find_ties, layout_values
 from pipeline.support.arrays import Floats, Ints, numbers
@@ -20,6 +20,8 @@ from pipeline.support.files import replacing
 
 # The dataset's largest graph has 43,615 nodes, and its longest file 100,040 configs.
 LIMITS = {"nodes": 1_000_000, "edges": 10_000_000, "configs": 5_000_000}
+
+EXECUTIONS = "node_executions"  # our one addition to the schema; see `Graph.executions`
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -30,8 +32,9 @@ _COMMON: _Shapes = {
     "node_opcode": ("nodes",),
     "edge_index": ("edges", 2),
     "config_runtime": ("configs",),
+    EXECUTIONS: ("nodes",),
 }
-_OUTLINE = [key for key in _COMMON if "config" not in key]
+_OUTLINE = ["node_feat", "node_opcode", "edge_index"]
 _SHAPES: dict[Kind, _Shapes] = {
     "layout": _COMMON
     | {
@@ -53,7 +56,7 @@ def read_npz(path: Path, expected: Kind | None = None) -> Graph:
     with open_archive(path) as archive:
         if not expected and _is_bare(archive.keys):
             archive.require_whole_listing()
-            members = {key: archive.member(key) for key in _OUTLINE}
+            members = {key: archive.member(key) for key in _COMMON if key in archive.keys}
             _check_shapes("layout", {key: member.shape for key, member in members.items()})
             return read_mapping({key: member.read() for key, member in members.items()})
         members = _members(archive, expected)
@@ -80,11 +83,12 @@ def read_mapping(given: Mapping[str, Any]) -> Graph:
     return graph_from_arrays(_unmeasured(arrays) | arrays, chunks)
 
 
-def read_outline(path: Path) -> tuple[Floats, Ints, Ints]:
-    """The node features, opcodes and edges alone, which is far quicker than reading the configs."""
+def read_with(path: Path, configs: Configs, runtime: Floats) -> Graph:
+    """The file's graph with other configs, which is far quicker than reading its own."""
     with open_archive(path) as archive:
         members = _members(archive, None)
-        return _outline({key: members[key].read() for key in _OUTLINE})
+        arrays = {key: members[key].read() for key in [*_OUTLINE, EXECUTIONS] if key in members}
+        return Graph(*_outline(arrays), configs, runtime, executions=_executions(arrays))
 
 
 def read_runtime(path: Path, expected: Kind, *, normalised: bool = True) -> Floats:
@@ -104,6 +108,8 @@ def write_graph(path: Path, graph: Graph, effort: int = 6) -> None:
         "edge_index": graph.edges,
         "config_runtime": np.nan_to_num(graph.runtime),
     }
+    if graph.executions is not None:
+        arrays[EXECUTIONS] = graph.executions
     if isinstance(configs := graph.configs, LayoutConfigs):
         splits = np.array([[0, len(graph.opcode)]])
         more = {"node_config_ids": configs.nodes, "node_splits": splits}
@@ -148,7 +154,15 @@ def graph_from_arrays(arrays: Arrays, chunks: Iterator[NDArray[Any]] | None = No
         if len(np.unique(sites)) < len(sites):
             raise InputError("node_config_ids lists a node twice")
         configs = find_ties(sites, chunks or [arrays["node_config_feat"]])
-    return Graph(node_feat, opcode, edges, configs, runtime)
+    return Graph(node_feat, opcode, edges, configs, runtime, executions=_executions(arrays))
+
+
+def _executions(arrays: Arrays) -> Floats | None:
+    if (counts := arrays.get(EXECUTIONS)) is None:
+        return None
+    if not ((counts >= 0) & (counts < 2.0**64)).all():
+        raise InputError(f"'{EXECUTIONS}' holds a count that is negative, NaN or too large")
+    return counts.astype(np.float64)
 
 
 def _outline(arrays: Arrays) -> tuple[Floats, Ints, Ints]:
@@ -191,7 +205,8 @@ def _kind(keys: Set[str], expected: Kind | None) -> Kind:
 
 def _wanted(kind: Kind, keys: Set[str]) -> list[str]:
     """Candidates that were not measured need no runtimes."""
-    return [key for key in _SHAPES[kind] if "runtime" not in key or "config_runtime" in keys]
+    wanted = [key for key in _SHAPES[kind] if "runtime" not in key or "config_runtime" in keys]
+    return [key for key in wanted if key != EXECUTIONS or key in keys]
 
 
 def _check_shapes(kind: Kind, shapes: Mapping[str, tuple[int, ...]]) -> None:

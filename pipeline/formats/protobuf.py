@@ -1,5 +1,6 @@
 """Protobufs: telling the four kinds and text apart, and turning runs into published arrays."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,10 +11,13 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from pipeline.formats.hlo import Module, summarised
-from pipeline.formats.hlo_schema import message_class
-from pipeline.formats.npz import Arrays, check_limits, graph_from_arrays
+from pipeline.formats.hlo_schema import dynamic_dimension, message_class
+from pipeline.formats.npz import EXECUTIONS, Arrays, check_limits, graph_from_arrays
 from pipeline.formats.npz_archive import describe_impostor
-from pipeline.formats.program_text import serialized_modules, text_format
+from pipeline.formats.programs.calls import inlined
+from pipeline.formats.programs.loops import executions
+from pipeline.formats.programs.parsing import serialized_modules
+from pipeline.formats.programs.sharding import for_one_device
 from pipeline.formats.unpacking import read_unpacked, unpacked_stem
 from pipeline.graph import columns
 from pipeline.graph.configs import LAYOUT_WIDTH, SLOTS, TILE_WIDTH
@@ -23,6 +27,7 @@ from pipeline.support.errors import InputError, lacks_memory
 from pipeline.support.progress import log
 
 MAX_BYTES = 2**31 - 1  # protobuf's own limit
+IN_A_DUMP = re.compile(r"\.before_optimizations\b.*")  # ends the name of a program that XLA dumped
 
 
 @dataclass(frozen=True)
@@ -32,15 +37,18 @@ class Converted:
     graph: Graph
 
 
-def read_protobuf(path: Path) -> list[Converted]:
-    """Every module in the file. Several are named after the file and a kernel, or a number."""
+def read_protobuf(path: Path, *, as_written: bool = False) -> list[Converted]:
+    """Every module in the file. Several are named after the file and a kernel, or a number.
+
+    A program is partitioned and inlined, unless it is wanted `as_written`.
+    """
     with _naming(path):
-        modules, stem = _modules(path), unpacked_stem(path)
+        modules, stem = _modules(path), IN_A_DUMP.sub("", unpacked_stem(path))
         converted: dict[str, Converted] = {}
         for number, tuning in enumerate(modules):
-            name = stem if len(modules) == 1 else f"{stem}_{tuning.fingerprint:x}"
+            name = stem if len(modules) == 1 else f"{stem}_{tuning.fingerprint or number:x}"
             name = f"{name}-{number}" if name in converted else name
-            converted[name] = _converted(name, tuning)
+            converted[name] = _converted(name, tuning, as_written=as_written)
         return list(converted.values())
 
 
@@ -50,14 +58,39 @@ def read_lowered(lowered: Any) -> Graph:
     return _converted("", _parsed(module)[0]).graph
 
 
-def _converted(name: str, tuning: Any) -> Converted:
-    module = Module(tuning.module)
-    is_tile = any(run.HasField("op_config") for run in tuning.runs)
+def _converted(name: str, tuning: Any, *, as_written: bool = False) -> Converted:
+    is_final = as_written or _is_of_the_dataset(tuning)
+    proto, counts = (tuning.module, {}) if is_final else _as_it_runs(tuning.module)
+    module = Module(proto)
+    is_tile = _is_of_the_dataset(tuning) and any(run.HasField("op_config") for run in tuning.runs)
     with np.errstate(over="ignore"):  # graph_from_arrays refuses what overflows
         runs = _tile_runs(tuning) if is_tile else _layout_runs(tuning, module)
-        arrays = {**module.arrays(), **runs}
+        arrays = {**module.arrays(), **runs, **counts}
     graph = replace(graph_from_arrays(arrays), exact=module.exact_dimensions())
     return Converted(name, arrays, graph)
+
+
+def _is_of_the_dataset(tuning: Any) -> bool:
+    """Its runs name nodes by their rows, so such a module stays as it is.
+
+    A compiled HloProto parses as tuning data too, with its buffer assignment as one untimed run.
+    """
+    is_timed = len(tuning.runs) > 1 or any(run.profile.compute_time_ns for run in tuning.runs)
+    return bool(is_timed or tuning.config_index_to_node or tuning.fingerprint)
+
+
+def _as_it_runs(proto: Any) -> tuple[Any, Arrays]:
+    """The module, and how often its nodes run."""
+    Module(proto)  # which names any ID that is missing
+    for node in (node for each in proto.computations for node in each.instructions):
+        if min(node.shape.dimensions, default=0) < 0:
+            raise dynamic_dimension(f"the instruction {node.name}")
+    try:
+        proto = inlined(for_one_device(proto))
+        counts = executions(proto)
+    except (LookupError, ValueError, TypeError, RecursionError, DecodeError) as error:
+        raise InputError(f"its calls or loops are malformed ({error!r})") from None
+    return proto, {EXECUTIONS: counts} if (counts != 1).any() else {}
 
 
 def with_exact_dimensions(graph: Graph, path: Path) -> Graph:
@@ -100,15 +133,16 @@ def _modules(path: Path) -> list[Any]:
         raise InputError("this is a zip or .npz file, and no protobuf; unpack it first")
     if found := _parsed(content):
         return found
-    if not (name := text_format(content)):
+    if programs := serialized_modules(content):
+        return [_parsed(each)[0] for each in programs]
+    if b"\0" not in content[:4096] and content[:4096].isascii():
         raise InputError(
-            "truncated, or neither StableHLO or HLO text nor a ModuleTuningData, TuningData, "
-            "HloProto or HloModuleProto protobuf"
+            "this text is neither StableHLO nor HLO; docs/autotuning.md lists the forms"
         )
-    modules = [_parsed(each)[0] for each in serialized_modules(content, name)]
-    for number, tuning in enumerate(modules):
-        tuning.fingerprint = number
-    return modules
+    raise InputError(
+        "truncated, or neither MLIR bytecode nor a ModuleTuningData, TuningData, HloProto or "
+        "HloModuleProto protobuf"
+    )
 
 
 def _parsed(content: bytes) -> list[Any]:

@@ -4,12 +4,13 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from pipeline.support.errors import InputError
-from pipeline.support.files import write_text
+from pipeline.support.files import write_bytes, write_text
 
 FORMAT = 1
 
@@ -62,6 +63,19 @@ def open_log(
     if last:
         write_text(path, "".join(line.decode() + "\n" for _, line in lines))
     return found
+
+
+def header_of(path: Path) -> dict[str, Any]:
+    """Empty if there is no log, or if it is damaged. `open_log` says so."""
+    with suppress(OSError, ValueError, TypeError), path.open("rb") as file:
+        return dict(json.loads(next((line for line in file if line.strip()), b"")))
+    return {}
+
+
+def set_command(path: Path, command: object) -> None:
+    _, *trials = (line for line in path.read_bytes().splitlines(keepends=True) if line.strip())
+    header = json.dumps(header_of(path) | {"command": command}) + "\n"
+    write_bytes(path, b"".join([header.encode(), *trials]))
 
 
 def append(path: Path, measurement: Measurement) -> None:

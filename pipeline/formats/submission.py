@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, tee
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from pipeline.graph.metrics import TILE_TOP
 from pipeline.support.arrays import Ints
 from pipeline.support.errors import InputError
 from pipeline.support.files import write_text
+from pipeline.support.progress import some
 
 HEADER = ("ID", "TopConfigs")
 
@@ -113,9 +114,12 @@ def _parse(path: Path, lines: Iterator[str]) -> Submission:
     last = not any(names[ranking_column + 1 :])
 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+    lines, as_saved = tee(lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows, line = [], first + 2
+    rows, line, untidy = [], first + 2, []
     for raw in reader:
+        if not _is_tidy(raw, "".join(islice(as_saved, first + 2 + reader.line_num - line))):
+            untidy.append(line)
         cells = [cell.strip() for cell in raw] + [""] * len(header)
         if any(cells) and [_normal(cell[:100]) for cell in cells[: len(names)]] != names:
             spilled = cells[ranking_column : None if last else ranking_column + 1]
@@ -125,7 +129,18 @@ def _parse(path: Path, lines: Iterator[str]) -> Submission:
     quirks = []
     if first or delimiter != "," or tuple(header) != HEADER:
         quirks.append(f"its first line is not exactly {','.join(HEADER)}")
+    if untidy:
+        quirks.append(f"it has spaces, empty cells or another header, in lines {some(untidy)}")
     return Submission(path, rows, quirks)
+
+
+def _is_tidy(cells: Sequence[str], text: str) -> bool:
+    """An ID and its indices, perhaps in quotes, and nothing else; or an empty line."""
+    if len(cells) != len(HEADER):
+        return not text.strip("\n")
+    name, indices = cells
+    has_spaces = name != name.strip() or text[0].isspace() or " " in text.rpartition(",")[2]
+    return bool(name and _INDICES.fullmatch(indices) and not has_spaces)
 
 
 def _row(line: int, name: str, cell: str) -> Row:

@@ -8,6 +8,7 @@ from typing import Literal, Self
 import numpy as np
 
 from pipeline.graph.configs import Configs, LayoutConfigs
+from pipeline.graph.opcodes import IS_CONFIGURABLE
 from pipeline.support.arrays import Floats, Ints, fixed_sample
 
 Kind = Literal["layout", "tile"]
@@ -35,6 +36,7 @@ class Graph:
     configs: Configs
     runtime: Floats  # (configs,) float64, NaN if not measured; for tile, over the normaliser
     exact: ExactDimensions | None = None
+    executions: Floats | None = None  # (nodes,) how often loops run each; the dataset has none
 
     @property
     def kind(self) -> Kind:
@@ -43,6 +45,11 @@ class Graph:
     @property
     def labelled(self) -> bool:
         return not np.isnan(self.runtime).all()
+
+    @property
+    def has_a_choice(self) -> bool:
+        """It has configs, or an operation to which `candidates` may give some."""
+        return bool(len(self.configs) or IS_CONFIGURABLE[self.opcode].any())
 
     @property
     def names(self) -> Sequence[str] | None:

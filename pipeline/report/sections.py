@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -80,7 +81,12 @@ def _scores(metrics: Mapping[str, Any], full: set[str]) -> Section:
     else:
         note += "This is not the full dataset, so published scores do not compare."
     columns = {name: {"score": None, "collections": each} for name, each in more.items()}
-    return _scores_by_collection(valid_title(metrics), metrics, columns, note)
+    untaught = [
+        (f"{name} had no training graph.", "The other collections' networks rank its test graphs.")
+        for name in metrics["submitted_without_training"]
+    ]
+    section = _scores_by_collection(valid_title(metrics), metrics, columns, note)
+    return replace(section, points=untaught)
 
 
 def _paper_protocol(measures: Mapping[str, Mapping[str, float]] | None) -> list[Section]:

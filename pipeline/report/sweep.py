@@ -1,7 +1,7 @@
 """A sweep as one table: a row per setting, compared graph by graph with a reference."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import isnan, nan
 from pathlib import Path
@@ -18,8 +18,17 @@ from pipeline.report import plots
 from pipeline.report.intervals import Scores, interval, within
 from pipeline.support.errors import InputError, bulleted
 from pipeline.support.files import write_bytes, write_text
+from pipeline.support.outputs import replacing_own
 
 _NOT_A_SETTING = ("seed", "out", "cache")
+_OF_THE_MACHINE = (
+    "data.root",
+    "workers",
+    "checkpoint_seconds",
+    "executor.name",
+    "executor.address",
+)
+SUMMARY_FILES = ("summary.md", "summary.csv", "summary_collections.csv", "summary.png")
 
 
 @dataclass(frozen=True)
@@ -43,10 +52,7 @@ def summarize(sweep: Path, reference: str | None = None) -> Summary:
     for job in (job for job in jobs if job.error):
         varied = [f"{key}={job.overrides[key]}" for key in [*keys, "seed"] if key in job.overrides]
         failed.append(" ".join(["job", f"{job.folder.name}:", *varied, *f"({job.error})".split()]))
-    settings: dict[tuple[str, ...], list[JobResult]] = {}
-    for job in jobs:
-        if not job.error:
-            settings.setdefault(tuple(job.overrides.get(key, "") for key in keys), []).append(job)
+    keys, settings = _told_apart([job for job in jobs if not job.error], keys)
     if not settings:
         raise InputError(bulleted(f"No job in {sweep} has a score:", failed))
 
@@ -64,6 +70,8 @@ def summarize(sweep: Path, reference: str | None = None) -> Summary:
     def compared(setting: tuple[str, ...], own: Scores) -> dict[str, Any]:
         verdict = {"margin": nan, "detectable": nan, "verdict": "reference"}
         row = dict(zip(keys, setting, strict=True)) | _spread(own) | _paired(own, scores[base])
+        if settings[setting][0].caveats != settings[base][0].caveats:
+            return row | verdict | {"difference": nan, "verdict": "not comparable"}
         return row | (verdict if setting == base else {})
 
     rows = []
@@ -85,6 +93,40 @@ def summarize(sweep: Path, reference: str | None = None) -> Summary:
         if (own := within(scores[setting], name))
     ]
     return Summary(keys, rows, by_collection, failed)
+
+
+def _told_apart(
+    jobs: Sequence[JobResult], overridden: Sequence[str]
+) -> tuple[list[str], dict[tuple[str, ...], list[JobResult]]]:
+    """The columns that name a row, and each row's jobs, which differ only in their seeds.
+
+    Jobs with the same overrides may have had other config files, other data or other code.
+    """
+    named = {job.folder: {key: job.overrides.get(key, "") for key in overridden} for job in jobs}
+
+    def rows() -> dict[tuple[str, ...], list[JobResult]]:
+        found = defaultdict(list)
+        for job in jobs:
+            found[tuple(named[job.folder].values())].append(job)
+        return found
+
+    def add(key: str, value: Callable[[JobResult], object]) -> None:
+        for job in jobs:
+            named[job.folder][key] = str(value(job))
+
+    known = dict.fromkeys(key for job in jobs for key in job.settings)
+    for key in (each for each in known if each not in (*_NOT_A_SETTING, *_OF_THE_MACHINE)):
+        if any(len({str(job.settings.get(key)) for job in row}) > 1 for row in rows().values()):
+            add(key, lambda job, key=key: job.settings.get(key, ""))  # type: ignore[misc]
+    if any(map(_disagree, rows().values())):
+        add("job", lambda job: job.folder.name)
+    return list(next(iter(named.values()), overridden)), rows()
+
+
+def _disagree(jobs: Sequence[JobResult]) -> bool:
+    scores = {key: score for job in jobs for key, score in job.scores.items()}
+    differs = any(scores[key] != own for job in jobs for key, own in job.scores.items())
+    return differs or any(job.caveats != jobs[0].caveats for job in jobs)
 
 
 def verdict_of(job: Path, reference: Path) -> str:
@@ -130,6 +172,11 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def write_summary(sweep: Path, summary: Summary) -> None:
+    with replacing_own("summarize", *(sweep / name for name in SUMMARY_FILES)):
+        _write(sweep, summary)
+
+
+def _write(sweep: Path, summary: Summary) -> None:
     write_text(sweep / "summary.md", as_markdown(summary))
     for name, rows in [("summary", summary.rows), ("summary_collections", summary.by_collection)]:
         write_text(sweep / f"{name}.csv", pd.DataFrame(rows).to_csv(index=False, na_rep="nan"))
@@ -163,9 +210,11 @@ def _spread(scores: Scores) -> dict[str, Any]:
 def _paired(scores: Scores, base: Scores) -> dict[str, Any]:
     gaps = {key: scores[key] - base[key] for key in scores.keys() & base.keys()}
     mean, margin, detectable = interval(gaps)
+    if is_one_seed := len({seed for seed, _ in gaps}) == 1:  # its own noise cannot be seen
+        margin = detectable = nan
     verdict = "within noise" if abs(mean) <= margin else "better" if mean > 0 else "worse"
     if isnan(margin):
-        verdict = "too few pairs"
+        verdict = "too few seeds" if is_one_seed else "too few pairs"
     if gaps and not any(gaps.values()):
         verdict = "changed nothing"
     return {"difference": mean, "margin": margin, "detectable": detectable, "verdict": verdict}

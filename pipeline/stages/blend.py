@@ -82,6 +82,7 @@ def _build_fit(
 ) -> None:
     places = [(shard, index) for shard in shards for index in range(len(shard.graphs))]
     places = [(s, i) for s, i in places if s.graphs[i].has_plausible_runtimes] or places
+    places.sort(key=lambda place: place[0].graphs[place[1]].place)
     graphs = []
     for shard, i in (places[n] for n in sorted(fixed_sample(len(places), _MOST_TO_WEIGH[kind]))):
         file = shard.graphs[i].file

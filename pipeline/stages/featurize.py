@@ -1,5 +1,6 @@
 """Stage 3: pruned graphs -> examples, with duplicate configs merged and counted."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -28,6 +29,7 @@ from pipeline.support.entry import Entry
 from pipeline.support.files import read_json, write_json
 
 _WARNINGS = "warnings.json"
+_FACTS = ("labelled", "learnable", "fingerprint", "content")
 
 
 def task(shard: Shard, options: FeatureSettings) -> Task[list[PreparedGraph]]:
@@ -88,10 +90,17 @@ def _sizes(file: GraphFile, graph: Graph, example: Example) -> dict[str, Any]:
         "learnable": bool(len(measured) and measured.min() < measured.max()),
         "exact": graph.exact is not None,
         "fingerprint": graph.fingerprint(),
+        "content": _content(graph),
         "spread": float(np.divide(*np.quantile(measured, [0.99, 0.01]))) if len(measured) else None,
         "ceiling": None,
         "agreement": None,
     }
+
+
+def _content(graph: Graph) -> str:
+    """Equal for copies of a file, also with their rows in another order."""
+    described = graph.fingerprint().encode() + np.sort(graph.runtime).tobytes()
+    return hashlib.sha256(described).hexdigest()[:12]
 
 
 def _read(
@@ -99,7 +108,7 @@ def _read(
 ) -> list[PreparedGraph]:
     graphs, warnings = [], read_json(entry / _WARNINGS)
     for index, row in enumerate(scan_table(entry / SIZES).collect().to_dicts()):
-        tau, facts = row["ceiling"], {k: row[k] for k in ("labelled", "learnable", "fingerprint")}
+        tau, facts = row["ceiling"], {k: row[k] for k in _FACTS}
         facts |= {"additive_tau": tau, "warnings": tuple(warnings[index].items())}
         if tau is not None:
             facts["weight"] = labels.label_weight(row["agreement"])

@@ -15,7 +15,7 @@ from pipeline.data.prepared import PreparedGraph, by_shard
 from pipeline.engine.task import Gathered, Task
 from pipeline.ensemble.plan import Trial
 from pipeline.ensemble.result import Result, ScoredShard
-from pipeline.ensemble.score_table import FIRST, write_tables
+from pipeline.ensemble.score_table import FIRST, RULES, write_tables
 from pipeline.ensemble.scorers import scored_by_model, scored_by_rules
 from pipeline.models.device import Resources
 from pipeline.models.gnn.settings import Prior
@@ -29,7 +29,6 @@ from pipeline.training.member import TrainedNetwork
 
 _TAUS = "taus.json"
 _SIZES_PER_ARCHITECTURE = 3  # that a calibration is judged on
-_RULES = "the rules"  # no model can have this name
 
 
 @settings
@@ -97,7 +96,9 @@ def task(
     for shard in shards:
         names = [FIRST] if shard.split == "test" else trial.models
         of_models = {name: _model_task(result, name, shard, resources) for name in names}
-        tasks.append(of_models | {_RULES: _rules_task(shard, prior)})
+        tasks.append(
+            of_models | {RULES: _rules_task(list(map(trial.rules.reads, shard.graphs)), prior)}
+        )
     return _added(replace(result, shards=shards), tasks)
 
 
@@ -132,9 +133,9 @@ def _model_task(result: Result, name: str, shard: ScoredShard, resources: Resour
     return Task("predict", inputs, build, modules=networks[0].modules, demand=resources.demand)
 
 
-def _rules_task(shard: ScoredShard, prior: Prior) -> Task[Entry]:
-    inputs = [[graph.key for graph in shard.graphs], prior]
-    return Task("predict (rules)", inputs, partial(_build_by_rules, shard.graphs, prior))
+def _rules_task(graphs: Sequence[PreparedGraph], prior: Prior) -> Task[Entry]:
+    inputs = [[graph.key for graph in graphs], prior]
+    return Task("predict (rules)", inputs, partial(_build_by_rules, graphs, prior))
 
 
 def _of_new_architectures(trial: Trial) -> list[tuple[PreparedGraph, int]]:

@@ -120,12 +120,14 @@ def _build_fit(
     folder: Path,
     *columns: Entry,
 ) -> None:
-    models, graphs = _worth_stacking(shards), []
+    models, placed = _worth_stacking(shards), []
     for shard, entry in zip(shards, columns, strict=True):
         assert shard.fold is not None
         for index, graph in enumerate(shard.graphs):
             load = partial(_stacked, shard, entry, models, index)
-            graphs.append(HeldOut(architectures[graph.file.family], shard.fold, load, graph.weight))
+            held = HeldOut(architectures[graph.file.family], shard.fold, load, graph.weight)
+            placed.append((graph.place, held))
+    graphs = [held for _, held in sorted(placed, key=lambda pair: pair[0])]
     first = shards[0].graphs[0].example()
     names = list(sample_columns(first).names)
     Fitter(first.kind, names, models, options, seed).fit(graphs).write(folder)

@@ -9,13 +9,12 @@ import polars as pl
 from pipeline.engine.cache import checkpoint_beside
 from pipeline.engine.task import Task
 from pipeline.features.featurizer import feature_modules
-from pipeline.formats.parquet import write_table
+from pipeline.formats.parquet import scan_table, write_table
 from pipeline.models import registry
 from pipeline.models.device import Resources
 from pipeline.models.serialization import StorableNetwork, from_bytes, to_bytes
 from pipeline.support.entry import Entry
 from pipeline.support.processes import cpu_seconds
-from pipeline.support.progress import log
 from pipeline.training.batches import TrainingGraph, supervised
 from pipeline.training.fitting import NewNetwork, Schedule, fit_network
 from pipeline.training.member import CURVE, WEIGHTS, Member, TrainedNetwork
@@ -30,7 +29,8 @@ def tasks(
     """`logs` gets a folder for TensorBoard per member.
 
     A key holds only what decides the weights, so a network is reused in any ensemble. The memory
-    budget is not in it, so that a run that ran out of memory resumes with less.
+    budget is not in it, so that a run that ran out of memory resumes with less. But a network that
+    a smaller budget cut is trained again.
     """
 
     @cache
@@ -52,9 +52,10 @@ def tasks(
                 resources.device_type,
             ],
             partial(_build, member, resources, events),
-            partial(_read, member, modules, resources, events),
+            partial(_read, member, modules, events),
             needs=[task(member.base)] if member.base else [],
             modules=[*modules, *_IMPORTED_LATE],
+            suffices=lambda entry: _cut_to(entry) >= resources.memory,
             demand=resources.demand,
         )
 
@@ -84,23 +85,19 @@ def _build(
     steps = range(1, len(history.losses) + 1)
     scores = pl.Series([history.scores.get(step) for step in steps], dtype=pl.Float64)
     curve = pl.DataFrame({"step": steps, "loss": history.losses, "valid_score": scores})
-    cut_to = resources.memory if history.short_of_memory else float("inf")
-    about = {"cut_to": cut_to, "out_of_time": history.out_of_time}
+    about = {"cut_to": history.cut_to, "out_of_time": history.out_of_time}
     about["cpu_seconds"] = cpu_seconds() - began
     write_table(folder / CURVE, curve.with_columns(**about))
 
 
+def _cut_to(entry: Entry) -> float:
+    return float(scan_table(entry / CURVE).select("cut_to").head(1).collect().item())
+
+
 def _read(
-    member: Member, modules: Sequence[str], resources: Resources, events: Path | None, entry: Entry
+    member: Member, modules: Sequence[str], events: Path | None, entry: Entry
 ) -> TrainedNetwork:
     network = TrainedNetwork(entry, modules, member.vote)
-    if (cut_to := network.curve()["cut_to"][0]) < resources.memory:
-        log.warning(
-            "%s is reused, but saw fewer configs per step to fit in memory_mb=%d; "
-            "`tpurank cache --clear --stage train` has it trained again",
-            member.name,
-            cut_to / 2**20,
-        )
     if events and not events.exists():  # it was reused
         losses, scores = network.curve().select("loss", "valid_score")
         scored = {step: each for step, each in enumerate(scores, start=1) if each is not None}

@@ -5,13 +5,11 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-
-from pipeline.support.errors import InputError
 
 
 @contextmanager
@@ -36,14 +34,6 @@ def move(source: Path, target: Path) -> None:
             shutil.copyfile(source, draft)
     else:
         source.replace(target)
-
-
-def require_apart(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
-    taken = {path.expanduser().resolve() for path in inputs}
-    for target in outputs:
-        if target.resolve() in taken:
-            raise InputError(f"{target} is one of the inputs, or both outputs; name another output")
-        taken.add(target.resolve())
 
 
 def is_stream(path: Path) -> bool:

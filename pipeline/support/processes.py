@@ -18,7 +18,8 @@ from typing import Any
 import psutil
 
 _MEMORY_CHECKED_EVERY = 0.01  # seconds
-_MOST_GROWTH = 7 * 10**8  # bytes; importing torch alone passes loky's own limit of 300 MB
+# glibc's caches of small chunks keep freed tensors from merging, so the heap grows without end.
+_MERGE_FREED = "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
 _local_rank = ContextVar("local_rank", default=0)
 _of_helpers = 0.0
 
@@ -36,6 +37,21 @@ def collect_garbage_less_often() -> None:
     """At Python's own threshold, a fifth of the time of importing torch goes to collecting."""
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)  # or exiting takes a second, to collect torch's objects
+
+
+def lean_heap() -> dict[str, str]:
+    """Variables for a process that trains. glibc reads them only when the process starts."""
+    tunables = [os.environ.get("GLIBC_TUNABLES"), *[_MERGE_FREED] * (not has_lean_heap())]
+    return {
+        "GLIBC_TUNABLES": ":".join(filter(None, tunables)),
+        # Or each step's tensors go back to the system, and the next step faults them in again.
+        "MALLOC_MMAP_THRESHOLD_": str(2**25),
+        "MALLOC_TRIM_THRESHOLD_": str(2**27),
+    }
+
+
+def has_lean_heap() -> bool:
+    return sys.platform != "linux" or _MERGE_FREED in os.environ.get("GLIBC_TUNABLES", "")
 
 
 def cpu_seconds() -> float:
@@ -71,15 +87,13 @@ def process_pool(count: int, env: dict[str, str], initializer: Callable[[], obje
     with interrupts_held():
         loky_tracker.ensure_running()
         resource_tracker.ensure_running()
-    # loky replaces a worker that has grown by `_MOST_GROWTH`. No work is lost.
+    # loky replaces a worker that has grown by 300 MB, as by importing torch. No work is lost.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
     arguments = os.getpid(), initializer
     return ProcessPoolExecutor(count, initializer=_start_worker, initargs=arguments, env=env)
 
 
 def _start_worker(parent: int, initializer: Callable[[], object]) -> None:
-    from joblib.externals.loky import process_executor
-
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
@@ -87,7 +101,6 @@ def _start_worker(parent: int, initializer: Callable[[], object]) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
-    process_executor._MAX_MEMORY_LEAK_SIZE = _MOST_GROWTH
     collect_garbage_less_often()
     initializer()
 

@@ -112,8 +112,8 @@ def fit_network(
         optimizer.step()
         scheduler.step()
         history.losses.append(loss)
-        if (batches.cut_to or network.short_of_memory) and not history.short_of_memory:
-            history.short_of_memory = True
+        if (batches.cut_to or network.short_of_memory) and history.cut_to > resources.memory:
+            history.cut_to = resources.memory
             cut = f"a graph gets {batches.cut_to} configs a step, and not {recipe.configs},"
             log.warning(
                 "%s: %s to fit in memory_mb=%d. Raise that to train it in full.",
@@ -248,6 +248,9 @@ def load_checkpoint(path: Path, network: Network[Any], scheduler: LRScheduler) -
     weights, moments, rates, extra, history = torch.load(
         io.BytesIO(saved), network.device, weights_only=True
     )
+    if history["cut_to"] < network.memory:
+        log.info("  %s was trained in less memory, so training starts again", path.name)
+        return History()
     network.load_state_dict(weights)
     network.load_training_state(extra)
     scheduler.optimizer.load_state_dict(moments)

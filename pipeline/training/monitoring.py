@@ -1,5 +1,6 @@
 """Following training: its history, the score on graphs that it does not train on, TensorBoard."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -26,7 +27,7 @@ class History:
     losses: list[float] = field(default_factory=list)  # by step
     scores: dict[int, float] = field(default_factory=dict)  # by the number of steps done
     best: dict[str, Tensor] | None = None  # the weights at the best score, if those are kept
-    short_of_memory: bool = False  # some steps saw fewer configs than the recipe asks for
+    cut_to: float = math.inf  # the memory budget, if that kept some steps from their recipe
     out_of_time: bool = False  # it stopped before its last step
 
 

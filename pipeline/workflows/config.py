@@ -10,8 +10,9 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
+from pipeline.bundle.prior import default_inputs
 from pipeline.ensemble.plan import ModelConfig
-from pipeline.ensemble.score_table import FIRST
+from pipeline.ensemble.score_table import FIRST, RULES
 from pipeline.features.settings import FeatureSettings
 from pipeline.graph.collections import CollectionName
 from pipeline.graph.graph import Kind
@@ -166,6 +167,22 @@ class RunConfig(CommonConfig):
         own = {key: getattr(self, key) for key in ("model", "prune", "featurize", "train")}
         first = ModelConfig(**own, plugins=self.plugins, overrides=[])
         return {FIRST: first} | {name: each for name, each in self.ensemble.items() if each}
+
+    @property
+    def readers(self) -> dict[str, ModelConfig]:
+        """The models, and the rules if those read the graphs in another way than the first model.
+
+        As baselines they get what the default model does. In a blend they must read as the first
+        model, since the bundle holds only its settings.
+        """
+        pruning, usual = default_inputs()
+        lacks = any(self.featurize.groups.get(name) != on for name, on in usual.groups.items())
+        if self.rerank.rules or (
+            not lacks and self.featurize.operand_slots and self.prune == pruning
+        ):
+            return self.models
+        rules = replace(self.models[FIRST], prune=pruning, featurize=usual)
+        return self.models | {RULES: rules}
 
     @property
     def prior(self) -> Prior:

@@ -37,7 +37,7 @@ def cross_validate(runner: Runner, config: CvConfig, out: Path) -> None:
     warn_if_simulated(dataset)
     require_time_to_read(runner, config, files)
 
-    preparer = Preparer(runner, config.ingest, config.models)
+    preparer = Preparer(runner, config.ingest, config.readers)
     graphs = preparer.prepare(files)
     if not config.reaches("train"):
         return
@@ -129,6 +129,8 @@ def _folds(
     """Each fold's training and held-out graphs. A graph excluded from training is still scored."""
     graphs, kind = [graph for graph in pool if graph.learnable], pool[0].file.kind
     units, unit = fold_units(graphs, config.cv.folds)
+    first = dict(zip((graph.content for graph in graphs), units, strict=True))
+    units = [first[graph.content] for graph in graphs]  # a copy may bear another model's name
     if config.cv.protocol == "sizes":
         graphs, unit = _with_relatives(graphs), "size"
         units = [graph.file.family for graph in graphs]

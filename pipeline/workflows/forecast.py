@@ -23,6 +23,7 @@ from pipeline.models.registry import declared
 from pipeline.stages import train
 from pipeline.support.arrays import Floats
 from pipeline.support.files import write_json
+from pipeline.support.outputs import replacing_own
 from pipeline.support.processes import peak_memory, resident_bytes
 from pipeline.support.progress import duration, log, print_table
 from pipeline.training.batches import KEPT, TrainingGraph, supervised
@@ -205,7 +206,7 @@ class Forecaster:
         waves = [[own[m] for m in members if bool(m.base) == late] for late in (False, True)]
         # The stages after the networks take a graph about as long as featurizing it did.
         graphs = [g for t in plan.trials for g in (*t.split.training, *t.split.targets)]
-        featurized = len(sizes_of(graphs)) * len(self._plan.config.models)
+        featurized = len(sizes_of(graphs)) * len(self._plan.config.readers)
         per_graph = self._runner.stages["featurize"]["cpu_seconds"] / featurized
         later = sum(len(trial.split.targets) + len(trial.held_out) for trial in plan.trials)
         return Forecast(
@@ -261,4 +262,5 @@ def show_forecast(runner: Runner, plan: Plan, forecaster: Forecaster) -> None:
     seconds, peak_gb = STARTING + forecast.seconds, forecast.peak_bytes / 1e9
     print(f"Expect about {duration(seconds)} and {peak_gb:.1f} GB {runner.executor.place}.")
     found = {"seconds": seconds, "peak_gb": peak_gb, "stages": stages, "networks": networks}
-    write_json(plan.config.out / PLAN, found | {"overrides": plan.overrides})
+    with replacing_own("dry run", plan.config.out / PLAN):
+        write_json(plan.config.out / PLAN, found | {"overrides": plan.overrides})

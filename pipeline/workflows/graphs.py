@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipeline.data.dataset import Dataset
 from pipeline.data.input_warnings import log_input_warnings
-from pipeline.data.prepared import PreparedGraph, paired, sizes_of
+from pipeline.data.prepared import PreparedGraph, in_families, paired, sizes_of
 from pipeline.data.shards import Shard
 from pipeline.data.tree import GraphFile
 from pipeline.engine.runner import Runner
@@ -51,7 +51,7 @@ def featurized(
     shards = _readable(runner.run(map(ingest.task, ingest.batches(files))), options)
     pruned = [runner.run(prune.task(shard, how) for shard in shards) for how, _ in inputs]
     found = [
-        paired(list(chain(*runner.run(featurize.task(shard, features) for shard in own))))
+        in_families(paired([*chain(*runner.run(featurize.task(s, features) for s in own))]))
         for own, (_, features) in zip(pruned, inputs, strict=True)
     ]
     _describe(found[0])
@@ -86,11 +86,13 @@ def training_set(
 ) -> list[PreparedGraph]:
     """A kind with nothing to train on in the chosen collections borrows from the others."""
     splits, have = config.training_splits, {graph.file.collection for graph in graphs}
-    chosen = usable([graph for graph in graphs if graph.file.split in splits], config.ingest)
+    valid = [graph for graph in graphs if graph.file.split == "valid" and graph.labelled]
+    chosen = [graph for graph in without_copies(graphs, valid) if graph.file.split in splits]
+    chosen = usable(chosen, config.ingest)
     for kind in sorted({g.file.kind for g in graphs} - {g.file.kind for g in chosen}):
         files = dataset.select(None, splits)
         others = [file for file in files if file.kind == kind and file.collection not in have]
-        if not (borrowed := usable(prepare(others), config.ingest)):
+        if not (borrowed := usable(without_copies(prepare(others), valid), config.ingest)):
             raise InputError(
                 f"{dataset.root} has no {kind} graph to train on. Add {kind} train files with "
                 "`tpurank download`, or leave that kind out with collections=[...]."
@@ -102,8 +104,28 @@ def training_set(
     return chosen
 
 
+def without_copies(
+    graphs: Sequence[PreparedGraph], valid: Sequence[PreparedGraph]
+) -> list[PreparedGraph]:
+    """Without the train files that hold a valid graph, whatever they are called.
+
+    Many models share a kernel, and each measured it anew. So a kernel's copy has its runtimes too.
+    """
+
+    def identity(graph: PreparedGraph) -> str:
+        return graph.content if graph.file.kind == "tile" else graph.fingerprint
+
+    held = {identity(graph): graph.file.id for graph in valid}
+    copies = {
+        g.file: held[identity(g)] for g in graphs if g.file.split == "train" and identity(g) in held
+    }
+    if pairs := [f"{file.id} (as {name})" for file, name in copies.items()]:
+        log.warning("also in the valid split, so left out of training: %s", some(pairs))
+    return [graph for graph in graphs if graph.file not in copies]
+
+
 def usable(graphs: Sequence[PreparedGraph], options: IngestSettings) -> list[PreparedGraph]:
-    """Those that may be trained on, and have something to teach."""
+    """Those that may be trained on, and have something to teach, in the order of contents."""
     excluded = {graph.file for graph in graphs if _is_excluded(graph.file, options.exclude)}
     if names := [graph.file.id for graph in graphs if graph.file in excluded]:
         log.info("left out of training by ingest.exclude: %s", some(names))
@@ -113,7 +135,8 @@ def usable(graphs: Sequence[PreparedGraph], options: IngestSettings) -> list[Pre
             "training: %s",
             some(names),
         )
-    return [graph for graph in graphs if graph.learnable and graph.file not in excluded]
+    kept = [graph for graph in graphs if graph.learnable and graph.file not in excluded]
+    return sorted(kept, key=lambda graph: graph.place)
 
 
 def warn_if_simulated(dataset: Dataset) -> None:

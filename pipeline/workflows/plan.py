@@ -9,6 +9,7 @@ from typing import Self
 
 from pipeline.bundle.contents import StoredBundle
 from pipeline.ensemble.plan import Prepared, Split, Trial, plan_trial
+from pipeline.ensemble.score_table import RULES
 from pipeline.training.member import Member
 from pipeline.workflows.config import RunConfig
 from pipeline.workflows.warm_start import warm_started
@@ -44,6 +45,7 @@ class Plan:
     def under(self, config: RunConfig) -> Self:
         """The same graphs, planned anew for a config that trains more or less."""
         prepared = {name: each.prepared for t in self.trials for name, each in t.models.items()}
+        prepared[RULES] = self.trials[0].rules.prepared
         return self.of(config, [trial.split for trial in self.trials], prepared, self.init)
 
     def with_members(self, change: Callable[[Member], Member]) -> Self:

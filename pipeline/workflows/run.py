@@ -38,7 +38,7 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
     require_time_to_read(runner, config, files)
 
     # 1 and 2. Prune the graphs, and compute their features.
-    preparer = Preparer(runner, config.ingest, config.models)
+    preparer = Preparer(runner, config.ingest, config.readers)
     graphs = preparer.prepare(files)
     if not config.reaches("train"):
         return
@@ -112,9 +112,17 @@ def _metrics(
         **caveats,
         "trained_on_valid": config.train.include_valid,
         "chosen_on_valid": chosen,
+        "submitted_without_training": _untaught(results),
         "paper_protocol": paper if config.evaluate.eval_indices else None,
         **run_metrics(results, chosen_on_valid=chosen),
     }
+
+
+def _untaught(results: Sequence[Result]) -> list[str]:
+    """The collections that have test graphs and no training graphs."""
+    splits = [result.trial.split for result in results]
+    tested = {g.file.collection for s in splits for g in s.targets if g.file.split == "test"}
+    return sorted(tested - {graph.file.collection for s in splits for graph in s.training})
 
 
 def _write_results(

@@ -1,5 +1,6 @@
 """The steps that `run` and `cv` share. Each hands one or more stages' tasks to the engine."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -12,6 +13,7 @@ from pipeline.ensemble.blend import FittedBlend
 from pipeline.ensemble.result import Result, ScoredShard
 from pipeline.ensemble.score_table import SCORES, write_scores
 from pipeline.ensemble.scorers import all_scorers
+from pipeline.models.trees.lightgbm_process import require_lightgbm
 from pipeline.stages import blend, evaluate, predict, rerank, train
 from pipeline.support.progress import duration, log
 from pipeline.workflows.config import RunConfig
@@ -27,6 +29,9 @@ _FORECAST_FROM = 200  # training graphs
 def final_plan(runner: Runner, plan: Plan, judged: Reproduction | None = None) -> Plan | None:
     """The plan as a time limit leaves it. None after a dry run, which only prices it."""
     config, forecaster = plan.config, Forecaster(runner, plan)
+    has_trees = any(each.model["name"] == "lightgbm" for each in config.models.values())
+    if has_trees or (config.rerank.enabled and config.reaches("rerank")):
+        require_lightgbm()
     if config.time_limit:
         plan = within_time_limit(runner, plan, forecaster)
     if judged:
@@ -92,8 +97,20 @@ def evaluated(
 
 def caveats(plan: Plan, results: Sequence[Result], *, simulated: bool) -> dict[str, Any]:
     """What a reader of the scores must know."""
+    graphs = [graph for t in plan.trials for graph in (*t.split.training, *t.split.targets)]
+    contents = sorted({(g.file.collection, g.file.split, g.content) for g in graphs})
+    twins = {
+        graph.file.id: graph.searched and graph.searched.file.id
+        for trial in plan.trials
+        for model in trial.models.values()
+        if model.config.featurize.pairs_files
+        for graph in (*trial.split.training, *trial.split.targets)
+        if graph.file.search == "random"
+    }
     return {
         "simulated": simulated,
+        "data": hashlib.sha256(repr(contents).encode()).hexdigest()[:12],
+        "paired": dict(sorted(twins.items())),
         "seen_by_init": seen_by_init(plan.trials, plan.init),
         "time_limit": time_limit_record(plan, results),
     }

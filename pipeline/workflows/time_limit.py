@@ -60,7 +60,7 @@ def require_time_to_read(runner: Runner, config: RunConfig, files: Sequence[Grap
         alike = [batch for batch in unread if batch[0].kind == kind]
         timed, before = alike[:: -(-len(alike) // _SHARDS_TIMED[kind])], runner.cpu_seconds
         read = runner.run(map(ingest.task, timed))
-        for model in config.models.values():
+        for model in config.readers.values():
             pruned = runner.run(prune.task(shard, model.prune) for shard in read if shard.files)
             runner.run(featurize.task(shard, model.featurize) for shard in pruned)
         cpu_seconds += (runner.cpu_seconds - before) * (_bytes(alike) / max(_bytes(timed), 1) - 1)

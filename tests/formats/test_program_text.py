@@ -54,7 +54,7 @@ def test_a_dump_of_two_programs_gives_two_files(tmp_path):
     ("text", "name"), [(HLO, "HLO"), (DUMP, "HLO"), (STABLE, "StableHLO")], ids=range(3)
 )
 def test_what_cannot_be_read_is_named(text, name, tmp_path, monkeypatch):
-    (tmp_path / "cut").write_text(text[: len(text) // 2])
+    (tmp_path / "cut").write_text(text[: len(text) * 2 // 3])
     with pytest.raises(InputError, match=f"cut: jaxlib cannot read this {name} text"):
         pipeline.read_graph(tmp_path / "cut")
     monkeypatch.setitem(sys.modules, "jaxlib._hlo", None)

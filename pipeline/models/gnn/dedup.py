@@ -134,7 +134,7 @@ def indexers(options: Settings, example: Example) -> list[Indexer]:
 def _site_classes(example: Example) -> Ints:
     """(sites,) equal for sites with equal columns under every config: all a feature may read."""
     sites, group = example.sites, example.layouts.group
-    facts = [sites.tensors.shape, sites.tensors.layout, sites.tensors.nbytes, sites.role]
+    facts = [sites.tensors.shape, sites.tensors.layout, sites.bytes_moved, sites.role]
     facts += [sites.opcode, sites.signature, group]
     facts += [sites.feeders.signature] if sites.feeders else []
     blocks = [each.reshape(len(group), each.size // max(len(group), 1)) for each in facts]
@@ -175,7 +175,8 @@ def index_copies(example: Example, edges: Ints, budget: Budget) -> CopyIndex:
     site, ends = producers.site[edges], edge_ends(example, edges)
     operand = tensors[site, producers.slot[edges]]
     facts = [producers.kind, producers.distance, producers.nearer, producers.axes, producers.source]
-    own = [operand.shape, operand.layout, operand.nbytes, example.sites.signature[site]]
+    moved = example.sites.bytes_moved[site, producers.slot[edges]]
+    own = [operand.shape, operand.layout, moved, example.sites.signature[site]]
     own.append(example.first_alike[configs.nodes[site]])
     one, edge_class = distinct_rows(np.column_stack([ends, *own, *(each[edges] for each in facts)]))
     first, number = distinct_rows(ends[one])

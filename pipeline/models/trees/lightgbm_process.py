@@ -88,6 +88,18 @@ def predict_trees(model: str, rows: Floats) -> Floats:
     return _call(_predict, model, rows)
 
 
+@cache
+def require_lightgbm() -> None:
+    """So that a run learns before its training that LightGBM cannot be loaded."""
+    _call(int)
+    _stop()
+
+
+def _stop() -> None:
+    _pool(os.getpid()).shutdown(kill_workers=True)
+    _pool.cache_clear()
+
+
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     """Run `function` in LightGBM's process, and count its CPU time as this process's own."""
     try:
@@ -95,12 +107,10 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
             future = _submit(_timed, function, *arguments)
         result, seconds = future.result()
     except BaseException as error:
-        _pool(os.getpid()).shutdown(kill_workers=True)
-        _pool.cache_clear()
+        _stop()
         if isinstance(error, BrokenProcessPool):
-            needs = " On macOS it needs `brew install libomp`." * (sys.platform == "darwin")
             raise InputError(
-                f"LightGBM's process was killed, most likely for lack of memory.{needs} "
+                f"LightGBM's process was killed, most likely for lack of memory. "
                 f"rerank=none runs without it. {LESS_MEMORY}"
             ) from None
         raise
@@ -120,7 +130,7 @@ def _submit(*call: Any) -> Any:
 def _pool(parent: int) -> Any:
     """Start LightGBM's process. `parent` is the caller's process ID, so a fork starts its own."""
     multiprocessing.current_process().daemon = False  # or a Pool's worker could start no child
-    pool = process_pool(1, {"OMP_WAIT_POLICY": "passive"}, _import_lightgbm)
+    pool = process_pool(1, {"OMP_WAIT_POLICY": "passive"}, int)
     Finalize(None, pool.shutdown, exitpriority=20)  # before such a worker waits for its children
     return pool
 
@@ -128,10 +138,17 @@ def _pool(parent: int) -> Any:
 def _import_lightgbm() -> None:
     # LightGBM would import these if it could, and double this process's memory and start-up time.
     sys.modules.update(dict.fromkeys(["matplotlib", "pandas", "sklearn"]))  # type: ignore[arg-type]
-    import_module("lightgbm")
+    try:
+        import_module("lightgbm")
+    except (OSError, ImportError) as error:
+        raise InputError(
+            f"LightGBM cannot be loaded ({error}). It needs OpenMP: run `apt install libgomp1` on "
+            "Debian, or `brew install libomp` on macOS. rerank=none runs without it."
+        ) from None
 
 
 def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    _import_lightgbm()
     began = time.process_time()
     try:
         return function(*arguments), time.process_time() - began

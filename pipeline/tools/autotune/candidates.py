@@ -45,6 +45,10 @@ Option = tuple[Axes, Axes, Axes]  # output, first operand, second operand; minor
 _FREE: Option = ((), (), ())
 
 
+class NoChoiceError(InputError):
+    """A command that reads many programs leaves such a one out."""
+
+
 class Site(NamedTuple):
     options: tuple[Option, ...]
     preferred: tuple[Axes, ...]  # the orders that pad less
@@ -55,7 +59,9 @@ def with_candidates(graph: Graph, count: int = DRAWS, seed: int = 0) -> Graph:
     """The graph with `count` configs: the compiler's own choice, all -1, and then uniform draws."""
     sites = dict(_sites(graph))
     if not sites:
-        raise InputError("the program has no convolution, dot or reshape, so no layout to choose")
+        raise NoChoiceError(
+            "the program has no convolution, dot or reshape, so no layout to choose"
+        )
     groups: dict[object, list[int]] = {}
     for number, site in enumerate(sites.values()):
         groups.setdefault((site.options, site.preferred), []).append(number)

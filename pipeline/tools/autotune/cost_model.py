@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _MOST_FITTED = 600  # distinct configs; the fit takes their cube
 _BOLDNESS = 0.7  # of a full Thompson draw, which explores more than a short search can use
+_CREDIBLE = 2  # standard deviations
 _ABSURD = 1e4  # times the median runtime
 _HALF_INTERVAL = 1.2816  # standard deviations, for 80 %
 
@@ -58,7 +59,8 @@ class CostModel:
 
     def update(self, configs: ArrayLike, runtimes: ArrayLike) -> None:
         """Add measurements, in any one unit. NaN is a run that failed."""
-        keys, measured = self._keys(configs), numbers(runtimes, "runtimes").astype(np.float64)
+        keys = self._keys(configs)
+        measured = np.atleast_1d(numbers(runtimes, "runtimes").astype(np.float64))
         if measured.shape != (len(keys),):
             raise InputError(
                 f"there are {len(keys)} configs, but runtimes of shape {measured.shape}"
@@ -79,14 +81,16 @@ class CostModel:
     def propose(self, n: int, *, among: ArrayLike | None = None, short: bool = False) -> Floats:
         """Up to n distinct configs that were not measured; fewer only if no more can be found.
 
-        Each is the best under one plausible correction of the model (Thompson sampling). With
-        `short`, layout configs are rows of option numbers.
+        Each is the best under one plausible correction of the model (Thompson sampling), among
+        those near the incumbent. With `short`, layout configs are rows of option numbers.
         """
         n, short = argument("n", n, NonNegativeInt), argument("short", short, bool)
         listed = None if among is None else self._keys(among)
         rng, risk = np.random.default_rng([self._seed, len(self._runs)]), self._risk()
         space, found = self.space, list[bytes]()
-        promising = space.promising if listed is None else partial(space.in_order, listed)
+        near = self._incumbent() if listed is None else None
+        nearby = partial(space.promising, near=near)
+        promising = nearby if listed is None else partial(space.in_order, listed)
         for number in range(n):
             boldness = _BOLDNESS * bool(number or self._runs)  # the first is the predicted best
             weights = self._posterior.mean + boldness * self._posterior.draw(rng)
@@ -106,7 +110,7 @@ class CostModel:
         """What makes `config` slower than `against`, by default the predicted best.
 
         Each is one config, or its row in the graph's file. `percent` adds up to the difference,
-        in per cent of the faster one's runtime.
+        in per cent of the runtime of `against`.
         """
         columns, rows = self.space.contrast(self._pair(config, against), self._posterior.mean)
         return _frame(sorted(rows, key=lambda row: -row["percent"]), columns)
@@ -118,10 +122,8 @@ class CostModel:
         space, pair = self.space, self._pair(config, against)
         first, second = space.values(pair, self._posterior.mean)
         (spread,) = _HALF_INTERVAL * self._posterior.deviation(np.diff(space.design(pair), axis=0))
-        gaps = first - second + spread * np.array([0, -1, 1])
-        faster = min(first, second)
-        ratios = space.runtimes(faster + np.abs(gaps)) / space.runtimes(np.array([faster]))
-        percent, low, high = (100 * np.sign(gaps) * (ratios - 1)).tolist()
+        ends = space.runtimes(first + spread * np.array([0, -1, 1]))
+        percent, low, high = (100 * (ends / space.runtimes(np.array([second])) - 1)).tolist()
         return percent, low, high
 
     def layouts(self, config: ArrayLike) -> Row:
@@ -136,24 +138,38 @@ class CostModel:
         second = self._best() if against is None else self._key(against)
         return np.stack([self._key(config), second])
 
+    def _incumbent(self) -> Keys:
+        """The best config that was measured, unless the predicted best is credibly better."""
+        keys, space, posterior = self._successes()[0], self.space, self._posterior
+        if not len(keys := keys[space.offers(keys)]):
+            return self._best()
+        pair = np.stack([keys[space.values(keys, posterior.mean).argmin()], self._best()])
+        gain = np.subtract(*space.values(pair, posterior.mean))
+        (spread,) = posterior.deviation(np.diff(space.design(pair), axis=0))
+        return np.asarray(pair[int(gain > _CREDIBLE * spread)])
+
     def _best(self) -> Keys:
         """Without what failures are more likely than not to be due to."""
         rng, risk = np.random.default_rng(0), self._risk().round()
         return next(self.space.promising(self._posterior.mean, risk, rng))
 
     def _keys(self, configs: ArrayLike) -> Keys:
-        given = numbers(configs, "configs")
-        return self._stacked([]) if given.shape == (0,) else self.space.keys(given)
+        """One number, or a list of them, names rows of the graph's file."""
+        given, known = numbers(configs, "configs"), self.space.candidates
+        if given.ndim > 1:
+            return self.space.keys(given)
+        if not given.size:
+            return self._stacked([])
+        rows = np.atleast_1d(given)
+        if len(wrong := rows[(rows.dtype.kind not in "iu") | (rows < 0) | (rows >= len(known))]):
+            raise InputError(
+                f"the graph's file has the configs 0 to {len(known) - 1}, and no {wrong[0]}. Give "
+                "row numbers, or a list of configs."
+            )
+        return self.space.keys(known[rows])
 
     def _key(self, config: ArrayLike) -> Keys:
-        given, known = numbers(config, "a config"), self.space.candidates
-        if given.ndim:
-            return np.asarray(self.space.keys(given[None])[0])
-        if given.dtype.kind == "f" or not 0 <= given < len(known):
-            raise InputError(
-                f"the graph's file has the configs 0 to {len(known) - 1}, and no {given}"
-            )
-        return np.asarray(self.space.keys(known[given][None])[0])
+        return np.asarray(self._keys(numbers(config, "a config")[None])[0])
 
     def _stacked(self, contents: list[bytes]) -> Keys:
         like = self.space.candidates

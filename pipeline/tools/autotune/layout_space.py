@@ -22,6 +22,8 @@ _RELATIVE = 0.75  # of each effect, and of each pair's terms
 _ANY_OPTION, _ANY_LAYOUT = 1e-3, (3e-3, 1e-3, 1e-3)  # of the runtime; the latter by slot
 _NOISE, _UNADDITIVE = 2e-3, 0.015  # of the runtime; of what a config loses to the fastest
 _LEAST_VALUE = 0.1
+# Groups per proposal. With many at once, one very slow option hides what all the others did.
+_MOST_CHANGES = 5
 _SWEEPS, _RANDOM_TRIES = 4, 2000
 
 Blame = Callable[[Keys], Floats]  # (sites,) how much of two configs' difference is each one's
@@ -69,6 +71,12 @@ class LayoutSpace(Space):
     def keys(self, configs: NDArray[Any]) -> Keys:
         return self._reader.read(configs)
 
+    def allows(self, keys: Keys) -> NDArray[np.bool_]:
+        return np.asarray(self._reader.possible[keys + self._first].all(axis=1))
+
+    def offers(self, keys: Keys) -> NDArray[np.bool_]:
+        return np.asarray(self._offered[keys + self._first].all(axis=1))
+
     def configs(self, keys: Keys) -> Floats:
         return self._layouts(keys).astype(np.float32)
 
@@ -95,7 +103,9 @@ class LayoutSpace(Space):
         lost = np.abs(values - np.quantile(values, 0.25))
         return values, (_NOISE * values) ** 2 + (_UNADDITIVE * lost) ** 2
 
-    def promising(self, weights: Floats, risk: Floats, rng: np.random.Generator) -> Iterator[Keys]:
+    def promising(
+        self, weights: Floats, risk: Floats, rng: np.random.Generator, near: Keys | None = None
+    ) -> Iterator[Keys]:
         """The best config, then those a change away from it, and then any."""
         terms, avoided = self._corrected(weights), rng.random(len(risk)) < risk
         effect = np.where(self._offered, terms.effect + 1e3 * avoided, np.inf)
@@ -103,6 +113,8 @@ class LayoutSpace(Space):
         key = self._least(effect)
         for group in np.unique(terms.pairs).tolist() * _SWEEPS:
             key[group] = self._choices(group, key, terms).argmin()
+        if near is not None and (key != near).sum() > _MOST_CHANGES:
+            key = self._changed(near, terms)
         yield key
         costs = [self._choices(group, key, terms) for group in range(len(key))]
         extra = np.concatenate(
@@ -141,9 +153,8 @@ class LayoutSpace(Space):
         values, group = self.values(pair, weights), self._configs.group
         first, second = self.runtimes(values)
         scale = (first - second) / (values[0] - values[1]) if first != second else 1
-        faster = min(first, second)
         blame, layouts = self._blame(pair), self._layouts(pair)
-        percent = 100 * scale / faster * by_group[group] * blame / np.bincount(group, blame)[group]
+        percent = 100 * scale / second * by_group[group] * blame / np.bincount(group, blame)[group]
         padding = [self._operations.padding(each) for each in layouts]
         columns = "node name operation shape group layout against padding padding_against percent"
         return columns.split(), [
@@ -158,6 +169,15 @@ class LayoutSpace(Space):
             }
             for site in np.flatnonzero(differs[group]).tolist()
         ]
+
+    def _changed(self, key: Keys, terms: AdditiveModel) -> Keys:
+        """With the few changes that gain the most."""
+        costs = [self._choices(group, key, terms) for group in range(len(key))]
+        gains = np.array([each[own] - each.min() for each, own in zip(costs, key, strict=True)])
+        changed = key.copy()
+        for group in np.argsort(-gains, kind="stable")[:_MOST_CHANGES]:
+            changed[group] = self._choices(group, changed, terms).argmin()
+        return changed
 
     def _least(self, by_option: Floats) -> Keys:
         return np.array([by_option[own].argmin() for own in self._groups], self.candidates.dtype)

@@ -20,6 +20,7 @@ from pipeline.graph.graph import Graph
 from pipeline.graph.ties import find_ties
 from pipeline.support.arrays import Floats
 from pipeline.support.errors import InputError
+from pipeline.support.files import sha256_of
 from pipeline.support.processes import exiting_on_termination
 from pipeline.tools.autotune.space import Keys
 
@@ -49,6 +50,17 @@ class Command:
                 "involved, so put pipes and variables into a script."
             )
         return cls(words, timeout)
+
+    @property
+    def identity(self) -> dict[str, object]:
+        """Its words and its scripts' contents, since an edit may change what it measures."""
+        named = [
+            shutil.which(self.words[0]),
+            *(w for w in self.words if w.endswith((".py", ".sh"))),
+        ]
+        files = [Path(each) for each in dict.fromkeys(named) if each and Path(each).is_file()]
+        readable = [each for each in files if os.access(each, os.R_OK)]
+        return {"words": self.words, "sha256": [sha256_of(each)[:16] for each in readable]}
 
     def measure(self, path: Path) -> float:
         # Files and not pipes, which a child of the command could hold open for ever.

@@ -144,6 +144,6 @@ def _linked(example: Example, counts: Ints) -> Ints:
     ends = np.sort(np.column_stack([group[site], source]), axis=1)
     kept = (ends[:, 0] >= 0) & (ends[:, 0] < ends[:, 1]) & (counts[ends] > 1).all(1)
     pairs, number = np.unique(ends[kept], axis=0, return_inverse=True)
-    nbytes = np.bincount(number, sites.tensors.nbytes[site, slot][kept], len(pairs))
+    nbytes = np.bincount(number, sites.bytes_moved[site, slot][kept], len(pairs))
     pairs = pairs[np.argsort(-nbytes, kind="stable")]
     return pairs[np.cumsum(counts[pairs].prod(axis=1)) <= _MOST_PAIR_PROBES]

@@ -2,15 +2,18 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from pipeline.engine.run_folder import locked, set_aside
+from pipeline.data.inputs import read_graph
+from pipeline.engine.run_folder import locked
 from pipeline.formats import search_log
 from pipeline.formats.npz import write_graph
+from pipeline.formats.protobuf import read_protobuf
 from pipeline.formats.search_log import Config, Measurement
 from pipeline.graph.configs import LAYOUT_WIDTH, LayoutConfigs
 from pipeline.graph.graph import Graph
@@ -18,7 +21,9 @@ from pipeline.report import plots
 from pipeline.support.arrays import numbers
 from pipeline.support.errors import InputError
 from pipeline.support.files import write_bytes, write_json, write_text
+from pipeline.support.outputs import replacing_own, set_aside
 from pipeline.support.progress import log, print_table
+from pipeline.tools.autotune.candidates import or_candidates
 from pipeline.tools.autotune.cost_model import CostModel
 from pipeline.tools.autotune.measuring import Command, MeasurementError, Replay, only_config
 from pipeline.tools.autotune.space import Keys
@@ -26,6 +31,7 @@ from pipeline.tools.autotune.space import Keys
 _LOG = "measurements.jsonl"
 WRITTEN = (_LOG, "best.npz", "best.json", "best.csv", "progress.png")
 _GIVE_UP_AFTER = 3  # failures, with no success
+_RECHECKED, _USUAL_NOISE, _MOST_NOISE = 3, 0.05, 0.25  # trials, and their gaps in log runtime
 
 
 def search(
@@ -36,13 +42,17 @@ def search(
     which = {"graph": _fingerprint(graph), "source of runtimes": type(machine).__name__.lower()}
     default = _compilers_choice(model, graph, among)
     with locked(out):
-        if not (out / _LOG).exists():
-            set_aside(out, WRITTEN)
         opened = partial(search_log.open_log, out / _LOG, which, partial(_check, model, machine))
         if (done := opened()) and not _any_worked(done):  # the command was at fault, not they
             set_aside(out, [_LOG])
             (out / _LOG).unlink()
             done = opened()
+        if isinstance(machine, Command) and _last_command(out) != machine.identity:
+            if done and not _agrees(model, machine, graph, done, out):
+                set_aside(out, WRITTEN, "the earlier search's")
+                (out / _LOG).unlink()
+                done = opened()
+            search_log.set_command(out / _LOG, machine.identity)
         if done:
             log.info("search: resuming after %d measurements", len(done))
             _tell(model, done)
@@ -56,6 +66,36 @@ def search(
             _tell(model, done[-1:])
             _say(done, budget)
         _conclude(model, graph, done, default, out)
+
+
+def graph_for(path: Path, out: Path) -> Graph:
+    """A search that began on a program that was not inlined or partitioned stays on that."""
+    if logged := search_log.header_of(out / _LOG):
+        with suppress(InputError):
+            graph = read_protobuf(path, as_written=True)[0].graph
+            if _fingerprint(or_candidates(graph)) == logged.get("graph"):
+                return graph
+    return read_graph(path)
+
+
+def _last_command(out: Path) -> object:
+    return search_log.header_of(out / _LOG).get("command")
+
+
+def _agrees(
+    model: CostModel, machine: Command, graph: Graph, done: Sequence[Measurement], out: Path
+) -> bool:
+    """Whether a few earlier trials, from the fastest to the slowest, measure as they did."""
+    worked = sorted((each for each in done if each.runtime), key=lambda each: each.runtime or 0)
+    chosen = [worked[i] for i in np.unique(np.linspace(0, len(worked) - 1, _RECHECKED, dtype=int))]
+    log.info("search: the command may have changed, so %d trials are measured again", len(chosen))
+    again = [_measure(model, machine, graph, each.config, out) for each in chosen]
+    if not _any_worked(again):
+        raise InputError(f"--measure fails on trials that worked before: {again[0].error}")
+    gaps = np.abs(np.log(_runtimes(again) / _runtimes(chosen)))
+    if not (agrees := bool(np.median(gaps) < _USUAL_NOISE and gaps.max() < _MOST_NOISE)):
+        log.warning("search: their runtimes differ from the log's, so the search starts afresh")
+    return agrees
 
 
 def _any_worked(done: Sequence[Measurement]) -> bool:
@@ -125,9 +165,10 @@ def _conclude(
         )
     best = int(np.nanargmin(runtimes))
     table = model.describe(done[best].config)
-    _write_config(out / "best.npz", model, graph, done[best])
-    write_text(out / "best.csv", table.to_csv(index=False))
-    write_bytes(out / "progress.png", plots.best_so_far(runtimes))
+    with replacing_own("search", *(out / name for name in WRITTEN[1:])):
+        _write_config(out / "best.npz", model, graph, done[best])
+        write_text(out / "best.csv", table.to_csv(index=False))
+        write_bytes(out / "progress.png", plots.best_so_far(runtimes))
     print(f"The fastest of {len(done)} trials is number {best + 1}, at {runtimes[best]:.6g}:")
     shown = table.drop(columns="nodes", errors="ignore")
     print_table(list(shown), shown.astype(str).to_numpy().tolist())

@@ -53,8 +53,13 @@ class Space(ABC):
         """Runtimes in any unit as values, and the usual variance of their noise."""
 
     @abstractmethod
-    def promising(self, weights: Floats, risk: Floats, rng: np.random.Generator) -> Iterator[Keys]:
-        """Configs, about in the order of their values. `risk` is by entry of `traits`."""
+    def promising(
+        self, weights: Floats, risk: Floats, rng: np.random.Generator, near: Keys | None = None
+    ) -> Iterator[Keys]:
+        """Configs, about in the order of their values. `risk` is by entry of `traits`.
+
+        A space of many independent choices starts with those that differ little from `near`.
+        """
 
     @abstractmethod
     def traits(self, keys: Keys) -> tuple[NDArray[Any], int]:
@@ -75,6 +80,14 @@ class Space(ABC):
     @abstractmethod
     def contrast(self, pair: Keys, weights: Floats) -> tuple[list[str], list[Row]]:
         """Columns and rows, whose `percent` add up to the first's runtime less the second's."""
+
+    def allows(self, keys: Keys) -> NDArray[np.bool_]:
+        """(configs,) which of the file's own can be predicted."""
+        return np.ones(len(keys), bool)
+
+    def offers(self, keys: Keys) -> NDArray[np.bool_]:
+        """(configs,) which may be proposed."""
+        return self.allows(keys)
 
     def in_order(
         self, keys: Keys, weights: Floats, risk: Floats, rng: np.random.Generator

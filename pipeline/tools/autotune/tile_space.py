@@ -87,7 +87,9 @@ class TileSpace(Space):
         excess = errors - _WILD * max(float(np.median(errors)), _BUMPS)
         return values, _NOISE**2 + (_DOUBT * excess.clip(min=0)) ** 2
 
-    def promising(self, weights: Floats, risk: Floats, rng: np.random.Generator) -> Iterator[Keys]:
+    def promising(
+        self, weights: Floats, risk: Floats, rng: np.random.Generator, near: Keys | None = None
+    ) -> Iterator[Keys]:
         return self.in_order(self._distinct, weights, risk, rng)
 
     def traits(self, keys: Keys) -> tuple[Ints, int]:
@@ -115,7 +117,6 @@ class TileSpace(Space):
             path[step:, total : total + 2] = bounds.sum(), bounds[bounds > 0].prod() * bounds.any()
         path[-1] = pair[0]
         runtimes = self.runtimes(self.values(path, weights))
-        faster = runtimes[[0, -1]].min()
         waste = covers(self._with(path))[0].waste
         tensor = self._example.sites.tensors[0, 0]
         return "bounds axis shape size against padding padding_against percent".split(), [
@@ -127,7 +128,7 @@ class TileSpace(Space):
                 "against": int(pair[1, _BOUNDS[which, axis]]),
                 "padding": float(waste[step + 1]),
                 "padding_against": float(waste[step]),
-                "percent": float(100 * (runtimes[step + 1] - runtimes[step]) / faster),
+                "percent": float(100 * (runtimes[step + 1] - runtimes[step]) / runtimes[0]),
             }
             for step, (which, axis) in enumerate(changed)
         ]

@@ -1,6 +1,6 @@
 """What compression cost: each bundle's size and speed, in `compress.json` and as a table."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from timeit import timeit
@@ -54,7 +54,11 @@ def costs(stored: StoredBundle, graph: Graph, memory_mb: int, *, alone: bool) ->
 
 
 def write(
-    out: Path, rows: Sequence[dict[str, Any]], final: str, tolerance: float, *, simulated: bool
+    out: Path,
+    rows: Sequence[dict[str, Any]],
+    final: str,
+    tolerance: float,
+    caveats: Mapping[str, bool],
 ) -> None:
     reference = reference_among([row["model"] for row in rows])
     against = {TEACHER: "its teacher", COST_MODEL: "its teacher's cost model"}[reference]
@@ -63,12 +67,16 @@ def write(
     lost = {row["kind"]: before[row["kind"]] - row["score"] for row in results}
     graphs = {name: graph for row in results for name, graph in row["graphs"].items()}
     found = {"result": final, "reference": reference, "lost": lost, "rows": rows, "graphs": graphs}
-    write_json(out / "compress.json", found)
+    write_json(out / "compress.json", found | dict(caveats))
 
     header = [heading for heading, _ in _COLUMNS.values()]
     cells = [[format(row[key], form) for key, (_, form) in _COLUMNS.items()] for row in rows]
     timed = " and ".join(f"{r['timed_configs']:,} configs of {r['timed_on']}" for r in results)
     text = f"The time is for scoring {timed}. A model's agreement is its tau with {against}."
+    text += (
+        " The models trained on the graphs that they are scored on." * caveats["trained_on_valid"]
+    )
+    text += " The data or the teacher is SIMULATED." * caveats["simulated"]
     print(text)
     print_table(header, cells)
     for kind in (kind for kind in lost if lost[kind] > tolerance):
@@ -79,4 +87,5 @@ def write(
         log.warning("%s", warning)
         text += f" {warning}"
     section = Section("Size, speed and accuracy", text, header, cells)
-    write_page(out / "report.html", f"tpurank compress: {final}", [section], simulated=simulated)
+    title = f"tpurank compress: {final}"
+    write_page(out / "report.html", title, [section], simulated=caveats["simulated"])

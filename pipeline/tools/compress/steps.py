@@ -17,7 +17,7 @@ from pipeline.engine.task import Task
 from pipeline.ensemble.result import ScoredShard
 from pipeline.ensemble.score_table import BLEND, ScoreTable, write_tables
 from pipeline.features.featurizer import feature_modules
-from pipeline.formats.npz import read_outline
+from pipeline.formats.npz import read_with
 from pipeline.formats.protobuf import with_exact_dimensions
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph, Kind
@@ -163,7 +163,7 @@ def step_task(step: CompressionStep, resources: Resources) -> Task[bytes]:
     features = step.teacher[0].graphs[0].features
     return Task(
         f"compress ({step.method})",
-        [step.key, resources.device_type],
+        [step.key, resources.device_type, resources.memory],
         partial(_apply, step, resources),
         lambda entry: (entry / WEIGHTS).read_bytes(),
         modules=[module_name(model), *feature_modules(features, step.kind)],
@@ -177,7 +177,7 @@ def as_graph(prepared: PreparedGraph) -> Graph:
     configs = replace(rows.example.configs.take(rows.number), counts=np.ones(len(rows.number), int))
     if isinstance(configs, LayoutConfigs):
         configs = replace(configs, nodes=rows.example.rows[configs.nodes])
-    graph, protobuf = Graph(*read_outline(path), configs, rows.runtime), protobuf_beside(path)
+    graph, protobuf = read_with(path, configs, rows.runtime), protobuf_beside(path)
     return with_exact_dimensions(graph, protobuf) if protobuf else graph
 
 

@@ -19,6 +19,7 @@ from pipeline.data.tree import GraphFile
 from pipeline.engine.runner import Runner
 from pipeline.ensemble.result import ScoredShard
 from pipeline.ensemble.score_table import BLEND, FIRST
+from pipeline.formats.job import TRAINED_ON_IT, read_job
 from pipeline.graph.graph import Kind
 from pipeline.graph.metrics import competition_score, graph_score, kendall_tau, ranking_of
 from pipeline.models.gnn.settings import default_among, student_of
@@ -77,14 +78,28 @@ def compress(runner: Runner, config: CompressConfig, out: Path) -> None:
     final = replace(list(models.values())[-1], simulated=simulated, trained_on=seen)
     write_bundle(out / "bundle", final)
 
-    rows = []
+    rows, measured_on = [], []
     for kind in kinds:
         own = [graph for graph in graphs if graph.file.kind == kind]
         held = [graph for graph in own if graph.file.split == "valid" and graph.learnable]
         if not held:
             log.warning("no valid %s file has labels, so the metric is of training graphs", kind)
-        rows += _rows(runner, config, models, held or [g for g in train if g.file.kind == kind])
-    report.write(out, rows, list(models)[-1], options.tolerance, simulated=dataset.simulated)
+        measured_on += (held := held or [graph for graph in train if graph.file.kind == kind])
+        rows += _rows(runner, config, models, held)
+    # Kernels recur in many models, so only a layout graph's fingerprint shows that it was seen.
+    taught_layouts = {g.fingerprint for g in measured_on if g.file.kind == "layout"} & {
+        *(seen or ())
+    }
+    is_seen = bool(taught_layouts or {g.file for g in measured_on} & {g.file for g in train})
+    is_seen |= _trained_on_valid(config.bundle)
+    caveats = {"simulated": simulated, "trained_on_valid": is_seen}
+    report.write(out, rows, list(models)[-1], options.tolerance, caveats)
+
+
+def _trained_on_valid(bundle: Path) -> bool:
+    """By the results of the run that made it, if those lie beside it."""
+    run = bundle.parent if bundle.name == "bundle" else bundle
+    return TRAINED_ON_IT in read_job(run).caveats
 
 
 def _starting_point(
