@@ -146,6 +146,7 @@ def test_any_wrong_argument_raises_an_input_error(run, data):
     assert accepted == {
         *(f"{name}=None" for name in ("hops", "collection", "among", "against")),
         *("memory_mb=1.5", "edge_index=[[0. 0.]\n [0. 0.]]", "config=1", "against=1"),
+        *("configs=1", "among=1", "runtimes=1", "runtimes=1.5", "runtimes=nan"),  # of one config
         # A numpy scalar counts as the number that it holds.
         *(f"{name}=1" for name in "link memory_mb seed short hops history n predictions".split()),
     }

@@ -137,9 +137,10 @@ def paired(graphs: Sequence[PreparedGraph]) -> list[PreparedGraph]:
 
 def in_families(graphs: Sequence[PreparedGraph]) -> list[PreparedGraph]:
     """With each family named by its contents. Layout files of one graph are one, by any names."""
-    first: dict[str, str] = {}
+    kernels = defaultdict(list)
     for graph in (each for each in graphs if each.file.kind == "tile"):
-        first[graph.file.family] = min(first.get(graph.file.family, "~"), graph.content)
+        kernels[graph.file.family].append((graph.file.split != "train", graph.content))
+    first = {model: min(contents)[1] for model, contents in kernels.items()}
 
     def family(graph: PreparedGraph) -> str:
         return first[graph.file.family] if graph.file.kind == "tile" else graph.fingerprint

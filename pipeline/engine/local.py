@@ -2,10 +2,11 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
+from importlib import import_module
 from multiprocessing import current_process
 from typing import Any, TypeVar
 
@@ -32,7 +33,9 @@ _MOST_BY_DEFAULT = 8  # each holds its own torch and its own memory budget
 class Workers:
     place = "on this machine"
 
-    def __init__(self, count: int | None, gpus: int = 0) -> None:
+    def __init__(self, count: int | None, gpus: int = 0, preload: Sequence[str] = ()) -> None:
+        """loky replaces a worker that has grown by 300 MB, so large modules are loaded first."""
+        self._preload = preload
         self.count, self.gpus = count or min(cpu_count(), _MOST_BY_DEFAULT), gpus
         self._count_was_given = bool(count)
         self._pools: dict[int | None, Any] = {}  # None has the workers that use no GPU
@@ -75,7 +78,7 @@ class Workers:
     def _pool(self, rank: int | None) -> Any:
         """A process keeps its peak of GPU memory, so each rank on a device has one of its own."""
         if rank not in self._pools:
-            start = partial(start_worker, list(plugins.allowed().values()))
+            start = partial(_start, list(plugins.allowed().values()), self._preload)
             count = self.count if rank is None else 1
             self._pools[rank] = process_pool(count, worker_environment(), start)
         return self._pools[rank]
@@ -95,6 +98,12 @@ class Workers:
         count = self.side_by_side(demand) if demand.gpus else 2 * self.count
         ranks = set(range(local_rank(), local_rank() + count))
         return min(ranks - {rank for rank, _ in self._submitted.values()}, default=None)
+
+
+def _start(allowed: Sequence[plugins.Plugin], preload: Sequence[str]) -> None:
+    start_worker(allowed)
+    for name in preload:
+        import_module(name)
 
 
 def _with_rank(number: int, function: Callable[[], T]) -> T:

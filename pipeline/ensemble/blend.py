@@ -6,7 +6,7 @@ Which of them a graph gets is decided without labels. blend_fitting.py chooses t
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal, Self
 
@@ -33,7 +33,9 @@ class Blend:
     weights_if_familiar: Mapping[str, Weights]
     models: Sequence[str]  # which of the scorers are models
     shortlist: int | None  # only this many of each model's best configs are blended; None: all
-    stacked: Sequence[str] = ()  # the further models that the reranker reads
+    stacked: Sequence[str] = field(
+        default_factory=list
+    )  # the further models that the reranker reads
 
     @property
     def kept_models(self) -> list[str]:

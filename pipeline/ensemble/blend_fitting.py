@@ -3,9 +3,10 @@
 A *case* is a collection, and whether the architecture is familiar. Each case is fitted alone:
 
 1. The first model leads, unless another is clearly better on its own.
-2. The *helpers*, which are the reranker and the rules, start at their default weights, and the lead
-   has the rest. Coordinate ascent then finds the best weights. With n graphs those count
-   n / (n + 12), and the starting weights the rest. A scorer that does harm yields to the lead.
+2. The *helpers*, which are the reranker and the rules, start at their default weights. The models
+   that are about as good as the lead share the rest. Coordinate ascent then finds the best weights.
+   With n graphs those count n / (n + 12), and the starting weights the rest. A scorer that does
+   harm yields to the lead.
 3. Each further model joins only if the blend is clearly better with it.
 
 On new layout architectures, a gain often comes from one odd graph and does not carry over to the
@@ -120,7 +121,10 @@ class Blender:
         """Step 2 for these models, of which the first leads; and each graph's score with that."""
         judge, lead = self.judge(graphs, models), models[0]
         helpers = self.helpers.get(graphs[0].case, {})
-        start = dict.fromkeys(models, 0.0) | {lead: max(1 - sum(helpers.values()), 0)} | helpers
+        least = judge.score({lead: 1}) - _USUAL_SCATTER[graphs[0].case.kind]
+        peers = [name for name in models if name == lead or judge.score({name: 1}) >= least]
+        share = max(1 - sum(helpers.values()), 0) / len(peers)
+        start = dict.fromkeys(models, 0.0) | dict.fromkeys(peers, share) | helpers
         best, count = _climbed(start, judge.score), judge.graph_weights.sum()
         sure = float(count / (count + _HALF_SURE_AT))
         weights = {name: sure * best[name] + (1 - sure) * start[name] for name in start}

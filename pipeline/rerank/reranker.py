@@ -7,7 +7,7 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -26,8 +26,8 @@ TREES = ("config_trees", "option_trees", "familiar_trees")
 class Reranker(TableSettings):
     """Its trees are in LightGBM's text format."""
 
-    models: Sequence[str] = ()  # the further models whose scores it reads
-    plugin_columns: Sequence[str] = ()  # that it reads of a layout graph
+    models: Sequence[str] = field(default_factory=list)  # the further models whose scores it reads
+    plugin_columns: Sequence[str] = field(default_factory=list)  # that it reads of a layout graph
     config_trees: str | None = None  # they read a kernel's configs
     option_trees: str | None = None  # they correct each layout option, on new architectures
     familiar_trees: str | None = None  # the same on familiar architectures

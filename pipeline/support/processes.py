@@ -87,7 +87,7 @@ def process_pool(count: int, env: dict[str, str], initializer: Callable[[], obje
     with interrupts_held():
         loky_tracker.ensure_running()
         resource_tracker.ensure_running()
-    # loky replaces a worker that has grown by 300 MB, as by importing torch. No work is lost.
+    # loky replaces a worker that has grown by 300 MB. No work is lost.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
     arguments = os.getpid(), initializer
     return ProcessPoolExecutor(count, initializer=_start_worker, initargs=arguments, env=env)

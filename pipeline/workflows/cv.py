@@ -101,7 +101,7 @@ def _splits(
         may_pool = config.cv.pool_valid and not config.train.include_valid
         if may_pool and fold_units(pool, config.cv.folds)[1] == "kernel":
             log.warning("too few models to fold tile by: train and valid kernels are pooled")
-            pool += prepare([file for file in dataset.select(None, ["valid"]) if file.kind == kind])
+            pool = prepare([f for f in dataset.select(None, ["train", "valid"]) if f.kind == kind])
         folds, folding[str(kind)] = _folds(config, pool)
         splits += [(number, *fold) for number, fold in enumerate(folds)]
     if not splits:

@@ -21,7 +21,8 @@ Config = TypeVar("Config", bound=CommonConfig)
 def started(config: Config, unwanted: Collection[str] = ()) -> Iterator[tuple[Runner, Config]]:
     """Gives the runner, and the config with `device=auto` settled for a cluster's own GPUs."""
     if config.executor.name == "local":
-        workers = Workers(config.workers, gpus_for(config.device))
+        preload = [] if "train" in unwanted else ["torch"]
+        workers = Workers(config.workers, gpus_for(config.device), preload)
         with running(config.cache, workers, unwanted) as runner:
             yield runner, config
         return

@@ -28,8 +28,10 @@ def graphs(tmp_path_factory):
     )
     made["noisy"] = noisy | {"config_runtime": noisy["config_runtime"] * noise}
     made["both"] = made["additive"]
-    for name, arrays in made.items():
-        save(root / f"layout/xla/default/train/{name}.npz", arrays)
+    for number, name in enumerate(made):
+        made[name] = made[name] | {"node_feat": made[name]["node_feat"].copy()}
+        made[name]["node_feat"][0, 1] = number  # an unused column, so that they are not one graph
+        save(root / f"layout/xla/default/train/{name}.npz", made[name])
     save(root / "layout/xla/random/train/both.npz", made["both"])
     with running(root / "cache", Workers(1)) as runner:
         inputs = [(CONFIG.prune, CONFIG.featurize)]
@@ -58,7 +60,7 @@ def trial_of(graphs, *overrides):
 def test_uniform_draws_stand_in_for_missing_random_files_in_their_graphs_fold(graphs):
     trial = trial_of(graphs)
     drawn = [graph for graph in trial.members[0].graphs if graph.uniform]
-    assert [(g.file.family, g.file.search) for g in drawn] == [
+    assert [(g.file.path.stem, g.file.search) for g in drawn] == [
         ("additive", "random"),
         ("noisy", "random"),
     ]

@@ -84,3 +84,24 @@ def test_work_that_is_redone_to_the_same_bytes_disturbs_nothing_after_it(tmp_pat
         ("AB", [1, 0]),
         ("XB", [1, 1]),
     ]
+
+
+def wait_for(mark, folder):
+    for _ in range(3000):
+        if mark.exists():
+            return (folder / "done").touch()
+        sleep(0.01)
+    raise TimeoutError
+
+
+def leave_mark(mark, folder, *_):
+    mark.touch()
+    (folder / "done").touch()
+
+
+def test_a_task_waits_only_for_what_it_needs(tmp_path):
+    slow = Task("train", "slow", partial(wait_for, tmp_path / "tuned"))
+    base = Task("train", "base", partial(leave_mark, tmp_path / "base"))
+    tuned = Task("train", "tuned", partial(leave_mark, tmp_path / "tuned"), needs=[base])
+    with running(tmp_path, Workers(2)) as runner:
+        assert all((entry / "done").exists() for entry in runner.run([slow, tuned]))

@@ -35,12 +35,13 @@ EXPECTED = {
     "features* graph.effects graph.signatures graph.states": FROM["featurize"],
     "data.labels data.prepared formats.parquet": FROM["featurize"],
     "models.published models.published.segment_training": "submit",  # older bundles may need it
+    "models.published.history_table": "submit",
     "models.gnn.plain bundle.prior bundle.ranker": "",
     "models models.network models.registry models.serialization graph.metrics": FROM["train"],
     "models.gnn models.gnn.dedup models.gnn.prior": "train predict rerank blend submit",
     "models.gnn.settings": "train predict rerank blend submit",
     "models.gnn.untrained": "predict rerank blend submit",
-    "models.inference": FROM["train"],
+    "models.inference": "train predict rerank blend submit",
     "models.rules": "predict blend submit",
     "models.gnn.* models.dense_batch models.device": "train predict submit",
     "models.layers models.sparse": "train predict submit",
@@ -51,7 +52,7 @@ EXPECTED = {
     "ensemble.scorers": "predict submit",
     "ensemble* data.folds": FROM["predict"],
     "rerank* models.trees models.trees.lightgbm_process": "rerank blend submit",
-    "report.frames report.sweep": "",
+    "report.frames report.protocols report.sweep": "",
     "bundle* report* formats.checking formats.submission": "submit",
     "*": "",
 }

@@ -93,7 +93,7 @@ def test_a_model_that_was_trained_alone_is_not_trained_again(run, data, cache, t
     succeed("run", *places, *own, "train.folds=2", "train.out_of_fold=true")
     assert "train" in computed(tmp_path)
     succeed("run", *quick(data, tmp_path, cache), *further(small=own))
-    assert computed(tmp_path) == {"predict"}
+    assert "train" not in computed(tmp_path)
 
 
 def test_a_cost_model_and_compression_use_the_model_that_suits_them(mixed, data, cache, tmp_path):

@@ -102,7 +102,7 @@ def test_convert_takes_folders_and_keeps_their_subfolders(tmp_path):
         np.load(tmp_path / f"npz/{each}/m.hlo.npz") for each in ("default", "random")
     )
     np.testing.assert_equal(dict(plain), dict(unpacked))
-    assert "holds no .pb files" in fail("convert", tmp_path / "npz", "-o", tmp_path)
+    assert "holds no .npz, .pb" in fail("convert", tmp_path / "npz", "-o", tmp_path)
 
 
 def field(number, content):

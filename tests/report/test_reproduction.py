@@ -87,7 +87,7 @@ def test_collections_are_reproduced_one_at_a_time_and_gathered(
 
     small = ["rerank=none", "predict.calibrate=false", "train.validation.times=0"]
     small += ["train.uniform_draws=0", "train.layout.graphs=1", "train.layout.min_steps=1"]
-    small += ["train.steps=null", "train.layout.epochs=1"]
+    small += ["until=evaluate", "evaluate.reproduce=1", "train.steps=null", "train.layout.epochs=1"]
     monkeypatch.setattr("pipeline.workflows.reproduce.packaged_conf", lambda _: {})
     quote(2)
     result, said = reproduced(complete, tmp_path, cache, *small, f"collections=[{XD}]")

@@ -1,5 +1,6 @@
 import csv
 import json
+from math import isnan
 
 import pytest
 from scipy.stats import ttest_ind, ttest_rel
@@ -9,8 +10,9 @@ from pipeline.report.intervals import interval
 from tests.conftest import fail, quick, succeed
 
 
-def job(sweep, number, overrides, scores):
+def job(sweep, number, overrides, scores, config="{}", **results):
     (folder := sweep / str(number)).mkdir()
+    (folder / "config.yaml").write_text(config)
     about = {
         "format": 1,
         "command": "run",
@@ -19,13 +21,45 @@ def job(sweep, number, overrides, scores):
     }
     (folder / "job.json").write_text(json.dumps(about | {"status": "done", "seconds": 2}))
     graphs = {f"layout:xla:default:{i}": {"score": score} for i, score in enumerate(scores)}
-    (folder / "metrics.json").write_text(json.dumps({"graphs": graphs}))
+    (folder / "metrics.json").write_text(json.dumps({"graphs": graphs} | results))
+
+
+def two_seeds(sweep, number, overrides, scores, **results):
+    for seed in range(2):
+        job(sweep, 2 * number + seed, overrides | {"seed": str(seed)}, scores, **results)
+
+
+@pytest.mark.parametrize(
+    ("other", "column"),
+    [({"config": "model: {width: 8}"}, "model.width"), ({"data": "new"}, "data"), ({}, "job")],
+)
+def test_runs_with_the_same_overrides_are_told_apart(other, column, tmp_path):
+    job(tmp_path, 0, {"experiment": "mine"}, [0.58], config="model: {width: 4}", data="old")
+    second = {"config": "model: {width: 4}", "data": "old"} | other
+    job(tmp_path, 1, {"experiment": "mine"}, [0.778], **second)
+    frame = pipeline.read_sweep(tmp_path)
+    assert list(frame["mean"]) == [0.58, 0.778] and frame.columns[0] == column
+
+
+@pytest.mark.parametrize("caveat", ["trained_on_valid", "simulated"])
+def test_a_row_with_a_caveat_is_not_compared_with_a_clean_one(caveat, tmp_path):
+    two_seeds(tmp_path, 0, {"a": "0"}, [0.1, 0.2, 0.3])
+    two_seeds(tmp_path, 1, {"a": "1"}, [0.8, 0.9, 1.0], **{caveat: True})
+    row = pipeline.read_sweep(tmp_path).iloc[1]
+    assert row["verdict"] == "not comparable" and row["caveat"] and isnan(row["difference"])
+
+
+def test_one_seed_gives_no_interval(tmp_path):
+    for number, scores in enumerate([[0.1, 0.2, 0.3], [0.8, 0.9, 1.01]]):
+        job(tmp_path, number, {"a": str(number)}, scores)
+    row = pipeline.read_sweep(tmp_path).iloc[1]
+    assert row["verdict"] == "too few seeds" and isnan(row["margin"]) and row["difference"] > 0.7
 
 
 def test_the_interval_is_that_of_a_paired_t_test(tmp_path):
     base, better, noisy = [0.1, 0.5, 0.3, 0.7], [0.21, 0.59, 0.4, 0.82], [0.3, 0.3, 0.4, 0.65]
     for number, scores in enumerate([base, better, noisy]):
-        job(tmp_path, number, {"same": "1", "model.width": str(number)}, scores)
+        two_seeds(tmp_path, number, {"same": "1", "model.width": str(number)}, scores)
     frame = pipeline.read_sweep(tmp_path)
     assert list(frame["verdict"]) == ["reference", "better", "within noise"] and "same" not in frame
     interval = ttest_rel(better, base).confidence_interval()
@@ -44,8 +78,7 @@ def test_seeds_that_shift_every_graph_widen_the_interval():
 
     assert margin([0, 0, 0]) < 0.01 and margin([-0.1, 0, 0.1]) > 0.2
     alone = interval({(seed, "tile:xla:a"): each for seed, each in enumerate([0.1, 0.3, 0.4])})
-    expected = ttest_rel([0.1, 0.3, 0.4], [0] * 3).confidence_interval()
-    assert alone.mean + alone.margin == pytest.approx(expected.high)
+    assert isnan(alone.margin)  # seeds say nothing of other graphs
 
 
 def test_that_collections_differ_adds_no_error():
@@ -68,7 +101,7 @@ def test_that_collections_differ_adds_no_error():
 
 def test_noise_comes_with_the_effect_that_could_have_been_seen(tmp_path):
     for number, scores in enumerate([[0.5] * 30, [0.4, 0.6] * 15]):
-        job(tmp_path, number, {"model.width": str(number)}, scores)
+        two_seeds(tmp_path, number, {"model.width": str(number)}, scores)
     # 2.9 standard errors give a power of 80 % with 29 degrees of freedom.
     assert "within noise (0.054 could have been seen)" in succeed("summarize", tmp_path).out
 

@@ -130,8 +130,8 @@ def test_a_graph_that_gets_fewer_configs_to_fit_the_budget_is_reported(memory_mb
     with mock.patch("pipeline.training.fitting.log") as log:
         trained_on([example], config, 3)
     assert log.warning.call_count == warnings
-    for (_, _, configs, *_), _ in log.warning.call_args_list:
-        assert 2 <= configs < len(example.configs)
+    for (_, _, cut, _), _ in log.warning.call_args_list:
+        assert 2 <= int(cut.split()[3]) < len(example.configs)
 
 
 def test_muon_gives_every_direction_a_like_step():

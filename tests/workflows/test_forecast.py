@@ -22,7 +22,7 @@ LAYOUT = "collections=[layout:xla:default]"
 @pytest.fixture
 def a_minute_a_step(monkeypatch):
     monkeypatch.setattr(
-        forecast, "rehearse", lambda *_: Rates([np.array([[1.0], [0.0]])], 60, 0, 0)
+        forecast, "rehearse", lambda *_: Rates([np.array([[1.0], [0.0]])], 60, 0, 0, False)
     )
     monkeypatch.setattr(Runner, "elapsed", 0)
 

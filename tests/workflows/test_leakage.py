@@ -89,9 +89,11 @@ def test_an_excluded_graph_is_scored_and_never_trained_on(data, seen, tmp_path, 
     assert f'"layout:xla:default:{name}"' in (tmp_path / file).read_text()
 
 
-def test_a_network_knows_nothing_of_the_graphs_that_it_holds_out(data, tmp_path):
+def test_a_network_knows_nothing_of_the_graphs_that_it_holds_out(data, tmp_path, monkeypatch):
     """Weights and scalers alike: another graph in a held-out file's place changes neither."""
     root = copy_of(data, tmp_path)
+    # Folds follow the fingerprints, and must stay as they are when a graph gets another size.
+    monkeypatch.setattr("pipeline.graph.graph.Graph.fingerprint", lambda g: str(sorted(g.runtime)))
 
     def networks():
         cache = mkdtemp(dir=tmp_path)  # a cached network would hide a leak that its key misses

@@ -115,7 +115,7 @@ def test_another_seed_gives_another_submission(run, data, cache, tmp_path):
         ("rerank.leaves=4", "rerank"),
         ("train.layout.learning_rate=0.02", "train predict rerank"),
         ("featurize.padding=axes", "featurize train predict rerank"),
-        ("prune.hops=2", "prune featurize train predict rerank"),
+        ("prune.hops=3", "prune featurize train predict rerank"),
     ],
 )
 def test_a_changed_key_reruns_only_what_follows(run, data, cache, tmp_path, override, rerun):
@@ -150,10 +150,11 @@ def test_settings_that_a_network_ignores_do_not_retrain_it(
     assert read_bundle(tmp_path / "cached") == read_bundle(tmp_path / "fresh")
 
 
-def test_a_member_that_was_short_of_memory_is_reused_with_a_warning(data, tmp_path):
+def test_a_member_that_was_short_of_memory_is_trained_again_with_more(data, tmp_path):
     command = ["run", *quick(data, tmp_path, tmp_path / "cache"), LAYOUT, "until=train"]
-    assert "fewer configs" not in succeed(*command, "memory_mb=1").err
-    assert "fewer configs per step to fit in memory_mb=1;" in succeed(*command).err
+    said = [succeed(*command, f"memory_mb={each}").err for each in (1, 384, 300, 1)]
+    assert "to fit in memory_mb=1." in said[0] and "to fit in" not in said[1]
+    assert ["train: reused from the cache" in each for each in said] == [False, False, True, True]
 
 
 def test_a_copy_of_the_data_trains_nothing_again(run, data, cache, tmp_path):
@@ -302,6 +303,9 @@ def test_every_experiment_runs(data, cache, tmp_path, name):
         "rerank.trees=3",
         "train.fold_seeds=1",
     ]
+    if name == "leaderboard":
+        shrunk.append("ensemble.tgraph=['experiment=small_tgraph','train.steps=2']")
+        shrunk.append("ensemble.lightgbm=['model=lightgbm','train.steps=3']")
     overrides = [each for each in quick(data, tmp_path, cache) if each != "experiment=quick"]
     succeed("run", *overrides, *shrunk, f"submit.report={name == 'winner'}")
     path = data / "npz/layout/nlp/random/test/hidden.npz"

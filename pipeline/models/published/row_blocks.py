@@ -46,7 +46,7 @@ def _blocks(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
 class _Mean(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, shares: Tensor) -> Tensor:
-        total, ctx.shares = torch.zeros(x.shape[1]), shares.to(x)
+        total, ctx.shares = shares.new_zeros(x.shape[1]), shares.to(x)
         for block, share in _blocks(x, shares):
             total.addmv_(block.float().T, share)
         return total

@@ -135,6 +135,39 @@ def test_a_mended_command_goes_as_a_fresh_search(graph, tmp_path):
     assert len(logged(tmp_path / "mended/earlier/1")) == 3
 
 
+@pytest.mark.parametrize(("runtime", "resumes"), [("1.01", True), ("1000", False)])
+@pytest.mark.parametrize("is_old_log", [False, True])
+def test_a_changed_command_is_checked_against_the_log(
+    runtime, resumes, is_old_log, graph, tmp_path
+):
+    (script := tmp_path / "time.sh").write_text("echo 1")
+    command = ["search", "prior", graph, "--measure", f"sh {script}", "-o", tmp_path, "--budget"]
+    succeed(*command, 4)
+    if is_old_log:
+        header, trials = (log := tmp_path / "measurements.jsonl").read_text().split("\n", 1)
+        log.write_text(header.partition(', "command"')[0] + "}\n" + trials)
+    script.write_text(f"echo {runtime}")
+    assert ("resuming after 4" in succeed(*command, 5).err) == resumes
+    assert [each["runtime"] for each in logged(tmp_path)][3:] == [
+        1 if resumes else 1000,
+        float(runtime),
+    ]
+    assert resumes or len(logged(tmp_path / "earlier/1")) == 4
+    assert "measured again" not in succeed(*command, 6).err
+
+
+def test_row_numbers_stand_for_configs_and_a_proposal_changes_few_groups():
+    arrays = layout_arrays(7, tied=False)
+    by_row, by_config = (pipeline.load("prior").cost_model(arrays) for _ in range(2))
+    rows, runtimes = [3, 0, 7], arrays["config_runtime"][[3, 0, 7]]
+    by_row.update(rows, runtimes)
+    by_config.update(configs := arrays["node_config_feat"][rows], runtimes)
+    np.testing.assert_array_equal(by_row.predict(rows), by_config.predict(configs))
+    np.testing.assert_array_equal(by_row.uncertainty(3), by_config.uncertainty(configs[:1]))
+    proposed = by_row.propose(8, short=True)
+    assert proposed.shape[1] > 15 and (proposed[:, None] != proposed).sum(axis=2).max() <= 2 * 6
+
+
 def test_a_search_destroys_no_input_and_checks_what_it_replays(tmp_path):
     def search(name):
         return ["search", "prior", tmp_path / name, "--replay", "--budget", 2, "-o", tmp_path]
@@ -189,11 +222,20 @@ def test_a_timeout_kills_the_commands_children(tmp_path):
     assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
 
 
+def test_explain_takes_its_sizes_from_the_files_runtimes(tmp_path):
+    arrays = layout_arrays(7, configs=200, family=programs.cnn)
+    runtime = 1e9 * (arrays["config_runtime"] / arrays["config_runtime"].min()) ** 0.02
+    path, slow = save(tmp_path / "a.npz", arrays | {"config_runtime": runtime}), runtime.argmax()
+    told = json.loads(succeed("explain", "prior", path, "--config", slow, "--json").out)
+    guessed, _, _ = pipeline.load("prior").cost_model(path).difference(slow)
+    assert told["from_measurements"] and guessed > 10 * told["measured_percent"]
+    assert told["percent"] == pytest.approx(told["measured_percent"], rel=0.5)
+
+
 def test_explain(run, graph):
     command = ["explain", run.out, graph, "--config", 3]
     told = json.loads(succeed(*command, "--against", 4, "--json").out)
-    model = pipeline.load(run.out).cost_model(graph)
-    assert told["percent"] == pytest.approx(model.explain(3, 4)["percent"].sum())
+    assert told["percent"] == pytest.approx(sum(row["percent"] for row in told["rows"]))
     assert {"node", "operation", "shape", "layout", "padding", "percent"} <= set(told["rows"][0])
     assert "slower than the predicted best" in succeed(*command).out
     assert "0.00 %" in succeed(*command, "--against", 3).out

@@ -173,8 +173,8 @@ def test_an_explanation_adds_up(subject):
     model.update(configs[:30], runtime[:30])
     slow, other = model.predict(configs[[5, 6]])
     table = model.explain(configs[5], against=configs[6])
-    assert table["percent"].sum() == pytest.approx(100 * (slow - other) / min(slow, other))
-    assert table["percent"].sum() == pytest.approx(-model.explain(6, 5)["percent"].sum())
+    assert table["percent"].sum() == pytest.approx(100 * (slow / other - 1))
+    assert model.explain(6, 5)["percent"].sum() == pytest.approx(100 * (other / slow - 1))
     assert table["percent"].is_monotonic_decreasing and table.equals(model.explain(5, 6))
     assert (
         model.explain(5)["percent"].sum() >= 100 * (slow / model.predict(configs).min() - 1) - 1e-9
