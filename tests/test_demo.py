@@ -123,6 +123,15 @@ def test_the_notebooks_run(demo, name):
     )
 
 
+@pytest.mark.parametrize("name", ["data", "results"])
+def test_a_notebook_with_nothing_to_read_names_the_command(name, tmp_path, monkeypatch):
+    (tmp_path / "notebooks").mkdir()
+    monkeypatch.chdir(tmp_path / "notebooks")
+    cells = nbformat.read(ROOT / f"notebooks/{name}.ipynb", as_version=4).cells
+    with pytest.raises(SystemExit, match="`make submission`"):
+        exec(next(cell.source for cell in cells if cell.cell_type == "code"), {})
+
+
 @needs_make
 def test_make_passes_odd_paths_and_never_falls_back_from_a_wrong_one(data, tmp_path):
     def make(root):

@@ -203,6 +203,9 @@ def test_the_kaggle_archive_is_unpacked(fake_kaggle, data, tmp_path):
     fake_kaggle(f'cp "{archive}" "$6"')
     succeed("download", "--kaggle", "--to", tmp_path / "raw")
     assert len(list((tmp_path / "raw").rglob("*.npz"))) == len(list(data.rglob("*.npz"))) > 0
+    (edited := tmp_path / "raw/npz/tile/xla/test/kernel12.npz").write_text("my own")
+    succeed("download", "--kaggle", "--to", tmp_path / "raw")
+    assert list(tmp_path.glob("raw/**/earlier/*/*")) == [edited.parent / "earlier/1" / edited.name]
 
 
 def test_an_incomplete_kaggle_archive_is_kept(fake_kaggle, data, tmp_path):

@@ -8,6 +8,7 @@ import torch
 
 import pipeline
 from pipeline.bundle.folder import read_bundle
+from pipeline.formats.job import read_job
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph.metrics import kendall_tau, ranking_of
 from pipeline.models.inference import score
@@ -210,3 +211,11 @@ def test_the_teachers_folder_is_never_written(run, data, cache):
     before = {path: path.read_bytes() for path in run.out.rglob("*") if path.is_file()}
     assert "would overwrite the teacher" in fail(*command(run, data, cache, run.out))
     assert before and {path: path.read_bytes() for path in before} == before
+
+
+@pytest.mark.parametrize("include_valid", [False, True])
+def test_a_score_on_graphs_that_were_trained_on_says_so(include_valid, run, data, cache, tmp_path):
+    few = "compress.chain=[int8]", "collections=[tile:xla]", f"train.include_valid={include_valid}"
+    said = succeed(*command(run, data, cache, tmp_path, *few)).out
+    assert ("trained on the graphs that they are scored on" in said) == include_valid
+    assert read_job(tmp_path).caveats == ["trained on it"] * include_valid

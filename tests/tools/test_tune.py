@@ -144,3 +144,10 @@ def test_a_resumed_study_of_hydras_sweeper_keeps_its_jobs(data, cache, tmp_path)
     for _ in range(2):
         succeed("run", "-m", *quick(data, tmp_path, cache), *cheap, *study)
     assert len(pipeline.read_sweep(tmp_path)) == 4
+
+
+def test_the_experiment_and_the_suggested_command_keep_to_the_data(data, cache, tmp_path):
+    ((root := copy_of(data, tmp_path)) / "npz/SIMULATED.txt").touch()
+    arguments = *quick(root, tmp_path / "out", cache), *SMALL, LAYOUT, "tune.trials=1"
+    assert f"make submission DATA={root}/npz " in succeed("tune", *arguments).err
+    assert "(SIMULATED data)" in (tmp_path / "out/experiment/tuned.yaml").read_text()

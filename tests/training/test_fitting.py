@@ -11,7 +11,7 @@ from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph.metrics import kendall_tau, ranking_of
 from pipeline.models.inference import score
 from pipeline.training.batches import Batches, Supervised, TrainingGraph
-from pipeline.training.fitting import Schedule, fit_network
+from pipeline.training.fitting import NewNetwork, Schedule, fit_network
 from pipeline.training.losses import ranking_objective
 from pipeline.training.muon import orthogonalised
 from tests.builders import layout_arrays, tile_arrays
@@ -132,6 +132,19 @@ def test_a_graph_that_gets_fewer_configs_to_fit_the_budget_is_reported(memory_mb
     assert log.warning.call_count == warnings
     for (_, _, cut, _), _ in log.warning.call_args_list:
         assert 2 <= int(cut.split()[3]) < len(example.configs)
+
+
+def test_a_checkpoint_that_a_smaller_budget_cut_is_not_resumed(tmp_path):
+    def steps_taken(memory_mb):
+        config, taken = configured(f"memory_mb={memory_mb}", "checkpoint_seconds=0"), []
+        example = example_of(graph_from_arrays(layout_arrays(tied=False, configs=400)), config)
+        schedule = Schedule("test", config.train, 2, 0, tmp_path / "saved", watcher=taken.append)
+        fit_network(
+            NewNetwork(config.model), training_graphs([example]), schedule, config.resources
+        )
+        return len(taken)
+
+    assert [steps_taken(each) for each in (8, 8, 384, 8)] == [2, 0, 2, 0]
 
 
 def test_muon_gives_every_direction_a_like_step():
