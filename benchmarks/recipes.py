@@ -12,7 +12,7 @@ from benchmarks.simulated import SCALE, like_the_dataset
 from pipeline.support.files import read_json
 from pipeline.support.progress import duration
 
-_RECIPES = ("null", "leaderboard", "winner", "paper_baseline", "paper_gst")
+_RECIPES = (None, "leaderboard", "winner", "paper_baseline", "paper_gst")
 _CORES = (8, 64)
 
 
@@ -27,12 +27,13 @@ def _rows(bench: Bench) -> Iterator[list[object]]:
     for recipe in _RECIPES:
         # The least number of steps would not grow with the files.
         scaled = "train.layout.min_steps=1", "train.tile.min_steps=1"
-        tpurank("run", *places, f"experiment={recipe}", *scaled, "dry_run=true", "workers=1")
+        chosen = [f"experiment={recipe}"] if recipe else []
+        tpurank("run", *places, *chosen, *scaled, "dry_run=true", "workers=1")
         plan = read_json(root / "plan/plan.json")
         networks = [each["seconds"] / SCALE for each in plan["networks"]]
         rest = plan["seconds"] / SCALE - sum(networks)
         times = (_longest_lane(networks, count) + rest / count for count in (1, *_CORES))
-        yield [recipe.replace("null", "the default"), len(networks), *map(duration, times)]
+        yield [recipe or "the default", len(networks), *map(duration, times)]
 
 
 def _longest_lane(tasks: Sequence[float], count: int) -> float:

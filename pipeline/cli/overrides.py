@@ -35,7 +35,9 @@ def mistakes_explained() -> Iterator[None]:
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise InputError(f"a config file is not valid YAML in UTF-8: {error}") from None
     except (HydraException, OmegaConfBaseException, argparse.ArgumentError, ValueError) as error:
-        if type(error) is ValueError and not re.search("sweep|no trials", str(error).lower()):
+        if type(error) is ValueError and not re.search(
+            "sweep|no trials|config group", str(error).lower()
+        ):
             raise
         raise InputError(_explain(error)) from None
 
