@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import partial
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.harness import Bench, configured, cpu_seconds, example_of, fitted, label, table
 from pipeline.formats.npz import read_npz
@@ -26,12 +25,13 @@ def _rows(bench: Bench) -> Iterator[list[object]]:
             for precision in ("float32", "bfloat16"):
                 config = configured(recipe, f"train.precision={precision}")
                 examples = [example_of(read_npz(file.path), config)]
-                with FlopCounterMode(display=False) as counted:
+                with torch.profiler.profile(with_flops=True) as counted:
                     network = fitted(examples, config, 1)
                 seconds = (
                     cpu_seconds(partial(fitted, examples, config, _STEPS, network), 2) / _STEPS
                 )
-                share = counted.get_total_flops() / seconds / _rate(getattr(torch, precision))
+                operations = sum(each.flops for each in counted.events() if "mm" in each.name)
+                share = operations / seconds / _rate(getattr(torch, precision))
                 yield [label(file), recipe, precision, seconds, 100 * share]
 
 
