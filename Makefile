@@ -76,7 +76,7 @@ bench: $(READY) ## run benchmarks [DATA=dir] [ARGS=NAME; see docs/results.md]
 	$(BIN)/python -m benchmarks $(ARGS) $(DATA_FLAG)
 
 test: $(READY) ## run the tests; TPURANK_SAMPLE=dir adds those on real files
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(READY) ## ruff on all code, mypy and import-linter on the source
 	$(BIN)/ruff check .

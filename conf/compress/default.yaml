@@ -14,8 +14,8 @@ finetune: 0.3  # training after weight pruning and in qat, relative to the usual
 clusters: 16  # kmeans: distinct values per matrix
 
 student:
-  width: 32
-  rounds: 1
+  width: 56
+  rounds: 2
   independent: true  # no attention, no option frequency: a config scores the same in any batch
 
 teaching:  # the loss of distillation, and of all fine-tuning
