@@ -4,13 +4,13 @@ A dry run prices every network on a tenth of the files. Steps and scoring grow w
 files, and the networks are then shared out among the cores.
 """
 
-import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from benchmarks.harness import Bench, table, tpurank
 from benchmarks.simulated import SCALE, like_the_dataset
 from pipeline.support.files import read_json
 from pipeline.support.progress import duration
+from pipeline.workflows.forecast import makespan
 
 _RECIPES = (None, "leaderboard", "winner", "paper_baseline", "paper_gst")
 _CORES = (8, 64)
@@ -32,12 +32,5 @@ def _rows(bench: Bench) -> Iterator[list[object]]:
         plan = read_json(root / "plan/plan.json")
         networks = [each["seconds"] / SCALE for each in plan["networks"]]
         rest = plan["seconds"] / SCALE - sum(networks)
-        times = (_longest_lane(networks, count) + rest / count for count in (1, *_CORES))
+        times = (makespan(networks, count) + rest / count for count in (1, *_CORES))
         yield [recipe or "the default", len(networks), *map(duration, times)]
-
-
-def _longest_lane(tasks: Sequence[float], count: int) -> float:
-    lanes = [0.0] * count
-    for seconds in tasks:
-        heapq.heapreplace(lanes, lanes[0] + seconds)
-    return max(lanes)

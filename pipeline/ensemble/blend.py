@@ -33,9 +33,7 @@ class Blend:
     weights_if_familiar: Mapping[str, Weights]
     models: Sequence[str]  # which of the scorers are models
     shortlist: int | None  # only this many of each model's best configs are blended; None: all
-    stacked: Sequence[str] = field(
-        default_factory=list
-    )  # the further models that the reranker reads
+    stacked: Sequence[str] = field(default_factory=list)  # further models that the reranker reads
 
     @property
     def kept_models(self) -> list[str]:

@@ -17,7 +17,6 @@ from pipeline.support.arrays import Floats, Ints
 from pipeline.support.files import replacing
 
 SCORES = "scores.parquet"
-RULES = "the rules"  # where the models are listed by name; none can have this one
 FIRST, BLEND = "network", "blend"  # the columns of the first model, and of what is submitted
 RULES = "the rules"  # where they are listed beside the models, none of which can have this name
 RERANKERS = ("reranker", "options")  # only a bundle before format 4 can have the second

@@ -59,10 +59,10 @@ def read_lowered(lowered: Any) -> Graph:
 
 
 def _converted(name: str, tuning: Any, *, as_written: bool = False) -> Converted:
-    is_final = as_written or _is_of_the_dataset(tuning)
-    proto, counts = (tuning.module, {}) if is_final else _as_it_runs(tuning.module)
+    has_runs = _is_of_the_dataset(tuning)
+    proto, counts = (tuning.module, {}) if as_written or has_runs else _as_it_runs(tuning.module)
     module = Module(proto)
-    is_tile = _is_of_the_dataset(tuning) and any(run.HasField("op_config") for run in tuning.runs)
+    is_tile = has_runs and any(run.HasField("op_config") for run in tuning.runs)
     with np.errstate(over="ignore"):  # graph_from_arrays refuses what overflows
         runs = _tile_runs(tuning) if is_tile else _layout_runs(tuning, module)
         arrays = {**module.arrays(), **runs, **counts}

@@ -211,7 +211,7 @@ class Forecaster:
         later = sum(len(trial.split.targets) + len(trial.held_out) for trial in plan.trials)
         return Forecast(
             own,
-            sum(map(self._side_by_side, waves)),
+            sum(makespan(wave, self._lanes) for wave in waves),
             scoring / self._lanes * config.reaches("predict"),
             (FINISHING + later * per_graph) * config.reaches("rerank"),
             self._peak_bytes,
@@ -225,17 +225,17 @@ class Forecaster:
         )
 
     def _scoring(self, name: str, member: Member, sample: int | None) -> float:
-        rates, key = (
-            self._rates[name, member.kind, member.collection],
-            declared(member.model).passes,
-        )
+        rates = self._rates[name, member.kind, member.collection]
+        key = declared(member.model).passes
         return rates.to_score(sample) * (member.model[key] if key and rates.has_passes else 1)
 
-    def _side_by_side(self, tasks: Sequence[float]) -> float:
-        lanes = [0.0] * self._lanes
-        for seconds in tasks:
-            lanes[lanes.index(min(lanes))] += seconds
-        return max(lanes)
+
+def makespan(tasks: Sequence[float], workers: int) -> float:
+    """Seconds until the last task ends, if each in turn goes to the first free worker."""
+    lanes = [0.0] * workers
+    for seconds in tasks:
+        lanes[lanes.index(min(lanes))] += seconds
+    return max(lanes)
 
 
 def show_forecast(runner: Runner, plan: Plan, forecaster: Forecaster) -> None:

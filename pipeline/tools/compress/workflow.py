@@ -87,9 +87,8 @@ def compress(runner: Runner, config: CompressConfig, out: Path) -> None:
         measured_on += (held := held or [graph for graph in train if graph.file.kind == kind])
         rows += _rows(runner, config, models, held)
     # Kernels recur in many models, so only a layout graph's fingerprint shows that it was seen.
-    taught_layouts = {g.fingerprint for g in measured_on if g.file.kind == "layout"} & {
-        *(seen or ())
-    }
+    layouts = {graph.fingerprint for graph in measured_on if graph.file.kind == "layout"}
+    taught_layouts = layouts.intersection(seen or ())
     is_seen = bool(taught_layouts or {g.file for g in measured_on} & {g.file for g in train})
     is_seen |= _trained_on_valid(config.bundle)
     caveats = {"simulated": simulated, "trained_on_valid": is_seen}
