@@ -114,7 +114,10 @@ def blend(
 
 
 def _add_to_reproduction(submission: Path, public: str, private: str) -> None:
-    """If `make reproduce` wrote the submission, its table shows these scores from now on."""
+    """If `make reproduce` wrote the submission, its table shows these scores from now on.
+
+    The file loses nothing, and then counts as edited, so that a rerun keeps these scores aside.
+    """
     from pipeline.report.reproduction import show_reproduction
 
     path, digest = submission.with_name(REPRODUCTION), sha256_of(submission)

@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from pipeline.formats.job import CONFIG, FORMAT, JOB, RESULTS
 from pipeline.support.errors import InputError
 from pipeline.support.files import move, read_json, sha256_of, write_json
-from pipeline.support.outputs import EARLIER, set_aside, was_set_aside
+from pipeline.support.outputs import EARLIER, replacing_own, set_aside, was_set_aside
 from pipeline.support.processes import interrupts_held
 
 _DECISIVE = (CONFIG, "bundle/bundle.json", "submission.csv", "valid.csv", "scores.parquet")
@@ -50,7 +50,7 @@ def writing_to(
             with interrupts_held():
                 files = _publish(draft.folder, out, copy_folder, earlier)
                 draft.job.update(status="done", seconds=monotonic() - began, files=files)
-                draft.job["sha256"] = _checksums(out, files)  # so that a user's edit is noticed
+                draft.job["sha256"] = _checksums(out, files)  # see `replacing_own`
                 write_json(out / JOB, draft.job)
         except Exception as error:
             write_json(out / JOB, draft.job | {"status": "failed", "error": str(error)} | kept)
@@ -115,24 +115,24 @@ def _last_success(out: Path) -> dict[str, Any]:
 def _publish(
     draft: Path, out: Path, copy_folder: Callable[[Path, Path], None], earlier: Mapping[str, Any]
 ) -> list[str]:
-    new = sorted(draft.iterdir())
-    names = [path.name for path in new]
+    names = sorted(path.name for path in draft.iterdir())
+    files = [name for name in names if (draft / name).is_file()]
+    folders = [name for name in names if name not in files]
     written = earlier.get("files", [*RESULTS, CONFIG]) if earlier else []
     written = [name for name in (*RESULTS, CONFIG) if name in written and (out / name).exists()]
     # The copies and the folders come first, since they alone need room on the disk.
-    own = [name for name in names if name not in written]
+    set_aside(out, [name for name in folders if name not in written])
+    recorded = earlier.get("sha256", {})
     if set(written) - {CONFIG} and not _is_same(draft, out, written):
-        set_aside(out, own)
         write_json((set_aside(out, written, "an earlier run's") or out) / JOB, earlier)
-    else:
-        now, then = _checksums(out, written), earlier.get("sha256", {})
-        set_aside(out, own + [name for name in now if now[name] != then.get(name)])
-    for path in filter(Path.is_dir, new):
-        copy_folder(path, out / path.name)
-    for path in (out / name for name in written if name not in names):
-        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
-    for path in filter(Path.is_file, new):
-        move(path, out / path.name)
+        recorded = _checksums(out, written)  # they have just been kept
+    with replacing_own("run", *(out / name for name in files), recorded=recorded):
+        for name in folders:
+            copy_folder(draft / name, out / name)
+        for path in (out / name for name in written if name not in names):
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        for name in files:
+            move(draft / name, out / name)
     return names
 
 

@@ -7,12 +7,12 @@ Where the file system has no such attributes, it keeps every file that it change
 
 import filecmp
 import itertools
-import os
 import shutil
-import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import xattr
 
 from pipeline.support.errors import InputError
 from pipeline.support.files import is_stream, sha256_of
@@ -31,10 +31,22 @@ def require_apart(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
 
 
 @contextmanager
-def replacing_own(command: str, *paths: Path) -> Iterator[None]:
-    """The block may write these files, which lie in one folder."""
+def replacing_own(
+    command: str, *paths: Path, recorded: Mapping[str, str] | None = None
+) -> Iterator[None]:
+    """The block may write these files, which lie in one folder.
+
+    A run folder has `recorded` its own files' checksums by name, and those decide instead of marks:
+    another run's file is marked too.
+    """
+
+    def is_own(path: Path) -> bool:
+        if recorded is None:
+            return _mark_of(path) == f"{command} {sha256_of(path)}"
+        return recorded.get(path.name) == sha256_of(path)
+
     paths = tuple(path for path in paths if not is_stream(path))
-    foreign = [p for p in paths if p.is_file() and _mark_of(p) != f"{command} {sha256_of(p)}"]
+    foreign = [path for path in paths if path.is_file() and not is_own(path)]
     folder = _copied_aside(foreign[0].parent, [path.name for path in foreign]) if foreign else None
     before = {path: _identity(path) for path in paths}
     try:
@@ -93,12 +105,10 @@ def _identity(path: Path) -> int | None:
 
 def _mark(path: Path, text: str) -> None:
     with suppress(OSError):
-        if sys.platform == "linux":
-            os.setxattr(path, _MARK, text.encode())
+        xattr.setxattr(path, _MARK, text.encode())
 
 
 def _mark_of(path: Path) -> str | None:
     with suppress(OSError):
-        if sys.platform == "linux":
-            return os.getxattr(path, _MARK).decode(errors="replace")
+        return xattr.getxattr(path, _MARK).decode(errors="replace")
     return None

@@ -56,6 +56,12 @@ def test_the_users_own_files_are_never_lost(data, cache, tmp_path):
     assert {Path(name).name for name, content in kept.items() if b"mine" in content} == own
 
 
+def test_a_file_that_was_moved_from_another_run_is_kept(run, data, cache, tmp_path):
+    shutil.copy2(run.out / "metrics.json", tmp_path)  # with its mark
+    succeed("run", *quick(data, tmp_path, cache), "collections=[tile:xla]")
+    assert contents(tmp_path / "earlier/1") == {"metrics.json": contents(run.out)["metrics.json"]}
+
+
 def test_a_run_without_test_files_leaves_no_old_submission(run, data, cache, out, tmp_path):
     root = copy_of(data, tmp_path)
     for folder in list(root.glob("npz/**/test")):
