@@ -86,10 +86,11 @@ def section(result: Mapping[str, Any]) -> Section:
         for name, splits in result["submitted_without"].items()
     ]
     points.append(_leaderboard(result["leaderboard"]))
+    seeds = len(result["seeds"])
     text = (
-        f"The valid split, scored for {len(result['seeds'])} seeds by networks that never trained "
-        f"on it{', though it chose their checkpoints' * result['chosen_on_valid']}. The interval "
-        "is over graphs and seeds. The tolerance is its half-width, but at least "
+        f"The valid split, scored for {seeds} seed{'s' * (seeds > 1)} by networks that never "
+        f"trained on it{', though it chose their checkpoints' * result['chosen_on_valid']}. The "
+        "interval is over graphs and seeds. The tolerance is its half-width, but at least "
         f"{_LEAST_TOLERANCE['layout']} ({_LEAST_TOLERANCE['tile']} for tile), and at most the "
         f"{BETWEEN_RERUNS} that competitors report between reruns."
     )

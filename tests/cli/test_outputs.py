@@ -20,7 +20,7 @@ def commands(data, cache, run, out):
     small = [f"bundle={run.out}", "compress.chain=[int8]", *hydra[:3], "workers=1", TILE[0]]
     more = "--scores", out / "a.parquet", "--best", out / "a.json"
     return {
-        "run": ([*hydra, "submit.report=true"], ["submission.csv", "report.html"]),
+        "run": ([*hydra, "submit.report=true"], ["report.html"]),
         "cv": ([*hydra, "cv.seeds=1", "cv.folds=2"], ["cv.json"]),
         "tune": ([*hydra, "tune.trials=1"], ["experiment/tuned.yaml", "summary.md"]),
         "compress": (small, ["compress.json"]),

@@ -1,5 +1,6 @@
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from pipeline.graph.collections import COLLECTIONS
 from pipeline.report import quoted
 from pipeline.report.quoted import SIXTH
 from pipeline.report.reproduction import verdicts
-from tests.builders import copy_of, layout_arrays, save
+from tests.builders import copy_of, layout_arrays, save, tile_arrays
 from tests.conftest import quick, succeed
 
 XD, XR, TILE = "layout:xla:default", "layout:xla:random", "tile:xla"
@@ -66,29 +67,35 @@ def reproduced(root, out, cache, *overrides):
     return json.loads((out / "reproduction.json").read_text()), said
 
 
-@pytest.fixture(scope="module")
-def complete(tmp_path_factory):
-    """Made-up graphs, as many as the two xla collections have."""
-    root = tmp_path_factory.mktemp("complete")
-    for name in (XD, XR):
-        for split, count in zip(SPLITS, PUBLISHED_COUNTS[name], strict=True):
-            for i in range(count):
-                arrays = layout_arrays(100 * SPLITS.index(split) + i, configs=12, sites=6)
-                save(root.joinpath(*COLLECTIONS[name].folders, split, f"{split}{i}.npz"), arrays)
+def with_real_counts(root, names):
+    """As many files as those collections have. Each split repeats three made-up graphs."""
+    for name in names:
+        made = tile_arrays if name == TILE else partial(layout_arrays, sites=6)
+        for number, (split, count) in enumerate(zip(SPLITS, PUBLISHED_COUNTS[name], strict=True)):
+            folder = root.joinpath(*COLLECTIONS[name].folders, split)
+            paths = [folder / f"{split}{i}.npz" for i in range(count)]
+            for i, path in enumerate(paths):
+                if i < 3:
+                    save(path, made(3 * number + i, configs=12))
+                else:
+                    path.hardlink_to(paths[i % 3])
     return root
 
 
-def test_collections_are_reproduced_one_at_a_time_and_gathered(
-    complete, cache, tmp_path, monkeypatch
-):
+def one_epoch_in_full(monkeypatch):
+    """The overrides of a recipe of one epoch, which then counts as its full schedule."""
+    monkeypatch.setattr("pipeline.workflows.reproduce.packaged_conf", lambda _: {})
+    small = ["rerank=none", "train.validation.times=0", "train.uniform_draws=0", "until=evaluate"]
+    small += ["train.layout.graphs=1", "train.layout.min_steps=1", "train.layout.epochs=1"]
+    return [*small, "train.tile.epochs=1", "train.steps=null", "evaluate.reproduce=1"]
+
+
+def test_collections_are_reproduced_one_at_a_time_and_gathered(cache, tmp_path, monkeypatch):
     def quote(score):
         figures = SIXTH._replace(scores={XD: score, XR: score})
         monkeypatch.setattr(quoted, "SIXTH", figures)
 
-    small = ["rerank=none", "predict.calibrate=false", "train.validation.times=0"]
-    small += ["train.uniform_draws=0", "train.layout.graphs=1", "train.layout.min_steps=1"]
-    small += ["until=evaluate", "evaluate.reproduce=1", "train.steps=null", "train.layout.epochs=1"]
-    monkeypatch.setattr("pipeline.workflows.reproduce.packaged_conf", lambda _: {})
+    complete, small = with_real_counts(tmp_path / "data", [XD, XR]), one_epoch_in_full(monkeypatch)
     quote(2)
     result, said = reproduced(complete, tmp_path, cache, *small, f"collections=[{XD}]")
     assert result["rows"][XD]["verdict"] == "below" and "TGraph's figures may be" in said

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pipeline
-from tests.builders import copy_of, save
+from tests.builders import copy_of, layout_arrays, save
 from tests.conftest import quick, succeed
 
 XD = "npz/layout/xla/default"
@@ -24,8 +24,8 @@ def test_a_valid_graph_in_the_train_split_is_left_out(data, cache, run, tmp_path
     kernel = root / "npz/tile/xla/valid/model5_10.npz"
     shutil.copy(kernel, root / "npz/tile/xla/train/zoo_1.npz")
     said = succeed("run", *quick(root, tmp_path / "out", cache)).err
-    assert "another_name (as layout:xla:default:held.out)" in said and "zoo_1 (as" in said
     np.testing.assert_allclose(scores(tmp_path / "out"), scores(run.out), atol=1e-4)
+    assert "another_name (as layout:xla:default:held.out)" in said and "zoo_1 (as" in said
 
     with np.load(kernel) as file:
         measured_anew = dict(file) | {"config_runtime": file["config_runtime"] + 7}
@@ -62,9 +62,15 @@ def test_the_results_say_which_files_were_paired_and_what_had_no_training(run):
     assert "layout:nlp:random had no training graph" in (run.out / "report.html").read_text()
 
 
-def test_the_untrained_model_is_the_same_beside_every_model(data, cache, run, tmp_path):
-    small = "model=tgraph", "model.width=8", "model.shuffles=1", "train.steps=1"
-    succeed("run", *quick(data, tmp_path, cache), *small, "until=evaluate")
-    ours, theirs = (json.loads((out / "metrics.json").read_text()) for out in (run.out, tmp_path))
-    for name, expected in ours["baselines"].items():
-        assert theirs["baselines"][name]["collections"] == pytest.approx(expected["collections"])
+def test_the_untrained_model_is_the_same_beside_every_model(data, cache, tmp_path):
+    root = copy_of(data, tmp_path)
+    for search in ("default", "random"):  # the random file reads the default one's frequencies
+        arrays = layout_arrays(8, configs=300, search=search)
+        save(root / f"npz/layout/xla/{search}/valid/twins.npz", arrays)
+    brief = "collections=[layout:xla:random]", "train.steps=1", "rerank=none", "until=evaluate"
+    found = []
+    for model in (["model=shared"], ["model=tgraph", "model.width=8", "model.shuffles=1"]):
+        succeed("run", *quick(root, tmp_path / "out", cache), *brief, *model)
+        baselines = json.loads((tmp_path / "out/metrics.json").read_text())["baselines"]
+        found.append({name: each["score"] for name, each in baselines.items()})
+    assert found[1] == pytest.approx(found[0])
