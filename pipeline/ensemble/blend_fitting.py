@@ -7,7 +7,9 @@ A *case* is a collection, and whether the architecture is familiar. Each case is
    that are about as good as the lead share the rest. Coordinate ascent then finds the best weights.
    With n graphs those count n / (n + 12), and the starting weights the rest. A scorer that does
    harm yields to the lead.
-3. Each further model joins only if the blend is clearly better with it.
+3. Each further model joins only if the blend is clearly better with it. On familiar architectures,
+   one that is about as good as the lead need only do no harm. The fold networks train briefly, so
+   they cannot tell which of two such models ends up better, and their mean is safer than either.
 
 On new layout architectures, a gain often comes from one odd graph and does not carry over to the
 next. There the helpers too need a clear gain, and "clear" means two standard errors, not one.
@@ -88,7 +90,9 @@ class Blender:
         weights, scores = self._weighed(graphs, used)
         for name in others:
             tried, better = self._weighed(graphs, [*used, name])
-            if tried[name] and self.judge(graphs, used).is_clear_gain(better - scores):
+            judge = self.judge(graphs, [*used, name])
+            is_peer = graphs[0].case.familiar and judge.is_about_as_good(name, as_=lead)
+            if tried[name] and (is_peer or judge.is_clear_gain(better - scores)):
                 used, weights, scores = [*used, name], tried, better
         return dict.fromkeys(present, 0.0) | weights
 
@@ -121,8 +125,7 @@ class Blender:
         """Step 2 for these models, of which the first leads; and each graph's score with that."""
         judge, lead = self.judge(graphs, models), models[0]
         helpers = self.helpers.get(graphs[0].case, {})
-        least = judge.score({lead: 1}) - _USUAL_SCATTER[graphs[0].case.kind]
-        peers = [name for name in models if name == lead or judge.score({name: 1}) >= least]
+        peers = [name for name in models if judge.is_about_as_good(name, as_=lead)]
         share = max(1 - sum(helpers.values()), 0) / len(peers)
         start = dict.fromkeys(models, 0.0) | dict.fromkeys(peers, share) | helpers
         best, count = _climbed(start, judge.score), judge.graph_weights.sum()
@@ -231,6 +234,9 @@ class Judge:
         mean, count = self.mean(gains), self.graph_weights.sum()
         squares = self.graph_weights @ (gains - mean) ** 2 + _USUAL_SCATTER[self._kind] ** 2
         return bool(mean > (2 if self._is_new else 1) * np.sqrt(squares) / count)
+
+    def is_about_as_good(self, scorer: str, as_: str) -> bool:
+        return self.score({scorer: 1}) >= self.score({as_: 1}) - _USUAL_SCATTER[self._kind]
 
     def is_better(self, weights: Weights, than: Weights) -> bool:
         gains = self.scores(weights) - self.scores(than)

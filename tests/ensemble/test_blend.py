@@ -181,3 +181,19 @@ def test_a_further_model_joins_only_for_a_clear_gain():
         return Blender(["network", "other"]).fit(better)[NEW]["other"]
 
     assert weight(0.02) == 0 < weight(0.5)
+
+
+def test_on_familiar_graphs_a_model_as_good_as_the_lead_need_only_do_no_harm():
+    """The two models share most of their errors, so their mean gains little."""
+
+    def weight(familiarity, own_error):
+        rng, held = np.random.default_rng(1), []
+        for graph in graphs(3, familiarity=familiarity, configs=3000, network=1):
+            shared = graph.table.scores["network"]
+            noise = {"network": 0.15, "other": own_error}
+            scores = {name: rng.normal(shared, size) for name, size in noise.items()}
+            held.append(replace(graph, table=graph.table.with_scores(scores)))
+        return Blender(["network", "other"]).fit(held)[held[0].case]["other"]
+
+    assert 0.4 < weight(familiarity=1, own_error=0.15) < 0.6
+    assert weight(familiarity=0, own_error=0.15) == weight(familiarity=1, own_error=0.8) == 0
