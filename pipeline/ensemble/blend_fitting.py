@@ -91,9 +91,11 @@ class Blender:
         for name in others:
             tried, better = self._weighed(graphs, [*used, name])
             judge = self.judge(graphs, [*used, name])
-            is_peer = graphs[0].case.familiar and judge.is_about_as_good(name, as_=lead)
+            is_peer = graphs[0].case.familiar and name in judge.peers_of(lead)
             if tried[name] and (is_peer or judge.is_clear_gain(better - scores)):
                 used, weights, scores = [*used, name], tried, better
+        if graphs[0].case.familiar:
+            weights |= self._evened(weights, self.judge(graphs, used).peers_of(lead))
         return dict.fromkeys(present, 0.0) | weights
 
     def judge(self, graphs: Sequence[HeldOutGraph], models: Sequence[str]) -> "Judge":
@@ -125,7 +127,7 @@ class Blender:
         """Step 2 for these models, of which the first leads; and each graph's score with that."""
         judge, lead = self.judge(graphs, models), models[0]
         helpers = self.helpers.get(graphs[0].case, {})
-        peers = [name for name in models if judge.is_about_as_good(name, as_=lead)]
+        peers = judge.peers_of(lead)
         share = max(1 - sum(helpers.values()), 0) / len(peers)
         start = dict.fromkeys(models, 0.0) | dict.fromkeys(peers, share) | helpers
         best, count = _climbed(start, judge.score), judge.graph_weights.sum()
@@ -139,6 +141,11 @@ class Blender:
         alone = dict.fromkeys(weights, 0.0) | {lead: 1.0}
         weights = max(weights, alone, key=judge.score)
         return weights, judge.scores(weights)
+
+    def _evened(self, weights: Weights, peers: Sequence[str]) -> Weights:
+        """The differences between the peers' weights, cut to the fold networks' share."""
+        mean = sum(weights[name] for name in peers) / len(peers)
+        return {name: mean + self.fold_share * (weights[name] - mean) for name in peers}
 
     def _following_kin(self, case: Case, fitted: Mapping[Case, Weights]) -> Weights:
         """The models share their weight as in the nearest case.
@@ -235,8 +242,10 @@ class Judge:
         squares = self.graph_weights @ (gains - mean) ** 2 + _USUAL_SCATTER[self._kind] ** 2
         return bool(mean > (2 if self._is_new else 1) * np.sqrt(squares) / count)
 
-    def is_about_as_good(self, scorer: str, as_: str) -> bool:
-        return self.score({scorer: 1}) >= self.score({as_: 1}) - _USUAL_SCATTER[self._kind]
+    def peers_of(self, lead: str) -> list[str]:
+        """The models that are about as good as the lead, which is one of them."""
+        least = self.score({lead: 1}) - _USUAL_SCATTER[self._kind]
+        return [name for name in self._models if self.score({name: 1}) >= least]
 
     def is_better(self, weights: Weights, than: Weights) -> bool:
         gains = self.scores(weights) - self.scores(than)

@@ -148,7 +148,6 @@ def test_on_familiar_graphs_the_reranker_keeps_the_fold_networks_share_of_its_we
     blender = Blender(["network", "other"], {FAMILIAR: {"reranker": 0.25}})
     whole, cut = (replace(blender, fold_share=share).fit(held)[FAMILIAR] for share in (1, 0.2))
     assert cut["reranker"] == pytest.approx(0.2 * whole["reranker"]) and cut["reranker"] > 0
-    assert cut["other"] / cut["network"] == pytest.approx(whole["other"] / whole["network"])
     assert sum(cut.values()) == pytest.approx(1)
 
 
@@ -183,17 +182,30 @@ def test_a_further_model_joins_only_for_a_clear_gain():
     assert weight(0.02) == 0 < weight(0.5)
 
 
-def test_on_familiar_graphs_a_model_as_good_as_the_lead_need_only_do_no_harm():
+def weight_of_a_like_model(own_error, familiarity=1, count=3, fold_share=1):
     """The two models share most of their errors, so their mean gains little."""
+    rng, held = np.random.default_rng(1), []
+    for graph in graphs(count, familiarity=familiarity, configs=3000, network=1):
+        shared = graph.table.scores["network"]
+        noise = {"network": 0.15, "other": own_error}
+        scores = {name: rng.normal(shared, size) for name, size in noise.items()}
+        held.append(replace(graph, table=graph.table.with_scores(scores)))
+    return Blender(["network", "other"], fold_share=fold_share).fit(held)[held[0].case]["other"]
 
-    def weight(familiarity, own_error):
-        rng, held = np.random.default_rng(1), []
-        for graph in graphs(3, familiarity=familiarity, configs=3000, network=1):
-            shared = graph.table.scores["network"]
-            noise = {"network": 0.15, "other": own_error}
-            scores = {name: rng.normal(shared, size) for name, size in noise.items()}
-            held.append(replace(graph, table=graph.table.with_scores(scores)))
-        return Blender(["network", "other"]).fit(held)[held[0].case]["other"]
 
-    assert 0.4 < weight(familiarity=1, own_error=0.15) < 0.6
-    assert weight(familiarity=0, own_error=0.15) == weight(familiarity=1, own_error=0.8) == 0
+def test_on_familiar_graphs_a_model_as_good_as_the_lead_need_only_do_no_harm():
+    assert 0.4 < weight_of_a_like_model(0.15) < 0.6
+    assert weight_of_a_like_model(0.15, familiarity=0) == weight_of_a_like_model(0.8) == 0
+
+
+def test_brief_folds_tell_little_about_which_of_two_close_models_is_better():
+    whole, brief = (weight_of_a_like_model(0.22, count=12, fold_share=share) for share in (1, 0.2))
+    assert 0 < whole < 0.45
+    assert 0.5 - brief == pytest.approx(0.2 * (0.5 - whole))
+
+
+def test_brief_folds_still_show_a_clearly_worse_model():
+    held = graphs(30, familiarity=1, network=1, other=1.5)
+    whole, brief = (Blender(["network", "other"], fold_share=x).fit(held) for x in (1, 0.2))
+    assert brief[FAMILIAR] == pytest.approx(whole[FAMILIAR])
+    assert 0 < brief[FAMILIAR]["other"] < 0.3
