@@ -148,6 +148,7 @@ def test_on_familiar_graphs_the_reranker_keeps_the_fold_networks_share_of_its_we
     blender = Blender(["network", "other"], {FAMILIAR: {"reranker": 0.25}})
     whole, cut = (replace(blender, fold_share=share).fit(held)[FAMILIAR] for share in (1, 0.2))
     assert cut["reranker"] == pytest.approx(0.2 * whole["reranker"]) and cut["reranker"] > 0
+    assert cut["other"] / cut["network"] == pytest.approx(whole["other"] / whole["network"])
     assert sum(cut.values()) == pytest.approx(1)
 
 
