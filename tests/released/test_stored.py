@@ -69,6 +69,7 @@ def test_the_published_models_of_revision_2_give_the_scores_they_always_gave(nam
             ("format3", "parts.json", ""),
             ("format3", "released.json", ""),
             ("format3", "total.json", ""),
+            ("format4", "parts.json", ""),
         ]
         for name, parts in stored(f"{release}/{file}").items()
     ],
@@ -82,6 +83,14 @@ def test_each_scorer_of_a_stored_bundle_gives_the_scores_it_always_gave(folder, 
             np.testing.assert_allclose(
                 found, scores, atol=1e-5, rtol=1e-5, err_msg=f"{file} {part}"
             )
+
+
+@pytest.mark.parametrize(("collection", "expected"), stored("format4/by_collection.json").items())
+def test_a_bundle_of_format_4_mixes_each_collections_weights_as_it_always_did(collection, expected):
+    """The graph is partly familiar, and every case has other weights."""
+    bundle = pipeline.load(STORED / "format4/blend")
+    scores = bundle.score(STORED / "format4/partly_familiar.npz", collection)
+    np.testing.assert_allclose(scores, expected, atol=1e-5)
 
 
 def test_an_ordinary_bundle_of_format_3_needs_none_of_the_migrations_own_parts(tmp_path):
@@ -159,11 +168,11 @@ def test_a_bundle_is_scored_with_its_own_value_of_each_constant(key, unchanged, 
         assert matters(max(old // 20, 1) if type(old) is int else old / 20) or matters(old * 3)
 
 
-@pytest.mark.parametrize("release", ["format2", "format3"])
+@pytest.mark.parametrize("release", ["format2", "format3", "format4"])
 def test_a_stored_run_folder_opens_whole(data, cache, tmp_path, release):
     old = STORED / release / "run"
     frames = pipeline.read_run(old)
-    assert set(frames) == {"scores", "valid", "graphs", "curves", "predictions"}
+    assert set(frames) - {"importances"} == {"scores", "valid", "graphs", "curves", "predictions"}
     succeed("blend", old, "--by", "score", "-o", tmp_path / "blend.csv")
     succeed("check", tmp_path / "blend.csv", "--data", data)
     succeed(
@@ -211,6 +220,22 @@ def test_a_tuning_of_format_3_resumes_with_the_command_that_began_it(data, cache
     assert "resuming after 2 trials" in succeed(*command).err
     tuned = ["--config-dir", STORED / "format3/tune", "experiment=tuned", "--cfg", "job"]
     assert "width: 8" in succeed("run", *tuned).out
+
+
+def test_a_tuning_of_release_4_resumes_with_the_command_that_began_it(data, cache, tmp_path):
+    out = shutil.copytree(STORED / "format4/tune", tmp_path / "out")
+    given = [*quick(data, out, cache), "collections=[layout:xla:default]", "model.width=8"]
+    said = succeed("tune", *given, "train.steps=2", "tune.trials=3")
+    assert "resuming after 2 trials" in said.err
+    tuned = ["--config-dir", STORED / "format4/tune", "experiment=tuned", "--cfg", "job"]
+    assert "width: 8" in succeed("run", *tuned).out
+
+
+def test_stored_weights_of_runs_still_apply(tmp_path):
+    run = STORED / "format4/run"
+    weights = STORED / "format4/both.weights.json"
+    succeed("blend", run, run, "--weights", weights, "-o", tmp_path / "both.csv")
+    assert len((tmp_path / "both.csv").read_text().splitlines()) == 5
 
 
 def test_a_reranker_with_the_robust_fit_reads_the_effects_that_it_always_read():
