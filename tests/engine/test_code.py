@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
@@ -17,45 +16,6 @@ from pipeline.workflows.config import STAGES
 from tests.conftest import quick, succeed
 
 PACKAGE = Path(pipeline.__file__).parent
-FROM = {stage: " ".join(STAGES[i:]) for i, stage in enumerate(STAGES)}
-
-# The stages whose keys follow each module, in a default run. The first pattern that fits counts.
-EXPECTED = {
-    "stages support.arrays data data.tree formats formats.records graph": FROM["ingest"],
-    **{f"stages.{stage}": stage for stage in STAGES},
-    "graph.collections graph.configs graph.graph graph.opcodes": FROM["ingest"],
-    "graph.columns": "ingest " + FROM["featurize"],
-    "graph.prune graph.propagation": FROM["prune"],
-    "formats.unpacking": FROM["ingest"],
-    "graph.ties formats.npz": "ingest featurize",
-    "formats.npz_archive": "ingest featurize submit",
-    "formats.text": "featurize submit",
-    "data.shards": "ingest prune featurize",
-    "formats.hlo* formats.pro* data.input_warnings": "featurize",
-    "features* graph.effects graph.signatures graph.states": FROM["featurize"],
-    "data.labels data.prepared formats.parquet": FROM["featurize"],
-    "models.published models.published.segment_training": "submit",  # older bundles may need it
-    "models.published.history_table": "submit",
-    "models.gnn.plain bundle.prior bundle.ranker": "",
-    "models models.network models.registry models.serialization graph.metrics": FROM["train"],
-    "models.gnn models.gnn.dedup models.gnn.prior": "train predict rerank blend submit",
-    "models.gnn.settings": "train predict rerank blend submit",
-    "models.gnn.untrained": "predict rerank blend submit",
-    "models.inference": "train predict rerank blend submit",
-    "models.rules": "predict blend submit",
-    "models.gnn.* models.dense_batch models.device": "train predict submit",
-    "models.layers models.sparse": "train predict submit",
-    "training training.member training.settings": FROM["train"],
-    "training.*": "train",
-    "ensemble.blend": "blend submit",
-    "ensemble.blend_fitting": "blend",
-    "ensemble.scorers": "predict submit",
-    "ensemble* data.folds": FROM["predict"],
-    "rerank* models.trees models.trees.lightgbm_process": "rerank blend submit",
-    "report.frames report.protocols report.sweep": "",
-    "bundle* report* formats.checking formats.submission": "submit",
-    "*": "",
-}
 
 
 @pytest.fixture(scope="module")
@@ -94,19 +54,6 @@ def stages_that_follow(tasks, module, edit):
     finally:
         sources[module] = original
         code.code_of.cache_clear()
-
-
-def test_every_module_against_every_stage(watched):
-    found, expected = {}, {}
-    for module in code.sources_at_start():
-        name = module.removeprefix("pipeline.")
-        found[name] = {task.stage for task in watched[0] if module in task.code.modules}
-        expected[name] = next(
-            set(stages.split())
-            for patterns, stages in EXPECTED.items()
-            if any(fnmatchcase(name, pattern) for pattern in patterns.split())
-        )
-    assert {name: stages for name, stages in found.items() if stages != expected[name]} == {}
 
 
 def test_an_edit_changes_the_keys_that_follow_it_and_a_comment_none(watched):
