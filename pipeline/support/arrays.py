@@ -15,43 +15,48 @@ Bools = NDArray[np.bool_]
 
 
 def distinct_rows(rows: NDArray[Any]) -> tuple[Ints, Ints]:
-    """The first occurrence of each distinct row, and each row's number among those.
+    """Return the first occurrence of each distinct row, and each row's number among those.
 
-    Several times faster on wide rows than `np.unique(axis=0)`, which sorts them.
+    This is several times faster on wide rows than `np.unique(axis=0)`, which sorts them.
     """
-    width = rows.itemsize * rows.shape[1]
-    content = np.ascontiguousarray(rows).view(f"V{width}").ravel().tolist() if width else None
-    return _numbered([b""] * len(rows) if content is None else content)
+    row_bytes = rows.itemsize * rows.shape[1]
+    if row_bytes == 0:
+        return _number_distinct([b""] * len(rows))
+    contents = np.ascontiguousarray(rows).view(f"V{row_bytes}").ravel().tolist()
+    return _number_distinct(contents)
 
 
 def distinct_runs(rows: NDArray[Any], bounds: Ints) -> tuple[Ints, Ints]:
-    """Likewise, of the runs of rows between consecutive `bounds`."""
-    content, ends = rows.tobytes(), (bounds * rows[:1].nbytes).tolist()
-    return _numbered([content[first:last] for first, last in pairwise(ends)])
+    """Do as `distinct_rows` does, for the runs of rows that lie between consecutive `bounds`."""
+    content = rows.tobytes()
+    byte_bounds = (bounds * rows[:1].nbytes).tolist()
+    return _number_distinct([content[start:end] for start, end in pairwise(byte_bounds)])
 
 
-def _numbered(contents: list[bytes]) -> tuple[Ints, Ints]:
-    firsts: dict[bytes, int] = {}
-    first_alike = np.fromiter(map(firsts.setdefault, contents, count()), np.int64, len(contents))
-    first = np.fromiter(firsts.values(), np.int64, len(firsts))
-    return first, first.searchsorted(first_alike)
+def _number_distinct(contents: list[bytes]) -> tuple[Ints, Ints]:
+    first_index: dict[bytes, int] = {}
+    # `setdefault` returns the index at which a content first occurred, and `map` loops in C.
+    lookups = map(first_index.setdefault, contents, count())
+    first_equal = np.fromiter(lookups, np.int64, len(contents))
+    first_occurrences = np.fromiter(first_index.values(), np.int64, len(first_index))
+    return first_occurrences, first_occurrences.searchsorted(first_equal)
 
 
 def starts(sizes: Ints) -> Ints:
-    """Boundaries of consecutive runs: [2, 3] -> [0, 2, 5]."""
+    """Return the boundaries of consecutive runs: sizes [2, 3] -> [0, 2, 5]."""
     bounds = np.zeros(len(sizes) + 1, np.int64)
     np.add.accumulate(sizes, dtype=np.int64, out=bounds[1:])
     return bounds
 
 
 def ranges(first: Ints, sizes: Ints) -> Ints:
-    """Concatenated ranges: first [5, 0] and sizes [2, 3] -> [5, 6, 0, 1, 2]."""
+    """Concatenate ranges: first [5, 0] and sizes [2, 3] -> [5, 6, 0, 1, 2]."""
     bounds = starts(sizes)
     return np.arange(bounds[-1]) + (first - bounds[:-1]).repeat(sizes)
 
 
 def run_of(places: Ints, sizes: Ints) -> Ints:
-    """Which of consecutive runs each place is in: places [4, 1] and sizes [2, 3] -> [1, 0]."""
+    """Return the run that each place lies in: places [4, 1] and sizes [2, 3] -> [1, 0]."""
     return np.cumsum(sizes).searchsorted(places, "right")
 
 
@@ -60,29 +65,34 @@ def signed_log(values: Floats) -> Floats:
 
 
 def weighted_rank(values: Floats, weights: Floats | None = None) -> Floats:
-    """Each value's mid-rank in (0, 1), as if it occurred `weights` times. Ties share a rank."""
+    """Return each value's mid-rank in (0, 1), as if it occurred `weights` times.
+
+    Tied values share a rank.
+    """
     order = values.argsort()
     ascending = values[order]
-    first = np.flatnonzero(np.append(True, ascending[1:] != ascending[:-1])[: len(values)])
-    sizes = np.diff(first, append=len(values))
-    mass = sizes if weights is None else np.add.reduceat(weights[order], first)
+    starts_tie = np.append(True, ascending[1:] != ascending[:-1])[: len(values)]
+    tie_starts = np.flatnonzero(starts_tie)
+    tie_sizes = np.diff(tie_starts, append=len(values))
+    tie_weights = tie_sizes if weights is None else np.add.reduceat(weights[order], tie_starts)
+    tie_ranks = (np.cumsum(tie_weights) - tie_weights / 2) / tie_weights.sum()
     ranks = np.empty(len(values))
-    ranks[order] = ((np.cumsum(mass) - mass / 2) / mass.sum()).repeat(sizes)
+    ranks[order] = tie_ranks.repeat(tie_sizes)
     return ranks
 
 
 def score_ranks(scores: Floats, weights: Floats) -> Floats:
-    """`weighted_rank`, with ties where scores differ only by a network's float32 rounding."""
+    """Return `weighted_rank`, with ties where scores differ only by float32 rounding."""
     return weighted_rank(scores.round(7), weights)
 
 
 def fixed_sample(total: int, wanted: int) -> Ints:
-    """At most `wanted` of the numbers below `total`, in a random order that is always the same."""
+    """Return at most `wanted` numbers below `total`, in a random order that is always the same."""
     return np.random.default_rng(0).permutation(total)[:wanted]
 
 
 def numbers(values: ArrayLike, name: str) -> NDArray[Any]:
-    """What a user gave, as an array."""
+    """Convert a user's input to an array of numbers. An error calls the input `name`."""
     try:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError):  # ragged, or a tensor that numpy cannot read
@@ -93,7 +103,7 @@ def numbers(values: ArrayLike, name: str) -> NDArray[Any]:
 
 
 def tau_between(first: Floats, second: Floats) -> float:
-    """Tau-b over the places where neither is NaN; 0 if either is constant there."""
+    """Return Kendall's tau-b over the places where neither is NaN, or 0 if either is constant."""
     from scipy.stats import kendalltau  # takes most of a second to import
 
     known = ~np.isnan(first) & ~np.isnan(second)
@@ -103,14 +113,18 @@ def tau_between(first: Floats, second: Floats) -> float:
 
 
 def read_only(value: Any) -> Any:
-    """A view of an array, or of all those in a dataclass, that cannot be written to."""
+    """Return a view that cannot be written to, of an array or of all those in a dataclass."""
     if isinstance(value, np.ndarray):
         return np.broadcast_to(value, value.shape)
-    if is_dataclass(value) and not isinstance(value, type):
-        own = {each.name: getattr(value, each.name) for each in fields(value)}
-        views = {name: view for name, old in own.items() if (view := read_only(old)) is not old}
-        return replace(value, **views) if views else value
-    return value
+    if not is_dataclass(value) or isinstance(value, type):
+        return value
+    views = {}
+    for field in fields(value):
+        original = getattr(value, field.name)
+        view = read_only(original)
+        if view is not original:
+            views[field.name] = view
+    return replace(value, **views) if views else value
 
 
 def standardised(values: Floats, weights: Floats) -> Floats:

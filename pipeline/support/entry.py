@@ -6,10 +6,13 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Entry:
-    """Later keys hold the digest, so work that is redone to the same bytes disturbs nothing."""
+    """A folder in the stage cache.
+
+    The keys of later tasks hold its digest, so they stay valid if it is rebuilt to the same bytes.
+    """
 
     folder: Path
-    digest: str  # of its files' contents
+    digest: str  # a hash of its files' contents
 
     def __truediv__(self, name: str) -> Path:
         return self.folder / name

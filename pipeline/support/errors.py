@@ -1,4 +1,4 @@
-"""The one exception that means "the input is wrong", and the system's failures in its words."""
+"""`InputError`, which means that the user can fix it, and turning system failures into it."""
 
 import errno
 import re
@@ -61,10 +61,13 @@ def failures_explained() -> Iterator[None]:
     except OSError as error:
         if error.errno is None:
             raise
-        remedy = "check the path"
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            remedy = "free some disk space; the same command resumes"
-        elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
-            remedy = "check its permissions, or choose another place"
         name = _LOCK_OR_DRAFT.sub("", str(error.filename or "output"))
-        raise InputError(f"{name}: {error.strerror}; {remedy}") from None
+        raise InputError(f"{name}: {error.strerror}; {_remedy_for(error.errno)}") from None
+
+
+def _remedy_for(error_number: int) -> str:
+    if error_number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return "free some disk space; the same command resumes"
+    if error_number in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return "check its permissions, or choose another place"
+    return "check the path"

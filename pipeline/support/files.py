@@ -19,7 +19,8 @@ def replacing(path: Path) -> Iterator[Path]:
     A symlink stays, and its target is replaced. A pipe or a device is written to.
     """
     try:
-        with (_streaming if is_stream(path) else _renaming)(path) as draft:
+        open_draft = _draft_for_stream if is_stream(path) else _draft_for_file
+        with open_draft(path) as draft:
             yield draft
     except OSError as error:
         if str(error.filename or ".draft").endswith(".draft"):
@@ -28,7 +29,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def move(source: Path, target: Path) -> None:
-    """Within one folder's tree. What `target` leads to is replaced, as by `replacing`."""
+    """Move a file within one folder's tree. A symlink or a stream at `target` is written to."""
     if target.is_symlink() or is_stream(target):
         with replacing(target) as draft:
             shutil.copyfile(source, draft)
@@ -37,21 +38,25 @@ def move(source: Path, target: Path) -> None:
 
 
 def is_stream(path: Path) -> bool:
-    """/dev/stdout is one even where it leads to a file, which the shell has open."""
+    """Tell whether `path` is a pipe, a device or an open file descriptor.
+
+    /dev/stdout counts even where it leads to a regular file, because the shell has that open.
+    """
     is_descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
     return is_descriptor or (path.exists() and not path.is_file() and not path.is_dir())
 
 
 @contextmanager
-def _streaming(path: Path) -> Iterator[Path]:
+def _draft_for_stream(path: Path) -> Iterator[Path]:
     with TemporaryDirectory() as folder:
-        yield (draft := Path(folder, ".draft"))
+        draft = Path(folder, ".draft")
+        yield draft
         with draft.open("rb") as source, path.open("ab") as stream:
             shutil.copyfileobj(source, stream)
 
 
 @contextmanager
-def _renaming(path: Path) -> Iterator[Path]:
+def _draft_for_file(path: Path) -> Iterator[Path]:
     target = Path(os.path.realpath(path)) if path.is_symlink() else path
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.parent / f".{uuid.uuid4().hex}.draft"
@@ -86,7 +91,7 @@ def read_json(path: Path) -> Any:
 
 
 def is_utf8(name: str) -> bool:
-    """Python holds a name's other bytes as lone surrogates."""
+    """Tell whether a file name is valid UTF-8. Python holds other bytes as lone surrogates."""
     return not any("\ud800" <= letter <= "\udfff" for letter in name)
 
 

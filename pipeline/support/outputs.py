@@ -19,10 +19,12 @@ from pipeline.support.files import is_stream, sha256_of
 from pipeline.support.progress import log
 
 EARLIER = "earlier"
-_MARK, _KEPT = "user.tpurank", "kept"
+_MARK_ATTRIBUTE = "user.tpurank"
+_BACKUP_MARK = "kept"  # on each `earlier/N`
 
 
 def require_apart(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
+    """Raise if an output is one of the inputs, or another of the outputs."""
     taken = {path.expanduser().resolve() for path in inputs}
     for target in outputs:
         if target.resolve() in taken:
@@ -34,81 +36,98 @@ def require_apart(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
 def replacing_own(
     command: str, *paths: Path, recorded: Mapping[str, str] | None = None
 ) -> Iterator[None]:
-    """The block may write these files, which lie in one folder.
+    """Let the block write `paths`, which lie in one folder, without losing a user's file there.
 
-    A run folder has `recorded` its own files' checksums by name, and those decide instead of marks:
-    another run's file is marked too.
+    A run folder has `recorded` its own files' checksums by name. Those decide instead of the marks,
+    because a file that was moved there from another run is marked too.
     """
-
-    def is_own(path: Path) -> bool:
-        if recorded is None:
-            return _mark_of(path) == f"{command} {sha256_of(path)}"
-        return recorded.get(path.name) == sha256_of(path)
-
-    paths = tuple(path for path in paths if not is_stream(path))
-    foreign = [path for path in paths if path.is_file() and not is_own(path)]
-    folder = _copied_aside(foreign[0].parent, [path.name for path in foreign]) if foreign else None
-    before = {path: _identity(path) for path in paths}
+    files = [path for path in paths if not is_stream(path)]
+    user_files = [
+        path for path in files if path.is_file() and not _is_last_output(path, command, recorded)
+    ]
+    backup = None
+    if user_files:
+        backup = _copy_to_backup(user_files[0].parent, [path.name for path in user_files])
+    inodes_before = {path: _inode(path) for path in files}
     try:
         yield
     finally:
-        for path in paths:
-            if path.is_file() and _identity(path) != before[path]:
-                _mark(path, f"{command} {sha256_of(path)}")
-        if folder:
-            _keep_what_changed(foreign, folder)
+        for path in files:
+            if path.is_file() and _inode(path) != inodes_before[path]:  # it has been replaced
+                _write_mark(path, _output_mark(command, path))
+        if backup:
+            _keep_only_changed(user_files, backup)
 
 
 def set_aside(out: Path, names: Iterable[str], whose: str = "the folder's own") -> Path | None:
-    """Copies those that exist into a new `earlier/N`, and returns that."""
-    if not (found := [name for name in names if (out / name).is_file() or (out / name).is_dir()]):
+    """Copy the named files and folders into a new `earlier/N`, and return that if any existed."""
+    existing = [name for name in names if (out / name).is_file() or (out / name).is_dir()]
+    if not existing:
         return None
-    _announce(whose, found, folder := _copied_aside(out, found))
-    return folder
+    backup = _copy_to_backup(out, existing)
+    _announce_backup(whose, existing, backup)
+    return backup
 
 
 def was_set_aside(folder: Path) -> bool:
-    return folder.parent.name == EARLIER and _mark_of(folder) == _KEPT
+    return folder.parent.name == EARLIER and _read_mark(folder) == _BACKUP_MARK
 
 
-def _copied_aside(out: Path, names: Sequence[str]) -> Path:
-    numbered = (out / EARLIER / str(number) for number in itertools.count(1))
-    (folder := next(path for path in numbered if not path.exists())).mkdir(parents=True)
-    _mark(folder, _KEPT)
+def _is_last_output(path: Path, command: str, recorded: Mapping[str, str] | None) -> bool:
+    """Tell whether the file is just as `command` last wrote it."""
+    if recorded is None:
+        return _read_mark(path) == _output_mark(command, path)
+    return recorded.get(path.name) == sha256_of(path)
+
+
+def _copy_to_backup(out: Path, names: Sequence[str]) -> Path:
+    """Copy files and folders into the first `earlier/N` that does not exist, and return that."""
+    candidates = (out / EARLIER / str(number) for number in itertools.count(1))
+    backup = next(path for path in candidates if not path.exists())
+    backup.mkdir(parents=True)
+    _write_mark(backup, _BACKUP_MARK)
     for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (shutil.copytree if (out / name).is_dir() else shutil.copy2)(out / name, folder / name)
-    return folder
+        (backup / name).parent.mkdir(parents=True, exist_ok=True)
+        if (out / name).is_dir():
+            shutil.copytree(out / name, backup / name)
+        else:
+            shutil.copy2(out / name, backup / name)
+    return backup
 
 
-def _keep_what_changed(paths: Sequence[Path], folder: Path) -> None:
+def _keep_only_changed(paths: Sequence[Path], backup: Path) -> None:
+    """Delete the copies of the files that are as they were, and `backup` if that empties it."""
     for path in paths:
-        if path.is_file() and filecmp.cmp(path, folder / path.name, shallow=False):
-            (folder / path.name).unlink()
-    if kept := sorted(path.name for path in folder.iterdir()):
-        _announce("the folder's own", kept, folder)
+        if path.is_file() and filecmp.cmp(path, backup / path.name, shallow=False):
+            (backup / path.name).unlink()
+    kept = sorted(path.name for path in backup.iterdir())
+    if kept:
+        _announce_backup("the folder's own", kept, backup)
         return
-    folder.rmdir()
-    with suppress(OSError):  # unless it has others
-        folder.parent.rmdir()
+    backup.rmdir()
+    with suppress(OSError):  # `earlier` stays if it holds other backups
+        backup.parent.rmdir()
 
 
-def _announce(whose: str, names: Sequence[str], folder: Path) -> None:
-    what = f"{whose} {', '.join(names)}"
-    log.warning("kept %s in %s; `tpurank earlier DIR --clear` deletes such copies", what, folder)
+def _announce_backup(whose: str, names: Sequence[str], backup: Path) -> None:
+    files = f"{whose} {', '.join(names)}"
+    log.warning("kept %s in %s; `tpurank earlier DIR --clear` deletes such copies", files, backup)
 
 
-def _identity(path: Path) -> int | None:
-    """A file that is replaced gets another inode."""
+def _inode(path: Path) -> int | None:
     return path.stat().st_ino if path.is_file() else None
 
 
-def _mark(path: Path, text: str) -> None:
-    with suppress(OSError):
-        xattr.setxattr(path, _MARK, text.encode())
+def _output_mark(command: str, path: Path) -> str:
+    return f"{command} {sha256_of(path)}"
 
 
-def _mark_of(path: Path) -> str | None:
+def _write_mark(path: Path, text: str) -> None:
     with suppress(OSError):
-        return xattr.getxattr(path, _MARK).decode(errors="replace")
+        xattr.setxattr(path, _MARK_ATTRIBUTE, text.encode())
+
+
+def _read_mark(path: Path) -> str | None:
+    with suppress(OSError):
+        return xattr.getxattr(path, _MARK_ATTRIBUTE).decode(errors="replace")
     return None

@@ -34,7 +34,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Plugin:
-    name: str  # of its model or its feature group
+    name: str  # the name of its model or its feature group
     entry: str  # what the user wrote to allow it
     module: str
     root: Path  # the folder that it is imported from
@@ -42,7 +42,7 @@ class Plugin:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(b"".join(each.content for each in self.sources)).hexdigest()
+        return hashlib.sha256(b"".join(source.content for source in self.sources)).hexdigest()
 
     @property
     def is_model(self) -> bool:
@@ -54,7 +54,7 @@ class Plugin:
 
     @property
     def hooks(self) -> dict[str, Any]:
-        """The functions that give its feature columns, keyed by "node", "layout" or "tile"."""
+        """Return the functions that give its feature columns, by "node", "layout" or "tile"."""
         defined = vars(self.load())
         return {hook.removesuffix("_columns"): defined[hook] for hook in _HOOKS if hook in defined}
 
@@ -77,37 +77,49 @@ def installed() -> dict[str, str]:
 
 def allow(entry: str) -> Plugin:
     """Import an entry point's module, or any other. An edit since the last call takes effect."""
-    module = installed().get(entry)
-    name, module = (entry, module) if module else (entry.rpartition(".")[2], entry)
-    removed: dict[str, ModuleType] = {}
+    entry_point_module = installed().get(entry)
+    module = entry_point_module or entry
+    name = entry if entry_point_module else entry.rpartition(".")[2]
+    unloaded: dict[str, ModuleType] = {}
     try:
-        root = _root_of(module)
-        plugin = Plugin(name, entry, module, root, _sources(module, root))
-        if _allowed.pop(name, None) != plugin:
-            loaded = sys.modules.keys() & {source.module for source in plugin.sources}
-            removed = {each: sys.modules.pop(each) for each in loaded}
+        root = _find_root(module)
+        plugin = Plugin(name, entry, module, root, sources=_read_sources(module, root))
+        previous = _allowed.pop(name, None)
+        if previous != plugin:
+            unloaded = _unload_modules(plugin)
         if not (plugin.is_model or plugin.is_group):
             raise InputError(
                 f"{entry} is no plug-in: it needs Settings and build, or one of {', '.join(_HOOKS)}"
             )
     except Exception as error:
-        sys.modules.update(removed)
-        raise _refusal(entry, module, error) from None
+        sys.modules.update(unloaded)
+        raise _explain_failure(entry, module, error) from None
     _allowed[name] = plugin
     return plugin
 
 
-def _refusal(entry: str, module: str, error: Exception) -> InputError:
-    """Explain why `entry` could not be allowed."""
-    top = module.partition(".")[0]
-    own, found = Path(f"{top}.py").absolute(), top.isidentifier() and find_spec(top)
-    if found and own.is_file() and found.origin != str(own):
-        return InputError(f"{own.name} has the name of another module, {found.origin}; rename it")
+def _unload_modules(plugin: Plugin) -> dict[str, ModuleType]:
+    """Remove a plug-in's modules from `sys.modules` and return them, so that they load anew."""
+    loaded = sys.modules.keys() & {source.module for source in plugin.sources}
+    return {name: sys.modules.pop(name) for name in loaded}
+
+
+def _explain_failure(entry: str, module: str, error: Exception) -> InputError:
+    """Return an error that says why `entry` could not be allowed."""
+    top_name = module.partition(".")[0]
+    local_file = Path(f"{top_name}.py").absolute()
+    spec = find_spec(top_name) if top_name.isidentifier() else None
+    if spec and local_file.is_file() and spec.origin != str(local_file):
+        return InputError(
+            f"{local_file.name} has the name of another module, {spec.origin}; rename it"
+        )
     if isinstance(error, InputError):
         return error
-    frame = traceback.extract_tb(error.__traceback__)[-1]  # it is the user's own code that failed
-    where = "" if isinstance(error, SyntaxError) else f", at {frame.filename}:{frame.lineno}"
-    return InputError(f"the plug-in {entry} cannot be imported: {error!r}{where}")
+    message = f"the plug-in {entry} cannot be imported: {error!r}"
+    if not isinstance(error, SyntaxError):  # which names its own file and line
+        frame = traceback.extract_tb(error.__traceback__)[-1]  # the user's code that failed
+        message += f", at {frame.filename}:{frame.lineno}"
+    return InputError(message)
 
 
 def adopt(plugins: Iterable[Plugin]) -> None:
@@ -125,43 +137,53 @@ def imported_names(tree: ast.AST, package: str = "") -> Iterator[str]:
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             base = resolve_name("." * node.level + (node.module or ""), package)
-            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+            yield base
+            yield from (f"{base}.{alias.name}" for alias in node.names)
 
 
-def _root_of(module: str) -> Path:
+def _find_root(module: str) -> Path:
     """Find the folder that `module` is imported from."""
-    top = module.partition(".")[0]
-    if module.endswith(".py") or not all(map(str.isidentifier, module.split("."))):
+    parts = module.split(".")
+    top_name = parts[0]
+    if module.endswith(".py") or not all(part.isidentifier() for part in parts):
         raise InputError(f"plugins: {module} is no module name; write it as after `import`")
     invalidate_caches()
-    if not find_spec(top):  # Python looks in the working folder, but an installed command does not
-        sys.path.append(os.getcwd())
-    spec = find_spec(module) if find_spec(top) else None
-    if not spec or not (spec.origin or "").endswith(".py"):
+    if not find_spec(top_name):
+        sys.path.append(os.getcwd())  # Python looks there, but an installed command does not
+    spec = find_spec(module) if find_spec(top_name) else None
+    if not spec or not spec.origin or not spec.origin.endswith(".py"):
         raise InputError(
-            f"the plug-in {module} was not found. Put {top}.py into the working folder or on "
+            f"the plug-in {module} was not found. Put {top_name}.py into the working folder or on "
             "PYTHONPATH, or install its package."
         )
-    path = Path(spec.origin or "").absolute()
-    return path.parents[module.count(".") + (path.name == "__init__.py")]
+    path = Path(spec.origin).absolute()
+    if path.name == "__init__.py":
+        path = path.parent
+    return path.parents[len(parts) - 1]
 
 
-def _sources(module: str, root: Path) -> tuple[Source, ...]:
+def _read_sources(module: str, root: Path) -> tuple[Source, ...]:
     """Read `module`, and the modules under `root` that it imports, directly or not.
 
     Where `root` holds the installed packages, only the module's own package is followed.
     """
     is_installed = str(root) in (*site.getsitepackages(), site.getusersitepackages())
-    found, pending = dict[str, Source](), [module]
+    sources: dict[str, Source] = {}
+    pending = [module]
     while pending:
         name = pending.pop()
-        top, stem = name.partition(".")[0], root.joinpath(*name.split("."))
-        is_foreign = is_installed and top != module.split(".")[0]
-        if name in found or is_foreign or top in ("pipeline", "tpurank"):
+        top_name = name.partition(".")[0]
+        is_other_library = is_installed and top_name != module.partition(".")[0]
+        if name in sources or is_other_library or top_name in ("pipeline", "tpurank"):
             continue
-        for path in filter(Path.is_file, [stem / "__init__.py", stem.with_suffix(".py")]):
-            found[name] = Source(name, path, path.read_bytes())
-            package = name if path.parent == stem else name.rpartition(".")[0]
-            pending += imported_names(ast.parse(found[name].content, path), package)
-            pending += name.rsplit(".", 1)[:-1]
-    return tuple(found[name] for name in sorted(found))
+        parent = name.rpartition(".")[0]
+        stem = root.joinpath(*name.split("."))
+        for path, package in [(stem / "__init__.py", name), (stem.with_suffix(".py"), parent)]:
+            if not path.is_file():
+                continue
+            content = path.read_bytes()
+            sources[name] = Source(name, path, content)
+            pending += imported_names(ast.parse(content, path), package)
+            if parent:
+                pending.append(parent)  # importing a module runs its package too
+    return tuple(sources[name] for name in sorted(sources))

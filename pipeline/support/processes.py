@@ -17,16 +17,16 @@ from typing import Any
 
 import psutil
 
-_MEMORY_CHECKED_EVERY = 0.01  # seconds
+_SECONDS_BETWEEN_MEMORY_CHECKS = 0.01  # seconds
 # glibc's caches of small chunks keep freed tensors from merging, so the heap grows without end.
-_MERGE_FREED = "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
+_NO_CHUNK_CACHES = "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
 _local_rank = ContextVar("local_rank", default=0)
-_of_helpers = 0.0
+_helper_cpu_seconds = 0.0
 
 
 @dataclass(frozen=True)
 class Demand:
-    """What one task takes of a machine while it runs."""
+    """The CPUs, GPUs and memory that one task takes while it runs."""
 
     cpus: int = 1
     gpus: float = 0
@@ -34,38 +34,45 @@ class Demand:
 
 
 def collect_garbage_less_often() -> None:
-    """At Python's own threshold, a fifth of the time of importing torch goes to collecting."""
+    """Raise Python's threshold, at which collecting takes a fifth of the time to import torch."""
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)  # or exiting takes a second, to collect torch's objects
 
 
 def lean_heap() -> dict[str, str]:
-    """Variables for a process that trains. glibc reads them only when the process starts."""
-    tunables = [os.environ.get("GLIBC_TUNABLES"), *[_MERGE_FREED] * (not has_lean_heap())]
+    """Return the environment variables that keep the heap of a training process small.
+
+    glibc reads them only when the process starts.
+    """
+    tunables = []
+    if user_tunables := os.environ.get("GLIBC_TUNABLES"):
+        tunables.append(user_tunables)
+    if not has_lean_heap():
+        tunables.append(_NO_CHUNK_CACHES)
     return {
-        "GLIBC_TUNABLES": ":".join(filter(None, tunables)),
-        # Or each step's tensors go back to the system, and the next step faults them in again.
+        "GLIBC_TUNABLES": ":".join(tunables),
+        # Without these, each step's tensors go back to the system, and the next faults them in.
         "MALLOC_MMAP_THRESHOLD_": str(2**25),
         "MALLOC_TRIM_THRESHOLD_": str(2**27),
     }
 
 
 def has_lean_heap() -> bool:
-    return sys.platform != "linux" or _MERGE_FREED in os.environ.get("GLIBC_TUNABLES", "")
+    return sys.platform != "linux" or _NO_CHUNK_CACHES in os.environ.get("GLIBC_TUNABLES", "")
 
 
 def cpu_seconds() -> float:
-    """Of this process, and of the work that a helper has done for it."""
-    return time.process_time() + _of_helpers
+    """Return the CPU time of this process, and of the work that helper processes did for it."""
+    return time.process_time() + _helper_cpu_seconds
 
 
 def add_cpu_seconds(seconds: float) -> None:
-    global _of_helpers
-    _of_helpers += seconds
+    global _helper_cpu_seconds
+    _helper_cpu_seconds += seconds
 
 
 def local_rank() -> int:
-    """Work that runs side by side has consecutive ranks, by which it shares the GPUs out."""
+    """Return this task's number among those that run side by side, which decides its GPU."""
     return _local_rank.get()
 
 
@@ -79,65 +86,81 @@ def with_local_rank(number: int) -> Iterator[None]:
 
 
 def process_pool(count: int, env: dict[str, str], initializer: Callable[[], object]) -> Any:
-    """Its workers leave Ctrl-C to the parent, and end when that does: orphans would hold locks."""
+    """Start a pool of `count` workers that leave Ctrl-C to their parent, and end when it does.
+
+    Orphaned workers would go on holding locks.
+    """
     from joblib.externals.loky import ProcessPoolExecutor  # slow to import
     from joblib.externals.loky.backend import resource_tracker as loky_tracker
 
-    # Starting a tracker unblocks Ctrl-C, which would undo a caller's `interrupts_held`.
+    # Starting a tracker unblocks Ctrl-C, which a caller may have blocked.
     with interrupts_held():
         loky_tracker.ensure_running()
         resource_tracker.ensure_running()
     # loky replaces a worker that has grown by 300 MB. No work is lost.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
-    arguments = os.getpid(), initializer
-    return ProcessPoolExecutor(count, initializer=_start_worker, initargs=arguments, env=env)
+    return ProcessPoolExecutor(
+        count, initializer=_start_worker, initargs=(os.getpid(), initializer), env=env
+    )
 
 
-def _start_worker(parent: int, initializer: Callable[[], object]) -> None:
-    def watch() -> None:
-        while os.getppid() == parent:
+def _start_worker(parent_pid: int, initializer: Callable[[], object]) -> None:
+    def exit_with_parent() -> None:
+        while os.getppid() == parent_pid:
             time.sleep(0.2)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
     collect_garbage_less_often()
     initializer()
 
 
 def make_waits_interruptible() -> None:
-    """Importing polars makes the system resume a wait after Ctrl-C, so Python never sees it."""
+    """Let Ctrl-C end a wait. Importing polars makes the system resume the wait instead."""
     signal.siginterrupt(signal.SIGINT, True)
 
 
 @contextmanager
 def interrupts_held() -> Iterator[None]:
-    """Ctrl-C takes effect after the block. Children that start in it begin with Ctrl-C blocked."""
-    pressed: list[int] = []
-    handles = threading.current_thread() is threading.main_thread()
+    """Delay Ctrl-C until after the block. Children that start in it begin with Ctrl-C blocked."""
+    was_pressed = False
+
+    def note_interrupt(*_: object) -> None:
+        nonlocal was_pressed
+        was_pressed = True
+
     # The mask is per thread, and any other thread could take the signal: hence the handler too.
-    handler = signal.signal(signal.SIGINT, lambda *_: pressed.append(1)) if handles else None
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    previous_handler = signal.signal(signal.SIGINT, note_interrupt) if is_main_thread else None
+    previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        if handles:
-            signal.signal(signal.SIGINT, handler)  # this makes waits interruptible too
-        if pressed:  # also after an error, which Ctrl-C may have caused
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
+        if is_main_thread:
+            signal.signal(signal.SIGINT, previous_handler)  # this makes waits interruptible too
+        if was_pressed:  # also after an error, which Ctrl-C may have caused
             signal.raise_signal(signal.SIGINT)
 
 
 @contextmanager
 def exiting_on_termination() -> Iterator[None]:
-    """SIGTERM and SIGHUP raise SystemExit, so that the block can clean up. `nohup` is respected."""
-    fatal = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
-    for number in fatal:
+    """Turn SIGTERM and SIGHUP into SystemExit, so that the block can clean up.
+
+    A signal that is ignored, as under `nohup`, stays ignored.
+    """
+    fatal_signals = [
+        number
+        for number in (signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(number) == signal.SIG_DFL
+    ]
+    for number in fatal_signals:
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     try:
         yield
     finally:
-        for number in fatal:
+        for number in fatal_signals:
             signal.signal(number, signal.SIG_DFL)
 
 
@@ -147,15 +170,16 @@ def resident_bytes() -> int:
 
 @contextmanager
 def peak_memory() -> Iterator[Callable[[], int]]:
-    """Gives a function that says how many bytes this process held at most in the block."""
-    peak, done = resident_bytes(), threading.Event()
+    """Yield a function that returns the most bytes that this process has held in the block."""
+    peak = resident_bytes()
+    done = threading.Event()
 
-    def watch() -> None:
+    def poll_memory() -> None:
         nonlocal peak
-        while not done.wait(_MEMORY_CHECKED_EVERY):
+        while not done.wait(_SECONDS_BETWEEN_MEMORY_CHECKS):
             peak = max(peak, resident_bytes())
 
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=poll_memory, daemon=True).start()
     try:
         yield lambda: max(peak, resident_bytes())
     finally:

@@ -16,7 +16,7 @@ _SECONDS_BETWEEN_LINES = 10
 _METER = "{desc}: {percentage:3.0f}% |{bar:20}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}]"
 
 
-class _Plain(logging.Formatter):
+class _PlainFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
         return prefix + record.getMessage()
@@ -24,8 +24,9 @@ class _Plain(logging.Formatter):
 
 def log_to_terminal() -> None:
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Plain())
-    log.handlers, log.propagate = [handler], False
+    handler.setFormatter(_PlainFormatter())
+    log.handlers = [handler]
+    log.propagate = False
     log.setLevel(logging.INFO)
 
 
@@ -34,7 +35,8 @@ def track(items: Iterable[T], label: str, total: int, note: Callable[[], str] = 
     began = last_logged = time.monotonic()
     for done, item in enumerate(items, start=1):
         yield item
-        if (now := time.monotonic()) - last_logged >= _SECONDS_BETWEEN_LINES:
+        now = time.monotonic()
+        if now - last_logged >= _SECONDS_BETWEEN_LINES:
             last_logged = now
             meter = tqdm.format_meter(
                 done, total, now - began, prefix=label, bar_format=_METER, ascii=True
@@ -44,22 +46,35 @@ def track(items: Iterable[T], label: str, total: int, note: Callable[[], str] = 
 
 def some(names: Sequence[Any], shown: int = 5) -> str:
     """Join the first few items of a list that may be long, and count the rest."""
-    more = f" and {len(names) - shown} more" if len(names) > shown else ""
-    return ", ".join(map(str, names[:shown])) + more
+    text = ", ".join(str(name) for name in names[:shown])
+    if len(names) > shown:
+        text += f" and {len(names) - shown} more"
+    return text
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    from rich import box, console, table, text  # only some commands pay for the import
+    # Only some commands pay for importing rich.
+    from rich.box import SIMPLE_HEAD
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
 
-    shown = table.Table(box=box.SIMPLE_HEAD)
+    table = Table(box=SIMPLE_HEAD)
     for number, name in enumerate(header):
-        shown.add_column(text.Text(name), justify="right" if number else "left", overflow="fold")
+        table.add_column(Text(name), justify="right" if number else "left", overflow="fold")
     for row in rows:
-        shown.add_row(*map(text.Text, row))  # as Text, so that brackets are not read as markup
-    console.Console(width=None if sys.stdout.isatty() else 200).print(shown)
+        cells = [Text(cell) for cell in row]  # so that brackets are not read as markup
+        table.add_row(*cells)
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
 def duration(seconds: float) -> str:
-    units = [("days", 86400), ("h", 3600), ("min", 60)]
-    name, size = next((unit for unit in units if seconds >= 2 * unit[1]), ("s", 1))
-    return f"{seconds / size:.{int(seconds < 10 * size)}f} {name}"
+    """Format a time in the largest unit of which it has two, as in "90 s" or "2.5 h"."""
+    for unit, unit_seconds in [("days", 86400), ("h", 3600), ("min", 60)]:
+        if seconds >= 2 * unit_seconds:
+            return _format_amount(seconds / unit_seconds, unit)
+    return _format_amount(seconds, "s")
+
+
+def _format_amount(amount: float, unit: str) -> str:
+    return f"{amount:.1f} {unit}" if amount < 10 else f"{amount:.0f} {unit}"

@@ -23,9 +23,10 @@ ProperFraction = Annotated[float, Field(ge=0, lt=1)]
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def settings(cls: type[T]) -> type[T]:
+    """Make `cls` a frozen, keyword-only dataclass that checks its fields when it is built."""
     rules = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
-    checked = pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=rules)
-    return cast("type[T]", checked)
+    dataclass = pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=rules)
+    return cast("type[T]", dataclass)
 
 
 def parse(cls: type[T], values: Mapping[str, Any], section: str = "") -> T:
@@ -33,33 +34,33 @@ def parse(cls: type[T], values: Mapping[str, Any], section: str = "") -> T:
     try:
         return cls(**values)
     except pydantic.ValidationError as error:
-        problems = [_describe(detail, section) for detail in error.errors()]
+        problems = [_describe_problem(detail, section) for detail in error.errors()]
         raise InputError(bulleted("Invalid settings:", problems)) from None
 
 
 def packaged_conf(name: str) -> Any:
-    """One file of `conf/`, such as "prune/default", without Hydra and without any overrides."""
+    """Read one file of `conf/`, such as "prune/default", without Hydra or any overrides."""
     return yaml.safe_load((files("pipeline.conf") / f"{name}.yaml").read_bytes())
 
 
 def argument(name: str, value: object, kind: Any) -> Any:
-    """What a user passed to the Python interface, as that `kind`."""
+    """Check what a user passed to the Python interface, and convert it to the type `kind`."""
     try:
-        return _adapter(kind).validate_python(value)
+        return _type_adapter(kind).validate_python(value)
     except pydantic.ValidationError as error:
         raise InputError(f"{name}={repr(value)[:60]}: {_cause(error.errors()[0])}") from None
 
 
 def path_argument(name: str, value: object) -> Path:
-    if not isinstance(value, str | os.PathLike) or "\0" in (text := os.fsdecode(value)):
+    if not isinstance(value, str | os.PathLike) or "\0" in os.fsdecode(value):
         raise InputError(f"{name}={repr(value)[:60]}: give a path")
-    return Path(os.path.expanduser(text))
+    return Path(os.path.expanduser(os.fsdecode(value)))
 
 
-_adapter = cache(pydantic.TypeAdapter)
+_type_adapter = cache(pydantic.TypeAdapter)
 
 
-def _describe(detail: Mapping[str, Any], section: str) -> str:
+def _describe_problem(detail: Mapping[str, Any], section: str) -> str:
     key = ".".join(str(part) for part in (section, *detail["loc"]) if part != "")
     if detail["type"] == "unexpected_keyword_argument":
         return f"{key}: unknown key; check its spelling in conf/, and CHANGELOG.md for old keys"
