@@ -1,4 +1,4 @@
-"""The commands that fill or read whole folders: from `download` to `earlier`."""
+"""The commands for whole folders: `download`, `demo`, `summarize`, `cache` and `earlier`."""
 
 import shutil
 from collections.abc import Sequence
@@ -14,14 +14,15 @@ def download(to: Path, collections: Sequence[str] | None, kaggle: bool, url: str
     from pipeline.data import download as official
     from pipeline.data.kaggle import download_competition
 
-    if not kaggle:
-        official.download(
-            url or official.OFFICIAL_URL, collections_named(collections) or list(COLLECTIONS), to
-        )
-    elif collections or url:
-        raise InputError("--kaggle fetches one archive of everything; drop --collections and --url")
-    else:
+    if kaggle:
+        if collections or url:
+            raise InputError(
+                "--kaggle fetches one archive of everything; drop --collections and --url"
+            )
         download_competition(to)
+    else:
+        wanted = collections_named(collections) or list(COLLECTIONS)
+        official.download(url or official.OFFICIAL_URL, wanted, to)
 
 
 def demo(to: Path, scale: float | None, seed: int) -> None:
@@ -42,26 +43,35 @@ def summarize(sweep: Path, reference: str | None) -> None:
 
 
 def cache(folder: Path, clear: bool, stage: str | None) -> None:
-    from pipeline.engine import cache as entries
+    from pipeline.engine import cache as stage_cache
 
     if not folder.is_dir():
         raise InputError(f"there is no cache at {folder}; name the folder that runs had as cache=")
-    used = entries.usage(folder)
-    if stage and stage not in used:
-        raise InputError(f"{folder} has no {stage} entries; it has: {', '.join(used) or 'none'}")
+    by_stage = stage_cache.usage(folder)
+    if stage and stage not in by_stage:
+        stages = ", ".join(by_stage) or "none"
+        raise InputError(f"{folder} has no {stage} entries; it has: {stages}")
     if clear:
-        entries.clear(folder, stage)
-        used = entries.usage(folder)
-    rows = [[name, str(count), f"{size / 1e6:,.1f}"] for name, (count, size) in used.items()]
-    print_table(["stage", "entries", "MB"], [row for row in rows if stage in (None, row[0])])
+        stage_cache.clear(folder, stage)
+        by_stage = stage_cache.usage(folder)
+    rows = [
+        [name, str(count), f"{size / 1e6:,.1f}"]
+        for name, (count, size) in by_stage.items()
+        if stage in (None, name)
+    ]
+    print_table(["stage", "entries", "MB"], rows)
 
 
 def earlier(out: Path, clear: bool) -> None:
-    from pipeline.engine.run_folder import kept_in, locked
+    from pipeline.engine.run_folder import list_backups, locked
 
-    kept = kept_in(out)
-    rows = [[str(path), ", ".join(sorted(each.name for each in path.iterdir()))] for path in kept]
+    backups = list_backups(out)
+    rows = []
+    for backup in backups:
+        names = sorted(path.name for path in backup.iterdir())
+        rows.append([str(backup), ", ".join(names)])
     print_table(["deleted" if clear else "kept", "files"], rows)
-    for path in kept if clear else ():
-        with locked(path.parents[1]):
-            shutil.rmtree(path)
+    if clear:
+        for backup in backups:
+            with locked(backup.parents[1]):  # the run folder that holds `earlier/N`
+                shutil.rmtree(backup)

@@ -1,18 +1,19 @@
 """The commands that read graph files: `rank`, `candidates` and `convert`."""
 
-from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, NonNegativeInt
 
-from pipeline.data.input_warnings import graph_warnings, log_input_warnings
+from pipeline.data.input_warnings import InputWarnings, graph_warnings, log_input_warnings
 from pipeline.data.inputs import Source, files_under, programs_under, read_graph, read_graphs
 from pipeline.data.tree import collection_of, require_plain_name
-from pipeline.formats.npz import LIMITS, write_graph, write_npz
-from pipeline.formats.protobuf import read_protobuf
+from pipeline.formats.npz import write_graph, write_npz
+from pipeline.formats.npz_schema import LIMITS
+from pipeline.formats.protobuf import ConvertedModule, read_protobuf
 from pipeline.formats.submission import submitted, write_submission
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph
@@ -27,6 +28,8 @@ from pipeline.tools.autotune.candidates import NoChoiceError, or_candidates, wit
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from pipeline.tools.loaded_bundle import Bundle
 
 _USUAL_PREFIX = {"tile": "tile:xla", "layout": "layout"}  # for files outside the dataset's tree
 
@@ -43,74 +46,120 @@ def rank(
     history: str | None,
     best: Path | None,
 ) -> None:
-    from pipeline.ensemble.score_table import BLEND, write_scores  # `convert` does without polars
+    from pipeline.ensemble.score_table import write_scores  # `convert` does without polars
     from pipeline.ensemble.scorers import all_scorers
     from pipeline.tools.loaded_bundle import load
 
     if seed < 0 or memory_mb < 1:
         raise InputError("--seed must be at least 0, and --memory-mb at least 1")
     files = files_under(inputs)
-    require_apart(files, filter(None, [output, scores, best]))
+    require_apart(files, [path for path in (output, scores, best) if path])
     model = load(bundle, device=device, memory_mb=memory_mb, plugins=plugins)
     if model.simulated:
         log.warning("this bundle was trained on SIMULATED data")
-    rankings: dict[str, Ints] = {}
-    problems, warnings, layouts = [], {}, {}
-    answers: dict[str, bool | Path] = {"true": True, "false": False}
-    given = answers.get(history.lower(), Path(history)) if history else None
+    job = _RankJob(
+        model=model,
+        history=_parse_history(history),
+        seed=seed,
+        needs_all_scores=bool(scores),
+        needs_layouts=bool(best),
+    )
+    score_frames = job.rank_files(files, named_by_user=inputs)
+    if scores:
+        with replacing_own("rank", scores):
+            write_scores(scores, all_scorers(model.models), score_frames)
+    else:
+        for _ in score_frames:  # the graphs are ranked as their scores are taken
+            pass
+    if best:
+        with replacing_own("rank", best):
+            write_json(best, job.best_layouts)
+    with replacing_own("rank", output):
+        write_submission(output, job.rankings)
+    log.info("wrote %s (rows: %d)", output, len(job.rankings))
 
-    def scored() -> "Iterator[list[pl.DataFrame]]":
-        """Ranks every graph, and yields its rows of the scores."""
+
+def _parse_history(flag: str | None) -> bool | Path | None:
+    if not flag:
+        return None
+    if flag.lower() in ("true", "false"):
+        return flag.lower() == "true"
+    return Path(flag)
+
+
+@dataclass
+class _RankJob:
+    """The settings of one `rank` command, and its results so far by graph ID."""
+
+    model: "Bundle"
+    history: bool | Path | None  # None looks for a searched file beside each input
+    seed: int
+    needs_all_scores: bool
+    needs_layouts: bool
+    rankings: dict[str, Ints] = field(default_factory=dict)
+    best_layouts: dict[str, Any] = field(default_factory=dict)
+    warnings: dict[str, InputWarnings] = field(default_factory=dict)
+
+    def rank_files(
+        self, files: Sequence[Path], named_by_user: Sequence[Path]
+    ) -> "Iterator[list[pl.DataFrame]]":
+        """Rank the graphs one by one and yield their scores, which need not all fit in memory.
+
+        Bad files are reported together at the end.
+        """
+        problems = []
         for path in track(files, "rank", len(files)):
-            collection = found.name if (found := collection_of(path)) else None
+            collection = collection_of(path)
+            collection_name = collection.name if collection else None
             try:
-                for name, graph in _with_configs(path, alone=path in inputs):
-                    row = f"{collection or _USUAL_PREFIX[graph.kind]}:{name}"
-                    require_plain_name(name)
-                    if row in rankings:
-                        raise InputError(f"another input has the ID {row} too; rename one")
-                    warnings[row] = graph_warnings(graph)
-                    known = given if history else model.searched_beside(path, graph)
-                    table = model.score_table(graph, collection, known, whole=bool(scores))
-                    rankings[row] = submitted(graph.kind, ranking_of(table.by_row(BLEND), seed))
-                    if best:
-                        layouts[row] = model.layouts(graph, int(rankings[row][0]))
-                    split = path.absolute().parent.name if collection else None
-                    yield [table.frame(id=row, split=split)]
+                for name, graph in _read_with_configs(path, is_named=path in named_by_user):
+                    yield [self._rank_graph(graph, name, path, collection_name)]
             except InputError as error:
                 problems.append(f"{path}: {str(error).removeprefix(f'{path}: ')}")
-        log_input_warnings(warnings)
+        log_input_warnings(self.warnings)
         if problems:
             heading = "Nothing was written, since these cannot be ranked:"
             raise InputError(bulleted(heading, problems))
-        if not rankings:
+        if not self.rankings:
             raise InputError("none of the programs has a convolution, dot or reshape to lay out")
 
-    if scores:
-        with replacing_own("rank", scores):
-            write_scores(scores, all_scorers(model.models), scored())
-    else:
-        deque(scored(), maxlen=0)
-    if best:
-        with replacing_own("rank", best):
-            write_json(best, layouts)
-    with replacing_own("rank", output):
-        write_submission(output, rankings)
-    log.info("wrote %s (rows: %d)", output, len(rankings))
+    def _rank_graph(
+        self, graph: Graph, name: str, path: Path, collection: str | None
+    ) -> "pl.DataFrame":
+        """Record the graph's ranking, and return its rows of the table of scores."""
+        from pipeline.ensemble.score_table import BLEND
+
+        graph_id = f"{collection or _USUAL_PREFIX[graph.kind]}:{name}"
+        require_plain_name(name)
+        if graph_id in self.rankings:
+            raise InputError(f"another input has the ID {graph_id} too; rename one")
+        self.warnings[graph_id] = graph_warnings(graph)
+        history = self.model.searched_beside(path, graph) if self.history is None else self.history
+        table = self.model.score_table(graph, collection, history, whole=self.needs_all_scores)
+        ranking = submitted(graph.kind, ranking_of(table.by_row(BLEND), self.seed))
+        self.rankings[graph_id] = ranking
+        if self.needs_layouts:
+            self.best_layouts[graph_id] = self.model.layouts(graph, int(ranking[0]))
+        split = path.absolute().parent.name if collection else None
+        return table.frame(id=graph_id, split=split)
 
 
-def _with_configs(path: Path, *, alone: bool) -> Iterator[tuple[str, Graph]]:
-    """A dump has many programs with no layout to choose. To name one `alone` is a mistake."""
+def _read_with_configs(path: Path, *, is_named: bool) -> Iterator[tuple[str, Graph]]:
+    """Yield each graph of the file with its name. One without configs gets drawn candidates.
+
+    A dump has many programs with no layout to choose, so those are passed over. It is an error only
+    if the user named a file that holds nothing else.
+    """
     graphs = read_graphs(path)
-    for name, read in graphs.items():
+    for name, original in graphs.items():
         try:
-            graph = or_candidates(read)
+            graph = or_candidates(original)
         except NoChoiceError as error:
-            if alone and len(graphs) == 1:
+            if is_named and len(graphs) == 1:
                 raise
             log.info("%s is left out, since %s", name, error)
             continue
-        if graph is not read:
+        if graph is not original:
             log.info("%s has no configs, so it gets those of `tpurank candidates`", name)
         yield name, graph
 
@@ -119,12 +168,13 @@ def _with_configs(path: Path, *, alone: bool) -> Iterator[tuple[str, Graph]]:
 def candidates(
     program: Source, n: int = 1000, *, seed: int = 0, output: str | PathLike[str] | None = None
 ) -> Graph:
-    """The program with n layout configs: the compiler's own choice, and then uniform draws."""
+    """Return the program with n layout configs: the compiler's choice, then uniform draws."""
     n = argument("n", n, Annotated[int, Field(ge=1, le=LIMITS["configs"])])
     graph = with_candidates(read_graph(program), n, argument("seed", seed, NonNegativeInt))
     if output is not None:
         path = path_argument("output", output)
-        require_apart([Path(program)] if isinstance(program, str | PathLike) else [], [path])
+        inputs = [Path(program)] if isinstance(program, str | PathLike) else []
+        require_apart(inputs, [path])
         with replacing_own("candidates", path):
             write_graph(path, graph)
         log.info("wrote %s (%d nodes, %d configs)", path, len(graph.opcode), n)
@@ -132,38 +182,50 @@ def candidates(
 
 
 def convert(inputs: Sequence[Path], output: Path) -> None:
-    written: dict[Path, Path] = {}
-    problems, warnings = [], {}
-    for path, folder in _destinations(inputs, output).items():
+    source_of: dict[Path, Path] = {}  # by the file that was written from it
+    problems = []
+    warnings = {}
+    for path, folder in _output_folders(inputs, output).items():
         try:
             modules = read_protobuf(path)
         except InputError as error:
             problems.append(str(error))
             continue
         for module in modules:
-            graph, target = module.graph, folder / f"{module.name}.npz"
-            if written.setdefault(target, path) != path:
-                problems.append(f"{path}: {written[target]} also gives {target.name}; rename one")
+            target = folder / f"{module.name}.npz"
+            first_source = source_of.setdefault(target, path)
+            if first_source != path:
+                problems.append(f"{path}: {first_source} also gives {target.name}; rename one")
                 continue
-            warnings[str(target)] = graph_warnings(graph)
-            arrays = {key: each for key, each in module.arrays.items() if key != "node_config_feat"}
-            configs = graph.configs
-            with replacing_own("convert", target):
-                write_npz(target, arrays, configs if isinstance(configs, LayoutConfigs) else None)
-            log.info("wrote %s (%d nodes, %d configs)", target, len(graph.opcode), len(configs))
-            if not len(configs):
-                log.info("`tpurank candidates` makes layout configs for a bare program")
+            warnings[str(target)] = graph_warnings(module.graph)
+            _write_module(target, module)
     log_input_warnings(warnings)
     if problems:
         raise InputError(bulleted("These were not converted:", problems))
 
 
-def _destinations(inputs: Sequence[Path], output: Path) -> dict[Path, Path]:
-    """Each protobuf's folder. Subfolders are kept, since the dataset's names repeat among them."""
-    found = {}
-    for given in inputs:
-        if not given.is_dir():
-            found[given] = output
+def _write_module(target: Path, module: ConvertedModule) -> None:
+    configs = module.graph.configs
+    # `write_npz` makes node_config_feat from the layouts, in the published dtype.
+    arrays = {key: array for key, array in module.arrays.items() if key != "node_config_feat"}
+    layouts = configs if isinstance(configs, LayoutConfigs) else None
+    with replacing_own("convert", target):
+        write_npz(target, arrays, layouts)
+    log.info("wrote %s (%d nodes, %d configs)", target, len(module.graph.opcode), len(configs))
+    if not len(configs):
+        log.info("`tpurank candidates` makes layout configs for a bare program")
+
+
+def _output_folders(inputs: Sequence[Path], output: Path) -> dict[Path, Path]:
+    """Return the folder that each input file is converted into.
+
+    Subfolders are kept, since the dataset's names repeat among them.
+    """
+    folders = {}
+    for file_or_folder in inputs:
+        if file_or_folder.is_dir():
+            for path in programs_under(file_or_folder):
+                folders[path] = output / path.parent.relative_to(file_or_folder)
         else:
-            found |= {p: output / p.parent.relative_to(given) for p in programs_under(given)}
-    return found
+            folders[file_or_folder] = output
+    return folders

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import hydra
 from hydra.core.global_hydra import GlobalHydra
@@ -18,15 +18,16 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from pipeline.cli.jobs import checked, execute
 from pipeline.cli.overrides import (
     PATHS,
-    flags_first,
-    literal,
-    mistakes_explained,
-    plain_values,
-    quoted,
-    single_out,
+    choose_out,
+    explain_hydra_errors,
+    move_flags_first,
+    quote,
+    resolve_values,
+    to_hydra_syntax,
+    unquote_overrides,
 )
 from pipeline.engine.code import sources_at_start
-from pipeline.engine.run_folder import unused_folder
+from pipeline.engine.run_folder import claim_job_folder
 from pipeline.formats.job import STUDY
 from pipeline.support.errors import InputError
 from pipeline.support.processes import with_local_rank
@@ -35,12 +36,23 @@ from pipeline.support.progress import log, log_to_terminal
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
-class _PastHydra(BaseException):
-    """Carries a single job's error, which Hydra would preface with all its overrides."""
+class _ErrorCarrier(BaseException):
+    """Carries a single job's error past Hydra, which would preface it with all the overrides."""
+
+
+class _Composition(NamedTuple):
+    """What Hydra composed for one job."""
+
+    values: dict[str, Any]
+    overrides: dict[str, str]
+    hydra_config: Any  # Hydra's own section of the config
 
 
 def _gpus_to_ask_for(device: str) -> int | None:
-    """Per job, of a cluster. With `auto`, the submitting machine stands for its nodes."""
+    """Return the GPUs that a job asks of a cluster.
+
+    With `auto`, the machine that submits the job stands for the cluster's nodes.
+    """
     if device == "auto":
         from pipeline.models.device import gpus_for
 
@@ -52,123 +64,150 @@ OmegaConf.register_new_resolver("gpus_for", _gpus_to_ask_for, replace=True)
 
 
 def launch(command: str, arguments: Sequence[str]) -> None:
+    """Run a command as a Hydra application, which may be a single job or a sweep."""
     log_to_terminal()
-    sweeping = bool({"-m", "--multirun"} & set(arguments))
-    quoted_paths = [literal(argument, sweeping=sweeping) for argument in arguments]
-    sys.argv = [f"tpurank {command}", *flags_first(quoted_paths)]
+    is_sweep = "-m" in arguments or "--multirun" in arguments
+    hydra_arguments = [to_hydra_syntax(argument, is_sweep=is_sweep) for argument in arguments]
+    sys.argv = [f"tpurank {command}", *move_flags_first(hydra_arguments)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, and prints no traceback itself
-    job = partial(_job, command, os.environ.get(_VISIBLE_GPUS))
-    with mistakes_explained():
+    run_job = partial(_run_job, command, os.environ.get(_VISIBLE_GPUS))
+    with explain_hydra_errors():
+        application = hydra.main("pkg://pipeline.conf", command, version_base="1.3")(run_job)
         try:
-            hydra.main("pkg://pipeline.conf", command, version_base="1.3")(job)()
-        except _PastHydra as carrier:
+            application()
+        except _ErrorCarrier as carrier:
             raise carrier.args[0] from None
 
 
 def compose(command: str, overrides: Sequence[str]) -> Any:
-    """The checked config that the command would run with."""
-    return checked(command, values_of(command, overrides)[0])
+    """Return the typed config that the command would run with."""
+    values, _ = compose_values(command, overrides)
+    return checked(command, values)
 
 
-def values_of(command: str, arguments: Sequence[str]) -> tuple[dict[str, Any], dict[str, str]]:
-    """A single job's config and its overrides, from its arguments. It leaves Hydra as it was."""
+def compose_values(command: str, arguments: Sequence[str]) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return a single job's config as plain values, and its overrides. Hydra is left as it was."""
     parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
     parser.add_argument("--config-dir", type=lambda path: Path(path).expanduser().absolute())
-    with mistakes_explained():
-        flags, given = parser.parse_known_args(arguments)
-    if others := [each for each in given if each.startswith("-")]:
-        raise InputError(f"{others[0]} is for the command line; here, give KEY=VALUE")
-    folders = [f"file://{flags.config_dir}"] if flags.config_dir else []
-    values, overrides, about = _composed(command, folders, given)
-    values["out"] = single_out(values["out"], about.run.dir, overrides)
-    return _with_ensemble(values, about), overrides
+    with explain_hydra_errors():
+        args, remaining = parser.parse_known_args(arguments)
+    for argument in remaining:
+        if argument.startswith("-"):
+            raise InputError(f"{argument} is for the command line; here, give KEY=VALUE")
+    config_dirs = [f"file://{args.config_dir}"] if args.config_dir else []
+    values, overrides, hydra_config = _compose_with_hydra(command, config_dirs, remaining)
+    values["out"] = choose_out(values["out"], hydra_config.run.dir, overrides)
+    return _add_ensemble_models(values, hydra_config), overrides
 
 
-def _composed(
-    command: str, folders: Sequence[str], arguments: Sequence[str]
-) -> tuple[dict[str, Any], dict[str, str], Any]:
-    """The values, the overrides and Hydra's own config. `folders` have the user's config files."""
-    with mistakes_explained(), _own_hydra():
-        given = [literal(each, sweeping=False) for each in arguments]
-        if folders:
-            given.append(f"hydra.searchpath=[{','.join(map(quoted, folders))}]")
-        composed = hydra.compose(command, given, return_hydra_config=True)
-        with open_dict(composed):
-            about = composed.pop("hydra")
-        return *plain_values(composed, about), about
+def _compose_with_hydra(
+    command: str, config_dirs: Sequence[str], arguments: Sequence[str]
+) -> _Composition:
+    """Compose a config outside a Hydra application. `config_dirs` hold the user's config files."""
+    with explain_hydra_errors(), _use_separate_hydra():
+        hydra_arguments = [to_hydra_syntax(argument, is_sweep=False) for argument in arguments]
+        if config_dirs:
+            search_path = ",".join(quote(folder) for folder in config_dirs)
+            hydra_arguments.append(f"hydra.searchpath=[{search_path}]")
+        config = hydra.compose(command, hydra_arguments, return_hydra_config=True)
+        with open_dict(config):
+            hydra_config = config.pop("hydra")
+        overrides = unquote_overrides(hydra_config)
+        return _Composition(resolve_values(config), overrides, hydra_config)
 
 
-def _with_ensemble(values: dict[str, Any], about: Any) -> dict[str, Any]:
+def _add_ensemble_models(values: dict[str, Any], hydra_config: Any) -> dict[str, Any]:
     if not values.get("ensemble"):
         return values
     from pipeline.cli.ensemble import with_further_models
 
-    sources = about.runtime.config_sources
-    folders = [f"file://{each.path}" for each in sources if each.schema == "file"]
-    return with_further_models(values, lambda given: _composed("run", folders, given)[0])
+    sources = hydra_config.runtime.config_sources
+    config_dirs = [f"file://{source.path}" for source in sources if source.schema == "file"]
+
+    def compose_run(arguments: Sequence[str]) -> dict[str, Any]:
+        return _compose_with_hydra("run", config_dirs, arguments).values
+
+    return with_further_models(values, compose_run)
 
 
 @contextlib.contextmanager
-def _own_hydra() -> Iterator[None]:
-    """The caller may be in a Hydra application, and Hydra allows one at a time."""
-    state = GlobalHydra.instance()
-    theirs, state.hydra = state.hydra, None
+def _use_separate_hydra() -> Iterator[None]:
+    """Set aside the Hydra application that the caller may be in, since Hydra allows only one."""
+    callers_hydra = GlobalHydra.instance().hydra
+    GlobalHydra.instance().hydra = None
     try:
         with hydra.initialize_config_module("pipeline.conf", version_base="1.3"):
             yield
     finally:
-        GlobalHydra.instance().hydra = theirs
+        GlobalHydra.instance().hydra = callers_hydra
 
 
-def _job(command: str, visible_gpus: str | None, composed: DictConfig) -> float | None:
-    """Returns the score, which Hydra's sweepers maximise."""
+def _run_job(command: str, visible_gpus: str | None, config: DictConfig) -> float | None:
+    """Run one job for Hydra, and return its score, which Hydra's sweepers maximise."""
     log_to_terminal()  # a launcher may run this in another process, and another folder
     sources_at_start()
     if "SUBMITIT_LOCAL_JOB_ID" in os.environ:  # that launcher hides the GPUs that the user can see
-        os.environ.pop(_VISIBLE_GPUS, None)
-        os.environ.update({} if visible_gpus is None else {_VISIBLE_GPUS: visible_gpus})
-    about = HydraConfig.get()
-    values, overrides = plain_values(composed, about)
-    with contextlib.chdir(about.runtime.cwd):
-        if about.mode == RunMode.MULTIRUN:
-            return _swept(command, values, overrides, about)
+        if visible_gpus is None:
+            os.environ.pop(_VISIBLE_GPUS, None)
+        else:
+            os.environ[_VISIBLE_GPUS] = visible_gpus
+    hydra_config = HydraConfig.get()
+    overrides = unquote_overrides(hydra_config)
+    composition = _Composition(resolve_values(config), overrides, hydra_config)
+    with contextlib.chdir(hydra_config.runtime.cwd):
+        if hydra_config.mode == RunMode.MULTIRUN:
+            return _run_sweep_job(command, composition)
         try:
-            return _single(command, values, overrides, about)
+            return _run_single_job(command, composition)
         except (InputError, OSError) as error:
-            raise _PastHydra(error) from None
+            raise _ErrorCarrier(error) from None
 
 
-def _single(command: str, values: Any, overrides: dict[str, str], about: Any) -> float | None:
-    values["out"] = single_out(values["out"], about.run.dir, overrides)
-    values = _with_ensemble(values, about)
+def _run_single_job(command: str, composition: _Composition) -> float | None:
+    values, overrides, hydra_config = composition
+    values["out"] = choose_out(values["out"], hydra_config.run.dir, overrides)
+    values = _add_ensemble_models(values, hydra_config)
     config = checked(command, values)  # so that a typo leaves `out` untouched
     if command == "tune":
         from pipeline.cli.tuning import tune
 
-        model = about.runtime.choices["model"]
-        return tune(config, values, overrides, model, lambda *given: values_of("run", given)[0])
+        model = hydra_config.runtime.choices["model"]
+        return tune(config, values, overrides, model, _default_run_values)
     return execute(command, values, config.out, overrides).get("score")
 
 
-def _swept(command: str, values: Any, overrides: dict[str, str], about: Any) -> float | None:
+def _default_run_values(*arguments: str) -> dict[str, Any]:
+    values, _ = compose_values("run", arguments)
+    return values
+
+
+def _run_sweep_job(command: str, composition: _Composition) -> float | None:
     if command == "tune":
         raise InputError("tune is a sweep itself; drop -m")
+    values, overrides, hydra_config = composition
+    job_number = hydra_config.job.num
     shown = [f"{key}={value}" for key, value in overrides.items() if key not in PATHS]
-    log.info("job %s: %s", about.job.num, " ".join(shown))
-    out, direction = Path(about.runtime.output_dir), str(about.sweeper.get("direction", ""))
-    if (out.parent / STUDY).exists():
-        raise InputError(f"{out.parent} holds the trials of `tune`; choose another folder for out=")
-    if about.sweeper.get("storage"):  # a study that is resumed numbers its jobs from 0 again
-        out = unused_folder(out)
+    log.info("job %s: %s", job_number, " ".join(shown))
+    out = _choose_sweep_job_folder(hydra_config)
+    direction = str(hydra_config.sweeper.get("direction", ""))  # only an optimising sweeper has one
     if "minimize" in direction:
         log.warning("a higher score is better: give hydra.sweeper.direction=maximize")
     try:
-        with with_local_rank(about.job.num):
-            values = _with_ensemble(values, about) | {"out": str(out)}
+        with with_local_rank(job_number):
+            values = _add_ensemble_models(values, hydra_config) | {"out": str(out)}
             score = execute(command, values, out, overrides).get("score")
         if direction and score is None:
             raise InputError("it has no score for the sweeper; add labelled valid files, or use cv")
     except InputError as error:
-        log.warning("job %s failed: %s", about.job.num, error)
+        log.warning("job %s failed: %s", job_number, error)
         raise
     return score
+
+
+def _choose_sweep_job_folder(hydra_config: Any) -> Path:
+    out = Path(hydra_config.runtime.output_dir)
+    if (out.parent / STUDY).exists():
+        raise InputError(f"{out.parent} holds the trials of `tune`; choose another folder for out=")
+    if hydra_config.sweeper.get("storage"):  # a study that is resumed numbers its jobs from 0 again
+        return claim_job_folder(out)
+    return out

@@ -19,11 +19,14 @@ from pipeline.support.errors import InputError
 
 _INPUT_PATHS = ("data.root", "bundle", "init", "evaluate.eval_indices")
 PATHS = (*_INPUT_PATHS, "out", "cache", "hydra.run.dir")
+_GROUPS_WITH_PLUS = ("+experiment", "+ablation", "+launcher", "+logger")  # as others spell them
+_OVERRIDE = re.compile(r"[+~]*[\w./@]+=")
 _NO_RUN_DIR = "./."  # as in conf/common.yaml; a user who asks for "." gets it
 
 
 @contextlib.contextmanager
-def mistakes_explained() -> Iterator[None]:
+def explain_hydra_errors() -> Iterator[None]:
+    """Turn what Hydra raises for a bad override or config file into an InputError."""
     try:
         yield
     except AttributeError:
@@ -35,27 +38,35 @@ def mistakes_explained() -> Iterator[None]:
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise InputError(f"a config file is not valid YAML in UTF-8: {error}") from None
     except (HydraException, OmegaConfBaseException, argparse.ArgumentError, ValueError) as error:
-        if type(error) is ValueError and not re.search(
-            "sweep|no trials|config group", str(error).lower()
-        ):
+        # A plain ValueError is the user's mistake only if it is about a sweep or a config group.
+        is_from_hydra = re.search("sweep|no trials|config group", str(error).lower())
+        if type(error) is ValueError and not is_from_hydra:
             raise
-        raise InputError(_explain(error)) from None
+        raise InputError(_describe_error(error)) from None
 
 
-def plain_values(composed: DictConfig, about: Any) -> tuple[Any, dict[str, str]]:
-    """The values, and the overrides as the user meant them: without quotes and escapes."""
+def resolve_values(config: DictConfig) -> Any:
+    """Return the config as plain dicts and lists, with its interpolations resolved."""
+    return OmegaConf.to_container(config, resolve=True)
+
+
+def unquote_overrides(hydra_config: Any) -> dict[str, str]:
+    """Return a job's overrides as the user meant them, without quotes and escapes."""
     overrides = {}
-    for each in OverridesParser.create().parse_overrides(list(about.overrides.task)):
-        key, _, written = (each.input_line or "").partition("=")
-        value = None if each.is_delete() else each.value()
-        if isinstance(value, list) and all(isinstance(item, str) for item in value):
-            value = f"[{','.join(map(str, value))}]"
-        overrides[key] = value if isinstance(value, str) else written
-    return OmegaConf.to_container(composed, resolve=True), overrides
+    for override in OverridesParser.create().parse_overrides(list(hydra_config.overrides.task)):
+        key, _, as_typed = (override.input_line or "").partition("=")
+        value = None if override.is_delete() else override.value()
+        if isinstance(value, str):
+            overrides[key] = value
+        elif isinstance(value, list) and all(isinstance(item, str) for item in value):
+            overrides[key] = f"[{','.join(str(item) for item in value)}]"
+        else:
+            overrides[key] = as_typed
+    return overrides
 
 
-def single_out(out: Any, run_dir: str, overrides: dict[str, str]) -> Any:
-    """`hydra.run.dir` is another name for `out`."""
+def choose_out(out: Any, run_dir: str, overrides: dict[str, str]) -> Any:
+    """Return a single job's folder, which the user may give as `out` or as `hydra.run.dir`."""
     if run_dir == _NO_RUN_DIR:
         return out
     if "out" in overrides and Path(out).resolve() != Path(run_dir).resolve():
@@ -63,42 +74,45 @@ def single_out(out: Any, run_dir: str, overrides: dict[str, str]) -> Any:
     return run_dir
 
 
-def literal(argument: str, *, sweeping: bool) -> str:
-    """Quote a path, since Hydra's grammar gives a meaning to commas, brackets, spaces and more."""
+def to_hydra_syntax(argument: str, *, is_sweep: bool) -> str:
+    """Rewrite one argument so that Hydra reads it as the user meant it.
+
+    A path is quoted, since Hydra's grammar gives a meaning to commas, brackets, spaces and more.
+    """
     key, _, value = argument.partition("=")
-    if key in ("+experiment", "+ablation", "+launcher", "+logger"):  # as other projects spell it
-        return argument[1:]
+    if key in _GROUPS_WITH_PLUS:
+        return argument.removeprefix("+")
     if key not in PATHS or value == "null":
         return argument
     if not value:
         raise InputError(f"{key}= is empty; give it a folder")
     path = Path(value).expanduser()
-    in_quotes = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-    swept = sweeping and key in _INPUT_PATHS and "," in value
-    if (in_quotes or swept) and not path.exists():
+    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    is_list_to_sweep = is_sweep and key in _INPUT_PATHS and "," in value
+    if (is_quoted or is_list_to_sweep) and not path.exists():
         return argument
-    return f"{key}={quoted(str(path))}"
+    return f"{key}={quote(str(path))}"
 
 
-def quoted(text: str) -> str:
+def quote(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
-def flags_first(arguments: Sequence[str]) -> list[str]:
-    """Hydra's parser refuses a flag that stands between two overrides."""
-    return sorted(arguments, key=lambda each: bool(re.match(r"[+~]*[\w./@]+=", each)))
+def move_flags_first(arguments: Sequence[str]) -> list[str]:
+    """Put the flags before the overrides, since Hydra refuses a flag between two overrides."""
+    overrides = [argument for argument in arguments if _OVERRIDE.match(argument)]
+    flags = [argument for argument in arguments if not _OVERRIDE.match(argument)]
+    return flags + overrides
 
 
-def _explain(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     if isinstance(error, OverrideParseException):
         return f"{error.override}: not a valid KEY=VALUE; put an unusual value in quotes"
     text = str(error).split("Config search path:")[0].split("\n    full_key:")[0].strip()
     if unknown := re.match(r"Could not override '([^']+)'", text):
         return f"{unknown[1]}: unknown key; see `tpurank run --help`, and CHANGELOG.md for old keys"
     if plugin := re.search(r"Could not find 'hydra/(launcher|sweeper)/([a-z]+)", text):
-        extra = plugin[2] if plugin[1] == "launcher" else "sweeper"
-        return (
-            f"the {plugin[2]} {plugin[1]} is not installed: run `pip install '.[{extra}]'` in the "
-            "checkout"
-        )
+        kind, name = plugin.groups()
+        extra = name if kind == "launcher" else "sweeper"
+        return f"the {name} {kind} is not installed: run `pip install '.[{extra}]'` in the checkout"
     return text

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import PositiveInt
 
-from pipeline.cli.hydra_commands import compose, values_of
+from pipeline.cli.hydra_commands import compose, compose_values
 from pipeline.cli.jobs import checked, execute
 from pipeline.engine.code import sources_at_start
 from pipeline.support.errors import failures_explained
@@ -19,41 +19,41 @@ if TYPE_CHECKING:
 
 
 def run(overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """`tpurank run`. Returns what is in metrics.json, and the folder as `out`."""
-    return _call("run", overrides)
+    """Do what `tpurank run` does. Return what is in metrics.json, and the folder as `out`."""
+    return _run_command("run", overrides)
 
 
 def cv(overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """`tpurank cv`. Returns what is in cv.json, and the folder as `out`."""
-    return _call("cv", overrides)
+    """Do what `tpurank cv` does. Return what is in cv.json, and the folder as `out`."""
+    return _run_command("cv", overrides)
 
 
 def torch_dataset(
     overrides: Sequence[str] = (), split: str = "train", *, configs: int | None = 1000
 ) -> "GraphDataset":
-    """The pruned, featurized graphs of a split, as `run` with those overrides would see them."""
+    """Return a split's pruned, featurized graphs, as `run` with those overrides would see them."""
     split = argument("split", split, Literal["train", "valid", "test"])
     configs = argument("configs", configs, PositiveInt | None)
-    with _as_a_guest():
+    with _preserve_caller_state():
         from pipeline.workflows.torch_dataset import open_split
 
-        return open_split(compose("run", _words(overrides)), split, configs)
+        return open_split(compose("run", _check_overrides(overrides)), split, configs)
 
 
-def _call(command: str, arguments: Sequence[str]) -> dict[str, Any]:
-    with _as_a_guest():
-        values, overrides = values_of(command, _words(arguments))
+def _run_command(command: str, arguments: Sequence[str]) -> dict[str, Any]:
+    with _preserve_caller_state():
+        values, overrides = compose_values(command, _check_overrides(arguments))
         out = checked(command, values).out
         return execute(command, values, out, overrides) | {"out": out}
 
 
-def _words(overrides: Sequence[str]) -> list[str]:
-    return list(map(str, argument("overrides", overrides, list[str | Path])))
+def _check_overrides(overrides: Sequence[str]) -> list[str]:
+    return [str(override) for override in argument("overrides", overrides, list[str | Path])]
 
 
 @contextmanager
-def _as_a_guest() -> Iterator[None]:
-    """The caller keeps its own logging, threads and random numbers."""
+def _preserve_caller_state() -> Iterator[None]:
+    """Run a command in a user's program, which keeps its logging, threads and random numbers."""
     sources_at_start()
     import torch
 

@@ -33,30 +33,37 @@ def score(
     collections: Sequence[str] | None,
     as_json: bool,
 ) -> None:
-    dataset, rows = open_dataset(data), read_submission(submission).rows
+    dataset = open_dataset(data)
+    rows = read_submission(submission).rows
     chosen = collections_named(collections)
     files = dataset.select(chosen, [split])
-    runtimes = _runtimes(files, f"{dataset.root} has no {split} files")
-    if unlabelled := [name for name, runtime in runtimes.items() if np.isnan(runtime).all()]:
+    if not files:
+        raise InputError(f"{dataset.root} has no {split} files")
+    runtimes = _read_runtimes(files)
+    unlabelled = [graph_id for graph_id, runtime in runtimes.items() if np.isnan(runtime).all()]
+    if unlabelled:
         raise InputError(
             f"these {split} files are unlabelled (no runtimes), so they cannot be scored: "
             f"{some(unlabelled)}. Only Kaggle can score the test split."
         )
-    rows = [row for row in rows if not chosen or collection_in(row.id) in (*chosen, None)]
+    if chosen:  # a row of no known collection stays, so that it is reported
+        rows = [row for row in rows if collection_in(row.id) in (*chosen, None)]
     try:
-        ranking = _rankings(submission, rows, runtimes)
+        rankings = _check_rows_against_data(submission, rows, runtimes)
     except InputError as error:
         hint = f"\nThis is against the {split} split; --split and --collections choose other files."
         raise InputError(f"{error}{hint}") from None
     log_input_warnings({str(file.path): runtime_warnings(runtimes[file.id]) for file in files})
-    graphs = {
-        file.id: graph_score(file.kind, ranking[file.id], runtimes[file.id]) for file in files
+
+    by_graph = {
+        file.id: graph_score(file.kind, rankings[file.id], runtimes[file.id]) for file in files
     }
-    mean, by_collection = competition_score((file.collection, graphs[file.id]) for file in files)
+    mean, by_collection = competition_score((file.collection, by_graph[file.id]) for file in files)
     if dataset.simulated:
         log.warning("this data is SIMULATED")
     if as_json:
-        print(json.dumps({"score": mean, "collections": by_collection, "graphs": graphs}, indent=2))
+        result = {"score": mean, "collections": by_collection, "graphs": by_graph}
+        print(json.dumps(result, indent=2))
     else:
         scores = [*by_collection.items(), ("mean", mean)]
         print_table(["collection", "score"], [[name, f"{value:.4f}"] for name, value in scores])
@@ -74,12 +81,17 @@ def submit(submission: Path, data: Path | None, message: str) -> None:
 
     if caveats := _checked(submission, data):
         raise InputError(bulleted(f"{submission} was not uploaded:", caveats))
-    if (reference := upload(submission, message)) and (ours := scores_of(reference)):
-        quoted = ([f"{name} (quoted)", *map(str, scores)] for name, scores in LEADERBOARD.items())
-        print_table(["leaderboard", "public", "private"], [["this submission", *ours], *quoted])
-        _add_to_reproduction(submission, *ours)
-    else:
+    reference = upload(submission, message)
+    kaggle_scores = scores_of(reference) if reference else None
+    if not kaggle_scores:
         log.warning("Kaggle has not given its scores; see %s/submissions", PAGE)
+        return
+    public, private = kaggle_scores
+    rows = [["this submission", public, private]]
+    for name, (quoted_public, quoted_private) in LEADERBOARD.items():
+        rows.append([f"{name} (quoted)", str(quoted_public), str(quoted_private)])
+    print_table(["leaderboard", "public", "private"], rows)
+    _add_to_reproduction(submission, public, private)
 
 
 def blend(
@@ -90,49 +102,59 @@ def blend(
     split: str,
     fit: bool,
 ) -> None:
-    from pipeline.tools.blend.weights import (
-        fitted_weights,
-        given_weights,
-        merged,  # polars is slow to import
-    )
+    # This imports polars, which is slow.
+    from pipeline.tools.blend.weights import fitted_weights, given_weights, merged
 
     if fit:
-        chosen = fitted_weights(submissions, by)
-        path = Path("blend.csv") if is_stream(output) else output
-        with replacing_own("blend", path := path.with_suffix(".weights.json")):
-            write_json(path, asdict(chosen))
-        log.info("wrote %s, which --weights reads", path)
-        if all((each / RESULT_OF["cv"]).is_file() for each in submissions):
+        blend_weights = fitted_weights(submissions, by)
+        weights_file = _weights_file_beside(output)
+        with replacing_own("blend", weights_file):
+            write_json(weights_file, asdict(blend_weights))
+        log.info("wrote %s, which --weights reads", weights_file)
+        if all((folder / RESULT_OF["cv"]).is_file() for folder in submissions):
             log.info("the folders of `cv` rank no %s graphs, so %s is not written", split, output)
             return
     else:
-        chosen = given_weights(weights, len(submissions), by)
-    rankings = merged(submissions, chosen, split)
+        blend_weights = given_weights(weights, len(submissions), by)
+    rankings = merged(submissions, blend_weights, split)
     with replacing_own("blend", output):
         write_submission(output, rankings)
     log.info("wrote %s (rows: %d)", output, len(rankings))
 
 
-def _add_to_reproduction(submission: Path, public: str, private: str) -> None:
-    """If `make reproduce` wrote the submission, its table shows these scores from now on.
+def _weights_file_beside(output: Path) -> Path:
+    if is_stream(output):
+        return Path("blend.weights.json")
+    return output.with_suffix(".weights.json")
 
-    The file loses nothing, and then counts as edited, so that a rerun keeps these scores aside.
+
+def _add_to_reproduction(submission: Path, public: str, private: str) -> None:
+    """Add Kaggle's scores to the table of `make reproduce`, if that wrote the submission.
+
+    The table's file then counts as edited by the user, so a rerun sets it aside with these scores.
     """
     from pipeline.report.reproduction import show_reproduction
 
-    path, digest = submission.with_name(REPRODUCTION), sha256_of(submission)
-    if path.is_file() and (result := read_json(path)).get("submission") == digest:
+    path = submission.with_name(REPRODUCTION)
+    digest = sha256_of(submission)
+    if not path.is_file():
+        return
+    result = read_json(path)
+    if result.get("submission") == digest:
         result["leaderboard"] = {"public": public, "private": private}
         write_json(path, result)
         show_reproduction(result)
 
 
 def _checked(path: Path, data: Path | None) -> list[str]:
-    """Raise if a row is wrong. Returns why Kaggle might refuse the file even so."""
-    dataset, submission = open_dataset(data), read_submission(path)
+    """Raise if a row is wrong, and return the reasons why Kaggle might refuse the file even so."""
+    dataset = open_dataset(data)
+    submission = read_submission(path)
     files = dataset.select(None, ["test"])
-    runtimes = _runtimes(files, f"{dataset.root} has no test files to check against")
-    _rankings(path, submission.rows, runtimes)
+    if not files:
+        raise InputError(f"{dataset.root} has no test files to check against")
+    runtimes = _read_runtimes(files)
+    _check_rows_against_data(path, submission.rows, runtimes)
     caveats = [
         f"Kaggle may not read it, as {quirk}; `tpurank blend FILE -o CLEAN.csv` rewrites it"
         for quirk in submission.quirks
@@ -148,17 +170,20 @@ def _checked(path: Path, data: Path | None) -> list[str]:
     return caveats
 
 
-def _rankings(path: Path, rows: Sequence[Row], runtimes: Mapping[str, Floats]) -> dict[str, Ints]:
-    valid = checked(str(path), rows, {name: len(each) for name, each in runtimes.items()})
+def _check_rows_against_data(
+    path: Path, rows: Sequence[Row], runtimes: Mapping[str, Floats]
+) -> dict[str, Ints]:
+    """Raise unless each graph has one valid row, and return the rankings that count."""
+    config_counts = {graph_id: len(runtime) for graph_id, runtime in runtimes.items()}
+    valid = checked(str(path), rows, config_counts)
     for note in valid.notes:
         log.info("note: %s", note)
     return valid.rankings
 
 
-def _runtimes(files: Sequence[GraphFile], if_none: str) -> dict[str, Floats]:
-    if not files:
-        raise InputError(if_none)
-    runtimes, problems = {}, []
+def _read_runtimes(files: Sequence[GraphFile]) -> dict[str, Floats]:
+    runtimes = {}
+    problems = []
     for file in files:
         try:
             require_plain_name(file.path.stem)

@@ -19,28 +19,30 @@ from pipeline.support.files import read_json, sha256_of
 from pipeline.support.processes import cpu_seconds, peak_memory
 from pipeline.support.progress import log
 
-_CHECKSUMS, _COST = "checksums.json", "cost.txt"
-_OURS = (_CHECKSUMS, _COST)
+_CHECKSUMS = "checksums.json"
+_COST = "cost.txt"
+_BOOKKEEPING = (_CHECKSUMS, _COST)  # the files of an entry that are no result
 _KEY = re.compile(r"[0-9a-f]{24}")
 
 
 class Cost(NamedTuple):
-    """Of building an entry, whichever job did that."""
+    """What it cost to build an entry, whichever job did that."""
 
     cpu_seconds: float = 0
-    peak_gb: float = 0  # of its process
+    peak_gb: float = 0  # the memory of the whole process that built it
 
 
 def is_whole(folder: Path) -> bool:
+    """Tell whether the entry exists, and its files match their checksums."""
     try:
         checksums = read_json(folder / _CHECKSUMS)
-        return bool(checksums) and checksums == _checksums(folder)
+        return bool(checksums) and checksums == _compute_checksums(folder)
     except (OSError, ValueError):
         return False
 
 
 def ensure(folder: Path, build: Callable[[Path], None], code: Code) -> bool:
-    """Build the entry unless it is there, perhaps from another job. True if it was built."""
+    """Build the entry unless it is there, perhaps from another job. Return whether it was built."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if is_whole(folder):
@@ -53,12 +55,7 @@ def ensure(folder: Path, build: Callable[[Path], None], code: Code) -> bool:
             _remove(leftover)
         draft.mkdir()
         try:
-            began = cpu_seconds()  # after `code` has been imported
-            with peak_memory() as peak:
-                build(draft)
-            (draft / _COST).write_text(f"{cpu_seconds() - began} {peak() / 1e9}")
-            code.require_unchanged()  # `build` may have imported more
-            (draft / _CHECKSUMS).write_text(json.dumps(_checksums(draft), sort_keys=True))
+            _fill_draft(draft, build, code)
             draft.rename(folder)
         except CodeChangedError:
             _remove(checkpoint_beside(folder))
@@ -72,28 +69,42 @@ def ensure(folder: Path, build: Callable[[Path], None], code: Code) -> bool:
         return True
 
 
+def _fill_draft(draft: Path, build: Callable[[Path], None], code: Code) -> None:
+    """Run `build`, and write its cost and the checksums of its files beside them."""
+    began = cpu_seconds()  # `code` has been imported already, so that does not count
+    with peak_memory() as peak_bytes:
+        build(draft)
+    (draft / _COST).write_text(f"{cpu_seconds() - began} {peak_bytes() / 1e9}")
+    code.require_unchanged()  # `build` may have imported more
+    (draft / _CHECKSUMS).write_text(json.dumps(_compute_checksums(draft), sort_keys=True))
+
+
 def entry_at(folder: Path) -> Entry:
     return Entry(folder, hashlib.sha256((folder / _CHECKSUMS).read_bytes()).hexdigest())
 
 
 def cost_of(folder: Path) -> Cost:
     try:
-        return Cost(*map(float, (folder / _COST).read_text().split()))
+        amounts = [float(word) for word in (folder / _COST).read_text().split()]
+        return Cost(*amounts)
     except (OSError, ValueError):
         return Cost()
 
 
 def files_of(entry: Entry) -> list[Path]:
-    return [path for path in sorted(entry.folder.iterdir()) if path.name not in _OURS]
+    return [path for path in sorted(entry.folder.iterdir()) if path.name not in _BOOKKEEPING]
 
 
 def checkpoint_beside(folder: Path) -> Path:
-    """Where a build may keep its progress. It outlives a kill, and goes once the entry is whole."""
+    """Return the path at which a build may keep its progress.
+
+    The checkpoint outlives a kill, and is deleted once the entry is whole.
+    """
     return folder.with_suffix(".checkpoint")
 
 
 def stamp(path: Path) -> list[Any]:
-    """What stands for an input file in a key. Hashing the files would cost more than a rerun."""
+    """Return what stands for an input file in a key. Hashing would cost more than a rerun."""
     try:
         status = path.stat()
     except OSError:
@@ -103,7 +114,7 @@ def stamp(path: Path) -> list[Any]:
 
 @contextmanager
 def in_use(root: Path, mode: int = fcntl.LOCK_SH) -> Iterator[None]:
-    """Any number of runs share the cache, while clearing needs it alone.
+    """Lock the cache. Any number of runs can share the lock, but clearing needs it alone.
 
     The lock is not named like a run folder's, since the two folders may be one.
     """
@@ -114,23 +125,26 @@ def in_use(root: Path, mode: int = fcntl.LOCK_SH) -> Iterator[None]:
 
 
 def usage(root: Path) -> dict[str, tuple[int, int]]:
-    """By stage: the number of entries, and their bytes."""
-    found: dict[str, tuple[int, int]] = {}
-    for path in _owned(root):
-        count, size = found.get(path.parent.name, (0, 0))
+    """Return each stage's number of entries and its bytes, with drafts and checkpoints."""
+    by_stage: dict[str, tuple[int, int]] = {}
+    for path in _list_contents(root):
+        stage = path.parent.name
+        count, size = by_stage.get(stage, (0, 0))
         try:
             size += sum(file.stat().st_size for file in [path, *path.glob("*")] if file.is_file())
         except FileNotFoundError:  # a run has just published this draft
             continue
-        found[path.parent.name] = count + (not path.suffix), size
-    return found
+        if not path.suffix:
+            count += 1
+        by_stage[stage] = (count, size)
+    return by_stage
 
 
 def clear(root: Path, stage: str | None) -> None:
     """Delete entries and checkpoints, and nothing of anyone else's."""
     try:
         with in_use(root, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            for path in _owned(root):
+            for path in _list_contents(root):
                 if stage in (None, path.parent.name):
                     _remove(path)
     except BlockingIOError:
@@ -139,14 +153,17 @@ def clear(root: Path, stage: str | None) -> None:
         ) from None
 
 
-def _owned(root: Path) -> Iterator[Path]:
+def _list_contents(root: Path) -> Iterator[Path]:
+    """Yield the entries, drafts and checkpoints. The folder may hold a user's files too."""
     for path in sorted(root.glob("*/*")):
         if _KEY.fullmatch(path.stem) and path.suffix in ("", ".draft", ".checkpoint"):
             yield path
 
 
-def _checksums(folder: Path) -> dict[str, str]:
-    return {path.name: sha256_of(path) for path in folder.iterdir() if path.name not in _OURS}
+def _compute_checksums(folder: Path) -> dict[str, str]:
+    return {
+        path.name: sha256_of(path) for path in folder.iterdir() if path.name not in _BOOKKEEPING
+    }
 
 
 def _remove(path: Path) -> None:

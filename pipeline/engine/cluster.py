@@ -32,12 +32,17 @@ class Cluster:
     place = "on the cluster"
 
     def __init__(self, address: str | None, cpus: int | None) -> None:
-        """`cpus` sizes a private Ray. A program that is on Ray already stays on its cluster."""
-        self._is_ours = not ray.is_initialized()
-        self._submitted: dict[Any, Call] = {}
-        if self._is_ours and address:
-            _join(address)
-        elif self._is_ours:
+        """Join the cluster at `address`, or else start a private Ray with `cpus` CPUs.
+
+        A program that is on Ray already stays on its cluster.
+        """
+        self._owns_connection = not ray.is_initialized()
+        self._submitted: dict[Any, Call] = {}  # by the reference to its result
+        if not self._owns_connection:
+            return
+        if address:
+            _join_cluster(address)
+        else:
             _start_private_ray(cpus)
 
     @property
@@ -45,14 +50,11 @@ class Cluster:
         return int(sum(node["Resources"].get("GPU", 0) for node in _nodes()))
 
     def side_by_side(self, demand: Demand) -> int:
-        asked = {"CPU": demand.cpus, "GPU": demand.gpus, "memory": demand.memory}
-        count = sum(
-            int(min(node["Resources"].get(name, 0) / each for name, each in asked.items() if each))
-            for node in _nodes()
-        )
+        count = sum(_tasks_per_node(node, demand) for node in _nodes())
         if not count:  # Ray would wait for such a node for ever
+            gpu = ", a GPU" if demand.gpus else ""
             raise InputError(
-                f"no node of the cluster has {demand.cpus} CPUs{', a GPU' * bool(demand.gpus)} and "
+                f"no node of the cluster has {demand.cpus} CPUs{gpu} and "
                 f"{demand.memory / 1e9:.1f} GB for one task. Add one, or change train.threads, "
                 "memory_mb or device."
             )
@@ -61,32 +63,32 @@ class Cluster:
     def results(self, waiting: deque[Call]) -> Iterator[tuple[Call, Any]]:
         make_waits_interruptible()
         for demand in {call.demand for call in waiting}:
-            self.side_by_side(demand)
+            self.side_by_side(demand)  # this raises if no node is large enough
         while waiting or self._submitted:
             while waiting:
                 call = waiting.popleft()
-                self._submitted[_remote(call.demand).remote(_allowed(), call.function)] = call
-            (done,), _ = ray.wait(list(self._submitted))
-            with _errors_as_raised():
-                result = ray.get(done)
-            yield self._submitted.pop(done), result
+                allowed_plugins = list(plugins.allowed().values())
+                reference = _remote_function(call.demand).remote(allowed_plugins, call.function)
+                self._submitted[reference] = call
+            (finished,), _ = ray.wait(list(self._submitted))
+            with _unwrap_ray_errors():
+                result = ray.get(finished)
+            yield self._submitted.pop(finished), result
 
     def result(self, function: Callable[[], T], demand: Demand) -> T:
         ((_, result),) = self.results(deque([Call(function, demand)]))
         return result
 
     def require_on_every_node(self, differences: Callable[[], list[str]]) -> None:
-        """`differences` says how the node that runs it differs from this machine."""
-        asked = {
-            f"{node['NodeManagerAddress']} ({node['NodeID'][:8]})": _remote(Demand(0, 0, 0))
-            .options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False))
-            .remote([], differences)
-            for node in _nodes()
-        }
+        """Run `differences` on every node, and raise if it lists any from this machine."""
+        answers = {}
+        for node in _nodes():
+            name = f"{node['NodeManagerAddress']} ({node['NodeID'][:8]})"
+            answers[name] = _submit_to_node(node, differences)
         problems = []
-        for name, answer in asked.items():
+        for name, answer in answers.items():
             try:
-                problems += [f"{name}: {each}" for each in ray.get(answer)]
+                problems += [f"{name}: {difference}" for difference in ray.get(answer)]
             except exceptions.RayError as error:
                 cause = str(error).strip().splitlines()[-1]
                 problems.append(f"{name}: this version of tpurank does not run there: {cause}")
@@ -95,20 +97,21 @@ class Cluster:
             raise InputError(bulleted(heading, problems))
 
     def close(self, *, kill: bool) -> None:
-        for running in self._submitted:
-            ray.cancel(running, force=True)
-        if self._is_ours:
+        for reference in self._submitted:
+            ray.cancel(reference, force=True)
+        if self._owns_connection:
             ray.shutdown()
 
 
 def _start_private_ray(cpus: int | None) -> None:
-    """It listens on loopback alone. Ray read that variable at its import, so it is set twice."""
+    """Start a Ray that listens on loopback alone."""
+    # Ray has read the first variable at its import, so its constant is patched too.
     private = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_USAGE_STATS_ENABLED": "0"}
     with patch.dict(os.environ, private), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
         ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level=logging.ERROR)
 
 
-def _join(address: str) -> None:
+def _join_cluster(address: str) -> None:
     try:
         ray.init(address, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError, exceptions.RayError) as error:
@@ -116,28 +119,42 @@ def _join(address: str) -> None:
 
 
 def _nodes() -> list[dict[str, Any]]:
-    """Those that run tasks. A head node often has no CPUs for them."""
+    """Return the nodes that run tasks. A head node often has no CPUs for them."""
     return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
 
 
+def _tasks_per_node(node: dict[str, Any], demand: Demand) -> int:
+    """Return how many such tasks fit, which the node's scarcest resource decides."""
+    needs = {"CPU": demand.cpus, "GPU": demand.gpus, "memory": demand.memory}
+    return int(min(node["Resources"].get(name, 0) / need for name, need in needs.items() if need))
+
+
+def _submit_to_node(node: dict[str, Any], function: Callable[[], Any]) -> Any:
+    on_this_node = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+    remote_function = _remote_function(Demand(cpus=0, gpus=0, memory=0))
+    return remote_function.options(scheduling_strategy=on_this_node).remote([], function)
+
+
 @cache
-def _remote(demand: Demand) -> Any:
-    asked = {"num_cpus": demand.cpus, "num_gpus": demand.gpus, "memory": int(demand.memory)}
-    environment = {"env_vars": worker_environment()}
-    return ray.remote(**asked, max_retries=_RETRIES, runtime_env=environment)(_task)
+def _remote_function(demand: Demand) -> Any:
+    make_remote = ray.remote(
+        num_cpus=demand.cpus,
+        num_gpus=demand.gpus,
+        memory=int(demand.memory),
+        max_retries=_RETRIES,
+        runtime_env={"env_vars": worker_environment()},
+    )
+    return make_remote(_run_in_worker)
 
 
-def _allowed() -> list[plugins.Plugin]:
-    return list(plugins.allowed().values())
-
-
-def _task(allowed: Sequence[plugins.Plugin], function: Callable[[], T]) -> T:
-    start_worker(allowed)
+def _run_in_worker(allowed_plugins: Sequence[plugins.Plugin], function: Callable[[], T]) -> T:
+    start_worker(allowed_plugins)
     return function()
 
 
 @contextmanager
-def _errors_as_raised() -> Iterator[None]:
+def _unwrap_ray_errors() -> Iterator[None]:
+    """Raise a task's own exception in place of Ray's wrapper, and explain Ray's failures."""
     try:
         yield
     except exceptions.RayTaskError as error:

@@ -25,25 +25,25 @@ class Executor(Protocol):
 
     @property
     def gpus(self) -> int:
-        """How many there are for the tasks."""
+        """Return the number of GPUs that the tasks can use."""
 
     def side_by_side(self, demand: Demand) -> int:
-        """How many such tasks run at a time."""
+        """Return how many tasks with this demand run at a time."""
 
     def results(self, waiting: deque[Call]) -> Iterator[tuple[Call, Any]]:
         """Empty the queue, and yield each call as it ends. The caller may add calls meanwhile."""
 
     def result(self, function: Callable[[], T], demand: Demand) -> T:
-        """Of one call, on a machine like those that run the tasks."""
+        """Call one function on a machine like those that run the tasks, and return its result."""
 
     def close(self, *, kill: bool) -> None:
-        """With `kill`, calls that still run are stopped."""
+        """Release the workers. With `kill`, calls that still run are stopped."""
 
 
 def worker_environment() -> dict[str, str]:
     return dict.fromkeys(_THREAD_COUNTS, "1") | lean_heap()
 
 
-def start_worker(allowed: Sequence[plugins.Plugin]) -> None:
-    plugins.adopt(allowed)
+def start_worker(allowed_plugins: Sequence[plugins.Plugin]) -> None:
+    plugins.adopt(allowed_plugins)
     log_to_terminal()

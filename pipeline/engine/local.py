@@ -27,22 +27,26 @@ from pipeline.support.processes import (
 
 T = TypeVar("T")
 
-_MOST_BY_DEFAULT = 8  # each holds its own torch and its own memory budget
+_MAX_DEFAULT_WORKERS = 8  # each worker holds its own torch and its own memory budget
 
 
 class Workers:
     place = "on this machine"
 
     def __init__(self, count: int | None, gpus: int = 0, preload: Sequence[str] = ()) -> None:
-        """loky replaces a worker that has grown by 300 MB, so large modules are loaded first."""
+        """Prepare `count` workers, each of which imports the modules `preload` when it starts.
+
+        loky replaces a worker that has grown by 300 MB, so large modules must be loaded first.
+        """
+        self.count = count or min(cpu_count(), _MAX_DEFAULT_WORKERS)
+        self.gpus = gpus
         self._preload = preload
-        self.count, self.gpus = count or min(cpu_count(), _MOST_BY_DEFAULT), gpus
         self._count_was_given = bool(count)
-        self._pools: dict[int | None, Any] = {}  # None has the workers that use no GPU
+        self._pools: dict[int | None, Any] = {}  # by local rank; None for the calls without a GPU
         self._submitted: dict[Future[Any], tuple[int, Call]] = {}  # each with its local rank
 
     def side_by_side(self, demand: Demand) -> int:
-        """A number of workers that was asked for overrules what the GPUs can take."""
+        # A number of workers that the user asked for overrules what the GPUs can take.
         if self._count_was_given or not demand.gpus:
             return self.count
         return min(int(self.gpus / demand.gpus), self.count)
@@ -53,7 +57,7 @@ class Workers:
             while waiting and not self._needs_pool(waiting):
                 call = waiting.popleft()
                 yield call, call.function()
-            yield from self._in_pool(waiting)
+            yield from self._run_in_pools(waiting)
         except BrokenProcessPool:
             raise InputError(
                 f"a worker process was killed, most likely for lack of memory. {LESS_MEMORY}"
@@ -70,42 +74,61 @@ class Workers:
             pool.shutdown(kill_workers=kill)
 
     def _needs_pool(self, waiting: deque[Call]) -> bool:
-        """A single call on the CPU is not worth starting one, unless this heap would grow."""
-        if waiting[0].demand != Demand() and not has_lean_heap():  # a network, in a user's program
-            return not current_process().daemon  # which may have no children
-        return self.count > 1 and bool(waiting[0].demand.gpus or self._pools or len(waiting) > 1)
+        """Tell whether the next call must go to a worker, or can run in this process."""
+        demand = waiting[0].demand
+        is_training = demand != Demand()
+        if is_training and not has_lean_heap():  # the heap of a user's program would grow
+            return not current_process().daemon  # a daemon may have no children
+        if self.count <= 1:
+            return False
+        # A single call on the CPU is not worth starting a pool.
+        return bool(demand.gpus) or bool(self._pools) or len(waiting) > 1
 
-    def _pool(self, rank: int | None) -> Any:
-        """A process keeps its peak of GPU memory, so each rank on a device has one of its own."""
-        if rank not in self._pools:
-            start = partial(_start, list(plugins.allowed().values()), self._preload)
-            count = self.count if rank is None else 1
-            self._pools[rank] = process_pool(count, worker_environment(), start)
-        return self._pools[rank]
-
-    def _in_pool(self, waiting: deque[Call]) -> Iterator[tuple[Call, Any]]:
+    def _run_in_pools(self, waiting: deque[Call]) -> Iterator[tuple[Call, Any]]:
         while waiting or self._submitted:
             with interrupts_held():  # so that Ctrl-C cannot hit a worker that is starting
-                while waiting and (rank := self._free_rank(waiting[0].demand)) is not None:
-                    call = waiting.popleft()
-                    pool = self._pool(rank if call.demand.gpus else None)
-                    self._submitted[pool.submit(_with_rank, rank, call.function)] = rank, call
+                self._submit_while_ranks_are_free(waiting)
             for future in wait(self._submitted, return_when=FIRST_COMPLETED).done:
-                yield self._submitted.pop(future)[1], future.result()
+                _, call = self._submitted.pop(future)
+                yield call, future.result()
 
-    def _free_rank(self, demand: Demand) -> int | None:
+    def _submit_while_ranks_are_free(self, waiting: deque[Call]) -> None:
+        while waiting:
+            rank = self._lowest_free_rank(waiting[0].demand)
+            if rank is None:
+                return
+            call = waiting.popleft()
+            pool = self._ensure_pool(rank if call.demand.gpus else None)
+            future = pool.submit(_call_with_rank, rank, call.function)
+            self._submitted[future] = (rank, call)
+
+    def _lowest_free_rank(self, demand: Demand) -> int | None:
         # Without a GPU to share, as many calls wait as loky hands on at once.
         count = self.side_by_side(demand) if demand.gpus else 2 * self.count
         ranks = set(range(local_rank(), local_rank() + count))
-        return min(ranks - {rank for rank, _ in self._submitted.values()}, default=None)
+        busy_ranks = {rank for rank, _ in self._submitted.values()}
+        return min(ranks - busy_ranks, default=None)
+
+    def _ensure_pool(self, rank: int | None) -> Any:
+        """Return the pool for a rank on a GPU, or for None the pool that all other calls share.
+
+        A process keeps its peak of GPU memory, so each such rank has a single process.
+        """
+        if rank not in self._pools:
+            initializer = partial(
+                _start_and_preload, list(plugins.allowed().values()), self._preload
+            )
+            count = self.count if rank is None else 1
+            self._pools[rank] = process_pool(count, worker_environment(), initializer)
+        return self._pools[rank]
 
 
-def _start(allowed: Sequence[plugins.Plugin], preload: Sequence[str]) -> None:
-    start_worker(allowed)
+def _start_and_preload(allowed_plugins: Sequence[plugins.Plugin], preload: Sequence[str]) -> None:
+    start_worker(allowed_plugins)
     for name in preload:
         import_module(name)
 
 
-def _with_rank(number: int, function: Callable[[], T]) -> T:
-    with with_local_rank(number):
+def _call_with_rank(rank: int, function: Callable[[], T]) -> T:
+    with with_local_rank(rank):
         return function()

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,52 +18,72 @@ _DISTRIBUTIONS = ("tpurank", "lightgbm", "numpy", "polars", "scipy", "torch")
 
 @contextmanager
 def comparison(data: Sequence[Path], cache: Path) -> Iterator[Callable[[], list[str]]]:
-    """Gives a function that lists how the machine that runs it differs from this one."""
-    sizes = {path: _size(path) for path in data}
-    sources = [source for plugin in plugins.allowed().values() for source in plugin.sources]
-    of_plugins = {each.path: hashlib.sha256(each.content).hexdigest() for each in sources}
+    """Yield a function that lists how the machine that runs it differs from this one."""
+    data_sizes = {path: _file_size(path) for path in data}
+    plugin_hashes = {}
+    for plugin in plugins.allowed().values():
+        for source in plugin.sources:
+            plugin_hashes[source.path] = hashlib.sha256(source.content).hexdigest()
     cache.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".shared-", dir=cache) as marker:
-        yield partial(_differences, sizes, Path(marker), _versions(), _code(), of_plugins)
+    with TemporaryDirectory(prefix=".shared-", dir=cache) as folder:
+        snapshot = _Snapshot(
+            data_sizes=data_sizes,
+            folder_in_cache=Path(folder),
+            versions=_installed_versions(),
+            source_hashes=_source_hashes(),
+            plugin_hashes=plugin_hashes,
+        )
+        yield snapshot.list_differences
 
 
-def _differences(
-    sizes: Mapping[Path, int | None],
-    marker: Path,
-    versions: Mapping[str, str],
-    code: Mapping[str, str],
-    of_plugins: Mapping[Path, str],
-) -> list[str]:
-    found, own_code = [], _code()
-    if files := [path for path, size in sizes.items() if _size(path) != size]:
-        found.append(f"data files are missing there, or of another size: {some(files, 2)}")
-    try:
-        (marker / "written").touch()
-    except OSError as error:
-        found.append(f"the cache {marker.parent} is not shared and writable: {error.strerror}")
-    found += [
-        f"it has {name} {own}, and this machine has {versions[name]}"
-        for name, own in _versions().items()
-        if own != versions[name]
-    ]
-    if modules := sorted({name for name, _ in code.items() ^ own_code.items()}):
-        found.append(f"its code differs in {some(modules)}")
-    found += [
-        f"the plug-in file {path} is missing there, or differs"
-        for path, digest in of_plugins.items()
-        if not path.is_file() or sha256_of(path) != digest
-    ]
-    return found
+@dataclass(frozen=True)
+class _Snapshot:
+    """What the machine that runs the command has."""
+
+    data_sizes: Mapping[Path, int | None]
+    folder_in_cache: Path  # a new one, which a node sees only if it shares the cache
+    versions: Mapping[str, str]
+    source_hashes: Mapping[str, str]
+    plugin_hashes: Mapping[Path, str]
+
+    def list_differences(self) -> list[str]:
+        """Describe each way in which the machine that calls this differs from the snapshot."""
+        differences = []
+        files = [path for path, size in self.data_sizes.items() if _file_size(path) != size]
+        if files:
+            differences.append(
+                f"data files are missing there, or of another size: {some(files, 2)}"
+            )
+
+        try:
+            (self.folder_in_cache / "written").touch()
+        except OSError as error:
+            cache = self.folder_in_cache.parent
+            differences.append(f"the cache {cache} is not shared and writable: {error.strerror}")
+
+        for name, installed in _installed_versions().items():
+            expected = self.versions[name]
+            if installed != expected:
+                differences.append(f"it has {name} {installed}, and this machine has {expected}")
+
+        modules = {name for name, _ in self.source_hashes.items() ^ _source_hashes().items()}
+        if modules:
+            differences.append(f"its code differs in {some(sorted(modules))}")
+
+        for path, digest in self.plugin_hashes.items():
+            if not path.is_file() or sha256_of(path) != digest:
+                differences.append(f"the plug-in file {path} is missing there, or differs")
+        return differences
 
 
-def _size(path: Path) -> int | None:
+def _file_size(path: Path) -> int | None:
     return path.stat().st_size if path.is_file() else None
 
 
-def _versions() -> dict[str, str]:
-    """Without a build's suffix, since only some nodes may have torch's build for GPUs."""
+def _installed_versions() -> dict[str, str]:
+    # A build's suffix is dropped, since only some nodes may have torch's build for GPUs.
     return {name: version(name).partition("+")[0] for name in _DISTRIBUTIONS}
 
 
-def _code() -> dict[str, str]:
+def _source_hashes() -> dict[str, str]:
     return {name: hashlib.sha256(text).hexdigest() for name, text in sources_at_start().items()}

@@ -3,15 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.formats.submission import Row
+from pipeline.graph.graph import Kind
 from pipeline.graph.metrics import TILE_TOP
 from pipeline.support.arrays import Ints
 from pipeline.support.errors import InputError, bulleted
 from pipeline.support.progress import some
 
+# The liberties, which are the ways in which a row may depart from the rules and still count.
 _NOTES = {
     "long": "only the first five indices count, and a 0 that pads them counts once, as in the "
     "dataset authors' baseline",
@@ -25,95 +28,142 @@ _LISTED_ABSENT = 3  # more than this many rows or files are summed up in one lin
 
 
 @dataclass(frozen=True)
-class Checked:
-    rankings: dict[str, Ints]  # by ID, as they count
-    notes: list[str]  # one for each liberty that it takes
+class ValidRows:
+    rankings: dict[str, Ints]  # by ID, as they count for the score
+    notes: list[str]  # one for each liberty that the rows take
 
 
-def checked(name: str, rows: Sequence[Row], configs: Mapping[str, int] | None) -> Checked:
-    """Raises with its problems. `configs` has each expected ID's number of configs, if known."""
-    faults, noted = defaultdict[str, list[str]](list), defaultdict[str, list[int]](list)
-    seen, unknown, rankings = dict[str, int](), list[Row](), {}
+class _Fault(NamedTuple):
+    kind: str
+    detail: str  # the rest of the message, which follows the kind
+
+
+def checked(name: str, rows: Sequence[Row], configs: Mapping[str, int] | None) -> ValidRows:
+    """Check the rows of the submission `name`, and raise with a list of all their problems.
+
+    `configs` has the number of configs of each expected ID. It is None if the data is not at hand.
+    """
+    config_counts = configs or {}
+    rankings = {}
+    messages_by_kind: dict[str, list[str]] = defaultdict(list)
+    lines_by_liberty: dict[str, list[int]] = defaultdict(list)
+    first_lines: dict[str, int] = {}  # by ID
+    rows_without_file = []
     for row in rows:
-        count = (configs or {}).get(row.id)
-        rankings[row.id], liberties = _as_it_counts(row, count)
+        config_count = config_counts.get(row.id)
+        ranking, liberties = _apply_liberties(row, config_count)
+        rankings[row.id] = ranking
         for liberty in liberties:
-            noted[liberty].append(row.line)
-        for kind, detail in _faults(row, rankings[row.id], count, seen):
-            faults[kind].append(f"line {row.line} ({row.id[:100]}): {kind}{detail}")
-        if configs is not None and count is None and _has_a_kind(row):
-            unknown.append(row)
-        seen.setdefault(row.id, row.line)
-    missing = [each for each in configs or () if each not in seen]
-    if count := sum(map(len, faults.values())) + len(unknown) + len(missing):
-        problems = [*_grouped(faults), *_absent(unknown, missing)]
-        raise InputError(bulleted(f"{name} has {count} problem{'s' * (count > 1)}:", problems))
+            lines_by_liberty[liberty].append(row.line)
+        for kind, detail in _find_faults(row, ranking, config_count, first_lines):
+            messages_by_kind[kind].append(f"line {row.line} ({row.id[:100]}): {kind}{detail}")
+        if configs is not None and config_count is None and _has_known_prefix(row):
+            rows_without_file.append(row)
+        first_lines.setdefault(row.id, row.line)
+
+    ids_without_row = [graph_id for graph_id in config_counts if graph_id not in first_lines]
+    fault_count = sum(len(messages) for messages in messages_by_kind.values())
+    problem_count = fault_count + len(rows_without_file) + len(ids_without_row)
+    if problem_count:
+        problems = _summarise_faults(messages_by_kind)
+        problems += _describe_missing_rows(ids_without_row)
+        problems += _describe_missing_files(rows_without_file)
+        noun = "problem" if problem_count == 1 else "problems"
+        raise InputError(bulleted(f"{name} has {problem_count} {noun}:", problems))
     if not rows:
         raise InputError(f"{name}: there are no rows")
-    notes = [f"{name}, line{'s' * (len(n) > 1)} {some(n)}: {_NOTES[k]}" for k, n in noted.items()]
-    return Checked(rankings, notes)
+
+    notes = []
+    for liberty, lines in lines_by_liberty.items():
+        noun = "line" if len(lines) == 1 else "lines"
+        notes.append(f"{name}, {noun} {some(lines)}: {_NOTES[liberty]}")
+    return ValidRows(rankings, notes)
 
 
-def _as_it_counts(row: Row, configs: int | None) -> tuple[Ints, list[str]]:
-    ranking = row.ranking
+def _apply_liberties(row: Row, config_count: int | None) -> tuple[Ints, list[str]]:
+    """Return the ranking as it counts, and the keys in `_NOTES` of the liberties that it takes."""
     if row.kind == "layout":
-        last = len(ranking)
-        if last + 1 == configs and np.array_equal(np.sort(ranking), np.arange(last)):
-            return np.append(ranking, last), ["short"]
-        return ranking, []
+        return _complete_layout_ranking(row.ranking, config_count)
+    return _trim_tile_ranking(row.ranking, config_count)
+
+
+def _complete_layout_ranking(ranking: Ints, config_count: int | None) -> tuple[Ints, list[str]]:
+    length = len(ranking)
+    if length + 1 == config_count and np.array_equal(np.sort(ranking), np.arange(length)):
+        return np.append(ranking, length), ["short"]
+    return ranking, []
+
+
+def _trim_tile_ranking(ranking: Ints, config_count: int | None) -> tuple[Ints, list[str]]:
+    liberties = []
     top = ranking[:TILE_TOP]
     while len(top) and top[-1] == 0 and 0 in top[:-1]:
         top = top[:-1]
+    if len(top) < len(ranking):
+        liberties.append("long")
     kept = top
-    if configs is not None and (top < configs).any():
-        kept = top[(top < configs) | (top >= TILE_TOP)]
-    return kept, ["long"] * (len(top) < len(ranking)) + ["beyond"] * (len(kept) < len(top))
+    if config_count is not None and (top < config_count).any():
+        # An index of five or more is a fault and no liberty, so it stays to be reported.
+        kept = top[(top < config_count) | (top >= TILE_TOP)]
+    if len(kept) < len(top):
+        liberties.append("beyond")
+    return kept, liberties
 
 
-def _has_a_kind(row: Row) -> bool:
+def _has_known_prefix(row: Row) -> bool:
     return row.id.startswith(("tile:", "layout:"))
 
 
-def _faults(
-    row: Row, ranking: Ints, configs: int | None, seen: Mapping[str, int]
-) -> Iterator[tuple[str, str]]:
-    """Each one's kind, and the rest of its message."""
-    if not _has_a_kind(row):
-        yield "unknown ID", ": each begins with 'tile:' or 'layout:'"
+def _find_faults(
+    row: Row, ranking: Ints, config_count: int | None, first_lines: Mapping[str, int]
+) -> Iterator[_Fault]:
+    if not _has_known_prefix(row):
+        yield _Fault("unknown ID", ": each begins with 'tile:' or 'layout:'")
     elif "\n" in row.id or "\r" in row.id:
-        yield "unknown ID", ": it has a line break"
-    elif row.id in seen:
-        yield "the ID is repeated", f" from line {seen[row.id]}"
+        yield _Fault("unknown ID", ": it has a line break")
+    elif row.id in first_lines:
+        yield _Fault("the ID is repeated", f" from line {first_lines[row.id]}")
     elif row.fault:
-        yield "unreadable", f": {row.fault}"
+        yield _Fault("unreadable", f": {row.fault}")
     else:
-        indices, counts = np.unique(ranking, return_counts=True)
-        if (counts > 1).any():
-            yield "repeated indices", f": {some(indices[counts > 1].tolist())}"
-        if configs is not None and indices[-1] >= configs:
-            beyond = some(indices[indices >= configs].tolist())
-            yield "indices out of range", f" 0 to {configs - 1}: {beyond}"
-        wanted = np.arange((configs or len(indices)) * (row.kind == "layout"))
-        if absent := np.setdiff1d(wanted, indices).tolist():
-            yield "incomplete", f": a layout row lists every config, and it lacks {some(absent)}"
+        yield from _find_index_faults(row.kind, ranking, config_count)
 
 
-def _grouped(faults: Mapping[str, Sequence[str]]) -> Iterator[str]:
-    """The rarest kind first, since it is the easiest to overlook."""
-    for kind, listed in sorted(faults.items(), key=lambda pair: len(pair[1])):
-        yield from listed[:_LISTED_PER_KIND]
-        if more := len(listed[_LISTED_PER_KIND:]):
-            yield f"and {more} more of that kind ({kind})"
+def _find_index_faults(kind: Kind, ranking: Ints, config_count: int | None) -> Iterator[_Fault]:
+    indices, counts = np.unique(ranking, return_counts=True)
+    if (counts > 1).any():
+        yield _Fault("repeated indices", f": {some(indices[counts > 1].tolist())}")
+    if config_count is not None and indices[-1] >= config_count:
+        beyond = some(indices[indices >= config_count].tolist())
+        yield _Fault("indices out of range", f" 0 to {config_count - 1}: {beyond}")
+    if kind == "layout":
+        absent = np.setdiff1d(np.arange(config_count or len(indices)), indices).tolist()
+        if absent:
+            detail = f": a layout row lists every config, and it lacks {some(absent)}"
+            yield _Fault("incomplete", detail)
 
 
-def _absent(unknown: Sequence[Row], missing: Sequence[str]) -> Iterator[str]:
-    if len(missing) > _LISTED_ABSENT:
-        yield f"{len(missing)} files have no row: {some(missing)}"
-    else:
-        yield from (f"{each}: its row is missing" for each in missing)
-    if len(unknown) > _LISTED_ABSENT:
-        names = some([row.id[:100] for row in unknown], 3)
-        yield f"{len(unknown)} rows have no file here, so the data may be partial: {names}"
-    else:
-        for row in unknown:
-            yield f"line {row.line} ({row.id[:100]}): unknown ID: this split has no such file"
+def _summarise_faults(messages_by_kind: Mapping[str, Sequence[str]]) -> list[str]:
+    """List a few faults of each kind. The rarest kind is first, as it is easiest to overlook."""
+    lines: list[str] = []
+    for kind in sorted(messages_by_kind, key=lambda kind: len(messages_by_kind[kind])):
+        messages = messages_by_kind[kind]
+        lines += messages[:_LISTED_PER_KIND]
+        if len(messages) > _LISTED_PER_KIND:
+            lines.append(f"and {len(messages) - _LISTED_PER_KIND} more of that kind ({kind})")
+    return lines
+
+
+def _describe_missing_rows(graph_ids: Sequence[str]) -> list[str]:
+    if len(graph_ids) > _LISTED_ABSENT:
+        return [f"{len(graph_ids)} files have no row: {some(graph_ids)}"]
+    return [f"{graph_id}: its row is missing" for graph_id in graph_ids]
+
+
+def _describe_missing_files(rows: Sequence[Row]) -> list[str]:
+    if len(rows) > _LISTED_ABSENT:
+        names = some([row.id[:100] for row in rows], 3)
+        return [f"{len(rows)} rows have no file here, so the data may be partial: {names}"]
+    return [
+        f"line {row.line} ({row.id[:100]}): unknown ID: this split has no such file" for row in rows
+    ]

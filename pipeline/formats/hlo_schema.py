@@ -1,65 +1,175 @@
 """The fields we read of XLA's and TpuGraphs' protobufs, declared without protoc or TensorFlow."""
 
+from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from pipeline.support.errors import InputError
 
 STAND_IN = "tpurank.constant"  # a custom call that takes the place of a constant with no data
-# Each field is "number name [type]". The type defaults to int64, and * marks a repeated field.
+
+
+class _Field(NamedTuple):
+    number: int
+    name: str
+    type: str = "int64"  # a scalar type of protobuf, or a key of `_MESSAGES`
+    repeated: bool = False
+
+
 _MESSAGES = {
-    "TuningData": "1 modules *ModuleTuningData",
-    "ModuleTuningData": """1 module HloModuleProto, 2 fingerprint uint64, 3 runs *ConfigProfile,
-        4 config_index_to_node *uint64""",
-    "ConfigProfile": """1 op_config OpConfig, 2 module_config ModuleConfig, 3 error bool,
-        4 profile ExecutionProfile, 5 is_default bool""",
-    "ExecutionProfile": "4 compute_time_ns",
-    "OpConfig": "1 tile_size_config TileSizeConfig",
-    "TileSizeConfig": "1 kernel_bounds *, 2 output_bounds *, 3 input_bounds *",
-    "ModuleConfig": "1 layout_config LayoutConfig",
-    "LayoutConfig": "1 nodes *NodeLayout",
-    "NodeLayout": "1 tensors *TensorLayout",
-    "TensorLayout": "1 dims *int32",
-    "HloProto": "1 hlo_module HloModuleProto",
-    "HloModuleProto": "1 name string, 3 computations *Computation, 6 entry_computation_id",
-    "Computation": "1 name string, 2 instructions *Instruction, 5 id, 6 root_id",
-    "Instruction": """1 name string, 2 opcode string, 3 shape Shape, 8 literal bytes,
-        9 parameter_number, 13 tuple_index, 28 custom_call_target string, 40 sharding Sharding,
-        43 backend_config bytes, 63 comparison_direction string,
-        14 dimensions *, 15 window Window, 16 convolution Convolution, 17 slices *Slice,
-        20 dynamic_slice_sizes *, 21 padding Filler, 30 dot Dot, 33 gather Indexing, 35 id,
-        36 operand_ids *, 38 called_computation_ids *, 48 scatter Indexing,
-        50 feature_group_count, 58 batch_group_count, 60 is_stable bool""",
-    "Shape": "2 element_type int32, 3 dimensions *, 4 tuple_shapes *Shape, 5 layout Layout",
-    "Literal": "4 s32 *int32, 5 s64 *, 6 u32 *uint32, 7 u64 *uint64, 8 f32 *float, 9 f64 *double",
-    "Sharding": "3 tile_assignment_dimensions *, 5 tuple_shardings *Sharding",
-    "Layout": "1 minor_to_major *",
-    "Window": "1 dimensions *WindowDimension",
-    "WindowDimension": """1 size, 2 stride, 3 padding_low, 4 padding_high, 5 window_dilation,
-        6 base_dilation, 7 window_reversal bool""",
-    "Convolution": """3 kernel_input, 4 kernel_output, 6 kernel_spatial *, 7 input_batch,
-        8 input_feature, 9 output_batch, 10 output_feature, 11 input_spatial *""",
-    "Dot": "1 lhs_contracting *, 2 rhs_contracting *, 3 lhs_batch *, 4 rhs_batch *",
-    "Indexing": "1 window_axes *, 2 collapsed_axes *, 3 index_map *, 4 index_vector_axis",
-    "Slice": "1 start, 2 limit, 3 stride",
-    "Filler": "1 dimensions *PaddingDimension",
-    "PaddingDimension": "1 low, 2 high",
+    "TuningData": [_Field(1, "modules", "ModuleTuningData", repeated=True)],
+    "ModuleTuningData": [
+        _Field(1, "module", "HloModuleProto"),
+        _Field(2, "fingerprint", "uint64"),
+        _Field(3, "runs", "ConfigProfile", repeated=True),
+        _Field(4, "config_index_to_node", "uint64", repeated=True),
+    ],
+    "ConfigProfile": [
+        _Field(1, "op_config", "OpConfig"),
+        _Field(2, "module_config", "ModuleConfig"),
+        _Field(3, "error", "bool"),
+        _Field(4, "profile", "ExecutionProfile"),
+        _Field(5, "is_default", "bool"),
+    ],
+    "ExecutionProfile": [_Field(4, "compute_time_ns")],
+    "OpConfig": [_Field(1, "tile_size_config", "TileSizeConfig")],
+    "TileSizeConfig": [
+        _Field(1, "kernel_bounds", repeated=True),
+        _Field(2, "output_bounds", repeated=True),
+        _Field(3, "input_bounds", repeated=True),
+    ],
+    "ModuleConfig": [_Field(1, "layout_config", "LayoutConfig")],
+    "LayoutConfig": [_Field(1, "nodes", "NodeLayout", repeated=True)],
+    "NodeLayout": [_Field(1, "tensors", "TensorLayout", repeated=True)],
+    "TensorLayout": [_Field(1, "dims", "int32", repeated=True)],
+    "HloProto": [_Field(1, "hlo_module", "HloModuleProto")],
+    "HloModuleProto": [
+        _Field(1, "name", "string"),
+        _Field(3, "computations", "Computation", repeated=True),
+        _Field(6, "entry_computation_id"),
+    ],
+    "Computation": [
+        _Field(1, "name", "string"),
+        _Field(2, "instructions", "Instruction", repeated=True),
+        _Field(5, "id"),
+        _Field(6, "root_id"),
+    ],
+    "Instruction": [
+        _Field(1, "name", "string"),
+        _Field(2, "opcode", "string"),
+        _Field(3, "shape", "Shape"),
+        _Field(8, "literal", "bytes"),
+        _Field(9, "parameter_number"),
+        _Field(13, "tuple_index"),
+        _Field(14, "dimensions", repeated=True),
+        _Field(15, "window", "Window"),
+        _Field(16, "convolution", "Convolution"),
+        _Field(17, "slices", "Slice", repeated=True),
+        _Field(20, "dynamic_slice_sizes", repeated=True),
+        _Field(21, "padding", "PaddingConfig"),
+        _Field(28, "custom_call_target", "string"),
+        _Field(30, "dot", "Dot"),
+        _Field(33, "gather", "Indexing"),
+        _Field(35, "id"),
+        _Field(36, "operand_ids", repeated=True),
+        _Field(38, "called_computation_ids", repeated=True),
+        _Field(40, "sharding", "Sharding"),
+        _Field(43, "backend_config", "bytes"),
+        _Field(48, "scatter", "Indexing"),
+        _Field(50, "feature_group_count"),
+        _Field(58, "batch_group_count"),
+        _Field(60, "is_stable", "bool"),
+        _Field(63, "comparison_direction", "string"),
+    ],
+    "Shape": [
+        _Field(2, "element_type", "int32"),
+        _Field(3, "dimensions", repeated=True),
+        _Field(4, "tuple_shapes", "Shape", repeated=True),
+        _Field(5, "layout", "Layout"),
+    ],
+    "Literal": [
+        _Field(4, "s32", "int32", repeated=True),
+        _Field(5, "s64", repeated=True),
+        _Field(6, "u32", "uint32", repeated=True),
+        _Field(7, "u64", "uint64", repeated=True),
+        _Field(8, "f32", "float", repeated=True),
+        _Field(9, "f64", "double", repeated=True),
+    ],
+    "Sharding": [
+        _Field(3, "tile_assignment_dimensions", repeated=True),
+        _Field(5, "tuple_shardings", "Sharding", repeated=True),
+    ],
+    "Layout": [_Field(1, "minor_to_major", repeated=True)],
+    "Window": [_Field(1, "dimensions", "WindowDimension", repeated=True)],
+    "WindowDimension": [
+        _Field(1, "size"),
+        _Field(2, "stride"),
+        _Field(3, "padding_low"),
+        _Field(4, "padding_high"),
+        _Field(5, "window_dilation"),
+        _Field(6, "base_dilation"),
+        _Field(7, "window_reversal", "bool"),
+    ],
+    "Convolution": [
+        _Field(3, "kernel_input"),
+        _Field(4, "kernel_output"),
+        _Field(6, "kernel_spatial", repeated=True),
+        _Field(7, "input_batch"),
+        _Field(8, "input_feature"),
+        _Field(9, "output_batch"),
+        _Field(10, "output_feature"),
+        _Field(11, "input_spatial", repeated=True),
+    ],
+    "Dot": [
+        _Field(1, "lhs_contracting", repeated=True),
+        _Field(2, "rhs_contracting", repeated=True),
+        _Field(3, "lhs_batch", repeated=True),
+        _Field(4, "rhs_batch", repeated=True),
+    ],
+    "Indexing": [
+        _Field(1, "window_axes", repeated=True),
+        _Field(2, "collapsed_axes", repeated=True),
+        _Field(3, "index_map", repeated=True),
+        _Field(4, "index_vector_axis"),
+    ],
+    "Slice": [
+        _Field(1, "start"),
+        _Field(2, "limit"),
+        _Field(3, "stride"),
+    ],
+    "PaddingConfig": [_Field(1, "dimensions", "PaddingDimension", repeated=True)],
+    "PaddingDimension": [
+        _Field(1, "low"),
+        _Field(2, "high"),
+    ],
 }
+_BYTES_IN_OUTLINE = ("Instruction", "ConfigProfile")
 
 
 def message_class(name: str, *, outline: bool = False) -> Any:
-    """An `outline` leaves instructions and runs as bytes, so they can be counted cheaply."""
-    return message_factory.GetMessageClass(_pool(outline).FindMessageTypeByName(name))
+    """Return the class of one of `_MESSAGES`.
+
+    An `outline` leaves instructions and runs as bytes, so that they can be counted cheaply.
+    """
+    return message_factory.GetMessageClass(_build_pool(outline).FindMessageTypeByName(name))
 
 
-def entry_of(module: Any) -> Any:
-    named = (each for each in module.computations if each.id == module.entry_computation_id)
-    return next(named, module.computations[-1])
+def entry_computation(module: Any) -> Any:
+    """Return the computation that the module names as its entry, or else its last one."""
+    for computation in module.computations:
+        if computation.id == module.entry_computation_id:
+            return computation
+    return module.computations[-1]
 
 
-def dynamic_dimension(where: str) -> InputError:
+def all_instructions(module: Any) -> Iterator[Any]:
+    for computation in module.computations:
+        yield from computation.instructions
+
+
+def dynamic_dimension_error(where: str) -> InputError:
     return InputError(
         f"{where} has a dynamic dimension, and the cost of a layout depends on its size. Export "
         "the program with fixed shapes, such as the batch size that you will run."
@@ -67,22 +177,25 @@ def dynamic_dimension(where: str) -> InputError:
 
 
 @cache
-def _pool(outline: bool) -> Any:
-    field = descriptor_pb2.FieldDescriptorProto
+def _build_pool(outline: bool) -> Any:
     file = descriptor_pb2.FileDescriptorProto(name="tpugraphs.proto", syntax="proto3")
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
-        for declaration in fields.split(","):
-            number, field_name, declared = [*declaration.split(), ""][:3]
-            added = message.field.add(name=field_name, number=int(number))
-            added.label = field.LABEL_REPEATED if "*" in declared else field.LABEL_OPTIONAL
-            type_name = declared.lstrip("*") or "int64"
-            if outline and type_name in ("Instruction", "ConfigProfile"):
-                added.type = field.TYPE_BYTES
-            elif type_name in _MESSAGES:
-                added.type, added.type_name = field.TYPE_MESSAGE, f".{type_name}"
-            else:
-                added.type = getattr(field, f"TYPE_{type_name.upper()}")
+        for field in fields:
+            message.field.append(_describe_field(field, outline))
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return pool
+
+
+def _describe_field(field: _Field, outline: bool) -> descriptor_pb2.FieldDescriptorProto:
+    descriptor = descriptor_pb2.FieldDescriptorProto(name=field.name, number=field.number)
+    descriptor.label = descriptor.LABEL_REPEATED if field.repeated else descriptor.LABEL_OPTIONAL
+    if outline and field.type in _BYTES_IN_OUTLINE:
+        descriptor.type = descriptor.TYPE_BYTES
+    elif field.type in _MESSAGES:
+        descriptor.type = descriptor.TYPE_MESSAGE
+        descriptor.type_name = f".{field.type}"
+    else:
+        descriptor.type = getattr(descriptor, f"TYPE_{field.type.upper()}")
+    return descriptor

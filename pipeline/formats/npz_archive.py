@@ -20,12 +20,13 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.formats.unpacking import packing_of
+from pipeline.formats.unpacking import detect_compression
 from pipeline.support.errors import InputError, lacks_memory
 
 MAX_INFLATED_BYTES = 32 * 2**30  # per array; the dataset's largest is 2.6 GB
 CHUNK_BYTES = 2**20  # small enough to stay in the processor's cache
 _MAX_HEADER_BYTES = 10_000
+_END_RECORD_SIGNATURE = b"PK\x05\x06"
 _END_RECORD_WITHIN = 22 + 0xFFFF  # bytes from the end of a zip file: the record, and a comment
 
 # What zipfile, zlib and numpy's header parser raise on damaged bytes.
@@ -43,7 +44,7 @@ _DAMAGE = (
 
 
 @dataclass(frozen=True)
-class Member:
+class StoredArray:
     """An array whose header has been read and whose values have not."""
 
     stream: IO[bytes]
@@ -55,14 +56,15 @@ class Member:
         flat = np.frombuffer(self.stream.read(), self.dtype)
         return flat.reshape(self.shape, order="F" if self.fortran_order else "C")
 
-    def chunks(self) -> Iterator[NDArray[Any]]:
+    def read_chunks(self) -> Iterator[NDArray[Any]]:
         """Yield the array in pieces along its first axis. One in Fortran order comes transposed."""
-        length, *rest = self.shape[::-1] if self.fortran_order else self.shape
-        row_bytes = math.prod(rest) * self.dtype.itemsize
-        step = max(1, CHUNK_BYTES // max(row_bytes, 1))
-        for start in range(0, length, step):
-            rows = min(step, length - start)
-            yield np.frombuffer(self.stream.read(rows * row_bytes), self.dtype).reshape(rows, *rest)
+        length, *row_shape = self.shape[::-1] if self.fortran_order else self.shape
+        row_bytes = math.prod(row_shape) * self.dtype.itemsize
+        rows_per_chunk = max(1, CHUNK_BYTES // max(row_bytes, 1))
+        for start in range(0, length, rows_per_chunk):
+            rows = min(rows_per_chunk, length - start)
+            values = np.frombuffer(self.stream.read(rows * row_bytes), self.dtype)
+            yield values.reshape(rows, *row_shape)
 
 
 class Archive:
@@ -72,16 +74,23 @@ class Archive:
 
     def require_whole_listing(self) -> None:
         """Raise if damage has renamed or hidden an entry, whose array would then seem absent."""
-        entries, file = self._archive.infolist(), self._archive.fp
+        entries = self._archive.infolist()
         for entry in entries:
-            self._archive.open(entry).close()  # this compares its two records of the name
-        assert file
-        file.seek(max(file.seek(0, os.SEEK_END) - _END_RECORD_WITHIN, 0))
-        end = file.read().rpartition(b"PK\x05\x06")[2]
-        if int.from_bytes(end[6:8], "little") != min(len(entries), 0xFFFF):
+            self._archive.open(entry).close()  # this compares the zip's two records of the name
+        if self._read_stated_entry_count() != min(len(entries), 0xFFFF):
             raise zipfile.BadZipFile("its list of arrays is incomplete")
 
-    def member(self, key: str) -> Member:
+    def _read_stated_entry_count(self) -> int:
+        """Return the number of entries in the zip's end record, which stops counting at 0xFFFF."""
+        file = self._archive.fp
+        assert file
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(size - _END_RECORD_WITHIN, 0))
+        _, _, end_record = file.read().rpartition(_END_RECORD_SIGNATURE)
+        return int.from_bytes(end_record[6:8], "little")
+
+    def open_array(self, key: str) -> StoredArray:
+        """Read and check an array's header."""
         try:
             entry = self._archive.getinfo(f"{key}.npy")
         except KeyError:
@@ -100,20 +109,21 @@ class Archive:
         # Equal sizes also mean that reading the values reaches the end, where the CRC is checked.
         if inflated != entry.file_size - stream.tell():
             raise zipfile.BadZipFile(f"the size of '{key}' does not match its shape {shape}")
-        return Member(stream, shape, fortran_order, dtype)
+        return StoredArray(stream, shape, fortran_order, dtype)
 
 
 @lru_cache(maxsize=4096)  # small files repeat their headers, and parsing one is slow
 def _parse_header(first_line: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     """Read an array's shape, whether it is in Fortran order, and its dtype."""
-    if np.lib.format.read_magic(stream := BytesIO(first_line)) == (1, 0):
+    stream = BytesIO(first_line)
+    if np.lib.format.read_magic(stream) == (1, 0):
         return np.lib.format.read_array_header_1_0(stream)
     return np.lib.format.read_array_header_2_0(stream)
 
 
 @contextmanager
 def open_archive(path: Path) -> Iterator[Archive]:
-    """Whatever goes wrong inside the block becomes one InputError that names the file."""
+    """Open an .npz file. What goes wrong inside the block becomes an InputError that names it."""
     try:
         with path.open("rb") as file:
             if impostor := describe_impostor(file.read(512)):
@@ -139,6 +149,7 @@ def describe_impostor(head: bytes) -> str | None:
         return "this is an HTML or XML page, not data; the download probably needed a login"
     if text.startswith(b"version https://git-lfs"):
         return "this is a Git LFS pointer, not the data; run `git lfs pull`"
-    if packing := "tar" if head[257:262] == b"ustar" else packing_of(head):
-        return f"this {packing} archive is not yet unpacked; unpack it first"
+    archive_format = "tar" if head[257:262] == b"ustar" else detect_compression(head)
+    if archive_format:
+        return f"this {archive_format} archive is not yet unpacked; unpack it first"
     return None

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, tee
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.formats.npz_archive import describe_impostor
-from pipeline.formats.text import decoded
+from pipeline.formats.text import decode_text
 from pipeline.graph.graph import Kind
 from pipeline.graph.metrics import TILE_TOP
 from pipeline.support.arrays import Ints
@@ -26,7 +27,9 @@ _DELIMITERS = ",;\t|"
 _LINES_BEFORE_HEADER = 20
 _INDICES = re.compile(r"\d{1,9}(?:;\d{1,9})*+", re.ASCII)
 # The rows of all the dataset's files would take about 350 MB.
-MAX_BYTES, MAX_LINES, MAX_LINE_BYTES = 400_000_000, 250_000, 40_000_000
+MAX_BYTES = 400_000_000
+MAX_LINES = 250_000
+MAX_LINE_BYTES = 40_000_000
 _BYTES_AT_ONCE = 2**20
 
 
@@ -49,11 +52,18 @@ class Submission:
     quirks: Sequence[str]  # how the file departs from the form that Kaggle asks for
 
 
+class _Header(NamedTuple):
+    line: int  # counted from 1
+    delimiter: str
+    cells: list[str]
+
+
 def kind_of(graph_id: str) -> Kind:
     return "tile" if graph_id.startswith("tile:") else "layout"
 
 
 def submitted(kind: Kind, ranking: Ints) -> Ints:
+    """Return the part of a ranking that a submission lists."""
     return ranking[:TILE_TOP] if kind == "tile" else ranking
 
 
@@ -61,39 +71,45 @@ def write_submission(path: Path, rankings: Mapping[str, Ints]) -> None:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(HEADER)
-    writer.writerows((name, ";".join(map(str, row.tolist()))) for name, row in rankings.items())
+    for graph_id, ranking in rankings.items():
+        writer.writerow((graph_id, ";".join(map(str, ranking.tolist()))))
     write_text(path, text.getvalue())
 
 
 def read_submission(path: Path) -> Submission:
     try:
-        return _parse(path, decoded(_read(path)))
+        return _parse_submission(path, decode_text(_read_within_limits(path)))
     except csv.Error as error:
         raise InputError(f"{path}: it is no CSV file, or a quote is open ({error})") from None
 
 
-def _read(path: Path) -> bytes:
-    """A file that is no submission is refused from its size or its first bytes."""
-    content, lines, line_bytes = io.BytesIO(), 0, 0
+def _read_within_limits(path: Path) -> bytes:
+    """Read a file in chunks, so that one that is no submission is refused before it is held."""
+    content = io.BytesIO()
+    line_count = 0
+    line_bytes = 0  # in the chunks since the last one with a line break
     try:
         with path.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size  # 0 for a pipe
-            _check_head(path, chunk := file.read(_BYTES_AT_ONCE))
+            file_size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+            chunk = file.read(_BYTES_AT_ONCE)
+            _check_head(path, chunk)
             while chunk:
                 breaks = max(chunk.count(b"\n"), chunk.count(b"\r"))
-                lines, line_bytes = lines + breaks, 0 if breaks else line_bytes + len(chunk)
-                for amount, limit, what in [
-                    (max(size, content.tell() + len(chunk)), MAX_BYTES, "bytes"),
-                    (lines, MAX_LINES, "lines"),
-                    (line_bytes, MAX_LINE_BYTES, "bytes in one line"),
-                ]:
-                    if amount > limit:
-                        raise InputError(f"{path}: it has more than the limit of {limit:,} {what}")
+                line_count += breaks
+                line_bytes = 0 if breaks else line_bytes + len(chunk)
+                _check_limit(path, max(file_size, content.tell() + len(chunk)), MAX_BYTES, "bytes")
+                _check_limit(path, line_count, MAX_LINES, "lines")
+                _check_limit(path, line_bytes, MAX_LINE_BYTES, "bytes in one line")
                 content.write(chunk)
                 chunk = file.read(_BYTES_AT_ONCE)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     return content.getvalue()
+
+
+def _check_limit(path: Path, amount: int, limit: int, unit: str) -> None:
+    if amount > limit:
+        raise InputError(f"{path}: it has more than the limit of {limit:,} {unit}")
 
 
 def _check_head(path: Path, head: bytes) -> None:
@@ -103,69 +119,99 @@ def _check_head(path: Path, head: bytes) -> None:
         raise InputError(f"{path}: this is a zip file or a workbook; unpack it, or save it as CSV")
     if impostor := describe_impostor(head[:512]):
         raise InputError(f"{path}: {impostor}")
-    _find_header(path, decoded(head))
+    _find_header(path, decode_text(head))
 
 
-def _parse(path: Path, lines: Iterator[str]) -> Submission:
-    first, delimiter, header = _find_header(path, lines)
-    names = [_normal(cell) for cell in header]
-    id_column, ranking_column = (names.index(_normal(name)) for name in HEADER)
+def _parse_submission(path: Path, lines: Iterator[str]) -> Submission:
+    header = _find_header(path, lines)
+    column_names = [_normalise_name(cell) for cell in header.cells]
+    id_column, ranking_column = (column_names.index(_normalise_name(name)) for name in HEADER)
     # Saved with semicolons and without quotes, the indices spill into the cells that follow.
-    last = not any(names[ranking_column + 1 :])
+    is_ranking_last = not any(column_names[ranking_column + 1 :])
+    ranking_columns = slice(ranking_column, None if is_ranking_last else ranking_column + 1)
 
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
-    lines, as_saved = tee(lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows, line, untidy = [], first + 2, []
-    for raw in reader:
-        if not _is_tidy(raw, "".join(islice(as_saved, first + 2 + reader.line_num - line))):
-            untidy.append(line)
-        cells = [cell.strip() for cell in raw] + [""] * len(header)
-        if any(cells) and [_normal(cell[:100]) for cell in cells[: len(names)]] != names:
-            spilled = cells[ranking_column : None if last else ranking_column + 1]
-            rows.append(_row(line, cells[id_column], delimiter.join(spilled).rstrip(delimiter)))
-        line = first + 2 + reader.line_num
+    rows = []
+    untidy_lines = []
+    for line, raw_cells, text in _read_csv_records(lines, header):
+        if not _is_tidy(raw_cells, text):
+            untidy_lines.append(line)
+        cells = [cell.strip() for cell in raw_cells] + [""] * len(column_names)
+        if not any(cells) or _repeats_header(cells, column_names):
+            continue
+        indices = header.delimiter.join(cells[ranking_columns]).rstrip(header.delimiter)
+        rows.append(_parse_row(line, cells[id_column], indices))
 
     quirks = []
-    if first or delimiter != "," or tuple(header) != HEADER:
+    if header.line != 1 or header.delimiter != "," or tuple(header.cells) != HEADER:
         quirks.append(f"its first line is not exactly {','.join(HEADER)}")
-    if untidy:
-        quirks.append(f"it has spaces, empty cells or another header, in lines {some(untidy)}")
+    if untidy_lines:
+        quirks.append(
+            f"it has spaces, empty cells or another header, in lines {some(untidy_lines)}"
+        )
     return Submission(path, rows, quirks)
 
 
+def _read_csv_records(
+    lines: Iterator[str], header: _Header
+) -> Iterator[tuple[int, list[str], str]]:
+    """Yield the line number, the cells and the text of each record after the header.
+
+    A record spans several lines if it has a line break in quotes.
+    """
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+    lines_to_parse, lines_as_saved = tee(lines)
+    reader = csv.reader(lines_to_parse, delimiter=header.delimiter, skipinitialspace=True)
+    lines_read = 0
+    for cells in reader:
+        text = "".join(islice(lines_as_saved, reader.line_num - lines_read))
+        yield header.line + lines_read + 1, cells, text
+        lines_read = reader.line_num
+
+
+def _repeats_header(cells: Sequence[str], column_names: list[str]) -> bool:
+    return [_normalise_name(cell[:100]) for cell in cells[: len(column_names)]] == column_names
+
+
 def _is_tidy(cells: Sequence[str], text: str) -> bool:
-    """An ID and its indices, perhaps in quotes, and nothing else; or an empty line."""
+    """Tell whether a record is empty, or holds only an ID and its indices, perhaps in quotes."""
     if len(cells) != len(HEADER):
         return not text.strip("\n")
-    name, indices = cells
-    has_spaces = name != name.strip() or text[0].isspace() or " " in text.rpartition(",")[2]
-    return bool(name and _INDICES.fullmatch(indices) and not has_spaces)
+    graph_id, indices = cells
+    _, _, saved_indices = text.rpartition(",")
+    has_spaces = graph_id != graph_id.strip() or text[0].isspace() or " " in saved_indices
+    return bool(graph_id and _INDICES.fullmatch(indices) and not has_spaces)
 
 
-def _row(line: int, name: str, cell: str) -> Row:
+def _parse_row(line: int, graph_id: str, cell: str) -> Row:
     indices = ";".join(part.strip() for part in cell.split(";")).removesuffix(";")
     if _INDICES.fullmatch(indices):
-        return Row(line, name, np.array(indices.split(";"), np.int64))
-    wrong = next(part for part in indices.split(";") if not _INDICES.fullmatch(part))
-    fault = f"{wrong[:30]!r} is not a config index; give whole numbers from 0, joined by ';'"
-    return Row(line, name, np.zeros(0, np.int64), fault if indices else "it lists no configs")
+        return Row(line, graph_id, np.array(indices.split(";"), np.int64))
+    if indices:
+        wrong = next(part for part in indices.split(";") if not _INDICES.fullmatch(part))
+        fault = f"{wrong[:30]!r} is not a config index; give whole numbers from 0, joined by ';'"
+    else:
+        fault = "it lists no configs"
+    return Row(line, graph_id, np.zeros(0, np.int64), fault)
 
 
-def _find_header(path: Path, lines: Iterator[str]) -> tuple[int, str, list[str]]:
-    """Its line's number, its delimiter and its cells. `lines` goes on after it."""
-    seen = []
-    for number, line in enumerate(islice(lines, _LINES_BEFORE_HEADER)):
-        seen.append(line[:10_000])
+def _find_header(path: Path, lines: Iterator[str]) -> _Header:
+    """Take lines up to and including the header, which may have any of `_DELIMITERS`."""
+    wanted_names = {_normalise_name(name) for name in HEADER}
+    first_line = ""
+    for number, line in enumerate(islice(lines, _LINES_BEFORE_HEADER), start=1):
+        start = line[:10_000]
+        if number == 1:
+            first_line = start
         for delimiter in _DELIMITERS:
-            (cells,) = csv.reader(seen[-1:], delimiter=delimiter)
-            if set(map(_normal, HEADER)) <= set(map(_normal, cells)):
-                return number, delimiter, cells
+            (cells,) = csv.reader([start], delimiter=delimiter)
+            if wanted_names <= {_normalise_name(cell) for cell in cells}:
+                return _Header(number, delimiter, cells)
     raise InputError(
         f"{path}: there is no header; the first line should be {','.join(HEADER)}, "
-        f"but is {''.join(seen[:1]).strip()[:40]!r}"
+        f"but is {first_line.strip()[:40]!r}"
     )
 
 
-def _normal(name: str) -> str:
+def _normalise_name(name: str) -> str:
+    """Reduce a column's name to its letters and digits, in lower case."""
     return re.sub(r"[\W_]", "", name).lower()

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from pipeline.cli import main
+from pipeline.cli.parser import build_parser
 from tests.conftest import CASES, fail, quick, succeed
 
 PROGRAM = CASES / "no_header/program.hlo"
@@ -35,7 +35,7 @@ def commands(data, cache, run, out):
 
 
 def all_commands():
-    (choices,) = (each.choices for each in main._parser()._actions if each.choices)
+    (choices,) = (action.choices for action in build_parser()._actions if action.choices)
     return sorted(set(choices) - WRITE_NOTHING - TESTED_WITH_A_SERVER)
 
 

@@ -57,7 +57,7 @@ def test_each_form_gives_its_dots(name, shapes):
 
 
 def test_an_elided_constant_is_never_filled_in():
-    (module,) = parsing.serialized_modules((CASES / "elided_hlo_constant/program.hlo").read_bytes())
+    (module,) = parsing.parse_programs((CASES / "elided_hlo_constant/program.hlo").read_bytes())
     assert len(module) < 2000
 
 

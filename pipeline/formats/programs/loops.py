@@ -5,115 +5,183 @@ scalars that start from constants and change by a constant in each trip, as in `
 `fori_loop`. Such scalars are followed as linear forms.
 """
 
-import json
 import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from pipeline.formats.hlo_schema import entry_of, message_class
+from pipeline.formats.hlo_schema import entry_computation, message_class
 from pipeline.graph import opcodes
 from pipeline.support.arrays import Floats
 from pipeline.support.progress import log, some
 
-# A scalar's coefficients by what they multiply: _ONE, _TRIP, or a place in a loop's state.
+# A linear form holds a scalar's coefficients by what they multiply, which is _ONE, _TRIP, or a
+# place in a loop's state. {_ONE: 2, _TRIP: 3} is 2 + 3 * trip, and {0: 1, _ONE: 1} is state[0] + 1.
 Linear = dict[int, float]
-Value = Linear | list["Value"] | None  # a list is a tuple's, and None is unknown
-_ONE, _TRIP = -1, -2
-_MOST_EXECUTIONS = 1e15
+Value = Linear | list["Value"] | None  # a list stands for a tuple, and None for anything unknown
+_Runs = dict[int, float]  # how often each computation runs, by its ID
+_ONE = -1
+_TRIP = -2  # the number of trips that the loop has made
+_MAX_EXECUTIONS = 1e15
 _KEEP_THE_VALUE = ("copy", "convert", "reshape", "bitcast", "opt-barrier")
+_STATED_TRIP_COUNT = re.compile(rb"known_trip_count\W+n\W+(\d+)")
 
 
-def executions(module: Any) -> Floats:
-    """(nodes,) in stored order. What may run any number of times counts once, with a warning."""
-    computations = {each.id: each for each in module.computations}
-    uncounted: dict[str, None] = {}
+def count_executions(module: Any) -> Floats:
+    """Return how often each instruction runs, as (nodes,) in stored order.
 
-    @cache
-    def within(number: int, arguments: str) -> Counter[int]:
-        """How often one run of that computation runs each other one. The arguments are JSON."""
-        computation, runs = computations[number], Counter({number: 1})
-        values = _values(computation, json.loads(arguments, object_hook=_with_int_keys))
-        for node in (each for each in computation.instructions if each.called_computation_ids):
-            times, given = 1.0, [values[each] for each in node.operand_ids]
-            if is_loop := node.opcode == "while":
-                body, condition = (computations[each] for each in node.called_computation_ids)
-                trips, state = _trips(node, body, condition, given[0])
-                times, given = 1 if trips is None else trips, [state]
-            for callee in node.called_computation_ids:
-                passed = given if is_loop or node.opcode == "fusion" else []
-                inner = within(callee, json.dumps(passed))
-                runs.update({each: times * count for each, count in inner.items()})
-                is_unknown = node.opcode == "conditional" or (is_loop and trips is None)
-                if is_unknown and any(_has_sites(computations[each]) for each in inner):
-                    uncounted[node.name] = None
-        return runs
-
-    runs = within(entry_of(module).id, "[]")
-    if uncounted:
+    What may run any number of times counts once, with a warning.
+    """
+    counter = _RunCounter(module)
+    runs = counter.count_runs(entry_computation(module).id, arguments=[])
+    if counter.uncounted_names:
         log.warning(
             "%s: how often the operations inside %s run depends on the data, so they count once",
-            *(module.name, some(list(uncounted))),
+            module.name,
+            some(list(counter.uncounted_names)),
         )
-    counts = [runs.get(each.id, 1) for each in module.computations for _ in each.instructions]
-    return np.minimum(counts, _MOST_EXECUTIONS, dtype=np.float64)
+    counts = []
+    for computation in module.computations:
+        counts += [runs.get(computation.id, 1)] * len(computation.instructions)
+    return np.minimum(counts, _MAX_EXECUTIONS, dtype=np.float64)
 
 
-def _trips(loop: Any, body: Any, condition: Any, start: Value) -> tuple[float | None, Value]:
-    """The trip count, and the state with only those scalars known that no trip changes."""
-    is_tuple = isinstance(start, list)
-    first: list[Value] = start if isinstance(start, list) else [start]
-    known = {i: v.get(_ONE, 0) for i, v in enumerate(first) if isinstance(v, dict)}
+class _RunCounter:
+    """Follows a module's calls and loops, and counts how often each computation runs."""
 
-    def state(forms: Mapping[int, Linear]) -> Value:
-        listed: list[Value] = [forms.get(i) for i in range(len(first))]
-        return listed if is_tuple else listed[0]
+    def __init__(self, module: Any) -> None:
+        self._computations = {computation.id: computation for computation in module.computations}
+        self._cache: dict[tuple[int, str], _Runs] = {}
+        # The loops and conditionals with sites whose runs are unknown, as an ordered set.
+        self.uncounted_names: dict[str, None] = {}
 
-    after = _values(body, [state({i: {i: 1} for i in known})])[body.root_id]
-    nexts = dict(enumerate(after if isinstance(after, list) else [after]))
-    fixed = {i: known[i] for i in known if nexts.get(i) == {i: 1}} | {_ONE: 1}
-    by_trip = {}
-    for i, initial in known.items():
-        if isinstance(form := nexts.get(i), dict) and form.get(i) == 1:
-            others = {key: factor for key, factor in form.items() if key != i}
-            if others.keys() <= fixed.keys():
-                step = sum(factor * fixed[key] for key, factor in others.items())
-                by_trip[i] = {_ONE: initial, _TRIP: step}
-    invariant = state({i: {_ONE: value} for i, value in fixed.items()})
-    if stated := re.search(rb"known_trip_count\W+n\W+(\d+)", loop.backend_config):
-        return float(stated[1]), invariant
-    return _until_false(condition, state(by_trip)), invariant
+    def count_runs(self, computation_id: int, arguments: list[Value]) -> _Runs:
+        """Return how often one run of this computation runs itself and each other one."""
+        key = (computation_id, repr(arguments))
+        if key not in self._cache:
+            computation = self._computations[computation_id]
+            values = _evaluate_computation(computation, arguments)
+            runs: _Runs = defaultdict(int, {computation_id: 1})
+            for node in computation.instructions:
+                if node.called_computation_ids:
+                    operands = [values[operand_id] for operand_id in node.operand_ids]
+                    self._add_callee_runs(runs, node, operands)
+            self._cache[key] = runs
+        return self._cache[key]
+
+    def _add_callee_runs(self, runs: _Runs, node: Any, operands: list[Value]) -> None:
+        """Add to `runs` what one run of an instruction runs."""
+        times: float = 1.0
+        is_unknown = node.opcode == "conditional"
+        arguments = operands if node.opcode == "fusion" else []
+        if node.opcode == "while":
+            body, condition = (self._computations[i] for i in node.called_computation_ids)
+            trips, invariant_state = _analyse_loop(node, body, condition, operands[0])
+            times = 1 if trips is None else trips
+            is_unknown = trips is None
+            arguments = [invariant_state]
+        for callee_id in node.called_computation_ids:
+            callee_runs = self.count_runs(callee_id, arguments)
+            for computation_id, count in callee_runs.items():
+                runs[computation_id] += times * count
+            if is_unknown and any(_has_sites(self._computations[i]) for i in callee_runs):
+                self.uncounted_names[node.name] = None
 
 
-def _until_false(condition: Any, state: Value) -> float | None:
+def _analyse_loop(
+    loop: Any, body: Any, condition: Any, initial_state: Value
+) -> tuple[float | None, Value]:
+    """Return a loop's trip count, and its state with only the scalars that no trip changes."""
+    initial_values = {
+        place: value.get(_ONE, 0)
+        for place, value in enumerate(_as_list(initial_state))
+        if isinstance(value, dict)
+    }
+
+    # Run the body once on symbols, to get each scalar's next value in terms of the current ones.
+    symbols: dict[int, Linear] = {place: {place: 1} for place in initial_values}
+    body_values = _evaluate_computation(body, [_build_state(symbols, like=initial_state)])
+    next_values = dict(enumerate(_as_list(body_values[body.root_id])))
+    constants = {
+        place: value
+        for place, value in initial_values.items()
+        if next_values.get(place) == symbols[place]
+    }
+
+    by_trip: dict[int, Linear] = {}
+    for place, initial_value in initial_values.items():
+        step = _step_per_trip(place, next_values.get(place), constants)
+        if step is not None:
+            by_trip[place] = {_ONE: initial_value, _TRIP: step}
+
+    invariants = {place: {_ONE: value} for place, value in constants.items()}
+    invariant_state = _build_state(invariants, like=initial_state)
+    if stated := _STATED_TRIP_COUNT.search(loop.backend_config):
+        return float(stated[1]), invariant_state
+    return _count_trips(condition, _build_state(by_trip, like=initial_state)), invariant_state
+
+
+def _step_per_trip(place: int, next_value: Value, constants: Mapping[int, float]) -> float | None:
+    """Return what each trip adds to the scalar at `place`, or None if that is not a constant."""
+    if not isinstance(next_value, dict) or next_value.get(place) != 1:
+        return None
+    known = {**constants, _ONE: 1}
+    added = {key: factor for key, factor in next_value.items() if key != place}
+    if not added.keys() <= known.keys():
+        return None
+    return sum(factor * known[key] for key, factor in added.items())
+
+
+def _as_list(state: Value) -> list[Value]:
+    return state if isinstance(state, list) else [state]
+
+
+def _build_state(forms: Mapping[int, Linear], like: Value) -> Value:
+    """Return a loop state of the same structure as `like`, in which only `forms` are known."""
+    if isinstance(like, list):
+        return [forms.get(place) for place in range(len(like))]
+    return forms.get(0)
+
+
+def _count_trips(condition: Any, state: Value) -> float | None:
+    """Return the first trip at which the condition is false, or None if that is unknown."""
     root = next(node for node in condition.instructions if node.id == condition.root_id)
-    values = _values(condition, [state])
-    sides = [values[each] for each in root.operand_ids]
-    if root.opcode != "compare" or (gap := _sum(sides[0], sides[1], -1)) is None:
+    values = _evaluate_computation(condition, [state])
+    sides = [values[operand_id] for operand_id in root.operand_ids]
+    if root.opcode != "compare":
         return None
-    sign = -1 if root.comparison_direction in ("GT", "GE") else 1
-    start, step = sign * gap.get(_ONE, 0), sign * gap.get(_TRIP, 0)
-    if root.comparison_direction == "NE":
-        return -start / step if step and start % step == 0 and start * step <= 0 else None
-    if root.comparison_direction == "EQ" or step <= 0 or not math.isfinite(start / step):
+    difference = _add_forms(sides[0], sides[1], sign=-1)
+    if difference is None:
         return None
-    is_strict = root.comparison_direction in ("LT", "GT")
-    return max(math.ceil(-start / step) if is_strict else math.floor(-start / step) + 1, 0)
+
+    # With > and >= turned round, the condition compares start + step * trip with 0.
+    direction = root.comparison_direction
+    sign = -1 if direction in ("GT", "GE") else 1
+    start = sign * difference.get(_ONE, 0)
+    step = sign * difference.get(_TRIP, 0)
+    if direction == "NE":
+        reaches_zero = step != 0 and start % step == 0 and start * step <= 0
+        return -start / step if reaches_zero else None
+    if direction == "EQ" or step <= 0 or not math.isfinite(start / step):
+        return None
+    if direction in ("LT", "GT"):
+        return max(math.ceil(-start / step), 0)
+    return max(math.floor(-start / step) + 1, 0)
 
 
-def _values(computation: Any, arguments: list[Value]) -> dict[int, Value]:
-    """By the instructions' IDs."""
+def _evaluate_computation(computation: Any, arguments: list[Value]) -> dict[int, Value]:
+    """Return the value of each instruction by its ID."""
     values: dict[int, Value] = {}
     for node in computation.instructions:
-        values[node.id] = _value(node, [values[each] for each in node.operand_ids], arguments)
+        operands = [values[operand_id] for operand_id in node.operand_ids]
+        values[node.id] = _evaluate_instruction(node, operands, arguments)
     return values
 
 
-def _value(node: Any, operands: list[Value], arguments: list[Value]) -> Value:
+def _evaluate_instruction(node: Any, operands: list[Value], arguments: list[Value]) -> Value:
     match node.opcode, operands:
         case "parameter", _ if node.parameter_number < len(arguments):
             return arguments[node.parameter_number]
@@ -121,20 +189,29 @@ def _value(node: Any, operands: list[Value], arguments: list[Value]) -> Value:
             return operands
         case "get-tuple-element", [list(elements)]:
             return elements[node.tuple_index]
-        case _ if node.shape.dimensions:
+        case _ if node.shape.dimensions:  # only scalars are followed
             return None
         case "constant", _:
-            literal = message_class("Literal").FromString(node.literal)
-            numbers = [number for _, listed in literal.ListFields() for number in listed]
-            return {_ONE: numbers[0]} if len(numbers) == 1 else None
-        case "add" | "subtract", [first, second]:
-            return _sum(first, second, 1 if node.opcode == "add" else -1)
+            return _evaluate_constant(node)
+        case "add", [first, second]:
+            return _add_forms(first, second, sign=1)
+        case "subtract", [first, second]:
+            return _add_forms(first, second, sign=-1)
         case opcode, [operand] if opcode in _KEEP_THE_VALUE:
             return operand
     return None
 
 
-def _sum(first: Value, second: Value, sign: int) -> Linear | None:
+def _evaluate_constant(node: Any) -> Linear | None:
+    literal = message_class("Literal").FromString(node.literal)
+    values = []
+    for _, values_of_type in literal.ListFields():
+        values += list(values_of_type)
+    return {_ONE: values[0]} if len(values) == 1 else None
+
+
+def _add_forms(first: Value, second: Value, sign: int) -> Linear | None:
+    """Return first + sign * second, or None unless both are known scalars."""
     if not isinstance(first, dict) or not isinstance(second, dict):
         return None
     total = defaultdict(float, first)
@@ -143,10 +220,7 @@ def _sum(first: Value, second: Value, sign: int) -> Linear | None:
     return {key: factor for key, factor in total.items() if factor}
 
 
-def _with_int_keys(form: dict[str, float]) -> Linear:
-    return {int(key): factor for key, factor in form.items()}
-
-
 def _has_sites(computation: Any) -> bool:
-    found = (opcodes.ID.get(node.opcode, 0) for node in computation.instructions)
-    return any(opcodes.IS_CONFIGURABLE[each] for each in found)
+    return any(
+        opcodes.IS_CONFIGURABLE[opcodes.ID.get(node.opcode, 0)] for node in computation.instructions
+    )

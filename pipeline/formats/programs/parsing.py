@@ -6,47 +6,52 @@ from contextlib import contextmanager
 from importlib import import_module
 
 from pipeline.formats.hlo_schema import STAND_IN
-from pipeline.formats.text import decoded
+from pipeline.formats.text import decode_text
 from pipeline.support.errors import InputError
 
-_BYTECODE = b"ML\xefR"
-_HEAD = 2**20  # bytes; a dump begins with a stack trace
-_MOST_QUOTED = 400  # letters of jaxlib's message, which may end with the whole module
+_BYTECODE_MAGIC = b"ML\xefR"
+_HEAD_BYTES = 2**20  # in which a program must begin; a dump has a stack trace before it
+_MAX_QUOTED = 400  # letters of jaxlib's message, which may end with the whole module
 _BEGINNINGS = {
     "HLO": re.compile(r"^\s*(HloModule|ENTRY|ROOT)\s", re.MULTILINE),
     "StableHLO": re.compile(r'^\s*(module|func\.func|"builtin\.module)\b.*[{(]', re.MULTILINE),
     "lazy IR": re.compile(r"^IR \{", re.MULTILINE),
 }
+# A program in a dump of PyTorch-XLA.
 _DUMPED = re.compile(r"^## BEGIN_GRAPH\s(.*?)^(?:## END_GRAPH|Graph Hash:)", re.MULTILINE | re.S)
 # XLA's parser would fill such a constant with gigabytes of made-up values.
 _ELIDED = re.compile(r"\bconstant\([\s({]*\.\.\.[\s.,{}()]*\)")
 
 
-def serialized_modules(content: bytes) -> list[bytes]:
-    """An HloModuleProto for each program in the file. There is none if its form is unknown."""
-    if bytecode := _bytecode_in(content):
-        with jaxlib_reading("MLIR bytecode"):
-            from pipeline.formats.programs.stablehlo import from_bytecode
+def parse_programs(content: bytes) -> list[bytes]:
+    """Return a serialized HloModuleProto for each program, or none if the form is unknown."""
+    if bytecode := _find_bytecode(content):
+        with require_jaxlib("MLIR bytecode"):
+            from pipeline.formats.programs.stablehlo import convert_bytecode
 
-            return from_bytecode(bytecode)
-    head = decoded(content[:_HEAD]).read()
-    if not (form := next((name for name, each in _BEGINNINGS.items() if each.search(head)), None)):
+            return convert_bytecode(bytecode)
+    form = _detect_text_form(content)
+    if form is None:
         return []
     if form == "lazy IR":
         raise InputError(
             "this is PyTorch-XLA's lazy IR, which is not yet an XLA program. Run the model again "
             "with XLA_SAVE_TENSORS_FMT=hlo."
         )
-    text = decoded(content).read()
-    with jaxlib_reading(f"{form} text"):
-        from pipeline.formats.programs.stablehlo import from_text
+    text = decode_text(content).read()
+    with require_jaxlib(f"{form} text"):
+        from pipeline.formats.programs.stablehlo import convert_text
 
-        read = _from_hlo if form == "HLO" else from_text
-        return [module for each in _DUMPED.findall(text) or [text] for module in read(each)]
+        convert = _convert_hlo_text if form == "HLO" else convert_text
+        modules = []
+        for program in _DUMPED.findall(text) or [text]:
+            modules += convert(program)
+        return modules
 
 
 @contextmanager
-def jaxlib_reading(form: str) -> Iterator[None]:
+def require_jaxlib(form: str) -> Iterator[None]:
+    """Raise if jaxlib is missing, and turn its errors in the block into an InputError."""
     try:
         import_module("jaxlib._hlo")  # it has no public name
     except ImportError:
@@ -57,22 +62,34 @@ def jaxlib_reading(form: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError) as error:
-        raise InputError(f"jaxlib cannot read this {form}: {str(error)[:_MOST_QUOTED]}") from None
+        raise InputError(f"jaxlib cannot read this {form}: {str(error)[:_MAX_QUOTED]}") from None
 
 
-def _bytecode_in(content: bytes) -> bytes | None:
-    """A serialized `jax.export` is a flatbuffer, in which the bytecode follows its length."""
-    if content.startswith(_BYTECODE):
+def _detect_text_form(content: bytes) -> str | None:
+    head = decode_text(content[:_HEAD_BYTES]).read()
+    for form, beginning in _BEGINNINGS.items():
+        if beginning.search(head):
+            return form
+    return None
+
+
+def _find_bytecode(content: bytes) -> bytes | None:
+    """Return the MLIR bytecode that the file is, or that a serialized `jax.export` holds."""
+    if content.startswith(_BYTECODE_MAGIC):
         return content
-    if (first := content.find(_BYTECODE + b"\rStableHLO_v")) < 4:
+    # An export is a flatbuffer, in which the bytecode follows four bytes with its length.
+    start = content.find(_BYTECODE_MAGIC + b"\rStableHLO_v")
+    if start < 4:
         return None
-    return content[first : first + int.from_bytes(content[first - 4 : first], "little")]
+    length = int.from_bytes(content[start - 4 : start], "little")
+    return content[start : start + length]
 
 
-def _from_hlo(text: str) -> list[bytes]:
+def _convert_hlo_text(text: str) -> list[bytes]:
     from jaxlib._hlo import hlo_module_from_text
 
     text = _ELIDED.sub(f'custom-call(), custom_call_target="{STAND_IN}"', text)
-    first, *others = re.split(r"^(?=[ \t]*HloModule\s)", text, flags=re.MULTILINE)
-    modules = [first] * bool(_BEGINNINGS["HLO"].search(first)) + others
-    return [hlo_module_from_text(each).as_serialized_hlo_module_proto() for each in modules]
+    preamble, *modules = re.split(r"^(?=[ \t]*HloModule\s)", text, flags=re.MULTILINE)
+    if _BEGINNINGS["HLO"].search(preamble):  # it is a module without the HloModule line
+        modules.insert(0, preamble)
+    return [hlo_module_from_text(module).as_serialized_hlo_module_proto() for module in modules]

@@ -5,8 +5,6 @@ alone, so a compilation for that many CPU devices runs just its passes, and dump
 """
 
 import re
-from collections.abc import Iterator
-from contextlib import suppress
 from math import prod
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,28 +12,32 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.formats.hlo_schema import message_class
-from pipeline.formats.programs.parsing import jaxlib_reading
+from pipeline.formats.hlo_schema import all_instructions, message_class
+from pipeline.formats.programs.parsing import require_jaxlib
 from pipeline.support.errors import InputError
 from pipeline.support.processes import process_pool
 from pipeline.support.progress import log
 
-_MOST_DEVICES = 4096
+_MAX_DEVICES = 4096
 _PASSES = "shardy-xla,sharding-propagation,spmd-partitioning"
 _MESH = re.compile(rb"#sdy\.mesh<\[(.*?)\]")  # in an attribute, as in ["data"=8, "model"=2]
 
 
-def for_one_device(module: Any) -> Any:
-    """`module` itself, unless it is sharded and has not been partitioned yet."""
+def partition_for_one_device(module: Any) -> Any:
+    """Return one device's part of a sharded module. Any other module is returned as it is."""
     serialized = module.SerializeToString()
-    meshes = [prod(map(int, re.findall(rb'"=(\d+)', each))) for each in _MESH.findall(serialized)]
-    devices = max([1, *meshes, *_tilings(module)])
-    if devices == 1 or any(each.name.endswith("_spmd") for each in module.computations):
+    mesh_sizes = _mesh_sizes(serialized)
+    devices = max([_largest_tiling(module), *mesh_sizes])
+    is_partitioned = any(computation.name.endswith("_spmd") for computation in module.computations)
+    if devices == 1 or is_partitioned:
         return module
-    with jaxlib_reading("a sharded program"), TemporaryDirectory() as folder:
-        cause = f"the limit is {_MOST_DEVICES:,}"
-        if devices <= _MOST_DEVICES:
-            cause = _in_own_process(serialized, devices, bool(meshes), folder)
+    with require_jaxlib("a sharded program"), TemporaryDirectory() as folder:
+        if devices > _MAX_DEVICES:
+            cause = f"the limit is {_MAX_DEVICES:,}"
+        else:
+            cause = _compile_in_subprocess(
+                serialized, devices, uses_shardy=bool(mesh_sizes), folder=folder
+            )
         for dumped in Path(folder).glob("*after_spmd-partitioning*.pb"):
             log.info("%s is sharded over %d devices; one's part is costed", module.name, devices)
             return message_class("HloProto").FromString(dumped.read_bytes()).hlo_module
@@ -46,40 +48,58 @@ def for_one_device(module: Any) -> Any:
     )
 
 
-def _tilings(module: Any) -> Iterator[int]:
-    for computation in module.computations:
-        for node in computation.instructions:
-            for sharding in [node.sharding, *node.sharding.tuple_shardings]:
-                yield prod(sharding.tile_assignment_dimensions)
+def _mesh_sizes(serialized: bytes) -> list[int]:
+    """Return the number of devices in each Shardy mesh of a module."""
+    sizes = []
+    for mesh in _MESH.findall(serialized):
+        axis_sizes = re.findall(rb'"=(\d+)', mesh)
+        sizes.append(prod(int(size) for size in axis_sizes))
+    return sizes
 
 
-def _in_own_process(*arguments: Any) -> str:
-    """Returns what went wrong. Code generation may well, since the passes that it needs are off."""
-    pool = process_pool(1, {"TF_CPP_MIN_LOG_LEVEL": "3"}, int)
+def _largest_tiling(module: Any) -> int:
+    """Return the most devices that any instruction's own sharding spreads over."""
+    largest = 1
+    for node in all_instructions(module):
+        for sharding in [node.sharding, *node.sharding.tuple_shardings]:
+            largest = max(largest, prod(sharding.tile_assignment_dimensions))
+    return largest
+
+
+def _compile_in_subprocess(serialized: bytes, devices: int, uses_shardy: bool, folder: str) -> str:
+    """Call `_compile` in a process of its own, since XLA may abort."""
+    pool = process_pool(1, {"TF_CPP_MIN_LOG_LEVEL": "3"}, initializer=lambda: None)
     try:
-        with suppress(RuntimeError):  # the pool's own, if XLA has aborted
-            return str(pool.submit(_compile, *arguments).result())
+        return str(pool.submit(_compile, serialized, devices, uses_shardy, folder).result())
+    except RuntimeError:  # the pool's own, if XLA has aborted
         return "XLA's compiler crashed"
     finally:
         pool.shutdown(kill_workers=True)
 
 
 def _compile(serialized: bytes, devices: int, uses_shardy: bool, folder: str) -> str:
+    """Have XLA dump the partitioned module into `folder`. Return what to blame if it has not.
+
+    Code generation may well fail after the dump, since the passes that it needs are off.
+    """
     from jaxlib import _hlo, _jax, xla_client
 
-    options = _jax.CompileOptions()
-    options.num_partitions = devices
-    options.device_assignment = _jax.DeviceAssignment.create(np.arange(devices)[None])
-    build = options.executable_build_options
-    build.use_spmd_partitioning, build.use_shardy_partitioner = True, uses_shardy
+    settings = _jax.CompileOptions()
+    settings.num_partitions = devices
+    settings.device_assignment = _jax.DeviceAssignment.create(np.arange(devices)[None])
+    build = settings.executable_build_options
+    build.use_spmd_partitioning = True
+    build.use_shardy_partitioner = uses_shardy
     debug = build.debug_options
-    debug.xla_enable_hlo_passes_only, debug.xla_backend_optimization_level = _PASSES, 0
-    debug.xla_dump_to, debug.xla_dump_hlo_pass_re = folder, "spmd-partitioning"
+    debug.xla_enable_hlo_passes_only = _PASSES
+    debug.xla_backend_optimization_level = 0
+    debug.xla_dump_to = folder
+    debug.xla_dump_hlo_pass_re = "spmd-partitioning"
     debug.xla_dump_hlo_as_proto = True
     client = xla_client.make_cpu_client(num_devices=devices)
     try:
         program = _jax.mlir.xla_computation_to_mlir_module(_hlo.XlaComputation(serialized))
-        client.compile_and_load(program, _jax.DeviceList(tuple(client.devices())), options)
+        client.compile_and_load(program, _jax.DeviceList(tuple(client.devices())), settings)
     except RuntimeError as error:
         return str(error).splitlines()[0][:200]
     return "XLA ran no partitioner"

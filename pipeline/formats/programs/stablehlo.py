@@ -8,25 +8,33 @@ from jaxlib.mlir import ir
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, mhlo, sdy, stablehlo
 
-from pipeline.formats.hlo_schema import STAND_IN, dynamic_dimension
+from pipeline.formats.hlo_schema import STAND_IN, dynamic_dimension_error
 from pipeline.support.errors import InputError
 
 
-def from_text(text: str) -> list[bytes]:
-    """Modules may follow one another, with or without the line that MLIR's tools split at."""
-    with _context():
-        return [each for part in re.split(r"(?m)^// -----$", text) for each in _in(_parsed(part))]
+def convert_text(text: str) -> list[bytes]:
+    """Return a serialized HloModuleProto for each module in the text.
+
+    Modules may follow one another, with or without the line that MLIR's tools split at.
+    """
+    with _make_context():
+        modules = []
+        for part in re.split(r"(?m)^// -----$", text):
+            modules += _convert_all(_parse_mlir(part))
+        return modules
 
 
-def from_bytecode(content: bytes) -> list[bytes]:
-    with _context() as context:
+def convert_bytecode(content: bytes) -> list[bytes]:
+    """Return a serialized HloModuleProto for each module in the bytecode."""
+    with _make_context() as context:
         if b"StableHLO_v" in content[:32]:
-            return _in(stablehlo.deserialize_portable_artifact(context, content))
-        return _in(_parsed(content))
+            return _convert_all(stablehlo.deserialize_portable_artifact(context, content))
+        return _convert_all(_parse_mlir(content))
 
 
-def _context() -> Any:
-    context, registry = ir.Context(), ir.DialectRegistry()
+def _make_context() -> Any:
+    context = ir.Context()
+    registry = ir.DialectRegistry()
     _jax_mlir_ext.register_dialects(registry)
     context.append_dialect_registry(registry)
     mhlo.register_mhlo_dialect(context)
@@ -35,36 +43,41 @@ def _context() -> Any:
     return context
 
 
-def _parsed(source: str | bytes) -> Any:
+def _parse_mlir(source: str | bytes) -> Any:
     try:
         return ir.Module.parse(source)
     except ir.MLIRError as error:
         raise ValueError(str(error)) from None
 
 
-def _in(parsed: Any) -> list[bytes]:
-    inner = [each.operation for each in parsed.body if each.operation.name == "builtin.module"]
-    return [_converted(each) for each in inner or [parsed.operation] * bool(list(parsed.body))]
+def _convert_all(parsed: Any) -> list[bytes]:
+    """Convert each module. MLIR wraps several in an outer one, and parses none as an empty one."""
+    operations = [op.operation for op in parsed.body]
+    if not operations:
+        return []
+    inner_modules = [operation for operation in operations if operation.name == "builtin.module"]
+    return [_convert_module(module) for module in inner_modules or [parsed.operation]]
 
 
-def _converted(module: Any) -> bytes:
-    _require_static(_as_main(module))
+def _convert_module(module: Any) -> bytes:
+    main = _ensure_main(module)
+    _require_static_shapes(main)
     _replace_weights_without_data(module)
     text = module.get_asm(enable_debug_info=True, use_local_scope=True)
     computation = mlir.mlir_module_to_xla_computation(text)
     return bytes(computation.as_serialized_hlo_module_proto())
 
 
-def _as_main(module: Any) -> Any:
-    """The entry function, which is renamed if it has another name."""
+def _ensure_main(module: Any) -> Any:
+    """Return the entry function, after renaming it to `main` if it has another name."""
     body = module.regions[0].blocks[0]
     functions = {op.name.value: op for op in body if op.operation.name == "func.func"}
     if "main" in functions:
         return functions["main"]
     public = [name for name, op in functions.items() if _is_public(op)]
     if len(public) != 1:
-        found = f"its public functions are {', '.join(public)}" if public else "none is public"
-        raise InputError(f"the module has no function `main`, and {found}; name the entry `main`")
+        cause = f"its public functions are {', '.join(public)}" if public else "none is public"
+        raise InputError(f"the module has no function `main`, and {cause}; name the entry `main`")
     ir.SymbolTable.set_symbol_name(functions[public[0]], "main")
     return functions[public[0]]
 
@@ -73,25 +86,29 @@ def _is_public(function: Any) -> bool:
     return "sym_visibility" not in function.attributes or function.visibility.value == "public"
 
 
-def _require_static(main: Any) -> None:
-    """A dimension with an upper bound is padded to that bound, so it has a size."""
-    for number, given in enumerate(main.type.inputs):
-        if "?" in str(given) and "bounds<" not in str(given):
-            raise dynamic_dimension(f"argument {number}, {given},")
+def _require_static_shapes(main: Any) -> None:
+    for number, input_type in enumerate(main.type.inputs):
+        # A dynamic dimension with an upper bound takes that bound as its size.
+        if "?" in str(input_type) and "bounds<" not in str(input_type):
+            raise dynamic_dimension_error(f"argument {number}, {input_type},")
 
 
 def _replace_weights_without_data(module: Any) -> None:
-    """Only a constant's shape matters here, and jaxlib converts none whose data is a resource."""
-    found = []
+    """Put a custom call in the place of each constant whose data is a resource.
 
-    def note(operation: Any) -> Any:
+    jaxlib converts no such constant, and only its shape matters here.
+    """
+    constants = []
+
+    def collect_constant(operation: Any) -> Any:
         if operation.name.endswith(".constant"):
-            found.append(operation)
+            constants.append(operation)
         return ir.WalkResult.ADVANCE
 
-    module.walk(note)
-    for constant in found:
-        value, is_tensor = constant.attributes["value"], "tensor" in str(constant.result.type)
+    module.walk(collect_constant)
+    for constant in constants:
+        value = constant.attributes["value"]
+        is_tensor = "tensor" in str(constant.result.type)
         if is_tensor and not isinstance(value, ir.DenseElementsAttr):
             with ir.InsertionPoint(constant), constant.location:
                 stand_in = stablehlo.CustomCallOp([constant.result.type], [], STAND_IN)
