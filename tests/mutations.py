@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 _BYTE = st.binary(min_size=1, max_size=1)
 
-quickly = settings(
+fuzz_settings = settings(
     max_examples=300,
     derandomize=True,
     database=None,
@@ -15,11 +15,17 @@ quickly = settings(
 
 
 @st.composite
-def mutated(draw, whole, places=None, inserts=None, most=3):
-    """A few bytes are replaced or put in, or take the place of several or of all the rest."""
-    content, anywhere = bytearray(whole), st.integers(0, len(whole) - 1)
+def mutations_of(draw, whole, places=None, inserts=None, most=3):
+    """Draw a copy of the bytes `whole` with up to `most` edits, which favour `places` if given.
+
+    An edit puts in a byte, or one of `inserts`, in the place of one byte, none, nine or the rest.
+    """
+    content = bytearray(whole)
+    positions = st.integers(0, len(whole) - 1)
+    if places:
+        positions = st.sampled_from(places) | positions
     for _ in range(draw(st.integers(1, most))):
-        at = draw(st.sampled_from(places) | anywhere if places else anywhere)
+        start = draw(positions)
         length = draw(st.sampled_from([1] * 12 + [0, 9, len(whole)]))  # mostly, sizes still fit
-        content[at : at + length] = draw(_BYTE if inserts is None else inserts)
+        content[start : start + length] = draw(_BYTE if inserts is None else inserts)
     return bytes(content)

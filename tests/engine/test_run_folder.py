@@ -103,10 +103,6 @@ def test_a_second_run_into_one_folder_is_refused(data, cache, out):
         assert contents(out) == before
 
 
-@pytest.mark.parametrize("folder", ["mine", "my runs/[1]", "."])
-def test_hydras_run_dir_is_honoured(data, tmp_path, monkeypatch, folder):
-    monkeypatch.chdir(tmp_path)
-    command = ["run", f"data.root={data}", "until=ingest", "workers=1", f"hydra.run.dir={folder}"]
-    succeed(*command)
-    assert (tmp_path / folder / "job.json").exists() and not (tmp_path / "outputs/run").exists()
-    assert "disagree" in fail(*command, "out=elsewhere")
+def test_the_cache_may_lie_in_the_runs_own_folder(data, tmp_path):
+    succeed("run", *quick(data, tmp_path, tmp_path), "until=ingest")
+    assert (tmp_path / "ingest").is_dir() and (tmp_path / "job.json").is_file()

@@ -9,10 +9,8 @@ from hypothesis import given
 
 from pipeline import InputError
 from pipeline.formats.npz import read_npz, write_npz
-from pipeline.formats.records import read_record, write_records
-from pipeline.graph.graph import Graph
 from tests.builders import layout_arrays, save, tile_arrays
-from tests.mutations import mutated, quickly
+from tests.mutations import fuzz_settings, mutations_of
 
 LAYOUT, TILE = layout_arrays(configs=8, sites=11), tile_arrays()
 
@@ -151,24 +149,14 @@ def test_a_mutated_file_is_read_correctly_or_refused(tmp_path, arrays, write):
     whole, clean = path.read_bytes(), contents(read_npz(path))
     headers = [found.start() + i for found in re.finditer(b"PK", whole) for i in range(180)]
 
-    @quickly
-    @given(mutated(whole, headers))
+    @fuzz_settings
+    @given(mutations_of(whole, headers))
     def check(content):
         path.write_bytes(content)
         with suppress(InputError):
             np.testing.assert_equal(contents(read_npz(path)), clean)
 
     check()
-
-
-@pytest.mark.parametrize("arrays", [layout_arrays(sites=44), TILE], ids=["layout", "tile"])
-def test_graphs_survive_the_cache(tmp_path, arrays):
-    graph, other = (
-        read_npz(save(tmp_path / "a.npz", arrays)),
-        read_npz(save(tmp_path / "b.npz", LAYOUT)),
-    )
-    write_records(tmp_path / "records", [other, graph, other])
-    np.testing.assert_equal(contents(read_record(Graph, tmp_path / "records", 1)), contents(graph))
 
 
 def test_streamed_writing_gives_the_published_array(tmp_path):

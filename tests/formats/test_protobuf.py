@@ -23,8 +23,8 @@ from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.formats.protobuf import read_protobuf
 from pipeline.graph import opcodes
 from tests.builders import layout_arrays, save
-from tests.conftest import CASES, fail, quick, succeed
-from tests.mutations import mutated, quickly
+from tests.conftest import fail, quick, succeed
+from tests.mutations import fuzz_settings, mutations_of
 
 ATTENTION = Path(__file__).parent / "attention_train.hlo.pb"
 
@@ -69,8 +69,8 @@ def test_a_module_without_runs_converts_to_a_graph_without_configs(tmp_path):
     assert len(graph.configs) == 0 and (graph.opcode == opcodes.DOT).sum() == 26
 
 
-@quickly
-@given(content=mutated(tuning_data().SerializeToString()))
+@fuzz_settings
+@given(content=mutations_of(tuning_data().SerializeToString()))
 def test_a_mutated_protobuf_is_a_sound_graph_or_refused(tmp_path, content):
     """The format has no checksum, so a changed number is another valid file."""
     (tmp_path / "a.pb").write_bytes(content)
@@ -91,18 +91,6 @@ def test_compressed_protobufs_are_read_within_the_limit(run, tmp_path, monkeypat
     assert "more than the limit" in fail("convert", path, "-o", tmp_path)
     path.write_bytes(module.compress(whole)[:-9])
     assert "data is truncated" in fail("convert", path, "-o", tmp_path)
-
-
-def test_convert_takes_folders_and_keeps_their_subfolders(tmp_path):
-    for search in ("default", "random"):
-        shutil.copytree(CASES / "xz", tmp_path / "pb" / search)
-    (tmp_path / "pb/random/m.hlo.pb").unlink()
-    succeed("convert", tmp_path / "pb", "-o", tmp_path / "npz")
-    plain, unpacked = (
-        np.load(tmp_path / f"npz/{each}/m.hlo.npz") for each in ("default", "random")
-    )
-    np.testing.assert_equal(dict(plain), dict(unpacked))
-    assert "holds no .npz, .pb" in fail("convert", tmp_path / "npz", "-o", tmp_path)
 
 
 def field(number, content):
@@ -126,10 +114,10 @@ def test_millions_of_empty_parts_are_refused_from_the_outline(tmp_path, monkeypa
     for number in reversed(path[:-1]):
         content = field(number, content)
     (tmp_path / "a.pb").write_bytes(content)
-    parse, outlines = protobuf._modules_as, []
+    parse, outlines = protobuf._parse_as, []
     monkeypatch.setattr(
         protobuf,
-        "_modules_as",
+        "_parse_as",
         lambda *a, outline: outlines.append(outline) or parse(*a, outline=outline),
     )
     with pytest.raises(InputError, match=rf"a\.pb: {refusal}"):

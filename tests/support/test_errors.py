@@ -1,0 +1,38 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from tests.conftest import CASES, fail, quick
+
+FULL = CASES / "short_row/full.csv"
+
+
+def test_a_read_only_folder_is_named(data, tmp_path):
+    # Root may write anywhere, unless it gives that up.
+    modest = ["setpriv", "--bounding-set", "-dac_override"] if os.geteuid() == 0 else []
+    if modest and not shutil.which("setpriv"):
+        pytest.skip("root needs setpriv to meet a read-only folder")
+    (out := tmp_path / "out").mkdir(0o555)
+    for named, *arguments in [
+        (out / "a.csv", "blend", FULL, "-o", out / "a.csv"),
+        (out, "run", *quick(data, out, tmp_path / "cache")),
+    ]:
+        command = [*modest, sys.executable, "-m", "pipeline", *arguments]
+        said = subprocess.run(command, capture_output=True, text=True).stderr
+        assert said.startswith(f"error: {named}: Permission denied; check its permissions")
+
+
+@pytest.mark.parametrize("allocate", [np.empty, torch.empty, bytes])
+@pytest.mark.parametrize("command", ["rank", "run"])
+def test_out_of_memory_gives_one_message(run, data, tmp_path, monkeypatch, allocate, command):
+    monkeypatch.setattr("pipeline.formats.npz.graph_from_arrays", lambda *_: allocate(2**58))
+    arguments = {
+        "rank": [run.out, data, "-o", tmp_path / "a"],
+        "run": quick(data, tmp_path, tmp_path),
+    }
+    assert fail(command, *arguments[command]).startswith("error: there is not enough memory")
