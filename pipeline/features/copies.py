@@ -23,90 +23,169 @@ from pipeline.features.example import (
     Operands,
     Producers,
 )
-from pipeline.features.settings import FeatureSettings
-from pipeline.features.tensors import along, tile_padding
+from pipeline.features.settings import FeatureSettings, Tpu
+from pipeline.features.tensors import Tensors, along, tile_padding
 from pipeline.graph import columns, opcodes
-from pipeline.graph.configs import LayoutConfigs
+from pipeline.graph.configs import SLOTS, LayoutConfigs
 from pipeline.graph.graph import Graph
 from pipeline.graph.propagation import propagate
-from pipeline.support.arrays import Floats, Ints, distinct_rows
+from pipeline.support.arrays import Bools, Floats, Ints, distinct_rows
 
-COPY_COLUMNS = (  # of `copy_rows`
-    *("minor_differs", "second_differs", "given", "source_given", "both_given"),
-    *("source_moved", "moved", "is_convolution", "is_dot", "is_reshape", "from_reshape", "is_rhs"),
-    *("is_nearest", "is_second_nearest", "is_adjacent", "is_transposed"),
-    *("distance", "rank", "byte_share", "padding_saved", "source_padding", "padding"),
-    *("source_rejected", "rejected", "search_evidence"),
+_FLAG_COLUMNS = (
+    "minor_differs",
+    "second_differs",
+    "given",
+    "source_given",
+    "both_given",
+    "source_moved",
+    "moved",
+    "is_convolution",
+    "is_dot",
+    "is_reshape",
+    "from_reshape",
+    "is_rhs",
+    "is_nearest",
+    "is_second_nearest",
+    "is_adjacent",
+    "is_transposed",
+)
+COPY_COLUMNS = (  # those of `copy_rows`, in order
+    *_FLAG_COLUMNS,
+    "distance",
+    "rank",
+    "byte_share",
+    "padding_saved",
+    "source_padding",
+    "padding",
+    "source_rejected",
+    "rejected",
+    "search_evidence",
 )
 COPY_WIDTH = len(COPY_COLUMNS)
 
-_ENTERS = opcodes.table("parameter get-tuple-element infeed")
-_TAKES_ANY_LAYOUT = opcodes.table("broadcast constant iota rng")
+_IS_INPUT = opcodes.lookup_table("parameter", "get-tuple-element", "infeed")
+_TAKES_ANY_LAYOUT = opcodes.lookup_table("broadcast", "constant", "iota", "rng")
 _TRANSPOSE = opcodes.ID["transpose"]
+
+# An axis map gives a tensor's number for each of its producer's axes. It is packed as 6 digits.
 _AXES = np.arange(columns.MAX_RANK)
-_DIGITS, _MAPS = columns.MAX_RANK**_AXES, columns.MAX_RANK**columns.MAX_RANK
+_PLACE_VALUES = columns.MAX_RANK**_AXES
+_AXIS_MAPS = columns.MAX_RANK**columns.MAX_RANK
 
 
 def trace_producers(
     graph: Graph, rank: Ints, operands: Operands, features: FeatureSettings
 ) -> Producers:
-    """Tied sites count as one producer only with `frequency`, as ties depend on the candidates."""
-    configs, opcode = graph.configs, graph.opcode
-    assert isinstance(configs, LayoutConfigs)
-    identity = np.zeros(len(rank), np.int64)  # 0 for a node that is not configurable
-    own = configs.group if features.uses("frequency") else np.arange(len(configs.group))
-    identity[configs.nodes] = own + 1
-    kind = np.where(_ENTERS[opcode], PARAMETER, OTHER)
-    kind[configs.nodes] = np.where(opcodes.IS_PRODUCT[opcode[configs.nodes]], PRODUCT, RESHAPE)
-    passes = (opcodes.PRESERVES_LAYOUT[opcode] | (opcode == _TRANSPOSE)) & (identity == 0)
-    sources = np.flatnonzero(~passes & ~_TAKES_ANY_LAYOUT[opcode] | (identity > 0))
-    consumer, operand = graph.edges.T
+    """Find the producers of every site's operands.
 
-    rows = operands.rows[configs.nodes].ravel()  # at 2 x site + slot - 1
-    either = np.flatnonzero(operands.interchangeable[configs.nodes].repeat(2))  # order is arbitrary
-    (given,) = np.nonzero(rows >= 0)
-    # A label is a producer's identity, its kind, and the map of its axes.
+    Tied sites count as one producer only with `frequency`, as ties depend on the candidates.
+    """
+    configs = graph.configs
+    assert isinstance(configs, LayoutConfigs)
+    identity = configs.group if features.uses("frequency") else np.arange(len(configs.group))
+    sources, source_labels, carrying_edges = _label_sources(graph, configs, rank, identity)
+    target_slots, target_nodes = _operand_slots(operands, configs.nodes)
     target, distance, label = propagate(
-        graph.edges[passes[consumer] & (rank[consumer] == rank[operand])],
-        rows[np.concatenate([given, either ^ 1])],
-        sources,
-        (identity * len(PRODUCER_KINDS) + kind)[sources] * _MAPS + _AXES @ _DIGITS,
-        relabel=partial(_transposed, graph, rank),
+        carrying_edges,
+        targets=target_nodes,
+        sources=sources,
+        labels=source_labels,
+        relabel=partial(_renumber_transposed_axes, graph, rank),
         **asdict(features.trace),
     )
-    found = np.column_stack([np.concatenate([given, either])[target], distance, label])
-    found = found[distinct_rows(found)[0]]
-    place, distance, label = found[np.lexsort(found.T[::-1])].T
-    level = place * (distance.max(initial=0) + 1) + distance
-    source, axes = np.divmod(label, _MAPS)
-    group_of = np.full(len(own) + 1, -1)
-    group_of[own + 1] = configs.group
+    site_slot, distance, label = _sort_distinct(target_slots[target], distance, label)
+
+    producer, axes = _unpack_labels(label)
+    identity_plus_one, kind = np.divmod(producer, len(PRODUCER_KINDS))
+    group_of = np.full(len(identity) + 1, -1)
+    group_of[identity + 1] = configs.group
+    # The rows are sorted, so a slot's nearer producers lie between its first row and the first
+    # row of the same distance.
+    slot_and_distance = site_slot * (distance.max(initial=0) + 1) + distance
+    first_at_distance = np.searchsorted(slot_and_distance, slot_and_distance)
     return Producers(
-        site=place // 2,
-        slot=place % 2 + 1,
-        kind=source % len(PRODUCER_KINDS),
-        group=group_of[source // len(PRODUCER_KINDS)],
-        source=source // len(PRODUCER_KINDS) - 1,
-        identity=own,
+        site=site_slot // 2,
+        slot=site_slot % 2 + 1,
+        kind=kind,
+        group=group_of[identity_plus_one],
+        source=identity_plus_one - 1,
+        identity=identity,
         distance=distance,
-        nearer=np.searchsorted(level, level) - np.searchsorted(place, place),
-        axes=(axes[:, None] // _DIGITS % columns.MAX_RANK).astype(np.int8),
+        nearer=first_at_distance - np.searchsorted(site_slot, site_slot),
+        axes=axes.astype(np.int8),
     )
 
 
-def _transposed(graph: Graph, rank: Ints, nodes: Ints, labels: Ints) -> Ints:
-    """A transpose's axis i is its operand's axis `dimensions[i]`."""
-    if (turned := graph.opcode[nodes] == _TRANSPOSE).any():
-        nodes, (source, mapped) = nodes[turned], np.divmod(labels[turned], _MAPS)
-        listed = graph.node_feat[nodes, columns.DIMENSIONS]
-        inverse = np.where(rank[nodes, None] > _AXES, listed, _AXES).argsort(axis=1, kind="stable")
-        before = mapped[:, None] // _DIGITS % columns.MAX_RANK
-        labels[turned] = source * _MAPS + np.take_along_axis(inverse, before, axis=1) @ _DIGITS
+def _label_sources(
+    graph: Graph, configs: LayoutConfigs, rank: Ints, identity: Ints
+) -> tuple[Ints, Ints, Ints]:
+    """Return the nodes that produce a layout, their labels, and the edges that pass a layout on.
+
+    A label holds a producer's identity plus 1 (0 if it is no site), its kind, and an axis map.
+    """
+    opcode = graph.opcode
+    identity_plus_one = np.zeros(len(opcode), np.int64)
+    identity_plus_one[configs.nodes] = identity + 1
+    is_site = identity_plus_one > 0
+    kind = np.where(_IS_INPUT[opcode], PARAMETER, OTHER)
+    kind[configs.nodes] = np.where(opcodes.IS_PRODUCT[opcode[configs.nodes]], PRODUCT, RESHAPE)
+
+    passes_layout = (opcodes.PRESERVES_LAYOUT[opcode] | (opcode == _TRANSPOSE)) & ~is_site
+    sources = np.flatnonzero(is_site | ~(passes_layout | _TAKES_ANY_LAYOUT[opcode]))
+    producer = identity_plus_one[sources] * len(PRODUCER_KINDS) + kind[sources]
+    consumer, operand = graph.edges.T
+    carries_layout = passes_layout[consumer] & (rank[consumer] == rank[operand])
+    return sources, _pack_labels(producer, _AXES), graph.edges[carries_layout]
+
+
+def _operand_slots(operands: Operands, sites: Ints) -> tuple[Ints, Ints]:
+    """Return the sites' operand slots, numbered `2 * site + slot - 1`, and the nodes in them.
+
+    Where the order of a site's operands is arbitrary, both of them are listed for both slots.
+    """
+    node_in_slot = operands.rows[sites].ravel()
+    filled = np.flatnonzero(node_in_slot >= 0)
+    interchangeable = np.flatnonzero(operands.interchangeable[sites].repeat(2))
+    other_slot = interchangeable ^ 1
+    slots = np.concatenate([filled, interchangeable])
+    return slots, node_in_slot[np.concatenate([filled, other_slot])]
+
+
+def _sort_distinct(slot: Ints, distance: Ints, label: Ints) -> Ints:
+    """Return (3, rows) the distinct triples, sorted by slot, then distance, then label."""
+    rows = np.column_stack([slot, distance, label])
+    first, _ = distinct_rows(rows)
+    rows = rows[first]
+    return rows[np.lexsort(rows.T[::-1])].T
+
+
+def _pack_labels(producer: Ints, axis_map: Ints) -> Ints:
+    return producer * _AXIS_MAPS + axis_map @ _PLACE_VALUES
+
+
+def _unpack_labels(labels: Ints) -> tuple[Ints, Ints]:
+    producer, packed_map = np.divmod(labels, _AXIS_MAPS)
+    return producer, packed_map[:, None] // _PLACE_VALUES % columns.MAX_RANK
+
+
+def _renumber_transposed_axes(graph: Graph, rank: Ints, nodes: Ints, labels: Ints) -> Ints:
+    """Update the axis maps of the labels that arrive at a transpose.
+
+    A transpose's axis i is its operand's axis `dimensions[i]`.
+    """
+    is_transpose = graph.opcode[nodes] == _TRANSPOSE
+    if is_transpose.any():
+        transposes = nodes[is_transpose]
+        dimensions = graph.node_feat[transposes, columns.DIMENSIONS]
+        permutation = np.where(rank[transposes, None] > _AXES, dimensions, _AXES)
+        inverse = permutation.argsort(axis=1, kind="stable")
+        producer, axis_map = _unpack_labels(labels[is_transpose])
+        labels[is_transpose] = _pack_labels(producer, np.take_along_axis(inverse, axis_map, axis=1))
     return labels
 
 
 def copy_edges(example: Example) -> Ints:
-    """The rows of `sites.producers` that are configurable, those with the same ends together."""
+    """Return the configurable rows of `sites.producers`, those with the same ends together."""
     if example.sites.producers is None:
         return np.zeros(0, np.int64)
     edges = np.flatnonzero(example.sites.producers.group >= 0)
@@ -114,50 +193,91 @@ def copy_edges(example: Example) -> Ints:
 
 
 def edge_ends(example: Example, edges: Ints) -> Ints:
-    """(edges, 3) the consumer's group, its slot, and the producer's group."""
+    """Return (edges, 3) the consumer's group, its slot, and the producer's group."""
     producers = example.producers
-    group = example.layouts.group[producers.site[edges]]
-    return np.column_stack([group, producers.slot[edges], producers.group[edges]])
+    consumer_group = example.layouts.group[producers.site[edges]]
+    return np.column_stack([consumer_group, producers.slot[edges], producers.group[edges]])
 
 
 def copy_rows(example: Example, edges: Ints, config: Ints) -> tuple[Floats, Ints, Floats]:
-    """For (edge, config) rows: columns of about unit size, both ends' minor axes, two cost terms.
+    """Describe copy edges, each under one config. Returns three arrays:
 
-    The terms are the operand's share of the bytes if the ends' minor axes differ, and in any case.
+    - (rows, COPY_COLUMNS) columns of about unit size;
+    - (rows, 4) the two minor axes that the producer makes, and those that the consumer wants;
+    - (rows, 2) cost terms: the operand's share of the bytes if the ends' minor axes differ, and
+      that share in any case.
     """
-    producers, configs = example.producers, example.layouts
-    row, slot, source = np.arange(len(edges)), producers.slot[edges], producers.group[edges]
-    choices, axes = Choices(example, producers.site[edges], config), producers.axes[edges]
-    tensor, wanted = choices.tensors[row, slot], choices.minor_axes[row, slot]
-    made_by = configs.option_start[source] + configs.choices[source, config]
-    named = configs.options[made_by, :2]
-    source_given, given = named[:, 0] >= 0, choices.given[row, slot]
-    made = np.where(source_given[:, None], along(axes, named, -1), tensor.layout[:, :2])
-    differs, nbytes = made != wanted, choices.byte_share[row, slot]
-    paddings = [
-        np.log(tile_padding(minor, second, tensor.itemsize, choices.tpu)) / 2
-        for minor, second in (along(tensor.shape, each, 1).T for each in (made, wanted))
-    ]
+    producers = example.producers
+    configs = example.layouts
+    row = np.arange(len(edges))
 
-    rejected = np.zeros((len(row), 3))
-    if evidence := example.search_evidence:
-        by_slot = np.stack([example.frequencies.rejected((each,)) for each in range(3)])
-        ends = np.column_stack([by_slot[0, made_by], by_slot[slot, choices.option]])
-        rejected = evidence * np.column_stack([ends, np.ones(len(row))])
-    opcode, nearer = example.sites.opcode[choices.site], producers.nearer[edges]
-    flags = [
-        *(differs[:, 0], differs[:, 1], given, source_given, given & source_given),
-        *(made[:, 0] != tensor.layout[:, 0], wanted[:, 0] != tensor.layout[:, 0]),
-        *(opcode == opcodes.CONVOLUTION, opcode == opcodes.DOT, opcode == opcodes.RESHAPE),
-        *(producers.kind[edges] == RESHAPE, slot == 2, nearer == 0, nearer == 1),
-        *(producers.distance[edges] == 0, (axes != _AXES).any(axis=1)),
-    ]
-    sizes = [
-        np.log1p(producers.distance[edges]) - 1,
-        (tensor.layout >= 0).sum(axis=1) - 3,
-        np.log(nbytes + 1e-7) / 3 + 2,
-        paddings[0] - paddings[1],
-    ]
-    table = np.column_stack([2.0 * np.column_stack(flags) - 1, *sizes, *paddings, rejected])
-    terms = nbytes[:, None] * np.column_stack([differs[:, 0], np.ones(len(row))])
+    # The consumer's end.
+    slot = producers.slot[edges]
+    choices = Choices(example, producers.site[edges], config)
+    tensor = choices.tensors[row, slot]
+    given = choices.given[row, slot]
+    wanted = choices.minor_axes[row, slot]
+    byte_share = choices.byte_share[row, slot]
+
+    # The producer's end, in the consumer's axis numbers.
+    source_group = producers.group[edges]
+    source_option = configs.option_start[source_group] + configs.choices[source_group, config]
+    source_axes = configs.options[source_option, :2]
+    source_given = source_axes[:, 0] >= 0
+    axis_map = producers.axes[edges]
+    made = np.where(source_given[:, None], along(axis_map, source_axes, -1), tensor.layout[:, :2])
+
+    differs = made != wanted
+    opcode = example.sites.opcode[choices.site]
+    distance = producers.distance[edges]
+    flags: dict[str, Bools] = {
+        "minor_differs": differs[:, 0],
+        "second_differs": differs[:, 1],
+        "given": given,
+        "source_given": source_given,
+        "both_given": given & source_given,
+        "source_moved": made[:, 0] != tensor.layout[:, 0],
+        "moved": wanted[:, 0] != tensor.layout[:, 0],
+        "is_convolution": opcode == opcodes.CONVOLUTION,
+        "is_dot": opcode == opcodes.DOT,
+        "is_reshape": opcode == opcodes.RESHAPE,
+        "from_reshape": producers.kind[edges] == RESHAPE,
+        "is_rhs": slot == 2,
+        "is_nearest": producers.nearer[edges] == 0,
+        "is_second_nearest": producers.nearer[edges] == 1,
+        "is_adjacent": distance == 0,
+        "is_transposed": (axis_map != _AXES).any(axis=1),
+    }
+    source_padding = _half_log_padding(tensor, made, choices.tpu)
+    padding = _half_log_padding(tensor, wanted, choices.tpu)
+    table = np.column_stack(
+        [
+            2.0 * np.column_stack([flags[name] for name in _FLAG_COLUMNS]) - 1,
+            np.log1p(distance) - 1,
+            (tensor.layout >= 0).sum(axis=1) - 3,  # the rank
+            np.log(byte_share + 1e-7) / 3 + 2,
+            source_padding - padding,
+            source_padding,
+            padding,
+            _rejection_columns(choices, slot, source_option),
+        ]
+    )
+    terms = byte_share[:, None] * np.column_stack([differs[:, 0], np.ones(len(edges))])
     return table.clip(-5, 5).astype(np.float32), np.hstack([made, wanted]), terms
+
+
+def _half_log_padding(tensor: Tensors, minor_axes: Ints, tpu: Tpu) -> Floats:
+    minor, second = along(tensor.shape, minor_axes, 1).T
+    return np.log(tile_padding(minor, second, tensor.itemsize, tpu)) / 2
+
+
+def _rejection_columns(choices: Choices, slot: Ints, source_option: Ints) -> Floats:
+    """Return (rows, 3) how surely a search rejected each end's layout, and the evidence of one."""
+    evidence = choices.example.search_evidence
+    if not evidence:
+        return np.zeros((len(slot), 3))
+    frequencies = choices.example.frequencies
+    rejected = np.stack([frequencies.rejected((i,)) for i in range(SLOTS)])  # (3, options)
+    return evidence * np.column_stack(
+        [rejected[0, source_option], rejected[slot, choices.option], np.ones(len(slot))]
+    )

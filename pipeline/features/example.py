@@ -24,7 +24,10 @@ Hooks = Mapping[str, Callable[[Any], Columns]]  # a feature group's, by "node", 
 
 # Seen as a matrix product, an axis is a batch, a row (m), a column (n) or contracted (k).
 AXIS_ROLES = ("other", "batch", "row", "column", "contracted")
-_, BATCH, ROW, COLUMN, CONTRACTED = range(len(AXIS_ROLES))
+BATCH = AXIS_ROLES.index("batch")
+ROW = AXIS_ROLES.index("row")
+COLUMN = AXIS_ROLES.index("column")
+CONTRACTED = AXIS_ROLES.index("contracted")
 
 PRODUCER_KINDS = ("product", "reshape", "parameter", "other")
 PRODUCT, RESHAPE, PARAMETER, OTHER = range(len(PRODUCER_KINDS))
@@ -49,43 +52,37 @@ class Producers:
 
     site: Ints
     slot: Ints  # 1 or 2
-    kind: Ints
-    group: Ints  # -1 unless it is configurable
-    distance: Ints  # the operations in between
-    nearer: Ints  # how many of this operand's producers are
-    source: Ints  # its `identity`; -1 unless it is configurable
+    kind: Ints  # among PRODUCER_KINDS
+    group: Ints  # the producer's tied group; -1 unless it is configurable
+    distance: Ints  # the number of operations in between
+    nearer: Ints  # how many of this operand's producers are nearer
+    source: Ints  # the producer's `identity`; -1 unless it is configurable
     axes: Ints  # (rows, 6) the operand's number for each of the producer's axes
     identity: Ints  # (sites,) equal for sites that count as one producer
 
 
 @dataclass(frozen=True)
-class Feeders:
-    """The other sites whose choices a site's columns read, if a feature group looks that far."""
-
-    links: Ints  # (links, 3) a site, its operand slot, and a site that feeds that slot; sorted
-    signature: Ints  # (sites,) equal for sites that are fed alike
-
-
-@dataclass(frozen=True)
 class Sites:
-    """The configurable nodes of a layout graph. For a kernel, see `tiled_nodes`."""
+    """The configurable nodes of a layout graph, or the two nodes that a kernel's tiles divide."""
 
     tensors: Tensors  # (sites, 3) output, first operand, second operand
     role: Ints  # (sites, 3, 6) of each axis, among AXIS_ROLES
     opcode: Ints  # (sites,)
-    signature: Ints  # (sites,) of their surroundings; see graph/signatures.py
+    signature: Ints  # (sites,) a hash of the surroundings; see graph/signatures.py
     producers: Producers | None = None
-    feeders: Feeders | None = None
     executions: Floats | None = None  # (sites,) None if each runs once
+    feeders: Any = None  # only bundle/migration/features.py sets this
 
     @cached_property
     def bytes_moved(self) -> Floats:
-        """(sites, 3) in one run of the program."""
+        """(sites, 3) Each tensor moves this many bytes in one run of the program."""
         return self.tensors.nbytes * (1 if self.executions is None else self.executions[:, None])
 
 
 @dataclass(frozen=True)
 class Example:
+    """A pruned and featurized graph, with its configs and their runtimes."""
+
     opcode: Ints  # (nodes,)
     edges: Ints  # (edges, 2) consumer first
     node_columns: Floats  # (nodes, columns)
@@ -97,8 +94,6 @@ class Example:
     configs: Configs  # its `nodes` are positions in this example
     runtime: Floats  # (configs,)
     features: FeatureSettings = field(metadata={"stored": False})
-    # Feature groups that take the place of the built-in ones of the same names.
-    groups: Mapping[str, Hooks] = field(default_factory=dict, metadata={"stored": False})
     history: bool | None = None  # whether a search found the configs; None: judge from them
     searched: "Example | None" = None  # the same graph with the candidates of a search
     with_operands: "Example | None" = None  # what `without_operand_slots` made this from
@@ -126,9 +121,9 @@ class Example:
     def frequencies(self) -> OptionFrequencies:
         if self.with_operands:
             return self.with_operands.frequencies.of_outputs(self.layouts)
-        options = self.features.frequency
-        counted = replace(self.layouts, counts=robust_counts(self.layouts, options))
-        return OptionFrequencies(counted, options, self.history)
+        settings = self.features.frequency
+        configs = replace(self.layouts, counts=robust_counts(self.layouts, settings))
+        return OptionFrequencies(configs, settings, self.history)
 
     @property
     def reads_frequencies(self) -> bool:
@@ -136,35 +131,38 @@ class Example:
 
     @property
     def search_evidence(self) -> float:
-        """That a search found the candidates, if the features may look at that."""
+        """The evidence that a search found the candidates, or 0 if the features may not look."""
         return self.frequencies.evidence if self.reads_frequencies else 0
 
     @cached_property
     def paired(self) -> Columns | None:
-        """By option: the frequency columns of `searched`, if its own candidates say nothing.
+        """The frequency columns of `searched`, by this example's options.
 
+        This is None unless `searched` looks searched and this example's own candidates do not.
         An option that the search left at its floor was measured as slow. No label is read.
         """
-        if not (searched := self.searched) or self.search_evidence or not searched.search_evidence:
+        searched = self.searched
+        if searched is None or self.search_evidence or not searched.search_evidence:
             return None
-        own, other = self.layouts, searched.layouts
-        group = other.group[np.unique(own.group, return_index=True)[1]][own.option_group]
-        keys = np.r_[np.c_[other.option_group, other.options], np.c_[group, own.options]]
-        known, wanted = np.split(distinct_rows(keys)[1], [len(other.options)])
-        columns = searched.frequencies.columns.items()
-        return {name: np.bincount(known, each, len(keys))[wanted] for name, each in columns}
+        searched_numbers, numbers = _number_options_jointly(searched.layouts, self.layouts)
+        size = len(searched_numbers) + len(numbers)
+        # An option that the search never tried gets 0.
+        return {
+            name: np.bincount(searched_numbers, values, size)[numbers]
+            for name, values in searched.frequencies.columns.items()
+        }
 
     def without_operand_slots(self) -> Self:
-        searched = self.searched and self.searched.without_operand_slots()
+        searched = self.searched.without_operand_slots() if self.searched else None
         configs = self.layouts.without_operand_slots()
         return replace(self, configs=configs, searched=searched, with_operands=self)
 
     def take(self, rows: Ints) -> Self:
-        """The same graph with some of its configs."""
+        """Return the same graph with only those of its configs."""
         return replace(self, configs=self.configs.take(rows), runtime=self.runtime[rows])
 
     def distinct(self) -> tuple[Self, Ints]:
-        """The same graph with duplicates merged, and each config's number in it.
+        """Return the same graph with duplicates merged, and each config's number in it.
 
         A merged config has the summed count and the mean runtime of those it stands for.
         """
@@ -176,16 +174,75 @@ class Example:
         return replace(self, configs=configs, runtime=runtime), number
 
     def visible(self) -> tuple[Self, Ints]:
-        """As `distinct`, after hiding the operands' layouts if `featurize.operand_slots` is off."""
+        """Hide the operands' layouts if `featurize.operand_slots` is off, then merge duplicates."""
         if self.kind == "tile" or self.features.operand_slots:
             return self.distinct()
         return replace(self, configs=self.layouts.without_operand_slots()).distinct()
 
     def drawn(self, rows: Ints) -> tuple[Self, Ints]:
-        """The candidate set that has one config per entry of `rows`, merged as by `distinct`."""
+        """Return the graph with one candidate per entry of `rows`, and each entry's number in it.
+
+        Entries that repeat a row are merged and counted.
+        """
         used, number, counts = np.unique(rows, return_inverse=True, return_counts=True)
         configs = replace(self.configs.take(used), counts=counts)
         return replace(self, configs=configs, runtime=self.runtime[used]), number
+
+    # The methods below say what the columns are computed from. A subclass with other columns
+    # overrides them.
+
+    @classmethod
+    def choose_hooks(cls, built_in: Mapping[str, Hooks]) -> Mapping[str, Hooks]:
+        """Return the hooks that compute the built-in feature groups, given the usual ones."""
+        return built_in
+
+    def site_inputs(self) -> list[Floats]:
+        """Return arrays (sites, ...) that agree for sites with equal columns under every config."""
+        sites = self.sites
+        return [
+            sites.tensors.shape,
+            sites.tensors.layout,
+            sites.bytes_moved,
+            sites.role,
+            sites.opcode,
+            sites.signature,
+            self.layouts.group,
+        ]
+
+    def group_sets(self, sites: Ints) -> list[int]:
+        """Return for each site, as a bit mask, the groups whose choices change its columns."""
+        has_a_choice = (self.layouts.option_counts > 1).tolist()
+        groups = self.layouts.group[sites].tolist()
+        return [1 << group if has_a_choice[group] else 0 for group in groups]
+
+    def isolate_sites(self) -> Self:
+        """Return the example in a form where no site's columns read another site's choice."""
+        return self
+
+    def operand_sources(self) -> tuple[Ints, Ints, Ints]:
+        """Return rows of a site, an operand slot, and a group whose layout reaches it, or -1."""
+        producers = self.sites.producers
+        if producers is None:
+            empty = np.zeros(0, np.int64)
+            return empty, empty, empty
+        return producers.site, producers.slot, producers.group
+
+
+def _number_options_jointly(first: LayoutConfigs, second: LayoutConfigs) -> tuple[Ints, Ints]:
+    """Number the options of two files of one graph, so that the same option has one number.
+
+    The files may tie the sites differently, so a group of `second` is matched by its first site.
+    """
+    _, first_site = np.unique(second.group, return_index=True)
+    matching_group = first.group[first_site][second.option_group]
+    keys = np.vstack(
+        [
+            np.column_stack([first.option_group, first.options]),
+            np.column_stack([matching_group, second.options]),
+        ]
+    )
+    _, numbers = distinct_rows(keys)
+    return numbers[: len(first.options)], numbers[len(first.options) :]
 
 
 @dataclass(frozen=True)
@@ -193,16 +250,16 @@ class Nodes:
     """The kept nodes, with the whole graph behind them: an operand may have been pruned away."""
 
     graph: Graph
-    rows: Ints
-    rank: Ints  # of every node of the graph
-    operands: Operands  # likewise
-    signature: Ints  # likewise
+    rows: Ints  # (kept,) rows of the graph
+    rank: Ints  # for every node of the graph
+    operands: Operands  # for every node of the graph
+    signature: Ints  # for every node of the graph
     producers: Producers | None
     tpu: Tpu
 
     @cached_property
     def tensors(self) -> Tensors:
-        """(kept, 3) output, first operand, second operand."""
+        """(kept, 3) These are each node's output, first operand and second operand."""
         slots = np.column_stack([self.rows, self.operands.rows[self.rows]])
         return tensors_of(self.graph, self.rank, slots)
 
@@ -212,23 +269,32 @@ class Nodes:
 
     @cached_property
     def work(self) -> Floats:
-        """(kept, 2) each node's share of the kept nodes' bytes and multiply-adds."""
+        """(kept, 2) Each node has this share of the kept nodes' bytes and multiply-adds."""
         work = np.column_stack([self.tensors.nbytes.sum(axis=1), self.multiply_adds])
         if self.graph.executions is not None:
             work *= self.graph.executions[self.rows, None]
         return work / work.sum(axis=0).clip(min=1)
 
     def sites(self, positions: Ints) -> Sites:
+        """Return the kept nodes at `positions` as sites."""
         rows = self.rows[positions]
-        role, opcode = self.operands.role[rows], self.graph.opcode[rows]
-        facts = self.tensors[positions], role, opcode, self.signature[rows], self.producers
-        counts = self.graph.executions
-        return Sites(*facts, executions=None if counts is None else counts[rows])
+        executions = self.graph.executions
+        return Sites(
+            tensors=self.tensors[positions],
+            role=self.operands.role[rows],
+            opcode=self.graph.opcode[rows],
+            signature=self.signature[rows],
+            producers=self.producers,
+            executions=None if executions is None else executions[rows],
+        )
 
 
 @dataclass(frozen=True)
 class Choices:
-    """Rows of (site, config): one configurable node under one config's layouts."""
+    """Rows of (site, config): one configurable node under one config's layouts.
+
+    In the shapes below, 3 stands for the slots: the output and the two operands.
+    """
 
     example: Example
     site: Ints
@@ -244,7 +310,7 @@ class Choices:
 
     @cached_property
     def slots(self) -> Ints:
-        """(rows, 3, 6) as published."""
+        """(rows, 3, 6) These are the chosen layouts, as published."""
         return self.example.layouts.options[self.option].reshape(-1, SLOTS, columns.MAX_RANK)
 
     @cached_property
@@ -253,72 +319,76 @@ class Choices:
 
     @cached_property
     def given(self) -> Bools:
-        """(rows, 3) the config names a layout, and does not leave it to the compiler."""
+        """(rows, 3) The config names a layout, and does not leave it to the compiler."""
         return np.asarray(self.slots[..., 0] >= 0)
 
     @cached_property
     def minor_axes(self) -> Ints:
-        """(rows, 3, 2) the two most minor axes. An empty slot stands for the graph's layout."""
+        """(rows, 3, 2) These axes are the most minor. An empty slot has the graph's layout."""
         return np.where(self.given[..., None], self.slots[..., :2], self.tensors.layout[..., :2])
 
     @cached_property
     def minor_sizes(self) -> Floats:
-        """(rows, 3, 2)."""
+        """(rows, 3, 2) The two most minor axes have these sizes."""
         return along(self.tensors.shape, self.minor_axes, 1)
 
     @cached_property
     def padding(self) -> Floats:
-        """(rows, 3) padded size over true size."""
+        """(rows, 3) This is the padded size over the true size."""
         return self.padding_with(self.minor_sizes[..., 0], self.minor_sizes[..., 1])
 
     def padding_with(self, minor: Floats, second: Floats) -> Floats:
-        """(rows, 3) if axes of those sizes were the most minor."""
+        """Return (rows, 3) the padding if axes of those sizes were the most minor."""
         return tile_padding(minor, second, self.tensors.itemsize, self.tpu)
 
     @cached_property
     def least_padding(self) -> Floats:
-        """(rows, 3) of any layout. A convolution or dot can only swap its two axes."""
-        swapped = self.padding_with(self.minor_sizes[..., 1], self.minor_sizes[..., 0])
-        sites, row = np.unique(self.site, return_inverse=True)
-        any_two = self.example.sites.tensors[sites].least_padding(self.tpu)[row]
-        product = opcodes.IS_PRODUCT[self.example.sites.opcode[self.site], None]
-        other = np.where(product & (self.minor_axes[..., 1] >= 0), swapped, any_two)
-        return np.minimum(self.padding, other)
+        """(rows, 3) No layout pads less. A convolution or dot can only swap its two axes."""
+        sites = self.example.sites
+        if_swapped = self.padding_with(self.minor_sizes[..., 1], self.minor_sizes[..., 0])
+        distinct_sites, number = np.unique(self.site, return_inverse=True)
+        with_any_axes = sites.tensors[distinct_sites].least_padding(self.tpu)[number]
+        is_product = opcodes.IS_PRODUCT[sites.opcode[self.site], None]
+        can_only_swap = is_product & (self.minor_axes[..., 1] >= 0)
+        return np.minimum(self.padding, np.where(can_only_swap, if_swapped, with_any_axes))
 
     @cached_property
     def pads_less(self) -> Bools:
-        """(rows, 3) it is the best layout, and better than one with the graph's own minor axis."""
-        own = along(self.tensors.shape, self.tensors.layout[..., :1], 1)[..., 0]
-        usual = self.padding_with(own, self.minor_sizes[..., 0])
+        """(rows, 3) The layout pads least, and less than one with the graph's own minor axis."""
+        graph_minor_size = along(self.tensors.shape, self.tensors.layout[..., :1], 1)[..., 0]
+        usual = self.padding_with(graph_minor_size, self.minor_sizes[..., 0])
         return np.asarray((self.padding <= self.least_padding) & (self.padding < usual * 0.999))
 
     @cached_property
     def work(self) -> Floats:
-        """(rows, 2) the site's share of the bytes and of the multiply-adds."""
+        """(rows, 2) The site has this share of the bytes and of the multiply-adds."""
         return self.example.work[self.example.layouts.nodes[self.site]]
 
     @cached_property
     def byte_share(self) -> Floats:
-        """(rows, 3) of the bytes of all sites' tensors."""
-        moved = self.example.sites.bytes_moved
-        return moved[self.site] / max(moved.sum(), 1)
+        """(rows, 3) The tensor has this share of the bytes of all sites' tensors."""
+        bytes_moved = self.example.sites.bytes_moved
+        return bytes_moved[self.site] / max(bytes_moved.sum(), 1)
 
 
 def option_choices(example: Example) -> Iterator[Choices]:
-    """Every site under each of its group's options that occurs, a bounded number at a time."""
+    """Yield every site under each option that its group chooses, a bounded number at a time."""
     configs = example.layouts
-    counts = configs.option_counts[configs.group]
-    config = configs.option_example[ranges(configs.option_start[configs.group], counts)]
-    site, config = np.arange(len(counts)).repeat(counts)[config >= 0], config[config >= 0]
+    option_counts = configs.option_counts[configs.group]  # (sites,)
+    config = configs.option_example[ranges(configs.option_start[configs.group], option_counts)]
+    occurs = config >= 0
+    site = np.arange(len(option_counts)).repeat(option_counts)[occurs]
+    config = config[occurs]
     for first in range(0, len(site), _ROWS_AT_ONCE):
         rows = slice(first, first + _ROWS_AT_ONCE)
         yield Choices(example, site[rows], config[rows])
 
 
 def option_means(example: Example, columns_of: Callable[[Choices], Floats], width: int) -> Floats:
-    """(options, width) the mean over each option's sites; 0 for one that does not occur."""
+    """Return (options, width) the mean over each option's sites, or 0 if it does not occur."""
     configs = example.layouts
     sums = np.zeros((len(configs.options), width))
     for choices in option_choices(example):
         np.add.at(sums, choices.option, columns_of(choices))
-    return sums / np.bincount(configs.group)[configs.option_group, None]
+    group_sizes = np.bincount(configs.group)
+    return sums / group_sizes[configs.option_group, None]

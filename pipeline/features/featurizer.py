@@ -27,17 +27,20 @@ from pipeline.support.arrays import Floats, Ints, distinct_rows, read_only, sign
 from pipeline.support.errors import InputError
 from pipeline.support.plugins import allowed
 
+# The settings that only layout graphs read.
+_LAYOUT_SETTINGS = ("operand_slots", "protobuf", "familiarity", "trace", "frequency")
+
 
 def _frequency_columns(choices: Choices) -> Columns:
     """A paired file's frequencies stand in for a file's own, with the evidence negated."""
     example = choices.example
-    columns = example.frequencies.columns
+    by_option = example.frequencies.columns
     if example.paired is not None:
-        columns = example.paired | {"search_evidence": -example.paired["search_evidence"]}
-    return {name: values[choices.option] for name, values in columns.items()}
+        by_option = example.paired | {"search_evidence": -example.paired["search_evidence"]}
+    return {name: values[choices.option] for name, values in by_option.items()}
 
 
-_GROUPS: dict[str, Hooks] = {
+_BUILT_IN_HOOKS: dict[str, Hooks] = {
     "dots": {"node": dots.node_columns, "layout": dots.layout_columns},
     "frequency": {"layout": _frequency_columns},
     "paired": {},  # it fills the columns of `frequency`
@@ -53,70 +56,90 @@ class Table:
 
 
 def featurize(graph: Graph, pruned: Pruned, features: FeatureSettings) -> Example:
-    nodes = kept_nodes(graph, pruned, features)
+    nodes = describe_nodes(graph, pruned, features)
     if isinstance(graph.configs, LayoutConfigs):
         positions = np.searchsorted(nodes.rows, graph.configs.nodes)
     else:
         positions = tile_sizes.tiled_nodes(nodes)
-    return example_of(nodes, pruned.edges, nodes.sites(positions), features, {})
+    return build_example(nodes, pruned.edges, nodes.sites(positions), features)
 
 
-def kept_nodes(graph: Graph, pruned: Pruned, features: FeatureSettings) -> Nodes:
-    """The nodes that pruning kept, with the facts that only the whole graph can give."""
-    graph = graph if features.protobuf else replace(graph, exact=None)
+def describe_nodes(graph: Graph, pruned: Pruned, features: FeatureSettings) -> Nodes:
+    """Return the nodes that pruning kept, with the facts that only the whole graph can give."""
+    if not features.protobuf:
+        graph = replace(graph, exact=None)
+    is_layout = graph.kind == "layout"
     rank = ranks(graph.node_feat)
     operands = dots.read_operands(graph, rank)
-    traced = graph.kind == "layout" and features.uses("physical")
-    producers = trace_producers(graph, rank, operands, features) if traced else None
-    signature = signatures(graph, rank, features.familiarity.hops * (graph.kind == "layout"))
-    return Nodes(graph, pruned.nodes, rank, operands, signature, producers, features.tpu)
+    producers = None
+    if is_layout and features.uses("physical"):
+        producers = trace_producers(graph, rank, operands, features)
+    return Nodes(
+        graph=graph,
+        rows=pruned.nodes,
+        rank=rank,
+        operands=operands,
+        signature=signatures(graph, rank, hops=features.familiarity.hops if is_layout else 0),
+        producers=producers,
+        tpu=features.tpu,
+    )
 
 
-def example_of(
-    nodes: Nodes, edges: Ints, sites: Sites, features: FeatureSettings, groups: Mapping[str, Hooks]
+def build_example(
+    nodes: Nodes,
+    edges: Ints,
+    sites: Sites,
+    features: FeatureSettings,
+    example_class: type[Example] = Example,
 ) -> Example:
-    graph, configs = nodes.graph, nodes.graph.configs
+    """Compute the node columns, and put the example together."""
+    graph = nodes.graph
+    configs = graph.configs
     if isinstance(configs, LayoutConfigs):
         configs = replace(configs, nodes=np.searchsorted(nodes.rows, configs.nodes))
     published = fill_lists(graph, nodes.rank, nodes.rows, features.padding)
-    found = {"published": _encode(published[:, : columns.LAYOUT.start], features)}
-    node_columns = _table(found, "node", nodes, len(nodes.rows), _enabled(features, groups)).values
+    blocks = {"published": _encode(published[:, : columns.LAYOUT.start], features)}
+    blocks |= _run_hooks(_enabled_groups(features, example_class), "node", nodes, len(nodes.rows))
+    node_columns = _join_blocks(blocks, len(nodes.rows)).values
     layout = published[:, columns.LAYOUT].clip(-1, columns.MAX_RANK - 1).astype(np.int8)
     opcode = graph.opcode[nodes.rows]
-    described = np.hstack([node_columns, layout, opcode[:, None]], dtype=np.float32)
-    first, alike = distinct_rows(described)
-    return Example(
+    node_inputs = np.hstack([node_columns, layout, opcode[:, None]], dtype=np.float32)
+    first, number = distinct_rows(node_inputs)
+    return example_class(
         opcode=opcode,
         edges=edges,
         node_columns=node_columns,
         node_layout=layout,
-        first_alike=first[alike],
+        first_alike=first[number],
         work=nodes.work,
         rows=nodes.rows,
         sites=sites,
         configs=configs,
         runtime=graph.runtime,
         features=features,
-        groups=groups,
     )
 
 
 def distinct_example(
     graph: Graph, pruning: PruneSettings, features: FeatureSettings
 ) -> tuple[Example, Ints]:
-    """A graph pruned, featurized and with its duplicates merged; and each config's number in it."""
+    """Prune, featurize and merge duplicates. Returns the example and each config's number in it."""
     return featurize(graph, prune(graph, pruning), features).visible()
 
 
 def layout_columns(choices: Choices) -> Table:
-    groups = _enabled(choices.example.features, choices.example.groups)
-    return _table({}, "layout", choices, len(choices.site), groups)
+    example = choices.example
+    groups = _enabled_groups(example.features, type(example))
+    row_count = len(choices.site)
+    return _join_blocks(_run_hooks(groups, "layout", choices, row_count), row_count)
 
 
 def tile_columns(example: Example) -> Table:
-    found = {"bounds": _encode(example.tiles.bounds, example.features)}
-    groups = _enabled(example.features, example.groups)
-    return _table(found, "tile", example, len(example.configs), groups)
+    groups = _enabled_groups(example.features, type(example))
+    row_count = len(example.configs)
+    blocks = {"bounds": _encode(example.tiles.bounds, example.features)}
+    blocks |= _run_hooks(groups, "tile", example, row_count)
+    return _join_blocks(blocks, row_count)
 
 
 @dataclass(frozen=True)
@@ -130,35 +153,39 @@ class SiteStates:
 
 
 def site_states(example: Example, sites: Ints, partitions: Partitions) -> SiteStates:
-    varies, group = (example.layouts.option_counts > 1).tolist(), example.layouts.group.tolist()
-    group_sets = {site: varies[group[site]] << group[site] for site in sites.tolist()}
-    if feeders := example.sites.feeders:
-        for site, _, source in feeders.links[np.isin(feeders.links[:, 0], sites)].tolist():
-            group_sets[site] |= varies[group[source]] << group[source]
-    configs = [partitions[group_set].example for group_set in group_sets.values()]
-    sizes = np.array([len(part) for part in configs], np.int64)
-    partitions.budget.spend(choices=int(sizes.sum()))
-    choices = Choices(example, np.repeat(sites, sizes), np.concatenate([sites[:0], *configs]))
-    return SiteStates(choices, layout_columns(choices), starts(sizes), list(group_sets.values()))
+    group_sets = example.group_sets(sites)
+    configs_by_site = [partitions[group_set].example for group_set in group_sets]
+    state_counts = np.array([len(configs) for configs in configs_by_site], np.int64)
+    partitions.budget.spend(choices=int(state_counts.sum()))
+    config = np.concatenate([sites[:0], *configs_by_site])  # there may be no site
+    choices = Choices(example, np.repeat(sites, state_counts), config)
+    return SiteStates(choices, layout_columns(choices), starts(state_counts), group_sets)
 
 
 def feature_key(features: FeatureSettings, kind: Kind) -> list[Any]:
-    """The settings that graphs of this kind depend on."""
-    groups = [name for name, hooks in _enabled(features, {}).items() if {"node", kind} & set(hooks)]
-    of_layouts = ("operand_slots", "protobuf", "familiarity", "trace", "frequency")
-    ignored = ("groups", *(of_layouts if kind == "tile" else ()))
-    return [groups, {key: each for key, each in asdict(features).items() if key not in ignored}]
+    """Return the feature groups and the other settings that graphs of this kind depend on."""
+    settings = asdict(features)
+    del settings["groups"]
+    if kind == "tile":
+        settings = {key: value for key, value in settings.items() if key not in _LAYOUT_SETTINGS}
+    return [_groups_for_kind(features, kind), settings]
 
 
 def feature_modules(features: FeatureSettings, kind: Kind) -> list[str]:
-    """The modules of the plug-in groups. A cache key cannot find them by following imports."""
-    groups, _ = feature_key(features, kind)
-    return [allowed()[name].module for name in groups if name not in _GROUPS]
+    """Return the plug-in groups' modules. A cache key cannot find them by following imports."""
+    groups = _groups_for_kind(features, kind)
+    return [allowed()[name].module for name in groups if name not in _BUILT_IN_HOOKS]
 
 
-def _enabled(features: FeatureSettings, replaced: Mapping[str, Hooks]) -> dict[str, Hooks]:
-    built_in = {**_GROUPS, **replaced}
-    names = sorted(filter(features.uses, features.groups))
+def _groups_for_kind(features: FeatureSettings, kind: Kind) -> list[str]:
+    groups = _enabled_groups(features, Example)
+    return [name for name, hooks in groups.items() if "node" in hooks or kind in hooks]
+
+
+def _enabled_groups(features: FeatureSettings, example_class: type[Example]) -> dict[str, Hooks]:
+    """Return the hooks of the groups that are switched on, in the order of their columns."""
+    built_in = example_class.choose_hooks(_BUILT_IN_HOOKS)
+    names = sorted(name for name in features.groups if features.uses(name))
     return {name: built_in[name] if name in built_in else allowed()[name].hooks for name in names}
 
 
@@ -167,33 +194,52 @@ def _encode(values: Floats, features: FeatureSettings) -> Floats:
     return signed_log(values) if features.encoding == "signed_log" else values
 
 
-def _table(found: Columns, hook: str, source: Any, rows: int, groups: Mapping[str, Hooks]) -> Table:
+def _run_hooks(groups: Mapping[str, Hooks], hook_name: str, source: Any, row_count: int) -> Columns:
+    """Collect the columns that the groups' hooks of that name compute from `source`."""
+    blocks: Columns = {}
     for group, hooks in groups.items():
-        if compute := hooks.get(hook):
-            found |= compute(source) if group in _GROUPS else _checked(group, compute, source, rows)
-    names = [
-        name if block.ndim == 1 else f"{name}_{i}"
-        for name, block in found.items()
-        for i in range(1 if block.ndim == 1 else block.shape[1])
-    ]
-    blocks = [block[:, None] if block.ndim == 1 else block for block in found.values()]
-    return Table(np.concatenate([np.empty((rows, 0)), *blocks], axis=1, dtype=np.float32), names)
+        hook = hooks.get(hook_name)
+        if hook is None:
+            continue
+        if group in _BUILT_IN_HOOKS:
+            blocks |= hook(source)
+        else:
+            blocks |= _run_plugin_hook(group, hook, source, row_count)
+    return blocks
 
 
-def _checked(plugin: str, hook: Callable[[Any], Columns], source: Any, rows: int) -> Columns:
-    """A plug-in's columns, under names that cannot replace any of ours."""
+def _run_plugin_hook(
+    plugin: str, hook: Callable[[Any], Columns], source: Any, row_count: int
+) -> Columns:
+    """Return a plug-in's columns, checked, and under names that cannot replace built-in ones."""
     try:
-        given = hook(read_only(source))
+        returned = hook(read_only(source))
     except ValueError as error:
         if "read-only" not in str(error):
             raise
         raise InputError(
             f"the plug-in {plugin} changes its input, which others read too; change a .copy()"
         ) from None
-    blocks = {f"{plugin}.{name}": np.asarray(block) for name, block in given.items()}
+    blocks = {f"{plugin}.{name}": np.asarray(block) for name, block in returned.items()}
     for name, block in blocks.items():
-        if block.shape[:1] != (rows,) or block.ndim > 2:
-            raise InputError(f"the column {name} has shape {block.shape}, and needs {rows} rows")
+        if block.shape[:1] != (row_count,) or block.ndim > 2:
+            raise InputError(
+                f"the column {name} has shape {block.shape}, and needs {row_count} rows"
+            )
         if not np.isfinite(block).all():
             raise InputError(f"the column {name} holds NaN or infinite values")
     return blocks
+
+
+def _join_blocks(blocks: Columns, row_count: int) -> Table:
+    """Put the blocks side by side. The columns of a block `x` are named `x_0`, `x_1` and so on."""
+    names = []
+    matrices = [np.empty((row_count, 0))]  # there may be no block
+    for name, block in blocks.items():
+        if block.ndim == 1:
+            names.append(name)
+            matrices.append(block[:, None])
+        else:
+            names += [f"{name}_{i}" for i in range(block.shape[1])]
+            matrices.append(block)
+    return Table(np.concatenate(matrices, axis=1, dtype=np.float32), names)

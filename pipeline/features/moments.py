@@ -18,16 +18,17 @@ _SAMPLED_CHOICES = 100_000  # sites x configs, which is the number of rows if no
 @dataclass(frozen=True)
 class Moments:
     node: Floats  # (4, columns) the mean, the mean square, the least and the greatest
-    config: Floats  # likewise
-    signatures: Ints  # the distinct ones of its sites
-    shapes: Floats  # likewise, a number for each distinct shape of their tensors
+    config: Floats  # (4, columns) the same for the config columns
+    signatures: Ints  # the distinct signatures of the sites
+    shapes: Floats  # a number for each distinct shape of the sites' tensors
 
 
 def sample_columns(example: Example) -> Table:
-    """The config columns of a sample of the example's configs."""
-    total = len(example.configs)
-    wanted = min(total, _SAMPLED_CONFIGS, _SAMPLED_CHOICES // max(len(example.sites.opcode), 1) + 1)
-    sample = example.take(np.linspace(0, total - 1, wanted).astype(np.int64))
+    """Return the config columns of an evenly spaced sample of the example's configs."""
+    config_count = len(example.configs)
+    site_count = max(len(example.sites.opcode), 1)
+    sample_size = min(config_count, _SAMPLED_CONFIGS, _SAMPLED_CHOICES // site_count + 1)
+    sample = example.take(np.linspace(0, config_count - 1, sample_size).astype(np.int64))
     if example.kind == "tile":
         return tile_columns(sample)
     sites = np.arange(len(sample.layouts.nodes))
@@ -35,27 +36,34 @@ def sample_columns(example: Example) -> Table:
 
 
 def moments_of(example: Example) -> Moments:
-    def of(values: Floats) -> Floats:
-        wide = values.astype(np.float64) if len(values) else np.zeros((1, values.shape[1]))
-        return np.stack([wide.mean(0), np.square(wide).mean(0), wide.min(0), wide.max(0)])
-
     config_columns = sample_columns(example).values
-    keys = (example.sites.tensors.shape * np.pi ** np.arange(MAX_RANK)).sum(axis=-1)
-    distinct = np.unique(example.sites.signature), np.unique(keys)
-    return Moments(of(example.node_columns), of(config_columns), *distinct)
+    # No two lists of whole numbers give the same polynomial in pi.
+    shape_keys = (example.sites.tensors.shape * np.pi ** np.arange(MAX_RANK)).sum(axis=-1)
+    return Moments(
+        node=_column_moments(example.node_columns),
+        config=_column_moments(config_columns),
+        signatures=np.unique(example.sites.signature),
+        shapes=np.unique(shape_keys),
+    )
+
+
+def _column_moments(table: Floats) -> Floats:
+    values = table.astype(np.float64) if len(table) else np.zeros((1, table.shape[1]))
+    return np.stack([values.mean(0), np.square(values).mean(0), values.min(0), values.max(0)])
 
 
 def pooled(graphs: Iterable[Moments]) -> Moments:
-    """Every graph counts the same, as it does in the metric."""
-    listed = list(graphs)
-
-    def of(tables: list[Floats]) -> Floats:
-        each = np.array(tables)
-        return np.stack([*each[:, :2].mean(0), each[:, 2].min(0), each[:, 3].max(0)])
-
+    """Pool the moments of many graphs. Every graph counts the same, as it does in the metric."""
+    by_graph = list(graphs)
     return Moments(
-        of([moments.node for moments in listed]),
-        of([moments.config for moments in listed]),
-        np.unique(np.concatenate([moments.signatures for moments in listed])),
-        np.unique(np.concatenate([moments.shapes for moments in listed])),
+        node=_pool_columns([moments.node for moments in by_graph]),
+        config=_pool_columns([moments.config for moments in by_graph]),
+        signatures=np.unique(np.concatenate([moments.signatures for moments in by_graph])),
+        shapes=np.unique(np.concatenate([moments.shapes for moments in by_graph])),
     )
+
+
+def _pool_columns(by_graph: list[Floats]) -> Floats:
+    moments = np.array(by_graph)  # (graphs, 4, columns)
+    mean, mean_square = moments[:, :2].mean(0)
+    return np.stack([mean, mean_square, moments[:, 2].min(0), moments[:, 3].max(0)])

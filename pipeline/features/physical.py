@@ -24,7 +24,9 @@ def node_columns(nodes: Nodes) -> Columns:
 
 
 def layout_columns(choices: Choices) -> Columns:
-    tensors, axes, sizes = choices.tensors, choices.minor_axes, choices.minor_sizes
+    tensors = choices.tensors
+    axes = choices.minor_axes
+    sizes = choices.minor_sizes
     padding = np.log(choices.padding)
     swapped = np.log(choices.padding_with(sizes[..., 1], sizes[..., 0]))
     by_slot = {  # each (rows, 3)
@@ -38,14 +40,25 @@ def layout_columns(choices: Choices) -> Columns:
         "minor_moved": axes[..., 0] != tensors.layout[..., 0],
         "second_moved": axes[..., 1] != tensors.layout[..., 1],
     }
+    return split_by_slot(by_slot)
+
+
+def split_by_slot(by_slot: Columns) -> Columns:
+    """Split (rows, 3) blocks into all the output's columns, and then all the operands'."""
     outputs = {f"output_{name}": values[:, 0] for name, values in by_slot.items()}
-    return outputs | {f"operand_{name}": values[:, 1:] for name, values in by_slot.items()}
+    operands = {f"operand_{name}": values[:, 1:] for name, values in by_slot.items()}
+    return outputs | operands
 
 
 def _producer_kinds(nodes: Nodes) -> Floats:
-    """(kept, 2 x kinds) per operand and kind: 1 if its nearest producer is one, 0.5 if any is."""
-    found = np.zeros((len(nodes.rank), 2, len(PRODUCER_KINDS)))
-    if (producers := nodes.producers) and isinstance(nodes.graph.configs, LayoutConfigs):
-        at = nodes.graph.configs.nodes[producers.site], producers.slot - 1, producers.kind
-        np.maximum.at(found, at, np.where(producers.nearer, 0.5, 1))
-    return found[nodes.rows].reshape(len(nodes.rows), 2 * len(PRODUCER_KINDS))
+    """Return (kept, 2 x kinds) which kinds of producer each operand has.
+
+    A kind has 1 if one of the operand's nearest producers is of it, and 0.5 if a farther one is.
+    """
+    kinds = np.zeros((len(nodes.rank), 2, len(PRODUCER_KINDS)))
+    producers = nodes.producers
+    configs = nodes.graph.configs
+    if producers and isinstance(configs, LayoutConfigs):
+        index = (configs.nodes[producers.site], producers.slot - 1, producers.kind)
+        np.maximum.at(kinds, index, np.where(producers.nearer, 0.5, 1))
+    return kinds[nodes.rows].reshape(len(nodes.rows), 2 * len(PRODUCER_KINDS))

@@ -53,8 +53,9 @@ class FrequencySettings:
     common_weight: NonNegativeFloat
 
 
-def _known_groups(switches: dict[str, bool]) -> dict[str, bool]:
-    known = [*BUILT_IN_GROUPS, *(name for name, each in allowed().items() if each.is_group)]
+def _check_group_names(switches: dict[str, bool]) -> dict[str, bool]:
+    plugins = [name for name, plugin in allowed().items() if plugin.is_group]
+    known = [*BUILT_IN_GROUPS, *plugins]
     if unknown := sorted(set(switches) - set(known)):
         raise ValueError(f"unknown feature group {unknown[0]}; the groups are {', '.join(known)}")
     return switches
@@ -66,7 +67,7 @@ class FeatureSettings:
     encoding: Literal["signed_log", "standard"]
     operand_slots: bool
     protobuf: bool
-    groups: Annotated[dict[str, bool], AfterValidator(_known_groups)]
+    groups: Annotated[dict[str, bool], AfterValidator(_check_group_names)]
     input_limit: PositiveFloat
     familiarity: Familiarity
     tpu: Tpu

@@ -20,8 +20,14 @@ from pipeline.graph import columns, opcodes
 from pipeline.graph.columns import MAX_RANK
 from pipeline.support.arrays import Bools, Floats, Ints
 
-KERNEL_BOUNDS, OUTPUT_BOUNDS = slice(0, 6), slice(8, 14)
+# Where the two lists of bounds are in `config_feat`.
+KERNEL_BOUNDS = slice(0, 6)
+OUTPUT_BOUNDS = slice(8, 14)
 KERNEL_COLUMNS = ("nodes", "output_bytes", "lhs_bytes", "rhs_bytes")
+
+# A kernel's two entries in `Sites`; see `tiled_nodes`.
+_TILED = 0
+_PRODUCT = -1
 
 
 @dataclass(frozen=True)
@@ -33,23 +39,23 @@ class Cover:
 
     @cached_property
     def count(self) -> Floats:
-        """(configs, 6)."""
+        """(configs, 6) This many tiles lie along each axis."""
         return np.ceil(self.extent / self.tile)
 
     @cached_property
     def waste(self) -> Floats:
-        """(configs,) what the tiles cover, over the tensor."""
+        """(configs,) This is the size that the tiles cover, over the tensor's size."""
         return (self.tile * self.count / self.extent).prod(axis=1)
 
     @cached_property
     def share(self) -> Floats:
-        """(configs, 6) of each axis in one tile."""
+        """(configs, 6) One tile holds this share of each axis."""
         return self.tile / self.extent
 
 
 @dataclass(frozen=True)
 class TileCosts:
-    """Each is (configs,)."""
+    """What a kernel's tiles cost. Each array is (configs,)."""
 
     steps: Floats
     bytes_moved: Floats
@@ -59,106 +65,148 @@ class TileCosts:
 
 
 def covers(example: Example) -> tuple[Cover, Cover]:
-    """Of the tensor that the output bounds divide, and of the product's second operand."""
-    bounds, tensors = example.tiles.bounds.astype(np.float64), example.sites.tensors
-    output = _cover(bounds[:, OUTPUT_BOUNDS], tensors[0, 0], example.features.tpu)
-    return output, _cover(bounds[:, KERNEL_BOUNDS], tensors[-1, 2], example.features.tpu)
+    """Return the covers of the tensor that the output bounds divide, and of the product's rhs."""
+    bounds = example.tiles.bounds.astype(np.float64)
+    tensors = example.sites.tensors
+    tpu = example.features.tpu
+    output = _cover_tensor(bounds[:, OUTPUT_BOUNDS], tensors[_TILED, 0], tpu)
+    kernel = _cover_tensor(bounds[:, KERNEL_BOUNDS], tensors[_PRODUCT, 2], tpu)
+    return output, kernel
 
 
-def tile_costs(example: Example, output: Cover, kernel: Cover) -> TileCosts:
-    """As for a matrix product: each column of tiles reads the lhs, and each row the rhs."""
-    sites = example.sites
-    covered, (lhs, rhs) = sites.tensors.nbytes[0, 0], sites.tensors.nbytes[-1, 1:]
-    column = _is_column(sites.tensors[-1, 0], sites.role[-1, 0])
-    summed = ~_is_column(sites.tensors[-1, 2], sites.role[-1, 2])
-    across, down = output.count[:, column].prod(axis=1), output.count[:, ~column].prod(axis=1)
-    depth = kernel.count[:, summed].prod(axis=1)
-    # An operand whose tile does not change from step to step stays where it is.
-    lhs_reads = np.where(depth > 1, across, 1)
-    rhs_reads = np.where(kernel.count.prod(axis=1) > 1, down, 1)
-    moved = 2 * covered * output.waste + lhs * lhs_reads + rhs * rhs_reads * kernel.waste + 1
-    lhs_share = output.share[:, ~column].prod(axis=1) * kernel.share[:, summed].prod(axis=1)
-    held = covered * output.share.prod(axis=1) + lhs * lhs_share + rhs * kernel.share.prod(axis=1)
-    steps = down * across * depth
-    log_time = np.log(moved + example.features.tpu.step_bytes * steps)
-    return TileCosts(steps, moved, moved / (2 * covered + lhs + rhs + 1), held, log_time)
-
-
-def _is_column(tensor: Tensors, role: Ints) -> Ints:
-    return along(role, tensor.layout, 0) == COLUMN
-
-
-def _cover(bounds: Floats, tensor: Tensors, tpu: Tpu) -> Cover:
+def _cover_tensor(bounds: Floats, tensor: Tensors, tpu: Tpu) -> Cover:
     is_vector = tensor.layout[1] < 0
-    block = [tpu.lanes * (tpu.sublanes if is_vector else 1), tpu.sublanes, 1, 1, 1, 1]
+    minor_block = tpu.lanes * tpu.sublanes if is_vector else tpu.lanes
+    block = [minor_block, tpu.sublanes, 1, 1, 1, 1]
     extent = np.ceil(along(tensor.shape, tensor.layout, 1) / block)
-    position = (bounds > 0).sum(axis=1, keepdims=True) - 1 - np.arange(MAX_RANK)
-    tile = along(bounds, position.clip(min=-1), 0).clip(max=2**20)
+    tile = minor_first(bounds).clip(max=2**20)
     return Cover(extent, np.where(tile >= 1, tile, extent))  # an axis without a bound is whole
 
 
-def tiled_nodes(nodes: Nodes) -> Ints:
-    """The node whose output the bounds cover, and the kernel's largest matrix product.
-
-    The first is that product if there is one, or else a reduce's largest operand, or the result.
-    """
-    graph, (result, product) = nodes.graph, result_and_product(nodes)
-    if opcodes.IS_PRODUCT[graph.opcode[product]]:
-        return np.array([product, product])
-    consumer, operand = graph.edges.T
-    reduced = np.zeros(len(nodes.rows), bool)
-    reduced[operand[graph.opcode[consumer] == opcodes.ID["reduce"]]] = True
-    return np.array([_largest(nodes, reduced) if reduced.any() else result, product])
+def minor_first(bounds: Floats) -> Floats:
+    """Reverse each of the (configs, 6) lists of bounds. The unused places stay last, and hold 0."""
+    lengths = (bounds > 0).sum(axis=1, keepdims=True)
+    position = lengths - 1 - np.arange(MAX_RANK)
+    return along(bounds, position.clip(min=-1), 0)
 
 
-def result_and_product(nodes: Nodes) -> Ints:
-    graph, output = nodes.graph, nodes.tensors[:, 0]
-    consumer, operand = graph.edges.T
-    results = np.ones(len(nodes.rows), bool)
-    results[operand] = False
-    for _ in range(2):  # a fusion with several outputs ends in a tuple, in a call to a tuple
-        wrappers = results & (graph.node_feat[:, columns.IS_TUPLE] > 0)
-        results[operand[wrappers[consumer]]] = True
-    content = (*output.layout.T, *output.shape.T, *nodes.tensors.shape[:, 2].T)
-    return np.array([_largest(nodes, results), np.lexsort((*content, nodes.multiply_adds))[-1]])
+def tile_costs(example: Example, output: Cover, kernel: Cover) -> TileCosts:
+    """Count as for a matrix product: each column of tiles reads the lhs, and each row the rhs."""
+    tensors = example.sites.tensors
+    role = example.sites.role
+    output_bytes = tensors.nbytes[_TILED, 0]
+    lhs_bytes, rhs_bytes = tensors.nbytes[_PRODUCT, 1:]
+    is_column = _is_column(tensors[_PRODUCT, 0], role[_PRODUCT, 0])  # by the output's axes
+    is_summed = ~_is_column(tensors[_PRODUCT, 2], role[_PRODUCT, 2])  # by the rhs's axes
 
+    # The numbers of tiles along the product's three directions.
+    column_count = output.count[:, is_column].prod(axis=1)
+    row_count = output.count[:, ~is_column].prod(axis=1)
+    depth_count = kernel.count[:, is_summed].prod(axis=1)
+    steps = row_count * column_count * depth_count
 
-def _largest(nodes: Nodes, among: Bools) -> int:
-    output = nodes.tensors[:, 0]  # its content settles ties, without using row numbers
-    return int(np.lexsort((*output.layout.T, *output.shape.T, output.nbytes, among))[-1])
+    # An operand whose tile does not change from step to step stays where it is.
+    lhs_reads = np.where(depth_count > 1, column_count, 1)
+    rhs_reads = np.where(kernel.count.prod(axis=1) > 1, row_count, 1)
+    bytes_moved = (
+        2 * output_bytes * output.waste
+        + lhs_bytes * lhs_reads
+        + rhs_bytes * rhs_reads * kernel.waste
+        + 1
+    )
+    least_bytes = 2 * output_bytes + lhs_bytes + rhs_bytes + 1
 
-
-def tile_columns(example: Example) -> Columns:
-    covered = covers(example)
-    (output, kernel), costs = map(_columns, covered), tile_costs(example, *covered)
-    return (
-        {f"output_{name}": values for name, values in output.items()}
-        | {f"kernel_{name}": values for name, values in kernel.items()}
-        | {
-            "steps": np.log(costs.steps),
-            "bytes_moved": np.log(costs.bytes_moved),
-            "rereading": np.log(costs.rereading),
-            "step_bytes": np.log1p(costs.step_bytes),
-            "rule": costs.log_time,
-            "rule_over_bytes": costs.log_time - np.log(costs.bytes_moved / costs.rereading),
-        }
+    lhs_share = output.share[:, ~is_column].prod(axis=1) * kernel.share[:, is_summed].prod(axis=1)
+    step_bytes = (
+        output_bytes * output.share.prod(axis=1)
+        + lhs_bytes * lhs_share
+        + rhs_bytes * kernel.share.prod(axis=1)
+    )
+    return TileCosts(
+        steps=steps,
+        bytes_moved=bytes_moved,
+        rereading=bytes_moved / least_bytes,
+        step_bytes=step_bytes,
+        log_time=np.log(bytes_moved + example.features.tpu.step_bytes * steps),
     )
 
 
-def kernel_columns(example: Example) -> Floats:
-    """(configs, KERNEL_COLUMNS) the same for all, for a model that does not read the graph."""
-    nbytes = example.sites.tensors.nbytes
-    sizes = np.log1p([len(example.opcode), nbytes[0, 0], nbytes[-1, 1], nbytes[-1, 2]])
-    return np.tile(sizes, (len(example.configs), 1))
+def _is_column(tensor: Tensors, role: Ints) -> Bools:
+    """Return (6,) whether each axis, minor first, is a column of the matrix product."""
+    return along(role, tensor.layout, 0) == COLUMN
 
 
-def _columns(cover: Cover) -> Columns:
-    log_tile, log_count = np.log(cover.tile), np.log(cover.count)
+def tiled_nodes(nodes: Nodes) -> Ints:
+    """Return the node whose output the bounds cover, and the kernel's largest matrix product.
+
+    The first is that product if there is one, or else a reduce's largest operand, or the result.
+    """
+    graph = nodes.graph
+    result, product = result_and_product(nodes)
+    if opcodes.IS_PRODUCT[graph.opcode[product]]:
+        return np.array([product, product])
+    consumer, operand = graph.edges.T
+    is_reduced = np.zeros(len(nodes.rows), bool)
+    is_reduced[operand[graph.opcode[consumer] == opcodes.ID["reduce"]]] = True
+    tiled = _largest_node(nodes, among=is_reduced) if is_reduced.any() else result
+    return np.array([tiled, product])
+
+
+def result_and_product(nodes: Nodes) -> Ints:
+    """Return the kernel's largest result, and its node with the most multiply-adds."""
+    graph = nodes.graph
+    consumer, operand = graph.edges.T
+    is_result = np.ones(len(nodes.rows), bool)
+    is_result[operand] = False
+    for _ in range(2):  # a fusion with several outputs ends in a tuple, in a call to a tuple
+        is_result_tuple = is_result & (graph.node_feat[:, columns.IS_TUPLE] > 0)
+        is_result[operand[is_result_tuple[consumer]]] = True
+    rhs_shape = nodes.tensors.shape[:, 2]
+    by_multiply_adds = np.lexsort([*_tie_breakers(nodes), *rhs_shape.T, nodes.multiply_adds])
+    return np.array([_largest_node(nodes, among=is_result), by_multiply_adds[-1]])
+
+
+def _largest_node(nodes: Nodes, among: Bools) -> int:
+    output_bytes = nodes.tensors.nbytes[:, 0]
+    return int(np.lexsort([*_tie_breakers(nodes), output_bytes, among])[-1])
+
+
+def _tie_breakers(nodes: Nodes) -> list[Floats]:
+    """Return sort keys that settle ties by the nodes' outputs, and not by their row numbers."""
+    output = nodes.tensors[:, 0]
+    return [*output.layout.T, *output.shape.T]
+
+
+def tile_columns(example: Example) -> Columns:
+    output, kernel = covers(example)
+    costs = tile_costs(example, output, kernel)
     return {
-        "tile": log_tile,
-        "count": log_count,
-        "remainder": cover.count - 1 / cover.share,  # the empty part of the last tile
-        "volume": log_tile.sum(axis=1),
-        "tiles": log_count.sum(axis=1),
-        "waste": np.log(cover.waste),
+        **_cover_columns("output", output),
+        **_cover_columns("kernel", kernel),
+        "steps": np.log(costs.steps),
+        "bytes_moved": np.log(costs.bytes_moved),
+        "rereading": np.log(costs.rereading),
+        "step_bytes": np.log1p(costs.step_bytes),
+        "rule": costs.log_time,
+        "rule_over_bytes": costs.log_time - np.log(costs.bytes_moved / costs.rereading),
     }
+
+
+def _cover_columns(prefix: str, cover: Cover) -> Columns:
+    log_tile = np.log(cover.tile)
+    log_count = np.log(cover.count)
+    return {
+        f"{prefix}_tile": log_tile,
+        f"{prefix}_count": log_count,
+        f"{prefix}_remainder": cover.count - 1 / cover.share,  # the empty part of the last tile
+        f"{prefix}_volume": log_tile.sum(axis=1),
+        f"{prefix}_tiles": log_count.sum(axis=1),
+        f"{prefix}_waste": np.log(cover.waste),
+    }
+
+
+def kernel_columns(example: Example) -> Floats:
+    """Return (configs, KERNEL_COLUMNS) equal rows, for a model that does not read the graph."""
+    nbytes = example.sites.tensors.nbytes
+    sizes = [len(example.opcode), nbytes[_TILED, 0], nbytes[_PRODUCT, 1], nbytes[_PRODUCT, 2]]
+    return np.tile(np.log1p(sizes), (len(example.configs), 1))

@@ -1,8 +1,7 @@
 """The dataset's five collections."""
 
 from dataclasses import dataclass
-from itertools import product
-from typing import Literal, get_args
+from typing import Literal
 
 from pipeline.graph.graph import Kind
 
@@ -21,7 +20,7 @@ class Collection:
 
     @property
     def folders(self) -> list[str]:
-        """Its place in the dataset's tree."""
+        """The folders that lead to the collection in the dataset's tree."""
         return [part for part in (self.kind, self.source, self.search) if part]
 
     @property
@@ -29,13 +28,21 @@ class Collection:
         return ":".join(self.folders)
 
 
-_LAYOUTS = [Collection("layout", *each) for each in product(get_args(Source), get_args(Search))]
-COLLECTIONS = {each.name: each for each in [Collection("tile", "xla"), *_LAYOUTS]}
+COLLECTIONS = {
+    collection.name: collection
+    for collection in [
+        Collection("tile", "xla"),
+        Collection("layout", "xla", "default"),
+        Collection("layout", "xla", "random"),
+        Collection("layout", "nlp", "default"),
+        Collection("layout", "nlp", "random"),
+    ]
+}
 
 
 def collection_in(graph_id: str) -> str | None:
-    """The collection of an ID that was read from a submission or from a run's folder."""
+    """Return the collection of an ID that was read from a submission or from a run's folder."""
     return next((name for name in COLLECTIONS if graph_id.startswith(f"{name}:")), None)
 
 
-TEST_FILE = 1000  # the configs of a layout graph of the test split
+TEST_FILE = 1000  # the number of configs in a layout file of the test split

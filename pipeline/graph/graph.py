@@ -24,8 +24,8 @@ class ExactDimensions:
 
     operands: Ints  # (nodes, 2) rows of the first two operands
     axes: Ints  # (nodes, 4, 6)
-    names: Sequence[str]  # of the instructions
-    unlisted_bytes: Floats  # (nodes,) of an element, if its type has no column
+    names: Sequence[str]  # the instructions' names
+    unlisted_bytes: Floats  # (nodes,) the size of an element whose type has no column
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Graph:
 
     @property
     def has_a_choice(self) -> bool:
-        """It has configs, or an operation to which `candidates` may give some."""
+        """Whether it has configs, or an operation to which `candidates` may give some."""
         return bool(len(self.configs) or IS_CONFIGURABLE[self.opcode].any())
 
     @property
@@ -56,19 +56,20 @@ class Graph:
         return self.exact.names if self.exact else None
 
     def fingerprint(self) -> str:
-        """Of its nodes and edges, so the same for its default and random files, by any name."""
+        """Return a hash of the nodes and edges, which a graph's default and random files share."""
         digest = hashlib.sha256()
         for values in (self.node_feat, self.opcode, self.edges):
             digest.update(np.ascontiguousarray(values).data)
         return digest.hexdigest()[:12]
 
     def sampled(self, configs: int) -> Self:
-        """The same graph with at most that many of its configs, always the same ones."""
+        """Return the graph with at most that many of its configs, always the same ones."""
         rows = fixed_sample(len(self.configs), configs)
         return replace(self, configs=self.configs.take(rows), runtime=self.runtime[rows])
 
 
 def distinct_edges(edges: Ints, nodes: int) -> Ints:
+    """Return `edges` sorted and without duplicates. `nodes` is the number of nodes."""
     key = edges[:, 0].astype(np.int64) * nodes + edges[:, 1].astype(np.int64)
     if (np.diff(key) <= 0).any():
         key = np.unique(key)

@@ -20,22 +20,26 @@ def ranking_of(scores: Floats, seed: int) -> Ints:
 
 
 def kendall_tau(ranking: Ints, runtime: Floats) -> float:
-    """Tau-b between position and runtime; 0 where no two runtimes differ."""
+    """Return tau-b between position and runtime, or 0 where no two runtimes differ."""
     return tau_between(np.arange(len(ranking)), runtime[ranking])
 
 
 def slowdown(ranking: Ints, runtime: Floats, k: int) -> float:
-    """How much slower the best of the first k configs is than the best of all; 0.1 is 10 %."""
-    picked = _measured(ranking, runtime)[:k]
-    return float((picked.min() if len(picked) else np.nanmax(runtime)) / np.nanmin(runtime) - 1)
+    """Return how much slower the best of the first k configs is than the best; 0.1 is 10 %."""
+    in_ranked_order = runtime[ranking]
+    picked = in_ranked_order[~np.isnan(in_ranked_order)][:k]
+    best_picked = picked.min() if len(picked) else np.nanmax(runtime)
+    return float(best_picked / np.nanmin(runtime) - 1)
 
 
 def random_slowdown(runtime: Floats, k: int) -> float:
-    """The expected slowdown at k of a random order."""
-    ordered = np.sort(runtime[~np.isnan(runtime)])
-    left = np.arange(len(ordered), 0, -1)
-    missed = np.cumprod([1, *(1 - k / left).clip(min=0)])  # the chance that the i best are missed
-    return float(-np.diff(missed) @ ordered / ordered[0] - 1)
+    """Return the expected slowdown at k of a random order."""
+    ascending = np.sort(runtime[~np.isnan(runtime)])
+    remaining = np.arange(len(ascending), 0, -1)
+    # Entry i is the chance that none of the i fastest configs is among the k picks.
+    all_missed = np.cumprod([1, *(1 - k / remaining).clip(min=0)])
+    is_best_pick = -np.diff(all_missed)
+    return float(is_best_pick @ ascending / ascending[0] - 1)
 
 
 def graph_score(kind: str, ranking: Ints, runtime: Floats) -> float:
@@ -45,14 +49,9 @@ def graph_score(kind: str, ranking: Ints, runtime: Floats) -> float:
 
 
 def competition_score(graphs: Iterable[tuple[str, float]]) -> tuple[float, dict[str, float]]:
-    """From (collection, graph score) pairs: the mean over collections, and each one's mean."""
+    """Return the overall score and each collection's mean, from (collection, score) pairs."""
     scores: dict[str, list[float]] = {}
     for collection, score in graphs:
         scores.setdefault(collection, []).append(score)
     means = {name: float(np.mean(values)) for name, values in sorted(scores.items())}
     return float(np.mean(list(means.values()))), means
-
-
-def _measured(ranking: Ints, runtime: Floats) -> Floats:
-    ordered = runtime[ranking]
-    return ordered[~np.isnan(ordered)]

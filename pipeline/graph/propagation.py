@@ -27,51 +27,77 @@ def propagate(
     farther ones, nor any from a distance that would give it more than `most`.
     Returns a row for each label that reaches a target: the target's index, the distance, the label.
     """
-    size = 1 + max(each.max(initial=0) for each in (edges, targets, sources))
-    depth = size if depth is None else depth
-    needed, edges = _leading_to(targets, edges, size, depth)
-    leaving = np.bincount(edges[:, 1], minlength=size)
-    first_edge, held = starts(leaving), np.zeros(size, np.int64)
+    node_count = 1 + max(nodes.max(initial=0) for nodes in (edges, targets, sources))
+    if depth is None:
+        depth = node_count
+    reaches_target, edges = _find_paths_to(targets, edges, node_count, depth)
+    consumer_count = np.bincount(edges[:, 1], minlength=node_count)
+    first_edge = starts(consumer_count)
 
-    node, label = sources[needed[sources]], labels[needed[sources]]
-    levels, seen = [(node, label)], set[int]()
-    while len(node) and len(levels) <= depth:
-        fan_out = leaving[node]
+    # The frontier is the (node, label) pairs that arrived at the latest distance.
+    useful = reaches_target[sources]
+    node = sources[useful]
+    label = labels[useful]
+    nodes_by_distance = [node]
+    labels_by_distance = [label]
+    labels_held = np.zeros(node_count, np.int64)
+    visited: set[int] = set()
+    while len(node) and len(nodes_by_distance) <= depth:
+        fan_out = consumer_count[node]
         node = edges[ranges(first_edge[node], fan_out), 0]
         label = relabel(node, label.repeat(fan_out))
-        keys = set((label * size + node)[held[node] < nearest].tolist()) - seen
-        seen |= keys
-        label, node = np.divmod(np.fromiter(keys, np.int64, len(keys)), size)
-        np.add.at(held, node, 1)
-        few = held[node] <= most  # all or none: choosing some would go by row numbers
-        levels.append((node := node[few], label := label[few]))
 
-    distance = np.arange(len(levels)).repeat([len(nodes) for nodes, _ in levels])
-    node, label = map(np.concatenate, zip(*levels, strict=True))
-    count = np.bincount(node, minlength=size)
-    rows = node.argsort(kind="stable")[ranges(starts(count)[targets], count[targets])]
-    return np.arange(len(targets)).repeat(count[targets]), distance[rows], label[rows]
+        has_room = labels_held[node] < nearest
+        new_pairs = set((label * node_count + node)[has_room].tolist()) - visited
+        visited |= new_pairs
+        label, node = np.divmod(np.fromiter(new_pairs, np.int64, len(new_pairs)), node_count)
+
+        np.add.at(labels_held, node, 1)
+        # A node takes all of a distance's labels or none: choosing some would go by row numbers.
+        accepted = labels_held[node] <= most
+        node = node[accepted]
+        label = label[accepted]
+        nodes_by_distance.append(node)
+        labels_by_distance.append(label)
+
+    distance = np.arange(len(nodes_by_distance)).repeat([len(nodes) for nodes in nodes_by_distance])
+    target, rows = _find_occurrences(targets, np.concatenate(nodes_by_distance), node_count)
+    return target, distance[rows], np.concatenate(labels_by_distance)[rows]
+
+
+def _find_paths_to(targets: Ints, edges: Ints, node_count: int, depth: int) -> tuple[Bools, Ints]:
+    """Return which nodes can reach a target, and the edges on the way, sorted by operand."""
+    operand_count = np.bincount(edges[:, 0], minlength=node_count)
+    first_edge = starts(operand_count)
+    reaches_target = np.zeros(node_count, bool)
+    frontier = targets
+    for _ in range(depth + 1):
+        new = np.unique(frontier[~reaches_target[frontier]])
+        if not len(new):
+            break
+        reaches_target[new] = True
+        frontier = edges[ranges(first_edge[new], operand_count[new]), 1]
+    on_the_way = edges[reaches_target[edges[:, 0]]]
+    return reaches_target, on_the_way[np.argsort(on_the_way[:, 1], kind="stable")]
+
+
+def _find_occurrences(targets: Ints, nodes: Ints, node_count: int) -> tuple[Ints, Ints]:
+    """Return every pair (i, j) with `targets[i] == nodes[j]`, in order, as two arrays."""
+    count = np.bincount(nodes, minlength=node_count)
+    by_node = nodes.argsort(kind="stable")
+    rows = by_node[ranges(starts(count)[targets], count[targets])]
+    return np.arange(len(targets)).repeat(count[targets]), rows
 
 
 def feeding_sites(graph: Graph, depth: int) -> Ints:
-    """(links, 3) a site, its operand, and a site whose layout reaches that operand unchanged."""
+    """Return (links, 3) a site, its operand, and a site whose layout reaches that unchanged."""
     assert isinstance(graph.configs, LayoutConfigs)
-    sites, consumer = graph.configs.nodes, graph.edges[:, 0]
-    into_site = np.isin(consumer, sites)
-    carrying = graph.edges[opcodes.PRESERVES_LAYOUT[graph.opcode[consumer]] & ~into_site]
-    fed = graph.edges[into_site]
-    edge, _, source = propagate(carrying, fed[:, 1], sites, sites, depth=depth)
-    return np.column_stack([fed[edge], source])
-
-
-def _leading_to(targets: Ints, edges: Ints, size: int, depth: int) -> tuple[Bools, Ints]:
-    """The nodes that can reach a target, and the edges on the way, sorted by operand."""
-    entering = np.bincount(edges[:, 0], minlength=size)
-    first_edge, needed, reached = starts(entering), np.zeros(size, bool), targets
-    for _ in range(depth + 1):
-        if not len(new := np.unique(reached[~needed[reached]])):
-            break
-        needed[new] = True
-        reached = edges[ranges(first_edge[new], entering[new]), 1]
-    edges = edges[needed[edges[:, 0]]]
-    return needed, edges[np.argsort(edges[:, 1], kind="stable")]
+    sites = graph.configs.nodes
+    consumer = graph.edges[:, 0]
+    enters_site = np.isin(consumer, sites)
+    carrying_edges = graph.edges[opcodes.PRESERVES_LAYOUT[graph.opcode[consumer]] & ~enters_site]
+    site_edges = graph.edges[enters_site]
+    edge, _, source = propagate(
+        carrying_edges, targets=site_edges[:, 1], sources=sites, labels=sites, depth=depth
+    )
+    return np.column_stack([site_edges[edge], source])

@@ -1,7 +1,7 @@
 """Graph pruning: keeping the configurable nodes (*sites*) and their surroundings.
 
-What that hides, where each operand's layout comes from, is traced on the whole graph by
-features/copies.py.
+Pruning hides where each operand's layout comes from, so features/copies.py traces that on the
+whole graph.
 """
 
 from dataclasses import dataclass
@@ -28,32 +28,34 @@ class Pruned:
     edges: Ints  # (edges, 2) positions in `nodes`, consumer first
 
 
-def prune(graph: Graph, options: PruneSettings) -> Pruned:
+def prune(graph: Graph, settings: PruneSettings) -> Pruned:
     """Keep the nodes within `hops` of a configurable one, and the edges walked to reach them.
 
     With `hops=0` the edges between configurable nodes stay. Tile kernels are kept whole.
-    `options.link` also joins each site to those that feed it.
+    `settings.link` also joins each site to those that feed it.
     """
-    size = len(graph.opcode)
+    node_count = len(graph.opcode)
     if not isinstance(graph.configs, LayoutConfigs):
-        return Pruned(np.arange(size), graph.edges)
-    is_site = np.zeros(size, bool)
+        return Pruned(np.arange(node_count), graph.edges)
+    is_site = np.zeros(node_count, bool)
     is_site[graph.configs.nodes] = True
-    kept, walked = _within(graph.edges, is_site, options.hops)
+    kept, walked = _walk_from_sites(graph.edges, is_site, settings.hops)
     edges = graph.edges[walked]
-    if options.link:
-        edges = np.concatenate([edges, feeding_sites(graph, options.link_depth)[:, [0, 2]]])
-    edges = distinct_edges(edges, size)
-    return Pruned(np.flatnonzero(kept), (np.cumsum(kept) - 1)[edges])
+    if settings.link:
+        site_and_source = feeding_sites(graph, settings.link_depth)[:, [0, 2]]
+        edges = np.concatenate([edges, site_and_source])
+    position = np.cumsum(kept) - 1
+    return Pruned(np.flatnonzero(kept), position[distinct_edges(edges, node_count)])
 
 
-def _within(edges: Ints, is_site: Bools, hops: int | None) -> tuple[Bools, Bools]:
+def _walk_from_sites(edges: Ints, is_site: Bools, hops: int | None) -> tuple[Bools, Bools]:
+    """Return which nodes are reached within `hops`, and which edges are walked."""
     if hops is None:
         return np.ones_like(is_site), np.ones(len(edges), bool)
-    consumer, producer = edges.T
-    kept = is_site.copy()
-    walked = kept[consumer] & kept[producer]
-    for _ in range(min(hops, len(kept))):
-        walked = kept[consumer] | kept[producer]
-        kept[edges[walked]] = True
-    return kept, walked
+    consumer, operand = edges.T
+    reached = is_site.copy()
+    walked = reached[consumer] & reached[operand]
+    for _ in range(min(hops, len(reached))):
+        walked = reached[consumer] | reached[operand]
+        reached[edges[walked]] = True
+    return reached, walked

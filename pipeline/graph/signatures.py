@@ -18,24 +18,27 @@ _RELATED_FROM = 0.5  # the Jaccard index of two graphs' signatures
 
 
 def signatures(graph: Graph, rank: Ints, hops: int) -> Ints:
-    """(nodes,) uint32. Bundles store these, so the hash must never change."""
+    """Return (nodes,) uint32 signatures. Bundles store these, so the hash must never change."""
     opcode = np.where(opcodes.PRESERVES_LAYOUT[graph.opcode], opcodes.ID["add"], graph.opcode)
-    hashes = _mixed(opcode.astype(np.uint64) * 8 + rank.astype(np.uint64))
-    edges = _without_unary_chains(graph).T
+    hashes = _mix_bits(opcode.astype(np.uint64) * 8 + rank.astype(np.uint64))
+    consumer, operand = _skip_unary_chains(graph).T
     for _ in range(hops):
         total = hashes * 3
-        for role, (receiver, sender) in enumerate([edges, edges[::-1]], start=1):
-            distinct = np.unique(receiver.astype(np.uint64) << 32 | hashes[sender])
-            np.add.at(total, distinct >> 32, _mixed((distinct & 0xFFFFFFFF) + (role << 32)))
-        hashes = _mixed(total)
+        for role, receiver, sender in [(1, consumer, operand), (2, operand, consumer)]:
+            # A message has its receiver in the high 32 bits and its sender's hash in the low ones.
+            messages = np.unique(receiver.astype(np.uint64) << 32 | hashes[sender])
+            sender_hashes = messages & 0xFFFFFFFF
+            np.add.at(total, messages >> 32, _mix_bits(sender_hashes + (role << 32)))
+        hashes = _mix_bits(total)
     return hashes.astype(np.uint32)
 
 
-def _without_unary_chains(graph: Graph) -> Ints:
-    """(edges, 2) a consumer, and what it reads through any operations such as convert and tanh."""
+def _skip_unary_chains(graph: Graph) -> Ints:
+    """Return (edges, 2) a consumer, and what it reads through operations such as tanh."""
     consumer, operand = graph.edges.T
-    operands = np.bincount(consumer, minlength=len(graph.opcode))
-    skipped = (opcodes.PRESERVES_LAYOUT[graph.opcode] & (operands == 1))[consumer]
+    operand_count = np.bincount(consumer, minlength=len(graph.opcode))
+    is_unary = opcodes.PRESERVES_LAYOUT[graph.opcode] & (operand_count == 1)
+    skipped = is_unary[consumer]
     source = np.arange(len(graph.opcode))
     source[consumer[skipped]] = operand[skipped]
     for _ in range(len(source).bit_length()):  # each round doubles the distance
@@ -43,26 +46,33 @@ def _without_unary_chains(graph: Graph) -> Ints:
     return np.column_stack([consumer, source[operand]])[~skipped]
 
 
-def _mixed(values: Ints) -> Ints:
-    """32 bits that depend on all 64 of each value, by SplitMix64's finaliser."""
-    values = (values ^ values >> 30) * 0xBF58476D1CE4E5B9
-    return (values ^ values >> 27) * 0x94D049BB133111EB >> 32
+def _mix_bits(values: Ints) -> Ints:
+    """Return 32 bits that depend on all 64 of each value, by SplitMix64's finaliser."""
+    values = (values ^ (values >> 30)) * 0xBF58476D1CE4E5B9
+    values = (values ^ (values >> 27)) * 0x94D049BB133111EB
+    return values >> 32
 
 
 def jaccard(sets: Sequence[Ints]) -> Floats:
-    """(sets, sets) the values that each two share, over those that either has."""
+    """Return (sets, sets) the number of values that two sets share, over those that either has."""
     from scipy.sparse import csr_array  # slow to import
 
-    sizes = np.array([len(each) for each in sets], int)
+    sizes = np.array([len(members) for members in sets], int)
     values, column = np.unique(np.concatenate([[], *sets]), return_inverse=True)
     row = np.arange(len(sets)).repeat(sizes)
-    has = csr_array((np.ones(len(row)), (row, column)), (len(sets), len(values)))
-    both = (has @ has.T).toarray()
-    return np.asarray(both / np.maximum(sizes + sizes[:, None] - both, 1))
+    membership = csr_array((np.ones(len(row)), (row, column)), (len(sets), len(values)))
+    intersection = (membership @ membership.T).toarray()
+    union = sizes + sizes[:, None] - intersection
+    return np.asarray(intersection / np.maximum(union, 1))
 
 
 def relatives(graphs: Sequence[Ints]) -> Ints:
-    """(graphs,) from each one's distinct signatures: equal for relatives, and for theirs."""
+    """Return (graphs,) labels that are equal for graphs that a chain of relatives joins.
+
+    Each graph is given by its distinct signatures.
+    """
     from scipy.sparse import csgraph
 
-    return csgraph.connected_components(jaccard(graphs) >= _RELATED_FROM, directed=False)[1]
+    are_related = jaccard(graphs) >= _RELATED_FROM
+    _, labels = csgraph.connected_components(are_related, directed=False)
+    return labels

@@ -1,7 +1,7 @@
 """Finding tied groups in `node_config_feat` while it streams past, a few configs at a time."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,71 +11,92 @@ from pipeline.support.arrays import Ints, distinct_rows
 from pipeline.support.errors import InputError
 
 # An option is 18 digits from -1 to 5. As a base-7 number it is below 2**53: exact in a float64.
-_PLACE = 7 ** np.arange(LAYOUT_WIDTH - 1, -1, -1, dtype=np.int64)
+_PLACE_VALUES = 7 ** np.arange(LAYOUT_WIDTH - 1, -1, -1, dtype=np.int64)
+
+
+class _CompactChunk(NamedTuple):
+    group: Ints  # (sites,) the grouping that was known when the chunk was read
+    keys: Ints  # the distinct options in the chunk, encoded and sorted
+    choices: Ints  # (groups, configs) positions in `keys`
 
 
 def layout_values(values: NDArray[Any]) -> Ints:
-    """`values` as int8, provided that each is an axis number or -1."""
+    """Return `values` as int8, after checking that each is an axis number or -1."""
     with np.errstate(invalid="ignore"):
-        small = values.astype(np.int8)
-    if small.size and not (small.min() >= -1 and small.max() <= 5 and (small == values).all()):
+        as_int8 = values.astype(np.int8)
+    if as_int8.size and (as_int8.min() < -1 or as_int8.max() > 5 or not (as_int8 == values).all()):
         wrong = values[~np.isin(values, np.arange(-1, 6))][0]
         raise InputError(f"node_config_feat holds {wrong}; layouts are whole numbers from -1 to 5")
-    return small
+    return as_int8
+
+
+def encode_options(chunk: NDArray[Any]) -> Ints:
+    """Return (configs, sites) one number for each option in `chunk` (configs, sites, 18)."""
+    digits = layout_values(chunk).reshape(-1, LAYOUT_WIDTH).astype(np.float64)
+    # Adding the place values shifts every digit up by 1.
+    keys = (digits @ _PLACE_VALUES.astype(np.float64)).astype(np.int64) + _PLACE_VALUES.sum()
+    return keys.reshape(chunk.shape[:2])
+
+
+def _decode_options(keys: Ints) -> Ints:
+    return (keys[:, None] // _PLACE_VALUES % 7 - 1).astype(np.int8)
 
 
 def find_ties(nodes: Ints, chunks: Iterable[NDArray[Any]]) -> LayoutConfigs:
     """Compact consecutive (configs, sites, 18) chunks, keeping none of them.
 
     All sites start in one group, which splits whenever a chunk tells its members apart. Most
-    chunks split nothing, and then only one leader per group has to be decoded.
+    chunks split nothing, and then only each group's first site, its *leader*, has to be encoded.
     """
     group = np.zeros(len(nodes), np.int64)
     leaders = np.arange(min(len(nodes), 1))
-    history = []  # per chunk: the grouping then, the options seen, and (groups, configs) of them
+    compact_chunks = []
     for chunk in chunks:
-        led = chunk.take(leaders, axis=1)
-        if len(leaders) < len(nodes) and not np.array_equal(led.take(group, axis=1), chunk):
+        leader_options = chunk.take(leaders, axis=1)
+        has_ties = len(leaders) < len(nodes)
+        if has_ties and not np.array_equal(leader_options.take(group, axis=1), chunk):
             leaders, group = distinct_rows(np.column_stack([group, encode_options(chunk).T]))
-            led = chunk.take(leaders, axis=1)
-        keys = encode_options(led).T
-        seen = np.unique(keys)
-        number = np.searchsorted(seen, keys).astype(np.min_scalar_type(len(seen)))
-        history.append((group, seen, number))
-    return _assemble(nodes, group, leaders, history)
+            leader_options = chunk.take(leaders, axis=1)
+        chosen_keys = encode_options(leader_options).T
+        keys = np.unique(chosen_keys)
+        choices = np.searchsorted(keys, chosen_keys).astype(np.min_scalar_type(len(keys)))
+        compact_chunks.append(_CompactChunk(group, keys, choices))
+    keys, choices = _join_chunks(compact_chunks, leaders)
+    return _number_options_by_group(nodes, group, keys, choices)
 
 
-def encode_options(chunk: NDArray[Any]) -> Ints:
-    """(configs, sites) one number for each option of (configs, sites, 18)."""
-    digits = layout_values(chunk).reshape(-1, LAYOUT_WIDTH).astype(np.float64)
-    keys = (digits @ _PLACE.astype(np.float64)).astype(np.int64) + _PLACE.sum()
-    return keys.reshape(chunk.shape[:2])
+def _join_chunks(chunks: list[_CompactChunk], leaders: Ints) -> tuple[Ints, Ints]:
+    """Return all chunks' distinct keys, and (final groups, configs) positions among those."""
+    keys = np.unique(_concatenate_keys([chunk.keys for chunk in chunks]))
+    config_count = sum(chunk.choices.shape[1] for chunk in chunks)
+    choices = np.empty((len(leaders), config_count), np.min_scalar_type(len(keys)))
+    first = 0
+    for chunk in chunks:
+        last = first + chunk.choices.shape[1]
+        position = np.searchsorted(keys, chunk.keys).astype(choices.dtype)
+        parent = chunk.group[leaders]  # before a split, a group chose whatever its parent chose
+        choices[:, first:last] = position[chunk.choices[parent]]
+        first = last
+    return keys, choices
 
 
-def _assemble(
-    nodes: Ints, group: Ints, leaders: Ints, history: list[tuple[Ints, Ints, Ints]]
-) -> LayoutConfigs:
-    keys = np.unique(np.concatenate([np.zeros(0, np.int64), *(seen for _, seen, _ in history)]))
-    configs = sum(number.shape[1] for *_, number in history)
-    choices = np.empty((len(leaders), configs), np.min_scalar_type(len(keys)))
-    done = 0
-    for earlier, seen, number in history:
-        # Before a split, a group chose whatever its parent chose.
-        renumbered = np.searchsorted(keys, seen).astype(choices.dtype)[number[earlier[leaders]]]
-        choices[:, done : done + number.shape[1]] = renumbered
-        done += number.shape[1]
-    tables = []
-    for row in choices:
-        used = np.bincount(row, minlength=len(keys)) > 0
-        row[:] = (np.cumsum(used) - 1)[row]
-        tables.append(keys[used])
-    option_keys = np.concatenate([np.zeros(0, np.int64), *tables])
-    option_counts = np.array([len(table) for table in tables], np.int64)
+def _number_options_by_group(nodes: Ints, group: Ints, keys: Ints, choices: Ints) -> LayoutConfigs:
+    """Give each group a table of only the options that it chooses. `choices` changes in place."""
+    keys_by_group = []
+    for chosen in choices:
+        is_used = np.bincount(chosen, minlength=len(keys)) > 0
+        chosen[:] = (np.cumsum(is_used) - 1)[chosen]
+        keys_by_group.append(keys[is_used])
+    option_counts = np.array([len(group_keys) for group_keys in keys_by_group], np.int64)
     return LayoutConfigs(
         nodes=nodes,
         group=group,
-        options=(option_keys[:, None] // _PLACE % 7 - 1).astype(np.int8),
+        options=_decode_options(_concatenate_keys(keys_by_group)),
         option_counts=option_counts,
         choices=choices.astype(np.min_scalar_type(option_counts.max(initial=0)), copy=False),
-        counts=np.ones(configs, np.int64),
+        counts=np.ones(choices.shape[1], np.int64),
     )
+
+
+def _concatenate_keys(arrays: list[Ints]) -> Ints:
+    return np.concatenate(arrays) if arrays else np.zeros(0, np.int64)

@@ -32,9 +32,9 @@ def test_a_mismatch_is_seen_through_many_operations_with_its_axes_mapped(transpo
     usual, swapped = [1, 0], [0, 1]
     example = example_with(program, [[[usual] * 3] * 2, [[swapped, usual, usual], [usual] * 3]])
     producers = example.sites.producers
-    found = zip(producers.site, producers.slot, producers.kind, producers.distance, strict=True)
+    rows = zip(producers.site, producers.slot, producers.kind, producers.distance, strict=True)
     assert [
-        (site, slot, PRODUCER_KINDS[kind], distance) for site, slot, kind, distance in found
+        (site, slot, PRODUCER_KINDS[kind], distance) for site, slot, kind, distance in rows
     ] == [
         (0, 1, "parameter", 0),
         (0, 2, "parameter", 0),

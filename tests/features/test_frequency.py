@@ -11,7 +11,8 @@ from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.support.arrays import tau_between
 from tests.builders import layout_arrays, save, with_configs
 from tests.conftest import fail, succeed
-from tests.networks import configured, example_of
+from tests.features.builders import SWAPPED, USUAL, columns_by_row, two_dots
+from tests.networks import configured, example_of, format_1_example
 
 CONFIG = configured()
 
@@ -63,7 +64,7 @@ def test_history_says_what_the_candidates_are(run):
     bundle = pipeline.load(run.out)
     for search, searched in [("random", False), ("default", True)]:
         judged, told, denied = (
-            bundle.score(cnn(search), history=each) for each in (None, searched, not searched)
+            bundle.score(cnn(search), history=history) for history in (None, searched, not searched)
         )
         assert tau_between(judged, told) > 0.99 > tau_between(judged, denied)
 
@@ -91,3 +92,10 @@ def test_a_random_file_reads_the_default_file_beside_it(run, tmp_path):
     assert "missing.npz" in fail(
         "rank", run.out, path, "-o", other.parent / "x", "--history", "missing.npz"
     )
+
+
+def test_frequency_counts_duplicates():
+    graph = two_dots([[USUAL, USUAL]] * 3 + [[SWAPPED, USUAL]])
+    assert example_of(graph, CONFIG).frequencies.share[:2].tolist() == [0.25, 0.75]
+    shares = np.exp(columns_by_row(graph, 0, featurize=format_1_example)["output_frequency"])
+    np.testing.assert_allclose(shares, [0.75, 0.75, 0.75, 0.25], atol=2e-3)

@@ -15,8 +15,8 @@ def test_tau_of_a_worked_example():
 def test_tau_agrees_with_scipy_when_runtimes_tie():
     rng = np.random.default_rng(0)
     scores, runtime = rng.random(200), rng.integers(1, 20, 200).astype(float)
-    ours = metrics.kendall_tau(metrics.ranking_of(scores, 0), runtime)
-    assert ours == pytest.approx(kendalltau(scores, runtime).statistic)
+    tau = metrics.kendall_tau(metrics.ranking_of(scores, 0), runtime)
+    assert tau == pytest.approx(kendalltau(scores, runtime).statistic)
 
 
 def test_equal_scores_do_not_reveal_the_row_order():

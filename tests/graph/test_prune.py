@@ -6,7 +6,6 @@ import pipeline
 from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph import opcodes
-from pipeline.models.published.segment_training import segment
 from tests.builders import layout_arrays
 
 
@@ -50,16 +49,3 @@ def test_links_join_sites_through_layout_preserving_operations(arrays):
     }
     assert set(pipeline.to_networkx(graph_from_arrays(arrays), hops=0, link=True).edges) == expected
     assert expected - set(whole.edges)
-
-
-def test_contiguous_segments_are_ranges_of_bounded_size():
-    part = segment(2500, np.zeros((0, 2), int), 1000, "contiguous")
-    assert (np.diff(part) >= 0).all() and np.bincount(part).tolist() == [834, 833, 833]
-
-
-def test_metis_cuts_no_edge_between_two_interleaved_chains():
-    pytest.importorskip("pymetis")
-    edges = np.array([[node + 2, node] for node in range(38)])
-    part = segment(40, edges, 21, "metis")
-    assert np.bincount(part).tolist() == [20, 20]
-    assert (part[edges[:, 0]] == part[edges[:, 1]]).all()

@@ -7,7 +7,7 @@ from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph.signatures import relatives, signatures
 
 
-def of_sites(family, seed, sites, nodes):
+def site_signatures(family, seed, sites, nodes):
     rng = np.random.default_rng(seed)
     program = family(rng, sites, nodes)
     layouts, runtime = costs.layout_runs(program, "random", 2, rng)
@@ -19,8 +19,8 @@ def of_sites(family, seed, sites, nodes):
 
 
 def test_width_depth_and_the_length_of_an_activation_make_no_new_architecture():
-    short, long = (of_sites(programs.cnn, *size) for size in [(0, 32, 160), (1, 48, 4000)])
+    short, long = (site_signatures(programs.cnn, *size) for size in [(0, 32, 160), (1, 48, 4000)])
     np.testing.assert_array_equal(short, long)
-    other = of_sites(programs.transformer, 0, 22, 110)
+    other = site_signatures(programs.transformer, 0, 22, 110)
     assert not np.isin(other, short).any()
     assert relatives([short, other, long]).tolist() == [0, 1, 0]

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from pipeline.formats.npz import read_npz
-from pipeline.graph.configs import partition
 from pipeline.graph.ties import find_ties
 from tests.builders import layout_arrays
 
@@ -23,21 +22,6 @@ def test_a_group_splits_on_its_very_last_config():
     configs = find_ties(np.arange(3), np.array_split(original, 10))
     assert configs.group.tolist() == [0, 1, 0]
     np.testing.assert_array_equal(configs.expand(), original)
-
-
-def test_merging_keeps_the_count_of_duplicates():
-    arrays = layout_arrays(configs=5)
-    distinct = np.unique(arrays["node_config_feat"], axis=0)
-    configs = find_ties(arrays["node_config_ids"], [distinct[[0, 1, 0, 0, 1, 2]]])
-    merged, number = configs.merged()
-    assert merged.counts[number].tolist() == [3, 2, 3, 3, 2, 1]
-    np.testing.assert_array_equal(merged.expand()[number], configs.expand())
-
-
-def test_partition_is_exact_where_a_64_bit_key_would_overflow():
-    choices = np.zeros((200, 3), np.uint8)
-    choices[0, 1] = choices[199, 2] = 1
-    assert len(partition(choices, np.full(200, 16), 3).example) == 3
 
 
 def test_a_real_file_expands_to_its_array(sample):

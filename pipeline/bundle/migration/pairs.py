@@ -5,15 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.features.example import Example
-from pipeline.features.featurizer import site_states
+from pipeline.features.featurizer import SiteStates, site_states
 from pipeline.graph import opcodes
 from pipeline.graph.states import Budget, OverBudgetError, Partitions
 from pipeline.models.gnn.untrained import implied_copies
 from pipeline.models.trees.lightgbm_process import predict_trees, rounded
-from pipeline.support.arrays import Floats, standardised
+from pipeline.support.arrays import Floats, Ints, standardised
 
 _CONFIGS_PER_CALL = 2048
 _POOLS = 3
+_COPY_COLUMNS = 2  # the last of the layout table
 
 
 @dataclass(frozen=True)
@@ -23,67 +24,91 @@ class PairReranker:
     reads_copies: bool  # from format 3
 
     def scores(self, example: Example, network: Floats, memory: float) -> Floats:
-        """Each config's mean log-odds of being slower than an anchor."""
-        counts, columns = example.configs.counts, rounded(_layout_table(example, memory))
-        network = standardised(network, counts).astype(np.float32)
-        table = np.column_stack([network, columns if self.reads_copies else columns[:, :-2]])
-        anchors = _anchors(table, counts, self.anchors)
-        odds = [
+        """Return each config's mean log-odds of being slower than an anchor."""
+        counts = example.configs.counts
+        columns = rounded(_layout_table(example, memory))
+        if not self.reads_copies:
+            columns = columns[:, :-_COPY_COLUMNS]
+        network_column = standardised(network, counts).astype(np.float32)
+        table = np.column_stack([network_column, columns])
+        anchors = _choose_anchors(table, counts, self.anchors)
+        log_odds = [
             predict_trees(self.trees, _pair_rows(chunk[:, None], anchors[None]))
             for chunk in np.split(table, range(_CONFIGS_PER_CALL, len(table), _CONFIGS_PER_CALL))
         ]
-        return np.concatenate(odds).reshape(len(table), -1).mean(axis=1)
+        return np.concatenate(log_odds).reshape(len(table), -1).mean(axis=1)
 
 
 def _layout_table(example: Example, memory: float) -> Floats:
-    """The sites' columns averaged in three ways, and the copies; less the graph's own mean."""
-    configs = example.layouts
-    product = opcodes.IS_PRODUCT[example.sites.opcode]
-    work = example.work[configs.nodes].mean(axis=1)
-    weights = np.column_stack([product / max(product.sum(), 1), work * product, work * ~product])
-    table: Floats | None = None
-    pending = np.argsort(configs.group, kind="stable")
-    size = len(pending)
-    while table is None or len(pending):
-        sites = pending[:size]
-        partitions = Partitions(configs, Budget(memory) if size > 1 else None)
-        try:
-            states = site_states(example, sites, partitions)
-        except OverBudgetError:
-            size //= 2
-            continue
-        values, pending = states.table.values, pending[size:]
-        if table is None:
-            table = np.zeros((len(configs), _POOLS * values.shape[1]))
-        sums: dict[int, Floats] = {}  # by group set: (parts, pools, columns)
-        for i, (site, group_set) in enumerate(zip(sites, states.group_sets, strict=True)):
-            weighted = weights[site, :, None] * values[states.start[i] : states.start[i + 1], None]
-            sums[group_set] = sums.get(group_set, 0) + weighted
-        for group_set, summed in sums.items():
-            table += summed.reshape(len(summed), -1)[partitions[group_set].label]
-    table = np.column_stack([table, *implied_copies(example)])
-    table -= configs.counts @ table / configs.counts.sum()
+    """Return the sites' pooled columns and the implied copies, less their means over the graph."""
+    counts = example.layouts.counts
+    table = _pool_site_columns(example, memory)
+    copied_bytes, copy_count = implied_copies(example)
+    table = np.column_stack([table, copied_bytes, copy_count])
+    table -= counts @ table / counts.sum()
     return table
 
 
+def _pool_site_columns(example: Example, memory: float) -> Floats:
+    """Return (configs, 3 x columns) three weighted sums of the sites' columns.
+
+    They weigh the products evenly, the products by their work, and the reshapes by theirs.
+    """
+    configs = example.layouts
+    is_product = opcodes.IS_PRODUCT[example.sites.opcode]
+    work = example.work[configs.nodes].mean(axis=1)
+    weights = np.column_stack(
+        [is_product / max(is_product.sum(), 1), work * is_product, work * ~is_product]
+    )
+    table: Floats | None = None
+    pending = np.argsort(configs.group, kind="stable")
+    block_size = len(pending)
+    while table is None or len(pending):
+        sites = pending[:block_size]
+        partitions = Partitions(configs, Budget(memory) if block_size > 1 else None)
+        try:
+            states = site_states(example, sites, partitions)
+        except OverBudgetError:
+            block_size //= 2
+            continue
+        pending = pending[block_size:]
+        if table is None:
+            table = np.zeros((len(configs), _POOLS * states.table.values.shape[1]))
+        for group_set, by_part in _sum_by_group_set(states, sites, weights).items():
+            table += by_part.reshape(len(by_part), -1)[partitions[group_set].label]
+    return table
+
+
+def _sum_by_group_set(states: SiteStates, sites: Ints, weights: Floats) -> dict[int, Floats]:
+    """Return for each group set the (parts, pools, columns) weighted sum over its sites."""
+    sums: dict[int, Floats] = {}
+    for i, (site, group_set) in enumerate(zip(sites, states.group_sets, strict=True)):
+        values = states.table.values[states.start[i] : states.start[i + 1]]
+        sums[group_set] = sums.get(group_set, 0) + weights[site, :, None] * values[:, None]
+    return sums
+
+
 def _pair_rows(first: Floats, second: Floats) -> Floats:
-    """One config's columns beside its difference from another's. The arguments broadcast."""
+    """Put one config's columns beside its difference from another's. The arguments broadcast."""
     difference = first - second
     difference[..., 0] = difference[..., 0].round(3)  # the network computes in float32
     rows = np.concatenate([np.broadcast_to(first, difference.shape), difference], axis=-1)
     return rows.reshape(-1, rows.shape[-1])
 
 
-def _anchors(table: Floats, counts: Floats, wanted: int) -> Floats:
-    """Evenly spaced configs, in an order that depends on their features alone.
+def _choose_anchors(table: Floats, counts: Floats, anchor_count: int) -> Floats:
+    """Return the rows of evenly spaced configs, in an order that depends on their features alone.
 
     The network's score takes no part in that order: rounding could swap two near-equal configs.
+    Configs with equal features count as one, which has their mean score.
     """
     features = table[:, 1:].astype(np.float64)
     key = (features * np.cos(np.arange(features.shape[1]))).sum(axis=1)
-    _, first, alike = np.unique(key, return_index=True, return_inverse=True)
-    mass = np.bincount(alike, counts)
-    chosen = np.cumsum(mass).searchsorted((np.arange(wanted) + 0.5) / wanted * mass.sum())
+    _, first, number = np.unique(key, return_index=True, return_inverse=True)
+    key_counts = np.bincount(number, counts)
+    quantiles = (np.arange(anchor_count) + 0.5) / anchor_count
+    chosen = np.cumsum(key_counts).searchsorted(quantiles * key_counts.sum())
+    mean_score = np.bincount(number, counts * table[:, 0]) / key_counts
     anchors = table[first[chosen]]
-    anchors[:, 0] = (np.bincount(alike, counts * table[:, 0]) / mass)[chosen]
+    anchors[:, 0] = mean_score[chosen]
     return anchors
