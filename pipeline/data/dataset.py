@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.data.tree import GraphFile, enclosing, is_clutter
+from pipeline.data.tree import GraphFile, download_folders, is_clutter
 from pipeline.formats.submission import read_submission
-from pipeline.graph.collections import COLLECTIONS, Collection, collection_in
+from pipeline.graph.collections import COLLECTIONS, collection_in
 from pipeline.support.errors import InputError
 
 SPLITS = ("train", "valid", "test")
@@ -26,12 +26,14 @@ DEFAULT_ROOTS = (
     Path("/kaggle/input") / COMPETITION,
     Path("/kaggle/input/competitions") / COMPETITION,
 )
-_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz")
+_ARCHIVE_ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz")
 
 
 def collections_named(words: Sequence[str] | None) -> list[str] | None:
-    """Collections from a command line, where commas may part them as well as spaces."""
-    names = [name for word in words or () for name in word.strip("[]").split(",") if name]
+    """Parse collections from a command line, where commas may part them as well as spaces."""
+    names = []
+    for word in words or ():
+        names += [name for name in word.strip("[]").split(",") if name]
     if unknown := [name for name in names if name not in COLLECTIONS]:
         raise InputError(f"{unknown[0]} is not a collection; they are {', '.join(COLLECTIONS)}")
     return names or None
@@ -43,7 +45,8 @@ class Dataset:
     files: Sequence[GraphFile]
 
     def select(self, collections: Sequence[str] | None, splits: Sequence[str]) -> list[GraphFile]:
-        if missing := sorted(set(collections or ()) - {file.collection for file in self.files}):
+        present = {file.collection for file in self.files}
+        if missing := sorted(set(collections or ()) - present):
             raise InputError(
                 f"{self.root} has no files of {', '.join(missing)}; run `tpurank download`, "
                 "or leave that out of the collections"
@@ -56,25 +59,29 @@ class Dataset:
         return (self.root / SIMULATED_MARKER).exists()
 
     def sample_ids(self) -> list[str]:
-        """The IDs in `sample_submission.csv`, if the data has one."""
-        for folder in enclosing(self.root):
-            if (path := folder / "sample_submission.csv").is_file():
+        """Return the IDs in `sample_submission.csv`, if the data has one."""
+        for folder in download_folders(self.root):
+            path = folder / "sample_submission.csv"
+            if path.is_file():
                 return [row.id for row in read_submission(path).rows]
         return []
 
     def lacking(self, ids: Sequence[str]) -> list[str]:
-        """The collections, or else the single IDs, that Kaggle expects besides `ids`."""
-        absent = [name for name in COLLECTIONS if name not in set(map(collection_in, ids))]
+        """Return the collections, or else the single IDs, that Kaggle expects besides `ids`."""
+        present = {collection_in(graph_id) for graph_id in ids}
+        absent = [name for name in COLLECTIONS if name not in present]
         return absent or sorted(set(self.sample_ids()) - set(ids))
 
     @property
     def complete(self) -> list[str]:
-        """The collections of which it has as many files as were published."""
+        """These collections have as many real files as were published."""
+        if self.simulated:
+            return []
         counts = Counter((file.collection, file.split) for file in self.files)
         return [
             name
             for name, published in PUBLISHED_COUNTS.items()
-            if not self.simulated and tuple(counts[name, split] for split in SPLITS) == published
+            if tuple(counts[name, split] for split in SPLITS) == published
         ]
 
 
@@ -83,36 +90,37 @@ def default_root() -> Path | None:
 
 
 def open_dataset(given: Path | None) -> Dataset:
-    """Accepts Kaggle's folder, the folder that the official tars unpack into, or `npz` itself."""
-    given = given or default_root()
-    if given is None:
+    """Open Kaggle's folder, the folder that the official tars unpack into, or `npz` itself."""
+    folder = given or default_root()
+    if folder is None:
         raise InputError(
             "no data in data/raw. Run `tpurank download`, name your copy with data.root=DIR "
             "(or --data DIR), or simulate some with `tpurank demo --to DIR`."
         )
-    given = given.expanduser().absolute()
-    if not given.exists():
-        raise InputError(f"the data folder {given} does not exist; check the path")
-    for root in (given / "npz_all" / "npz", given / "npz", given):
-        if files := [file for each in COLLECTIONS.values() for file in _files(root, each)]:
+    folder = folder.expanduser().absolute()
+    if not folder.exists():
+        raise InputError(f"the data folder {folder} does not exist; check the path")
+    for root in (folder / "npz_all" / "npz", folder / "npz", folder):
+        if files := _list_files(root):
             return Dataset(root, files)
-    inside = sorted(given.iterdir()) if given.is_dir() else [given]
-    if packed := [path for path in inside if path.name.endswith(_ARCHIVES)]:
-        raise InputError(f"{packed[0]} is an archive that is not yet unpacked; unpack it first")
+    contents = sorted(folder.iterdir()) if folder.is_dir() else [folder]
+    if archives := [path for path in contents if path.name.endswith(_ARCHIVE_ENDINGS)]:
+        raise InputError(f"{archives[0]} is an archive that is not yet unpacked; unpack it first")
     raise InputError(
-        f"{given} holds no TpuGraphs files. Name the folder that has npz_all/npz/ or npz/ in it, "
+        f"{folder} holds no TpuGraphs files. Name the folder that has npz_all/npz/ or npz/ in it, "
         "with files such as npz/layout/xla/default/train/NAME.npz."
     )
 
 
-def _files(root: Path, collection: Collection) -> list[GraphFile]:
+def _list_files(root: Path) -> list[GraphFile]:
     files = []
-    for split in SPLITS:
-        folder = root.joinpath(*collection.folders, split)
-        names = sorted(os.listdir(folder)) if folder.is_dir() else []
-        files += [
-            GraphFile.at(folder / name, collection, split)
-            for name in names
-            if name.lower().endswith(".npz") and not is_clutter(name)
-        ]
+    for collection in COLLECTIONS.values():
+        for split in SPLITS:
+            folder = root.joinpath(*collection.folders, split)
+            names = sorted(os.listdir(folder)) if folder.is_dir() else []
+            files += [
+                GraphFile.at(folder / name, collection, split)
+                for name in names
+                if name.lower().endswith(".npz") and not is_clutter(name)
+            ]
     return files

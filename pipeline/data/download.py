@@ -28,22 +28,24 @@ _ATTEMPTS = 5  # in a row that gain nothing
 _FIRST_PAUSE_SECONDS = 0.5
 _TIMEOUT_SECONDS = 60
 _HEAD_BYTES = 4096
-_TRY_AGAIN = (408, 412, 429, 500, 502, 503, 504)
+_RETRIED_STATUSES = (408, 412, 429, 500, 502, 503, 504)
 
 
 def download(base_url: str, collections: Sequence[str], to: Path) -> None:
-    work = to / ".download"
-    work.mkdir(parents=True, exist_ok=True)
+    scratch = to / ".download"
+    scratch.mkdir(parents=True, exist_ok=True)
     for collection in collections:
         folders = COLLECTIONS[collection].folders
         for split in SPLITS:
             name = f"npz_{'_'.join(folders)}_{split}.tar"
-            done, archive = work / f"{name}.done", work / name
-            if done.exists() and to.joinpath("npz", *folders, split).is_dir():
+            archive = scratch / name
+            done_marker = scratch / f"{name}.done"
+            if done_marker.exists() and to.joinpath("npz", *folders, split).is_dir():
                 log.info("%s: already here", name)
                 continue
-            unpack(_fetch(f"{base_url.rstrip('/')}/{name}", archive), to)
-            done.touch()
+            part = _fetch(f"{base_url.rstrip('/')}/{name}", archive)
+            unpack(part, to)
+            done_marker.touch()
             for outdated in _parts_of(archive):
                 outdated.unlink()
             log.info("%s: unpacked into %s", name, to)
@@ -55,7 +57,8 @@ def _parts_of(archive: Path) -> list[Path]:
 
 def _fetch(url: str, archive: Path) -> Path:
     """Return the complete part. A connection that fails is tried again while that gains bytes."""
-    failures = most_bytes = 0
+    failures = 0
+    bytes_before = 0
     while True:
         try:
             if part := _fetch_rest(url, archive):
@@ -65,11 +68,12 @@ def _fetch(url: str, archive: Path) -> Path:
         except (OSError, urllib3.exceptions.HTTPError) as error:
             if getattr(error, "errno", None):  # the disk has failed, and not the connection
                 raise
-            refusal = error.response if isinstance(error, requests.HTTPError) else None
-            if refusal is not None and refusal.status_code not in _TRY_AGAIN:
+            response = error.response if isinstance(error, requests.HTTPError) else None
+            if response is not None and response.status_code not in _RETRIED_STATUSES:
                 raise InputError(f"{error}; check --url") from None
-            held = max((part.stat().st_size for part in _parts_of(archive)), default=0)
-            failures, most_bytes = 1 if held > most_bytes else failures + 1, held
+            bytes_on_disk = max((part.stat().st_size for part in _parts_of(archive)), default=0)
+            failures = 1 if bytes_on_disk > bytes_before else failures + 1
+            bytes_before = bytes_on_disk
             if failures >= _ATTEMPTS:
                 raise InputError(
                     f"{url}: gave up after {_ATTEMPTS} attempts ({error}). "
@@ -86,26 +90,33 @@ def _fetch_rest(url: str, archive: Path) -> Path | None:
     """
     with smart_open.http.open(url, "rb", timeout=_TIMEOUT_SECONDS) as source:
         assert isinstance(source, smart_open.http.SeekableBufferedInputBase) and source.response
-        size, headers = source.content_length, source.response.headers
+        size = source.content_length  # negative if the server does not tell
+        headers = source.response.headers
         head = source.read(_HEAD_BYTES)
         if head.lstrip().startswith(b"<"):
             raise InputError(f"{url}: this is a web page, not a tar; it may need a login")
         version = repr([size, headers.get("ETag"), headers.get("Last-Modified"), head]).encode()
         part = Path(f"{archive}.{hashlib.sha256(version).hexdigest()[:8]}.part")
-        held = part.stat().st_size if part.exists() else 0
-        require_space(archive.parent, 2 * size - held, url)  # the tar, and its contents
-        try:
-            source.seek(max(held, len(head)))
-        except io.UnsupportedOperation:  # this server always starts from the beginning
-            if source.seekable():
-                source.seek(0)
-        with part.open("r+b" if held else "wb") as file:
+        bytes_on_disk = part.stat().st_size if part.exists() else 0
+        require_space(archive.parent, 2 * size - bytes_on_disk, url)  # the tar, and its contents
+        _seek_if_possible(source, max(bytes_on_disk, len(head)))
+        with part.open("r+b" if bytes_on_disk else "wb") as file:
             file.write(head)
             start = file.seek(source.tell())
-            with tqdm.wrapattr(file, "write", max(size, 0), desc=archive.name, initial=start) as to:
-                shutil.copyfileobj(source, to)
+            with tqdm.wrapattr(
+                file, "write", total=max(size, 0), desc=archive.name, initial=start
+            ) as file_with_progress:
+                shutil.copyfileobj(source, file_with_progress)
     if size < 0:
-        return part if part.stat().st_size == held else None
+        return part if part.stat().st_size == bytes_on_disk else None
     if part.stat().st_size < size:
         raise ConnectionError("the server ended the file early")
     return part
+
+
+def _seek_if_possible(source: smart_open.http.SeekableBufferedInputBase, position: int) -> None:
+    try:
+        source.seek(position)
+    except io.UnsupportedOperation:  # this server always starts from the beginning
+        if source.seekable():
+            source.seek(0)

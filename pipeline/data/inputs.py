@@ -24,14 +24,15 @@ class Lowered(Protocol):
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Graph | Lowered
 
-_PROGRAM_ENDINGS, _DUMP_ENDINGS = (".mlir", ".mlirbc", ".hlo"), (".txt", *PROTOBUF_ENDINGS)
-_ZIP = b"PK\x03\x04"
+_PROGRAM_ENDINGS = (*PROTOBUF_ENDINGS, ".mlir", ".mlirbc", ".hlo")
+_DUMP_ENDINGS = (*PROTOBUF_ENDINGS, ".txt")
+_ZIP_MAGIC = b"PK\x03\x04"
 
 
 def read_graphs(path: Path) -> dict[str, Graph]:
-    """The graphs in an .npz, protobuf or text file, by name. Only the last two can hold several."""
-    if _is_protobuf(path):
-        return {each.name: each.graph for each in read_protobuf(path)}
+    """Read the graphs in an .npz, protobuf or text file, by name. An .npz holds only one."""
+    if _is_program_file(path):
+        return {program.name: program.graph for program in read_protobuf(path)}
     collection = collection_of(path)
     graph = read_npz(path, collection.kind if collection else None)
     protobuf = protobuf_beside(path)
@@ -40,7 +41,7 @@ def read_graphs(path: Path) -> dict[str, Graph]:
 
 @failures_explained()
 def read_graph(path: Source) -> Graph:
-    """The one graph in a file, in the arrays of an .npz, or in a lowered JAX function."""
+    """Read the one graph in a file, in the arrays of an .npz, or in a lowered JAX function."""
     if isinstance(path, Graph):
         return path
     if isinstance(path, Mapping):
@@ -53,41 +54,58 @@ def read_graph(path: Source) -> Graph:
             "or jax.jit(f).lower(...)"
         )
     graphs = list(read_graphs(path_argument("graph", path)).values())
-    graph, *others = [each for each in graphs if each.has_a_choice] or graphs
+    rankable = [graph for graph in graphs if graph.has_a_choice] or graphs
+    graph, *others = rankable
     if others:
         raise InputError(f"{path} holds {len(graphs)} graphs; split it with `tpurank convert`")
     return graph
 
 
 def files_under(paths: Sequence[Path]) -> list[Path]:
-    """`paths`, with each folder replaced by the .npz files under it, or else by its programs."""
+    """Replace each folder among `paths` by the .npz files under it, or else by its programs."""
     files = []
     for path in paths:
-        found = (_search(path, (".npz",)) or programs_under(path)) if path.is_dir() else [path]
-        files += found
+        if path.is_dir():
+            files += _find_files(path, (".npz",)) or programs_under(path)
+        else:
+            files.append(path)
     return list(dict.fromkeys(files))
 
 
 def programs_under(folder: Path) -> list[Path]:
-    """Of one that is there in several forms, only one. A dump's other files are passed over."""
-    found = _search(folder, (*PROTOBUF_ENDINGS, *_PROGRAM_ENDINGS))
-    dumped = [path for path in _search(folder, _DUMP_ENDINGS) if IN_A_DUMP.search(path.name)]
+    """Return one file for each program under `folder`, even if it is there in several forms.
+
+    In a dump of XLA's, only the programs from before its optimizations count.
+    """
+    programs = _find_files(folder, _PROGRAM_ENDINGS)
+    dumped = [path for path in _find_files(folder, _DUMP_ENDINGS) if IN_A_DUMP.search(path.name)]
     if not dumped and any(folder.rglob("*after_optimizations*")):
         raise InputError(f"{folder} is a dump without its *.before_optimizations.* files")
-    if not dumped and not found:
+    if not dumped and not programs:
         raise InputError(f"{folder} holds no .npz, .pb, .mlir or .hlo files, and no dump of XLA's")
-    named = {p.parent / IN_A_DUMP.sub("", unpacked_stem(p)): p for p in reversed(dumped or found)}
-    return sorted(named.values())
+    first_form: dict[Path, Path] = {}
+    for path in dumped or programs:
+        name = IN_A_DUMP.sub("", unpacked_stem(path))
+        first_form.setdefault(path.parent / name, path)
+    return sorted(first_form.values())
 
 
-def _search(folder: Path, endings: tuple[str, ...]) -> list[Path]:
-    found = sorted(path for path in folder.rglob("*") if path.name.lower().endswith(endings))
-    found = [path for path in found if path.parent == folder or not was_set_aside(path.parent)]
-    return [path for path in found if not any(map(is_clutter, path.relative_to(folder).parts))]
+def _find_files(folder: Path, endings: tuple[str, ...]) -> list[Path]:
+    """Return the sorted paths with those endings, without clutter and what was set aside."""
+    files = []
+    for path in folder.rglob("*"):
+        if not path.name.lower().endswith(endings):
+            continue
+        if path.parent != folder and was_set_aside(path.parent):
+            continue
+        if not any(is_clutter(part) for part in path.relative_to(folder).parts):
+            files.append(path)
+    return sorted(files)
 
 
-def _is_protobuf(path: Path) -> bool:
+def _is_program_file(path: Path) -> bool:
+    """Any file counts as a program unless its name or its first bytes show that it is an .npz."""
     if path.suffix.lower() == ".npz" or not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(_ZIP)) != _ZIP
+        return file.read(len(_ZIP_MAGIC)) != _ZIP_MAGIC

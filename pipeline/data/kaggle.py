@@ -17,7 +17,8 @@ from pipeline.support.errors import InputError
 PAGE = f"https://www.kaggle.com/competitions/{COMPETITION}"
 _WAITS = (0, 2, 5, 10, 15, 30, 60)  # seconds, before each look at the scores
 _LOG_IN = "Kaggle has no valid credentials: run `kaggle auth login`, or set KAGGLE_API_TOKEN."
-_STATUS = r"(?:\b{0} (?:client error|(?:- )?{1})|\({0}\)|\"code\": ?{0}\b)"  # not 401M of a meter
+# It takes a status code and its name. A bare number could be the 401M of a progress bar.
+_STATUS = r"(?:\b{0} (?:client error|(?:- )?{1})|\({0}\)|\"code\": ?{0}\b)"
 _ADVICE = {
     _STATUS.format(401, "unauthori[sz]ed"): _LOG_IN,
     _STATUS.format(403, "forbidden"): (
@@ -28,29 +29,35 @@ _ADVICE = {
 
 
 def download_competition(to: Path) -> None:
-    work = to / ".download"
-    work.mkdir(parents=True, exist_ok=True)
-    _kaggle("download", "-p", str(work), otherwise="The official tars need no account.")
-    unpack(work / f"{COMPETITION}.zip", to)
+    scratch = to / ".download"
+    scratch.mkdir(parents=True, exist_ok=True)
+    _run_client("download", "-p", str(scratch), alternative="The official tars need no account.")
+    unpack(scratch / f"{COMPETITION}.zip", to)
 
 
 def upload(submission: Path, message: str) -> str | None:
-    """Returns Kaggle's reference for it. An older client prints none, so it is the new one."""
+    """Upload a submission, and return Kaggle's reference for it if that can be told."""
     by_hand = f"You can also upload {submission} by hand at {PAGE}/submissions."
-    before = _submissions(by_hand)
-    said = _kaggle("submit", "-f", str(submission), "-m", message, otherwise=by_hand)
-    if printed := re.search(r"submission ref: (\d+)", said):
-        return printed[1]
-    new = [] if before is None else (_submissions() or {}).keys() - before.keys()
-    return next(iter(new)) if len(new) == 1 else None
+    before = _list_submissions(alternative=by_hand)
+    output = _run_client("submit", "-f", str(submission), "-m", message, alternative=by_hand)
+    if match := re.search(r"submission ref: (\d+)", output):
+        return match[1]
+    # An older client prints no reference, so look for the one submission that is new.
+    if before is None:
+        return None
+    after = _list_submissions() or {}
+    new = [reference for reference in after if reference not in before]
+    return new[0] if len(new) == 1 else None
 
 
 def scores_of(reference: str) -> tuple[str, str] | None:
     """Wait for a submission's public and private scores. None means that they did not come."""
     for wait in _WAITS:
         time.sleep(wait)
-        row = (_submissions() or {}).get(reference, {})
-        if "error" in (row.get("status") or "").lower():
+        submissions = _list_submissions() or {}
+        row = submissions.get(reference, {})
+        status = row.get("status") or ""
+        if "error" in status.lower():
             raise InputError(
                 f"Kaggle could not score submission {reference}; {PAGE}/submissions says why"
             )
@@ -59,37 +66,48 @@ def scores_of(reference: str) -> tuple[str, str] | None:
     return None
 
 
-def _submissions(otherwise: str = "") -> dict[str, dict[str, str]] | None:
-    """By reference. None if the client fails."""
-    command = _command("submissions", "--csv", otherwise=otherwise)
-    listed = subprocess.run(command, capture_output=True, check=False)
+def _list_submissions(alternative: str = "") -> dict[str, dict[str, str]] | None:
+    """Return the user's submissions by reference, or None if the client fails."""
+    command = _client_command("submissions", "--csv", alternative=alternative)
+    process = subprocess.run(command, capture_output=True, check=False)
+    if process.returncode:
+        return None
+    lines = process.stdout.decode(errors="replace").splitlines(keepends=True)
     # The client may first say that it is out of date.
-    lines = listed.stdout.decode(errors="replace").splitlines(keepends=True)
     table = csv.DictReader(dropwhile(lambda line: "publicScore" not in line, lines))
-    return None if listed.returncode else {row["ref"]: row for row in table if "ref" in row}
+    return {row["ref"]: row for row in table if "ref" in row}
 
 
-def _command(action: str, *arguments: str, otherwise: str = "") -> list[str]:
-    places = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
-    client = shutil.which("kaggle", path=places)
+def _client_command(action: str, *arguments: str, alternative: str) -> list[str]:
+    """Return the command line. `alternative` tells the user what to do without the client."""
+    search_path = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
+    client = shutil.which("kaggle", path=search_path)
     if client is None:
         raise InputError(
             f"Kaggle's client is not installed: run `pip install '.[kaggle]'` in the checkout. "
-            f"{otherwise}"
+            f"{alternative}"
         )
     return [client, "competitions", action, "-c", COMPETITION, *arguments]
 
 
-def _kaggle(action: str, *arguments: str, otherwise: str) -> str:
-    """Returns the end of what the client said, in lower case."""
-    command, last_output = _command(action, *arguments, otherwise=otherwise), b""
+def _run_client(action: str, *arguments: str, alternative: str) -> str:
+    """Run the client with its output shown, and return the end of that in lower case."""
+    command = _client_command(action, *arguments, alternative=alternative)
+    tail = b""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         assert process.stdout
         while chunk := os.read(process.stdout.fileno(), 4096):  # a progress bar has no lines
             sys.stderr.write(chunk.decode(errors="replace"))
-            last_output = (last_output + chunk)[-2000:]
-    text = last_output.decode(errors="replace").lower()
-    if process.returncode or "client error" in text or "could not submit" in text:
-        advice = next((advice for sign, advice in _ADVICE.items() if re.search(sign, text)), "")
-        raise InputError(" ".join(filter(None, [f"kaggle {action} failed.", advice, otherwise])))
-    return text
+            tail = (tail + chunk)[-2000:]
+    output = tail.decode(errors="replace").lower()
+    if process.returncode or "client error" in output or "could not submit" in output:
+        sentences = [f"kaggle {action} failed.", _advice_for(output), alternative]
+        raise InputError(" ".join(sentence for sentence in sentences if sentence))
+    return output
+
+
+def _advice_for(output: str) -> str:
+    for pattern, advice in _ADVICE.items():
+        if re.search(pattern, output):
+            return advice
+    return ""

@@ -8,7 +8,8 @@ from pipeline.formats.records import read_record
 from pipeline.graph.graph import Graph
 from pipeline.support.entry import Entry
 
-GRAPHS, PRUNED = "graphs.bin", "pruned.bin"
+GRAPHS = "graphs.bin"
+PRUNED = "pruned.bin"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Self
 
@@ -10,6 +11,8 @@ from pipeline.graph.collections import COLLECTIONS, Collection, Search, Source
 from pipeline.graph.graph import Kind
 from pipeline.support.errors import InputError
 from pipeline.support.files import is_utf8
+
+PROTOBUF_ENDINGS = (".pb", *(f".pb{suffix}" for suffix in SUFFIXES))
 
 
 @dataclass(frozen=True)
@@ -45,32 +48,21 @@ def require_plain_name(name: str, *, listed: bool = True) -> None:
         raise InputError(f"its name {name!r} has a line break or ends in a space; rename it")
 
 
-PROTOBUF_ENDINGS = tuple(f".pb{suffix}" for suffix in ("", *SUFFIXES))
-
-
-def collection_of(path: Path) -> Collection | None:
-    """The collection of a file that lies in the dataset's tree."""
-    above = list(path.absolute().parts[:-2])
-    return next((c for c in COLLECTIONS.values() if above[-len(c.folders) :] == c.folders), None)
-
-
-def protobuf_beside(path: Path) -> Path | None:
-    """The file in Kaggle's `pb` tree that belongs to a layout file in the dataset's tree."""
-    if (collection := collection_of(path)) is None or collection.kind == "tile":
-        return None
-    root = path.absolute().parents[4]
-    relative = path.absolute().relative_to(root)
-    trees = (folder / tree for folder in enclosing(root) for tree in ("pb/pb", "pb"))
-    places = (tree / relative.with_suffix(ending) for tree in trees for ending in PROTOBUF_ENDINGS)
-    return next(filter(Path.is_file, places), None)
-
-
 def is_clutter(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def enclosing(root: Path) -> list[Path]:
-    """`root`, and the folders above it that still belong to the download."""
+def collection_of(path: Path) -> Collection | None:
+    """Return the collection of a file, or None if it does not lie in the dataset's tree."""
+    above_split = list(path.absolute().parts[:-2])
+    for collection in COLLECTIONS.values():
+        if above_split[-len(collection.folders) :] == collection.folders:
+            return collection
+    return None
+
+
+def download_folders(root: Path) -> list[Path]:
+    """Return `root`, and the folders above it that still belong to the download."""
     folders = [root]
     for name in ("npz", "npz_all"):
         if folders[-1].name == name:
@@ -78,10 +70,25 @@ def enclosing(root: Path) -> list[Path]:
     return folders
 
 
-def default_beside(path: Path) -> Path | None:
-    """For a random file in the dataset's tree: the default file of its name, if that is there."""
-    collection, path = collection_of(path), path.absolute()
-    if not collection or collection.search != "random":
+def protobuf_beside(path: Path) -> Path | None:
+    """Return the file in Kaggle's `pb` tree that belongs to a layout file of the dataset."""
+    collection = collection_of(path)
+    if collection is None or collection.kind == "tile":
         return None
-    other = path.parents[2] / "default" / path.parent.name / path.name
-    return other if other.is_file() else None
+    root = path.absolute().parents[4]  # above layout/SOURCE/SEARCH/SPLIT
+    relative = path.absolute().relative_to(root)
+    for folder, tree, ending in product(download_folders(root), ("pb/pb", "pb"), PROTOBUF_ENDINGS):
+        protobuf = folder / tree / relative.with_suffix(ending)
+        if protobuf.is_file():
+            return protobuf
+    return None
+
+
+def default_beside(path: Path) -> Path | None:
+    """Return the default file with the name of a random file of the dataset, if it is there."""
+    collection = collection_of(path)
+    if collection is None or collection.search != "random":
+        return None
+    split_folder = path.absolute().parent
+    default_file = split_folder.parents[1] / "default" / split_folder.name / path.name
+    return default_file if default_file.is_file() else None

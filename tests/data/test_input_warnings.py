@@ -21,8 +21,8 @@ def with_layout(slot, axes):
 @pytest.mark.parametrize(("slot", "axes"), [(0, [1, 1]), (0, [5, 0]), (1, [0, 5]), (2, [0, 0])])
 def test_an_impossible_layout_is_found(slot, axes):
     node = CLEAN["node_config_ids"][2]
-    found = graph_warnings(graph_from_arrays(with_layout(slot, axes)))
-    assert found == {"layout": f"config 7, node {node}"}
+    warnings = graph_warnings(graph_from_arrays(with_layout(slot, axes)))
+    assert warnings == {"layout": f"config 7, node {node}"}
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def test_scaled_features_are_found(scaled):
     assert list(graph_warnings(graph_from_arrays(arrays))) == ["features"]
 
 
-def test_no_real_file_raises_a_doubt(sample):
+def test_no_real_file_gives_a_warning(sample):
     paths = list(sample.glob("npz/**/*.npz"))
     assert paths
     for path in paths:
@@ -50,8 +50,8 @@ def test_odd_test_files_are_named_and_ranked(run, data, cache, tmp_path, caplog,
         ["run", *quick(tmp_path / "data", tmp_path, cache)],
         ["rank", run.out, folder, "-o", tmp_path / "a.csv"],
     ]:
-        said = succeed(*command).err
-        assert said.count("XLA would refuse") == said.count("Were they scaled?") == 1
+        stderr = succeed(*command).err
+        assert stderr.count("XLA would refuse") == stderr.count("Were they scaled?") == 1
     monkeypatch.setattr("pipeline.support.progress.log.handlers", [caplog.handler])
     bundle = pipeline.load(run.out)
     assert all(np.isfinite(bundle.score(path)).all() for path in odd)
@@ -65,8 +65,8 @@ def test_an_absurd_runtime_is_named_counts_in_the_metric_and_chooses_nothing(dat
         arrays["config_runtime"][arrays["config_runtime"].argmax()] = 1
         save(path, arrays)
     overrides = [*quick(root, tmp_path, cache), "collections=[tile:xla]"]
-    said = succeed("run", *overrides).err
-    assert "model0_0.npz (config" in said and "model4_9.npz (config" in said
+    stderr = succeed("run", *overrides).err
+    assert "model0_0.npz (config" in stderr and "model4_9.npz (config" in stderr
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert metrics["score"] < -100
     assert pipeline.read_run(tmp_path)["curves"]["valid_score"].min() > 0

@@ -35,8 +35,8 @@ def graphs(tmp_path_factory):
     save(root / "layout/xla/random/train/both.npz", made["both"])
     with running(root / "cache", Workers(1)) as runner:
         inputs = [(CONFIG.prune, CONFIG.featurize)]
-        (found,) = featurized(runner, CONFIG.ingest, inputs, open_dataset(root).files)
-    return {graph.file.id.removeprefix("layout:xla:"): graph for graph in found}
+        (prepared,) = featurized(runner, CONFIG.ingest, inputs, open_dataset(root).files)
+    return {graph.file.id.removeprefix("layout:xla:"): graph for graph in prepared}
 
 
 def test_effects_count_for_less_where_the_cost_is_mostly_copies(graphs):
@@ -76,7 +76,7 @@ def test_fold_networks_get_their_share_of_the_epochs_and_of_one_vote(graphs):
         trial_of(graphs, "train.layout.epochs=4000", f"train.fold_epochs={share}").members
         for share in (1, 0.5)
     )
-    assert [each.vote for each in half] == [1, 1 / 6, 1 / 6, 1 / 6]
+    assert [member.vote for member in half] == [1, 1 / 6, 1 / 6, 1 / 6]
     assert [a.steps / b.steps for a, b in zip(half, whole, strict=True)] == [1, 0.5, 0.5, 0.5]
 
 
