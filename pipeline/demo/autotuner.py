@@ -12,26 +12,35 @@ Our prior knows only the first of its effects, so a model must learn the others 
 """
 
 import zlib
-from collections import Counter
 from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
-from pipeline.demo.costs import as_configs, measured, options_of, padding_of, tied_groups
+from pipeline.demo import costs
 from pipeline.demo.programs import Program, Site
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.support.arrays import Floats, Ints
 
-_CHANCE_OF_A_COST = (0.6, 0.3, 0.3)  # of moving the minor axis, by slot
-_MOVE_COST, _COPY_COST, _SPILL_COST = (0.5, 0.1, 0.1), 0.1, 0.4
-_BY_ARCHITECTURE, _BY_GRAPH, _NOISE = 1.0, 0.15, 5e-4  # standard deviations, in nats
-_GENERATION, _PARENTS, _MUTATION = 200, 50, 0.1
+_PADDING_COST = 0.2
+_CHANCE_OF_A_MOVE_COST = (0.6, 0.3, 0.3)  # by slot
+_MOVE_COST = (0.5, 0.1, 0.1)  # by slot
+_COPY_COST = 0.1
+_SPILL_COST = 0.4
+
+# Standard deviations, in nats.
+_ARCHITECTURE_SPREAD = 1.0
+_GRAPH_SPREAD = 0.15
+_NOISE = 5e-4
+
+_GENERATION_SIZE = 200
+_PARENT_COUNT = 50
+_MUTATION_RATE = 0.1
 _SHORTEST_SEARCH = 5000  # a file with fewer configs has a sample of these
 
 
-def _drawn_for(*key: object) -> np.random.Generator:
-    """It gives the same numbers for the same key, in every graph."""
+def _keyed_rng(*key: object) -> np.random.Generator:
+    """Return a generator that gives the same numbers for the same key, in every graph."""
     return np.random.default_rng(zlib.crc32(repr(key).encode()))
 
 
@@ -41,89 +50,117 @@ class Machine:
 
     options: list[Ints]  # (options, 3, 6)
     waste: list[Floats]  # (options,) as shares of the least runtime
-    padded: list[Floats]  # (options,) the padded elements
-    copies: dict[tuple[int, int], float]  # by the producer's and the consumer's group
+    padded_elements: list[Floats]  # (options,)
+    copy_waste: dict[tuple[int, int], float]  # by the producer's and the consumer's group
     least_runtime: float
 
-    def runtime(self, choices: Ints, rng: np.random.Generator) -> Ints:
-        """(configs,) one measurement of each column of `choices` (groups, configs)."""
-        waste, padded = (
-            np.sum([values[chosen] for values, chosen in zip(each, choices, strict=True)], axis=0)
-            for each in (self.waste, self.padded)
-        )
-        for (source, own), share in self.copies.items():
-            made = self.options[source][choices[source], 0, 0]
-            wanted = self.options[own][choices[own], 1, 0]
-            waste = waste + share * ((made != wanted) & (made >= 0) & (wanted >= 0))
-        spills = padded > sum(each.mean() for each in self.padded)
-        return measured(self.least_runtime * (1 + waste * (1 + _SPILL_COST * spills)), _NOISE, rng)
+    def measure(self, choices: Ints, rng: np.random.Generator) -> Ints:
+        """Return (configs,) a runtime for each column of `choices` (groups, configs)."""
+        waste = costs.sum_over_groups(self.waste, choices)
+        for (producer, consumer), share in self.copy_waste.items():
+            waste += share * costs.needs_copy(self.options, choices, producer, consumer)
+        fast_memory = sum(elements.mean() for elements in self.padded_elements)
+        spills = costs.sum_over_groups(self.padded_elements, choices) > fast_memory
+        runtime = self.least_runtime * (1 + waste * (1 + _SPILL_COST * spills))
+        return costs.add_noise(runtime, _NOISE, rng)
 
 
-def machine_for(program: Program, architecture: object, rng: np.random.Generator) -> Machine:
-    """`rng` must be the same for the graph's default and random files."""
-    sites, (group, leaders) = program.sites, tied_groups(program)
-    options = [options_of(each, _drawn_for(architecture, each.tie)) for each in leaders]
-    factors = [_drawn_for(architecture, each.tie, "factor") for each in leaders]
-    factor = np.array([each.lognormal(0, _BY_ARCHITECTURE) for each in factors])
-    factor *= rng.lognormal(0, _BY_GRAPH, len(leaders))
+def build_machine(program: Program, architecture: object, rng: np.random.Generator) -> Machine:
+    """Draw a program's costs. `rng` must be the same for its default and random files."""
+    group, leaders = costs.tied_groups(program)
+    options = [costs.draw_options(site, _keyed_rng(architecture, site.tie)) for site in leaders]
+    factor = _draw_group_factors(leaders, architecture, rng)
+    least_runtime = sum(_site_work(site) for site in program.sites)
     nodes = program.module.computations[0].instructions
-    after = {operand: node.opcode for node in reversed(nodes) for operand in node.operand_ids}
-    least = sum(_work(site) for site in sites)
-    waste, padded = ([np.zeros(len(each)) for each in options] for _ in range(2))
-    copies = Counter[tuple[int, int]]()
-    for site, own in zip(sites, group.tolist(), strict=True):
-        padding = padding_of(site, options[own], 0)
-        moves = _moves(site, options[own], nodes[site.row].opcode, after.get(site.row))
-        wasted = 0.2 * _work(site) * (np.sqrt(padding / padding.min()) - 1) + moves
-        waste[own] += factor[own] * wasted / least
-        padded[own] += prod(site.shapes[0]) * padding
-        if site.source is not None:
-            copies[int(group[site.source]), own] += prod(site.shapes[1])
-    shares = {ends: _COPY_COST * factor[ends[1]] * size / least for ends, size in copies.items()}
-    return Machine(options, waste, padded, shares, least)
+    first_consumer: dict[int, str] = {}  # its opcode, by row
+    for node in nodes:
+        for operand in node.operand_ids:
+            first_consumer.setdefault(operand, node.opcode)
+
+    waste = [np.zeros(len(group_options)) for group_options in options]
+    padded_elements = [np.zeros(len(group_options)) for group_options in options]
+    for site, site_group in zip(program.sites, group.tolist(), strict=True):
+        padding = costs.slot_padding(site, options[site_group], slot=0)
+        padding_cost = _PADDING_COST * _site_work(site) * (np.sqrt(padding / padding.min()) - 1)
+        move_cost = _move_cost(
+            site,
+            options[site_group],
+            opcode=nodes[site.row].opcode,
+            consumer=first_consumer.get(site.row),
+        )
+        waste[site_group] += factor[site_group] * (padding_cost + move_cost) / least_runtime
+        padded_elements[site_group] += prod(site.shapes[0]) * padding
+
+    copy_waste = {
+        (producer, consumer): _COPY_COST * factor[consumer] * elements / least_runtime
+        for (producer, consumer), elements in costs.passed_elements(program, group).items()
+    }
+    return Machine(options, waste, padded_elements, copy_waste, least_runtime)
 
 
-def _work(site: Site) -> float:
-    """Its elements, and for a product also its multiply-adds."""
-    return prod(site.shapes[0]) * (1 + bool(site.axes) * site.shapes[1][-1] / 256)
+def _draw_group_factors(
+    leaders: list[Site], architecture: object, rng: np.random.Generator
+) -> Floats:
+    by_architecture = [
+        _keyed_rng(architecture, site.tie, "factor").lognormal(0, _ARCHITECTURE_SPREAD)
+        for site in leaders
+    ]
+    return np.array(by_architecture) * rng.lognormal(0, _GRAPH_SPREAD, len(leaders))
 
 
-def _moves(site: Site, options: Ints, opcode: str, consumer: str | None) -> Floats:
-    """(options,)."""
+def _site_work(site: Site) -> float:
+    """Count a site's output elements, and for a product also its multiply-adds."""
+    is_product = site.axes is not None
+    multiply_adds = site.shapes[1][-1] if is_product else 0  # per element
+    return prod(site.shapes[0]) * (1 + multiply_adds / 256)
+
+
+def _move_cost(site: Site, options: Ints, opcode: str, consumer: str | None) -> Floats:
+    """Return (options,) the cost of making other axes than the last ones minor."""
     total = np.zeros(len(options))
     for slot, shape in enumerate(site.shapes):
         for axis in range(len(shape) - 1):
-            quirk = _drawn_for(opcode, consumer, slot, len(shape), axis)
-            cost = quirk.lognormal() * (quirk.random() < _CHANCE_OF_A_COST[slot])
-            total += _MOVE_COST[slot] * cost * prod(shape) * (options[:, slot, 0] == axis)
+            rng = _keyed_rng(opcode, consumer, slot, len(shape), axis)
+            cost = rng.lognormal()
+            if rng.random() < _CHANCE_OF_A_MOVE_COST[slot]:
+                total += _MOVE_COST[slot] * cost * prod(shape) * (options[:, slot, 0] == axis)
     return total
 
 
-def layout_runs(
+def run_search(
     program: Program, machine: Machine, search: str, count: int, rng: np.random.Generator
 ) -> tuple[LayoutConfigs, Ints]:
+    """Return `count` configs of a default or a random search, with their runtimes."""
     if search == "default":
-        choices, runtime = _genetic_search(machine, max(count, _SHORTEST_SEARCH), rng)
+        choices, runtime = _search_genetically(machine, max(count, _SHORTEST_SEARCH), rng)
     else:
-        choices = _uniform(machine, count, rng)
-        runtime = machine.runtime(choices, rng)
+        choices = _draw_uniformly(machine, count, rng)
+        runtime = machine.measure(choices, rng)
     rows = rng.permutation(len(runtime))[:count]
-    return as_configs(program, machine.options, choices[:, rows]), runtime[rows]
+    return costs.as_configs(program, machine.options, choices[:, rows]), runtime[rows]
 
 
-def _uniform(machine: Machine, count: int, rng: np.random.Generator) -> Ints:
-    return np.stack([rng.integers(len(o), size=count, dtype=np.uint8) for o in machine.options])
+def _draw_uniformly(machine: Machine, count: int, rng: np.random.Generator) -> Ints:
+    return np.stack(
+        [rng.integers(len(options), size=count, dtype=np.uint8) for options in machine.options]
+    )
 
 
-def _genetic_search(machine: Machine, count: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
-    """Every config that it measures, with its runtime. It starts from the compiler's choice."""
+def _search_genetically(
+    machine: Machine, count: int, rng: np.random.Generator
+) -> tuple[Ints, Ints]:
+    """Start from the compiler's choice, and return every config measured, with its runtime."""
     parents = np.zeros((len(machine.options), 1), np.uint8)
-    tried, runtimes = [parents], [machine.runtime(parents, rng)]
-    for _ in range(0, count, _GENERATION):
-        mothers, fathers = (rng.choice(parents, _GENERATION, axis=1) for _ in range(2))
+    generations = [parents]
+    runtimes = [machine.measure(parents, rng)]
+    for _ in range(0, count, _GENERATION_SIZE):
+        mothers = rng.choice(parents, _GENERATION_SIZE, axis=1)
+        fathers = rng.choice(parents, _GENERATION_SIZE, axis=1)
         children = np.where(rng.random(mothers.shape) < 0.5, mothers, fathers)
-        mutated = rng.random(children.shape) < _MUTATION
-        tried.append(np.where(mutated, _uniform(machine, _GENERATION, rng), children))
-        runtimes.append(machine.runtime(tried[-1], rng))
-        parents = tried[-1][:, runtimes[-1].argsort()[:_PARENTS]]
-    return np.hstack(tried), np.concatenate(runtimes)
+        mutates = rng.random(children.shape) < _MUTATION_RATE
+        children = np.where(mutates, _draw_uniformly(machine, _GENERATION_SIZE, rng), children)
+        runtime = machine.measure(children, rng)
+        generations.append(children)
+        runtimes.append(runtime)
+        parents = children[:, runtime.argsort()[:_PARENT_COUNT]]
+    return np.hstack(generations), np.concatenate(runtimes)

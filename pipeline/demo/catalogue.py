@@ -15,20 +15,20 @@ from pipeline.data.dataset import PUBLISHED_COUNTS
 from pipeline.graph.collections import Source
 from pipeline.support.arrays import Floats
 
-_ARCHITECTURES = {  # the training graphs of each
+_GRAPHS_PER_ARCHITECTURE = {  # among the training graphs
     "nlp": (90, 85, 12, 11, 5, 4),
-    "xla": (21, 8, 6, 6, 5, 3, 3, 3, 2, 2, 2, *[1] * 8),
+    "xla": (21, 8, 6, 6, 5, 3, 3, 3, 2, 2, 2, 1, 1, 1, 1, 1, 1, 1, 1),
 }
 _STRUCTURES = {"nlp": 42, "xla": 60}  # among the training graphs
 _KINSHIP = {  # graphs with a training graph's structure, with only its architecture, with neither
     "nlp": {"valid": (18, 2, 0), "test": (16, 1, 0)},
     "xla": {"valid": (2, 4, 1), "test": (4, 3, 1)},
 }
-_NODES = {  # these are deciles, from the least to the greatest
+_NODE_DECILES = {  # from the least to the greatest
     "nlp": (876, 1316, 1756, 1976, 2704, 3296, 5400, 7292, 10_117, 10_124, 21_919),
     "xla": (372, 3163, 5358, 5689, 7768, 10_449, 13_867, 19_541, 21_338, 25_544, 43_615),
 }
-_CONFIGS = {  # likewise
+_CONFIG_DECILES = {
     "nlp": (10_750, 19_720, 27_680, 37_976, 54_152, 67_000, 87_832, *[100_040] * 4),
     "xla": (20, 380, 2118, 4688, 7040, 7560, 9760, 11_336, 17_592, 22_944, 100_040),
 }
@@ -47,62 +47,80 @@ class Listing:
     is_searched: bool = True
 
 
-def catalogue(source: Source, scale: float, seed: int) -> list[Listing]:
-    """That fraction of the dataset's graphs, and at least one for each split."""
+def list_graphs(source: Source, scale: float, seed: int) -> list[Listing]:
+    """List the fraction `scale` of the dataset's graphs, and at least one for each split."""
     rng = np.random.default_rng([seed, *source.encode()])
-    counts, searched = (
-        [max(round(scale * each), 1) for each in PUBLISHED_COUNTS[f"layout:{source}:{search}"]]
-        for search in ("random", "default")
-    )
-    train = _training_graphs(source, counts[0], rng)
-    valid, test = (
-        _kin(train, split, number, rng)
-        for split, number in zip(("valid", "test"), counts[1:], strict=True)
-    )
-    # A larger graph got fewer configs. The graphs with the very fewest were never searched.
-    labelled = sorted([*train, *valid], key=lambda each: -each.nodes * rng.lognormal(0, 0.5))
-    unsearched = [each for each in labelled if each.split == "train"][: counts[0] - searched[0]]
-    labelled.sort(key=lambda each: each not in unsearched)
-    quantiles = _evenly(len(labelled))
-    configs = _at(_CONFIGS[source], quantiles * (quantiles > _WITH_FEWEST_CONFIGS[source]))
-    return test + [
-        replace(each, configs=number, is_searched=each not in unsearched)
-        for each, number in zip(labelled, configs, strict=True)
+    train_count, valid_count, test_count = scaled_counts(f"layout:{source}:random", scale)
+    searched_count, _, _ = scaled_counts(f"layout:{source}:default", scale)
+    train = _list_training_graphs(source, train_count, rng)
+    valid = _list_relatives(train, "valid", valid_count, rng)
+    test = _list_relatives(train, "test", test_count, rng)
+    return test + _assign_config_counts(train + valid, train_count - searched_count, rng)
+
+
+def scaled_counts(collection: str, scale: float) -> list[int]:
+    """Return that fraction of the number of files in each split, and at least 1."""
+    return [max(round(scale * count), 1) for count in PUBLISHED_COUNTS[collection]]
+
+
+def _list_training_graphs(source: Source, count: int, rng: np.random.Generator) -> list[Listing]:
+    """Pick graphs evenly spaced among all of the dataset's, so that any fraction is typical."""
+    graph_counts = np.array(_GRAPHS_PER_ARCHITECTURE[source])
+    proportional = np.round(graph_counts * _STRUCTURES[source] / graph_counts.sum())
+    structure_counts = np.maximum(proportional, 1).astype(int)
+    sizes = _interpolate_deciles(_NODE_DECILES[source], _even_quantiles(structure_counts.sum()))
+    unused_sizes = iter(rng.permutation(sizes).tolist())
+
+    all_graphs = []
+    for architecture, graph_count in enumerate(graph_counts):
+        structure_sizes = [next(unused_sizes) for _ in range(structure_counts[architecture])]
+        for i in range(graph_count):
+            nodes = structure_sizes[i * len(structure_sizes) // graph_count]
+            all_graphs.append((architecture, nodes))
+    picked = [all_graphs[i] for i in (_even_quantiles(count) * len(all_graphs)).astype(int)]
+    return [Listing(source, "train", architecture, nodes) for architecture, nodes in picked]
+
+
+def _list_relatives(
+    train: Sequence[Listing], split: str, count: int, rng: np.random.Generator
+) -> list[Listing]:
+    """Derive a split's graphs from training graphs, as closely related as the dataset's are."""
+    source = train[0].source
+    kinship = _KINSHIP[source][split]
+    cumulative_shares = np.cumsum(kinship) / sum(kinship)
+    graphs = []
+    for distance in cumulative_shares.searchsorted(_even_quantiles(count)):
+        graph = replace(train[int(rng.integers(len(train)))], split=split)
+        if distance > 0:  # another structure
+            (nodes,) = _interpolate_deciles(_NODE_DECILES[source], rng.random(1))
+            graph = replace(graph, nodes=nodes)
+        if distance > 1:  # another architecture
+            graph = replace(graph, architecture=int(rng.integers(100, 2**31)))
+        graphs.append(graph)
+    return graphs
+
+
+def _assign_config_counts(
+    labelled: Sequence[Listing], unsearched_count: int, rng: np.random.Generator
+) -> list[Listing]:
+    """Give larger graphs fewer configs. The training graphs with the fewest are never searched."""
+    source = labelled[0].source
+    largest_first = sorted(labelled, key=lambda graph: -graph.nodes * rng.lognormal(0, 0.5))
+    unsearched = [graph for graph in largest_first if graph.split == "train"][:unsearched_count]
+    searched = [graph for graph in largest_first if graph not in unsearched]
+    quantiles = _even_quantiles(len(labelled))
+    quantiles[quantiles <= _WITH_FEWEST_CONFIGS[source]] = 0
+    config_counts = _interpolate_deciles(_CONFIG_DECILES[source], quantiles)
+    return [
+        replace(graph, configs=config_count, is_searched=graph not in unsearched)
+        for graph, config_count in zip(unsearched + searched, config_counts, strict=True)
     ]
 
 
-def _training_graphs(source: Source, number: int, rng: np.random.Generator) -> list[Listing]:
-    """Evenly spaced among all of the dataset's, so that any fraction is alike."""
-    graphs = np.array(_ARCHITECTURES[source])
-    structures = np.maximum(np.round(graphs * _STRUCTURES[source] / graphs.sum()), 1).astype(int)
-    nodes = iter(rng.permutation(_at(_NODES[source], _evenly(structures.sum()))).tolist())
-    every = []
-    for architecture, (own, shapes) in enumerate(zip(graphs, structures, strict=True)):
-        depths = [next(nodes) for _ in range(shapes)]
-        every += [(architecture, depths[i * shapes // own]) for i in range(own)]
-    chosen = (_evenly(number) * len(every)).astype(int)
-    return [Listing(source, "train", *every[i]) for i in chosen]
+def _even_quantiles(count: int) -> Floats:
+    return (np.arange(count) + 0.5) / count
 
 
-def _kin(
-    train: Sequence[Listing], split: str, number: int, rng: np.random.Generator
-) -> list[Listing]:
-    source, found = train[0].source, []
-    shares = np.cumsum(_KINSHIP[source][split]) / sum(_KINSHIP[source][split])
-    for distance in shares.searchsorted(_evenly(number)):
-        graph = replace(train[int(rng.integers(len(train)))], split=split)
-        if distance > 0:
-            graph = replace(graph, nodes=_at(_NODES[source], rng.random(1))[0])
-        if distance > 1:
-            graph = replace(graph, architecture=int(rng.integers(100, 2**31)))
-        found.append(graph)
-    return found
-
-
-def _evenly(number: int) -> Floats:
-    return (np.arange(number) + 0.5) / number
-
-
-def _at(deciles: Sequence[int], quantiles: Floats) -> list[int]:
+def _interpolate_deciles(deciles: Sequence[int], quantiles: Floats) -> list[int]:
     values = np.exp(np.interp(quantiles, np.linspace(0, 1, len(deciles)), np.log(deciles)))
-    return [round(each) for each in values]
+    return [round(value) for value in values]

@@ -8,24 +8,24 @@ from pathlib import Path
 import numpy as np
 from joblib import Parallel, delayed
 
-from pipeline.data.dataset import PUBLISHED_COUNTS, SIMULATED_MARKER, SPLITS
+from pipeline.data.dataset import SIMULATED_MARKER, SPLITS
 from pipeline.data.tree import is_clutter
 from pipeline.demo import architectures, autotuner, costs, programs
-from pipeline.demo.catalogue import Listing, catalogue
+from pipeline.demo.catalogue import Listing, list_graphs, scaled_counts
 from pipeline.formats.hlo import Module
 from pipeline.formats.npz import write_npz
 from pipeline.formats.submission import submitted, write_submission
 from pipeline.graph.collections import COLLECTIONS, TEST_FILE, Collection
-from pipeline.graph.configs import LayoutConfigs
-from pipeline.support.arrays import Ints
 from pipeline.support.errors import InputError
 from pipeline.support.files import write_text
 from pipeline.support.outputs import replacing_own
 from pipeline.support.progress import log, track
 
-_SMALL_COUNTS = {"layout": (12, 3, 1), "tile": (64, 16, 8)}
-_SMALL_CONFIGS, _KERNELS_PER_MODEL = 400, 8
-_MEAN_TILE_CONFIGS, _MOST_TILE_CONFIGS = 1800, 10_000  # about the dataset's
+_SMALL_COUNTS = {"layout": (12, 3, 1), "tile": (64, 16, 8)}  # files per split
+_SMALL_CONFIGS = 400
+_KERNELS_PER_MODEL = 8
+_MEAN_TILE_CONFIGS = 1800  # about the dataset's
+_MOST_TILE_CONFIGS = 10_000
 _CONVOLUTIONAL = (0, 3, 4)  # of every five xla architectures; the others are transformers
 
 
@@ -43,99 +43,129 @@ class _File:
         """The default and random files of one number share a name, and a graph."""
         name = f"{self.collection.source}_{self.split}"
         if self.split == "test":
-            named = f"{self.collection.kind}{name}{self.number}"
-            return hashlib.sha256(named.encode()).hexdigest()[:32]
+            unhashed = f"{self.collection.kind}{name}{self.number}"
+            return hashlib.sha256(unhashed.encode()).hexdigest()[:32]
         if self.collection.kind == "tile":
             return f"simulated_{name}{self.number // _KERNELS_PER_MODEL}_{self.number:x}"
         return f"simulated_{name}{self.number}"
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.split != "test"
 
     def rng(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng([self.seed, *f"{self.stem}{purpose}".encode()])
 
 
 def generate(to: Path, scale: float | None, seed: int) -> None:
-    """Files that are already there stay, so a second call resumes the first."""
-    marker = to / "npz" / SIMULATED_MARKER
-    note = f"Simulated by `tpurank demo` (scale {scale}, seed {seed}). Not measured on a TPU.\n"
-    note += "Its graphs are related as the dataset's are.\n" * bool(scale)
-    resuming = marker.exists() and marker.read_text() == note
-    if not resuming and to.exists() and not all(is_clutter(path.name) for path in to.iterdir()):
-        raise InputError(f"{to} already holds other files; choose an empty folder for --to")
-    write_text(marker, note)
-    files = [file for each in COLLECTIONS.values() for file in _files(each, scale, seed)]
-    in_parallel = Parallel(-1 if scale else 1, return_as="generator")
-    work = in_parallel(delayed(_write)(file, to) for file in files)
-    counts = list(track(work, "demo", len(files)))
-    sample = {
+    """Write the dataset. Files that are already there stay, so a second call resumes the first."""
+    _claim_folder(to, scale, seed)
+    files: list[_File] = []
+    for collection in COLLECTIONS.values():
+        files += _plan_files(collection, scale, seed)
+    in_parallel = Parallel(n_jobs=-1 if scale else 1, return_as="generator")
+    results = in_parallel(delayed(_write_file)(file, to) for file in files)
+    config_counts = list(track(results, "demo", len(files)))
+    sample_rows = {
         f"{file.collection.name}:{file.stem}": submitted(file.collection.kind, np.arange(count))
-        for file, count in zip(files, counts, strict=True)
+        for file, count in zip(files, config_counts, strict=True)
         if file.split == "test"
     }
     with replacing_own("demo", to / "sample_submission.csv"):
-        write_submission(to / "sample_submission.csv", sample)
+        write_submission(to / "sample_submission.csv", sample_rows)
     log.info("demo: %d SIMULATED files are in %s", len(files), to)
 
 
-def _files(collection: Collection, scale: float | None, seed: int) -> Iterator[_File]:
+def _claim_folder(to: Path, scale: float | None, seed: int) -> None:
+    """Mark the folder as simulated. It must be empty, or hold an earlier, equal call's files."""
+    marker = to / "npz" / SIMULATED_MARKER
+    note = f"Simulated by `tpurank demo` (scale {scale}, seed {seed}). Not measured on a TPU.\n"
+    if scale:
+        note += "Its graphs are related as the dataset's are.\n"
+    is_resuming = marker.exists() and marker.read_text() == note
+    if not is_resuming and to.exists() and not all(is_clutter(path.name) for path in to.iterdir()):
+        raise InputError(f"{to} already holds other files; choose an empty folder for --to")
+    write_text(marker, note)
+
+
+def _plan_files(collection: Collection, scale: float | None, seed: int) -> Iterator[_File]:
     if scale and collection.kind == "layout":
-        for number, each in enumerate(catalogue(collection.source, scale, seed)):
-            if each.is_searched or collection.search == "random":
-                yield _File(collection, each.split, number, seed, real_size=True, listing=each)
+        for number, listing in enumerate(list_graphs(collection.source, scale, seed)):
+            if listing.is_searched or collection.search == "random":
+                yield _File(
+                    collection, listing.split, number, seed, real_size=True, listing=listing
+                )
         return
-    real, small = PUBLISHED_COUNTS[collection.name], _SMALL_COUNTS[collection.kind]
-    counts = [max(round(scale * each), 1) for each in real] if scale else small
+    counts = scaled_counts(collection.name, scale) if scale else _SMALL_COUNTS[collection.kind]
     for split, count in zip(SPLITS, counts, strict=True):
-        yield from (_File(collection, split, i, seed, bool(scale)) for i in range(count))
+        for number in range(count):
+            yield _File(collection, split, number, seed, real_size=bool(scale))
 
 
-def _write(file: _File, to: Path) -> int:
-    """Returns the number of configs."""
+def _write_file(file: _File, to: Path) -> int:
+    """Write the file unless it exists, and return its number of configs."""
     path = to.joinpath("npz", *file.collection.folders, file.split, f"{file.stem}.npz")
-    rng, labelled = file.rng(file.collection.name), file.split != "test"
-    if file.collection.kind == "tile":
-        count = _real_tile_count(rng) if file.real_size else int(rng.integers(20, 120))
-        if not path.exists():
-            program = programs.kernel(rng)
-            bounds, runtime = costs.tile_runs(program, count, rng)
-            runs = {
-                "config_feat": bounds,
-                "config_runtime": runtime * labelled,
-                "config_runtime_normalizers": np.full(count, runtime[0] if labelled else 1),
-            }
-            write_npz(path, Module(program.module).arrays() | runs)
-        return count
-
-    count = file.listing.configs if file.listing else _SMALL_CONFIGS
-    count = count if labelled else TEST_FILE + (file.collection.source == "nlp")
+    rng = file.rng(file.collection.name)
+    config_count = _choose_config_count(file, rng)
     if not path.exists():
-        program, configs, runtime = _layout_runs(file, count, rng)
-        module = Module(program.module)
-        runs = {
-            "node_config_ids": configs.nodes,
-            "node_splits": module.splits(),
-            "config_runtime": runtime * labelled,
-        }
-        write_npz(path, module.arrays() | runs, configs, effort=1 if file.real_size else 6)
-    return count
+        write = _write_kernel if file.collection.kind == "tile" else _write_layout_graph
+        write(path, file, config_count, rng)
+    return config_count
 
 
-def _real_tile_count(rng: np.random.Generator) -> int:
-    return int(np.clip(_MEAN_TILE_CONFIGS * rng.lognormal(-0.18, 0.6), 2, _MOST_TILE_CONFIGS))
+def _choose_config_count(file: _File, rng: np.random.Generator) -> int:
+    if file.collection.kind == "tile":
+        if not file.real_size:
+            return int(rng.integers(20, 120))
+        return int(np.clip(_MEAN_TILE_CONFIGS * rng.lognormal(-0.18, 0.6), 2, _MOST_TILE_CONFIGS))
+    if not file.is_labelled:
+        return TEST_FILE + 1 if file.collection.source == "nlp" else TEST_FILE
+    return file.listing.configs if file.listing else _SMALL_CONFIGS
 
 
-def _layout_runs(
-    file: _File, count: int, rng: np.random.Generator
-) -> tuple[programs.Program, LayoutConfigs, Ints]:
-    source, search = file.collection.source, file.collection.search or "random"
-    of_graph = file.rng("graph")
-    if not (listing := file.listing):
-        family = programs.cnn if source == "xla" else programs.transformer
-        sites = int(of_graph.integers(20, 50))
-        program = family(of_graph, sites, 8 * sites)
-        return program, *costs.layout_runs(program, search, count, rng)
-    architecture = [file.seed, listing.architecture, *source.encode()]
-    is_cnn = source == "xla" and listing.architecture % 5 in _CONVOLUTIONAL
-    build = architectures.convolutional if is_cnn else architectures.attentive
-    program = build(np.random.default_rng(architecture), listing.nodes, of_graph)
-    machine = autotuner.machine_for(program, architecture, of_graph)
-    return program, *autotuner.layout_runs(program, machine, search, count, rng)
+def _write_kernel(path: Path, file: _File, config_count: int, rng: np.random.Generator) -> None:
+    program = programs.kernel(rng)
+    bounds, runtime = costs.tile_runs(program, config_count, rng)
+    runs = {
+        "config_feat": bounds,
+        "config_runtime": runtime if file.is_labelled else np.zeros_like(runtime),
+        "config_runtime_normalizers": np.full(config_count, runtime[0] if file.is_labelled else 1),
+    }
+    write_npz(path, Module(program.module).arrays() | runs)
+
+
+def _write_layout_graph(
+    path: Path, file: _File, config_count: int, rng: np.random.Generator
+) -> None:
+    search = file.collection.search or "random"
+    if file.listing:
+        program, machine = _build_listed_program(file, file.listing)
+        configs, runtime = autotuner.run_search(program, machine, search, config_count, rng)
+    else:
+        program = _build_small_program(file)
+        configs, runtime = costs.layout_runs(program, search, config_count, rng)
+    module = Module(program.module)
+    runs = {
+        "node_config_ids": configs.nodes,
+        "node_splits": module.splits(),
+        "config_runtime": runtime if file.is_labelled else np.zeros_like(runtime),
+    }
+    write_npz(path, module.arrays() | runs, configs, effort=1 if file.real_size else 6)
+
+
+def _build_small_program(file: _File) -> programs.Program:
+    graph_rng = file.rng("graph")
+    build = programs.cnn if file.collection.source == "xla" else programs.transformer
+    sites = int(graph_rng.integers(20, 50))
+    return build(graph_rng, sites, 8 * sites)
+
+
+def _build_listed_program(
+    file: _File, listing: Listing
+) -> tuple[programs.Program, autotuner.Machine]:
+    graph_rng = file.rng("graph")
+    architecture = [file.seed, listing.architecture, *listing.source.encode()]
+    is_cnn = listing.source == "xla" and listing.architecture % 5 in _CONVOLUTIONAL
+    build = architectures.build_cnn if is_cnn else architectures.build_transformer
+    program = build(np.random.default_rng(architecture), listing.nodes, graph_rng)
+    return program, autotuner.build_machine(program, architecture, graph_rng)

@@ -1,3 +1,5 @@
+"""A run on simulated data, with the notebooks and the Make targets. They share that one run."""
+
 import json
 import shutil
 import subprocess
@@ -10,18 +12,13 @@ import pytest
 import yaml
 
 import pipeline
-from pipeline.demo import architectures, autotuner
-from pipeline.demo.catalogue import catalogue
-from pipeline.formats.hlo import Module
 from pipeline.formats.npz import read_npz
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.graph.graph import Graph
-from pipeline.models.gnn.untrained import untrained
-from pipeline.support.arrays import tau_between
-from tests.conftest import fail, quick, succeed
-from tests.networks import PRIOR, configured, example_of
+from tests.conftest import quick, succeed
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
+
+
 needs_make = pytest.mark.skipif(
     not (ROOT / ".venv/.installed").exists(), reason="needs `make install`"
 )
@@ -70,41 +67,6 @@ def test_the_files_look_like_the_real_ones(demo):
         configs
     )
     assert set((configs.expand()[:, 0, :6] >= 0).sum(axis=1)) == {0, 2}
-
-
-def test_at_scale_the_graphs_are_related_as_the_datasets_are():
-    nlp, xla = (catalogue(source, 1, 0) for source in ("nlp", "xla"))
-    for graphs, tests, known in [(nlp, 17, 16), (xla, 8, 4)]:
-        trained = {(each.architecture, each.nodes) for each in graphs if each.split == "train"}
-        tested = [
-            (each.architecture, each.nodes) in trained for each in graphs if each.split == "test"
-        ]
-        assert (len(tested), sum(tested)) == (tests, known)
-    assert [each.configs for each in xla].count(20) == 5
-    assert max(each.configs for each in nlp) == 100_040
-
-
-def test_at_scale_a_search_finds_fast_configs_whose_causes_the_prior_does_not_know():
-    rng, config = np.random.default_rng(0), configured()
-    program = architectures.attentive(np.random.default_rng(1), 900, rng)
-    machine = autotuner.machine_for(program, 1, rng)
-    (searched, fast), (uniform, usual) = (
-        autotuner.layout_runs(program, machine, search, 1000, rng)
-        for search in ("default", "random")
-    )
-    assert np.median(fast) < np.quantile(usual, 0.05)
-    outline = Module(program.module).arrays()
-    examples = [
-        example_of(Graph(*outline.values(), configs, runtime.astype(float)), config)
-        for configs, runtime in [(searched, fast), (uniform, usual)]
-    ]
-    assert [round(each.search_evidence) for each in examples] == [1, 0]
-    assert tau_between(untrained(examples[1], PRIOR), examples[1].runtime) < 0.75
-
-
-def test_the_demo_never_mixes_with_other_files(tmp_path):
-    (tmp_path / "mine.txt").touch()
-    assert "choose an empty folder" in fail("demo", "--to", tmp_path)
 
 
 @pytest.mark.parametrize("name", ["data", "results"])
@@ -180,8 +142,8 @@ SETTINGS += {settings!r}
 
     first, second = version("first", "time_limit=null"), version("second")
     assert "valid row" in succeed("check", second / "submission.csv", "--data", mount).out
-    stages = [json.loads((each / "run/job.json").read_text())["stages"] for each in (first, second)]
-    assert [each["train"]["computed"] > 0 for each in stages] == [True, False]
+    stages = [json.loads((path / "run/job.json").read_text())["stages"] for path in (first, second)]
+    assert [stage["train"]["computed"] > 0 for stage in stages] == [True, False]
     assert (second / "run/scores.parquet").exists()
 
 

@@ -1,0 +1,26 @@
+import numpy as np
+
+from pipeline.demo import architectures, autotuner
+from pipeline.formats.hlo import Module
+from pipeline.graph.graph import Graph
+from pipeline.models.gnn.untrained import untrained
+from pipeline.support.arrays import tau_between
+from tests.networks import PRIOR, configured, example_of
+
+
+def test_at_scale_a_search_finds_fast_configs_whose_causes_the_prior_does_not_know():
+    rng, config = np.random.default_rng(0), configured()
+    program = architectures.build_transformer(np.random.default_rng(1), 900, rng)
+    machine = autotuner.build_machine(program, 1, rng)
+    (searched, fast), (uniform, usual) = (
+        autotuner.run_search(program, machine, search, 1000, rng)
+        for search in ("default", "random")
+    )
+    assert np.median(fast) < np.quantile(usual, 0.05)
+    outline = Module(program.module).arrays()
+    examples = [
+        example_of(Graph(*outline.values(), configs, runtime.astype(float)), config)
+        for configs, runtime in [(searched, fast), (uniform, usual)]
+    ]
+    assert [round(example.search_evidence) for example in examples] == [1, 0]
+    assert tau_between(untrained(examples[1], PRIOR), examples[1].runtime) < 0.75
