@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import isnan
 from pathlib import Path
 
@@ -15,15 +16,29 @@ from pipeline.support.arrays import fixed_sample
 from pipeline.support.errors import InputError
 from pipeline.support.outputs import require_apart
 from pipeline.support.progress import log, print_table
-from pipeline.tools.autotune import search as workflow
 from pipeline.tools.autotune.candidates import or_candidates
 from pipeline.tools.autotune.cost_model import CostModel
-from pipeline.tools.autotune.measuring import Command, Replay, keys_of
+from pipeline.tools.autotune.measuring import Command, Replay
+from pipeline.tools.autotune.search import OUTPUT_FILES, Search, read_graph_to_search
+from pipeline.tools.autotune.space import keys_of
 from pipeline.tools.loaded_bundle import load
 
-_SHOWN = 15
-_NEGLIGIBLE = 0.05  # per cent
-_FEWEST_LEARNT_FROM, _MOST_LEARNT_FROM = 10, 300  # measured configs
+_SHOWN_ROWS = 15
+_NEGLIGIBLE_PERCENT = 0.05
+# How many of the file's measured configs `explain` learns from.
+_MIN_MEASUREMENTS = 10
+_MAX_MEASUREMENTS = 300
+
+
+@dataclass(frozen=True)
+class _Explanation:
+    config: int
+    against: int | None  # None stands for the predicted best
+    table: pd.DataFrame
+    percent: float
+    interval: tuple[float, float]
+    from_measurements: bool  # without them, a size can be off tenfold
+    measured_percent: float | None
 
 
 def explain(
@@ -35,60 +50,26 @@ def explain(
     as_json: bool,
     plugins: Sequence[str],
 ) -> None:
-    model, read = _cost_model(bundle, graph, read_graph(graph), history, 0, plugins)
-    has_sizes = _learn_from_the_file(model, read, [config, against])
-    table, (total, low, high) = model.explain(config, against), model.difference(config, against)
-    measured = _measured(read, config, against)
+    model, program = _load_cost_model(
+        bundle, read_graph(graph), graph_path=graph, history=history, seed=0, plugins=plugins
+    )
+    from_measurements = _learn_from_file(model, program, excluded_rows=[config, against])
+    table = model.explain(config, against)
+    percent, low, high = model.difference(config, against)
+    explanation = _Explanation(
+        config=config,
+        against=against,
+        table=table,
+        percent=percent,
+        interval=(low, high),
+        from_measurements=from_measurements,
+        measured_percent=_measured_percent(program, config, against),
+    )
     if as_json:
-        told = {"config": config, "against": against, "percent": total, "interval": [low, high]}
-        told |= {"from_measurements": has_sizes, "measured_percent": measured}
-        rows = json.loads(table.to_json(orient="records"))
-        print(json.dumps(told | {"rows": rows, "best": model.layouts(model.best())}))
-        return
-    other = "the predicted best" if against is None else f"config {against}"
-    if has_sizes or not total:
-        interval = f"80 % interval: {_in_words(low)} to {_in_words(high)}"
-        print(f"Config {config} is predicted to be {_in_words(total)} than {other} ({interval}).")
+        _print_json(explanation, model)
     else:
-        way = "faster" if total < 0 else "slower"
-        print(
-            f"Config {config} is predicted to be {way} than {other}. Only measurements can tell by"
-        )
-        print("how much, so the table gives each cause's share, in per cent of all the causes.")
-        table["percent"] *= 100 / table["percent"].abs().sum()
-    if measured is not None:
-        other = "the file's fastest" if against is None else other
-        print(f"The file measures it as {_in_words(measured)} than {other}.")
-    if table["percent"].abs().max() >= _NEGLIGIBLE:
-        header, cells = _explained_rows(table, _SHOWN)
-        print_table([*header[:-1], "percent" if has_sizes else "share"], cells)
-
-
-def _learn_from_the_file(model: CostModel, graph: Graph, compared: Sequence[int | None]) -> bool:
-    """Whether its other configs have enough runtimes. Without any, a size can be off tenfold."""
-    keys = keys_of(graph.configs)
-    usable = ~np.isnan(graph.runtime)
-    for row in (each for each in compared if each in range(len(keys))):
-        usable &= (keys != keys[row]).any(axis=1)
-    rows = np.flatnonzero(usable)[fixed_sample(int(usable.sum()), _MOST_LEARNT_FROM)]
-    rows = rows[model.space.allows(keys[rows])]
-    if len(rows) >= _FEWEST_LEARNT_FROM:
-        model.update(rows, graph.runtime[rows])
-    return len(rows) >= _FEWEST_LEARNT_FROM
-
-
-def _measured(graph: Graph, config: int, against: int | None) -> float | None:
-    """In per cent of the other's runtime. A config that the file repeats takes their mean."""
-    if not graph.labelled:
-        return None
-    replay, keys = Replay(graph), keys_of(graph.configs)
-    first = replay.measure(keys[config])
-    second = replay.runtimes.min() if against is None else replay.measure(keys[against])
-    return None if isnan(first - second) else 100 * (first / second - 1)
-
-
-def _in_words(percent: float) -> str:
-    return f"{abs(percent):.2f} % {'faster' if percent < 0 else 'slower'}"
+        _print_summary(explanation)
+        _print_causes(explanation)
 
 
 def search(
@@ -105,49 +86,149 @@ def search(
 ) -> None:
     if budget < 1 or not timeout > 0 or seed < 0:
         raise InputError("--budget and --timeout must be above 0, and --seed at least 0")
-    require_apart([graph], [output / name for name in workflow.WRITTEN])
+    require_apart([graph], [output / name for name in OUTPUT_FILES])
     command = None if replay else Command.parse(measure or "", timeout)
-    model, read = _cost_model(
-        bundle, graph, workflow.graph_for(graph, output), history, seed, plugins
+    model, program = _load_cost_model(
+        bundle,
+        read_graph_to_search(graph, output),
+        graph_path=graph,
+        history=history,
+        seed=seed,
+        plugins=plugins,
     )
-    workflow.search(model, read, command or Replay(read), budget, output)
+    machine = Replay(program) if command is None else command
+    Search(model, program, machine, output).run(budget)
 
 
-def _cost_model(
-    bundle: Path, path: Path, graph: Graph, history: bool, seed: int, plugins: Sequence[str]
+def _load_cost_model(
+    bundle_path: Path,
+    graph: Graph,
+    *,
+    graph_path: Path,
+    history: bool,
+    seed: int,
+    plugins: Sequence[str],
 ) -> tuple[CostModel, Graph]:
-    loaded = load(bundle, plugins=plugins)
-    if loaded.simulated:
+    """Return the cost model, and the graph with the configs that the model's row numbers name."""
+    bundle = load(bundle_path, plugins=plugins)
+    if bundle.simulated:
         log.warning("this bundle was trained on SIMULATED data")
-    collection = found.name if (found := collection_of(path)) else None
+    collection = collection_of(graph_path)
+    collection_name = collection.name if collection else None
     try:
-        model = loaded.cost_model(graph, history, collection=collection, seed=seed)
+        model = bundle.cost_model(graph, history, collection=collection_name, seed=seed)
         return model, or_candidates(graph)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{graph_path}: {error}") from None
 
 
-def _explained_rows(table: pd.DataFrame, most: int) -> tuple[list[str], list[list[str]]]:
-    """The header and the cells of an explanation's largest rows, with one for all the others."""
-    table = _merged(table)
-    largest = table["percent"].astype(float).abs().nlargest(most)
+def _learn_from_file(model: CostModel, graph: Graph, excluded_rows: Sequence[int | None]) -> bool:
+    """Update the model with the runtimes of the file's other configs, and say if it had enough."""
+    keys = keys_of(graph.configs)
+    is_usable = ~np.isnan(graph.runtime)
+    for row in excluded_rows:
+        if row is not None and 0 <= row < len(keys):
+            is_usable &= (keys != keys[row]).any(axis=1)
+    rows = np.flatnonzero(is_usable)
+    rows = rows[fixed_sample(len(rows), _MAX_MEASUREMENTS)]
+    rows = rows[model.space.can_predict(keys[rows])]
+    if len(rows) < _MIN_MEASUREMENTS:
+        return False
+    model.update(rows, graph.runtime[rows])
+    return True
+
+
+def _measured_percent(graph: Graph, config: int, against: int | None) -> float | None:
+    """Return how much slower the file measures `config` than `against`, or than its fastest."""
+    if not graph.labelled:
+        return None
+    replay = Replay(graph)
+    keys = keys_of(graph.configs)
+    runtime = replay.measure(keys[config])
+    runtime_against = replay.runtimes.min() if against is None else replay.measure(keys[against])
+    if isnan(runtime - runtime_against):
+        return None
+    return 100 * (runtime / runtime_against - 1)
+
+
+def _print_json(explanation: _Explanation, model: CostModel) -> None:
+    document = {
+        "config": explanation.config,
+        "against": explanation.against,
+        "percent": explanation.percent,
+        "interval": explanation.interval,
+        "from_measurements": explanation.from_measurements,
+        "measured_percent": explanation.measured_percent,
+        "rows": json.loads(explanation.table.to_json(orient="records")),
+        "best": model.layouts(model.best()),
+    }
+    print(json.dumps(document))
+
+
+def _shows_sizes(explanation: _Explanation) -> bool:
+    """Return whether the size of the difference can be trusted, and not only its direction."""
+    return explanation.from_measurements or explanation.percent == 0
+
+
+def _print_summary(explanation: _Explanation) -> None:
+    against = explanation.against
+    start = f"Config {explanation.config} is predicted to be"
+    other = "the predicted best" if against is None else f"config {against}"
+    if _shows_sizes(explanation):
+        low, high = explanation.interval
+        interval = f"80 % interval: {_in_words(low)} to {_in_words(high)}"
+        print(f"{start} {_in_words(explanation.percent)} than {other} ({interval}).")
+    else:
+        direction = _direction(explanation.percent)
+        print(f"{start} {direction} than {other}. Only measurements can tell by")
+        print("how much, so the table gives each cause's share, in per cent of all the causes.")
+    if explanation.measured_percent is not None:
+        measured = _in_words(explanation.measured_percent)
+        measured_other = "the file's fastest" if against is None else other
+        print(f"The file measures it as {measured} than {measured_other}.")
+
+
+def _print_causes(explanation: _Explanation) -> None:
+    table = explanation.table
+    if not _shows_sizes(explanation):
+        shares = table["percent"] * (100 / table["percent"].abs().sum())
+        table = table.assign(percent=shares)
+    if table["percent"].abs().max() >= _NEGLIGIBLE_PERCENT:
+        header, cells = _explained_rows(table, _SHOWN_ROWS)
+        header[-1] = "percent" if explanation.from_measurements else "share"
+        print_table(header, cells)
+
+
+def _direction(percent: float) -> str:
+    return "faster" if percent < 0 else "slower"
+
+
+def _in_words(percent: float) -> str:
+    return f"{abs(percent):.2f} % {_direction(percent)}"
+
+
+def _explained_rows(table: pd.DataFrame, max_rows: int) -> tuple[list[str], list[list[str]]]:
+    """Return the header and the cells of the largest rows, with one more for all the others."""
+    table = _merge_like_rows(table)
+    largest = table["percent"].astype(float).abs().nlargest(max_rows)
     shown = table.dropna(axis=1, how="all") if len(table) else table
-    shown = shown[table.index.isin(largest.index[largest >= _NEGLIGIBLE])]
+    shown = shown[table.index.isin(largest.index[largest >= _NEGLIGIBLE_PERCENT])]
     rows = [
         [f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row]
         for row in shown.itertuples(index=False)
     ]
-    if abs(rest := table["percent"].sum() - shown["percent"].sum()) >= _NEGLIGIBLE:
-        others = f"{len(table) - len(shown)} others"
-        rows.append([others, *[""] * (shown.shape[1] - 2), f"{rest:.2f}"])
+    other_percent = table["percent"].sum() - shown["percent"].sum()
+    if abs(other_percent) >= _NEGLIGIBLE_PERCENT:
+        blanks = [""] * (len(shown.columns) - 2)
+        rows.append([f"{len(table) - len(shown)} others", *blanks, f"{other_percent:.2f}"])
     return [name.replace("_", " ") for name in shown], rows
 
 
-def _merged(table: pd.DataFrame) -> pd.DataFrame:
+def _merge_like_rows(table: pd.DataFrame) -> pd.DataFrame:
     """A model repeats its layers, so like operations of one group become one row, with `count`."""
     if "group" not in table or not len(table):
         return table
-    alike = table.groupby(["group", "operation", "shape"], sort=False)["percent"]
-    merged = table.assign(percent=alike.transform("sum"))
-    merged.insert(1, "count", alike.transform("size"))
-    return merged[alike.cumcount() == 0].sort_values("percent", ascending=False, kind="stable")
+    grouped = table.groupby(["group", "operation", "shape"], sort=False)["percent"]
+    merged = table.assign(percent=grouped.transform("sum"))
+    merged.insert(1, "count", grouped.transform("size"))
+    return merged[grouped.cumcount() == 0].sort_values("percent", ascending=False, kind="stable")

@@ -4,7 +4,7 @@ Only graphs that the networks did not train on are read. A group's *lost tau* is
 additive fit's tau falls when that group alone gets the predicted effects.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -17,56 +17,84 @@ from pipeline.report.operations import Operations, Row, option_text
 from pipeline.report.page import Section
 from pipeline.support.arrays import Floats, fixed_sample, tau_between
 
-_GRAPHS, _GROUPS = 60, 20  # that are examined; the groups per graph
-_LISTED, _PER_GRAPH = 12, 3
-_WORTH_LISTING = 0.001  # of tau
-_FORMATS = {"graph": "", "operations": "", "largest": "", "lost tau": ".3f", "option": ""}
-_FORMATS |= {"predicted": ".2%", "fitted": ".2%"}
+_EXAMINED_GRAPHS = 60
+_EXAMINED_GROUPS = 20  # per graph
+_LISTED_GROUPS = 12
+_LISTED_PER_GRAPH = 3
+_MIN_LOST_TAU = 0.001
+_COLUMN_FORMATS = {
+    "graph": "",
+    "operations": "",
+    "largest": "",
+    "lost tau": ".3f",
+    "option": "",
+    "predicted": ".2%",
+    "fitted": ".2%",
+}
 
 
 def diagnosis(shards: Sequence[ScoredShard]) -> list[Section]:
-    layout = [shard for shard in shards if shard.graphs[0].file.kind == "layout"]
+    """Return the report's section on the groups that lose the most tau, unless none loses any."""
+    layout_shards = [shard for shard in shards if shard.graphs[0].file.kind == "layout"]
+    step = len(layout_shards) // _EXAMINED_GRAPHS + 1
     faults = []
-    for graph, table in labelled_tables(layout[:: len(layout) // _GRAPHS + 1]):
-        found = list(wrong_groups(graph, table.by_row(BLEND))) if graph.learnable else []
-        faults += [fault | {"graph": graph.file.id} for fault in _worst(found, _PER_GRAPH)]
+    for graph, table in labelled_tables(layout_shards[::step]):
+        if graph.learnable:
+            wrong_groups = find_wrong_groups(graph, table.by_row(BLEND))
+            for fault in _select_worst(wrong_groups, _LISTED_PER_GRAPH):
+                faults.append(fault | {"graph": graph.file.id})
+    if not faults:
+        return []
     rows = [
-        [format(f[key], form) for key, form in _FORMATS.items()] for f in _worst(faults, _LISTED)
+        [format(fault[column], form) for column, form in _COLUMN_FORMATS.items()]
+        for fault in _select_worst(faults, _LISTED_GROUPS)
     ]
     text = (
         "Each row is a tied group of a graph that was not trained on. Its lost tau is how far the "
         "additive fit falls when that group alone gets the predicted effects. The option is the "
         "one that it errs most on, as output / first operand / second operand, minor axis first."
     )
-    return [Section("The operations that lose the most tau", text, [*_FORMATS], rows)] * bool(rows)
+    return [Section("The operations that lose the most tau", text, list(_COLUMN_FORMATS), rows)]
 
 
-def wrong_groups(graph: PreparedGraph, scores: Floats) -> Iterator[Row]:
-    """`scores` are of the graph's rows."""
+def find_wrong_groups(graph: PreparedGraph, scores: Floats) -> Iterator[Row]:
+    """Yield a row for each group that loses tau under `scores`, which are of the graph's rows."""
     rows = fixed_sample(len(scores), TEST_FILE)
     sample = graph.measured().take(rows)
-    configs, by_config = sample.example.layouts, np.zeros(len(sample.example.configs))
-    by_config[sample.number] = scores[rows]
-    effects = np.stack([graph.effects(), fit_effects(configs, as_runtimes(by_config))])
-    fitted, predicted = effects = np.where(np.isnan(effects).any(axis=0), 0, effects)
+    configs = sample.example.layouts
+    config_scores = np.zeros(len(configs))
+    config_scores[sample.number] = scores[rows]
+    effects = np.stack([graph.effects(), fit_effects(configs, as_runtimes(config_scores))])
+    fitted, predicted = np.where(np.isnan(effects).any(axis=0), 0, effects)  # both (options,)
 
-    def runtimes(effect: Floats) -> Floats:
+    def sum_by_row(effect: Floats) -> Floats:
         return configs.summed(effect)[sample.number]
 
     # A score's scale does not change its order, so it is brought to that of the measurements.
-    spreads = [np.subtract(*np.quantile(runtimes(each), [0.75, 0.25])) for each in effects]
-    error = predicted * spreads[0] / (spreads[1] or 1) - fitted
-    weight = np.abs(centred(configs, error)) * configs.option_shares
-    best = tau_between(runtimes(fitted), sample.runtime)
-    for group in np.argsort(-np.bincount(configs.option_group, weight))[:_GROUPS]:
-        own = configs.option_group == group
-        lost = best - tau_between(runtimes(fitted + error * own), sample.runtime)
-        option = np.argmax(np.abs(error) * configs.option_shares * own)
-        if lost >= _WORTH_LISTING:
-            about = {"lost tau": lost, "option": option_text(configs.options[option])}
-            about |= {"predicted": predicted[option], "fitted": fitted[option]}
-            yield Operations(sample.example, None).of_group(group) | about
+    fitted_spread = _interquartile_range(sum_by_row(fitted))
+    predicted_spread = _interquartile_range(sum_by_row(predicted))
+    error = predicted * fitted_spread / (predicted_spread or 1) - fitted
+    weighted_error = np.abs(centred(configs, error)) * configs.option_shares
+    group_error = np.bincount(configs.option_group, weighted_error)
+    fitted_tau = tau_between(sum_by_row(fitted), sample.runtime)
+    operations = Operations(sample.example, names=None)
+    for group in np.argsort(-group_error)[:_EXAMINED_GROUPS]:
+        in_group = configs.option_group == group
+        lost_tau = fitted_tau - tau_between(sum_by_row(fitted + error * in_group), sample.runtime)
+        if lost_tau >= _MIN_LOST_TAU:
+            worst_option = np.argmax(np.abs(error) * configs.option_shares * in_group)
+            yield operations.describe_group(group) | {
+                "lost tau": lost_tau,
+                "option": option_text(configs.options[worst_option]),
+                "predicted": predicted[worst_option],
+                "fitted": fitted[worst_option],
+            }
 
 
-def _worst(faults: Sequence[Row], count: int) -> list[Row]:
+def _interquartile_range(values: Floats) -> float:
+    upper, lower = np.quantile(values, [0.75, 0.25])
+    return upper - lower
+
+
+def _select_worst(faults: Iterable[Row], count: int) -> list[Row]:
     return sorted(faults, key=lambda fault: -fault["lost tau"])[:count]

@@ -27,7 +27,7 @@ from pipeline.support.settings import argument, path_argument
 
 @failures_explained()
 def list_graphs(root: str | PathLike[str]) -> pd.DataFrame:
-    """One row per file of a dataset."""
+    """Return a table with one row per file of a dataset."""
     rows = []
     for file in open_dataset(path_argument("root", root)).files:
         runtime = read_runtime(file.path, file.kind)
@@ -39,59 +39,84 @@ def list_graphs(root: str | PathLike[str]) -> pd.DataFrame:
 
 @failures_explained()
 def read_run(folder: str | PathLike[str], *, predictions: bool = True) -> dict[str, pd.DataFrame]:
-    """Those it has of `scores`, `valid`, `graphs`, `curves`, `importances` and `predictions`."""
+    """Return the tables of a `run` or `cv` folder by name.
+
+    They are `scores`, `valid`, `graphs`, `curves`, `importances` and `predictions`, as far as the
+    folder has them.
+    """
     folder = path_argument("folder", folder)
-    results = [path for name in ("metrics.json", "cv.json") if (path := folder / name).is_file()]
-    if not results:
-        raise InputError(f"{folder} has no metrics.json; name the `out` folder of `run` or `cv`")
+    result_path = _find_result(folder)
     read_job(folder)  # refuses a folder of a newer format
     files = {name: f"{name}.parquet" for name in ("graphs", "curves", "importances")}
-    files |= {"predictions": SCORES} if argument("predictions", predictions, bool) else {}
+    if argument("predictions", predictions, bool):
+        files["predictions"] = SCORES
     try:
-        metrics = read_json(results[0])
-        scorers = metrics["scorers"] | metrics.get("baselines", {})
-        found = {"scores": pd.DataFrame({k: each["collections"] for k, each in scorers.items()})}
-        if results[0].name == "metrics.json":
-            rows = [{"id": name} | row for name, row in metrics["graphs"].items()]
-            found["valid"] = pd.json_normalize(rows)
-        paths = {name: path for name, file in files.items() if (path := folder / file).is_file()}
-        return found | {name: _frame(path) for name, path in paths.items()}
+        frames = _read_scores(result_path)
+        for name, file in files.items():
+            if (folder / file).is_file():
+                frames[name] = _read_parquet(folder / file)
     except (ValueError, KeyError, pl.exceptions.PolarsError) as error:
         raise InputError(f"the files in {folder} are damaged ({error}); run it again") from None
+    return frames
 
 
-def _frame(path: Path) -> pd.DataFrame:
-    """A column at a time, and scores' names as categories: a full run has millions of rows."""
-    table, columns = scan_table(path), {}
+def _find_result(folder: Path) -> Path:
+    for name in ("metrics.json", "cv.json"):
+        if (folder / name).is_file():
+            return folder / name
+    raise InputError(f"{folder} has no metrics.json; name the `out` folder of `run` or `cv`")
+
+
+def _read_scores(result_path: Path) -> dict[str, pd.DataFrame]:
+    result = read_json(result_path)
+    scorers = result["scorers"] | result.get("baselines", {})
+    by_scorer = {name: scorer["collections"] for name, scorer in scorers.items()}
+    frames = {"scores": pd.DataFrame(by_scorer)}
+    if result_path.name == "metrics.json":
+        rows = [{"id": name} | row for name, row in result["graphs"].items()]
+        frames["valid"] = pd.json_normalize(rows)
+    return frames
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    """Read a column at a time, with the score table's names as categories.
+
+    That saves memory, since a full run has millions of rows.
+    """
+    table = scan_table(path)
+    arrays = {}
     for name, dtype in table.collect_schema().items():
         if dtype == pl.String and path.name == SCORES:
             runs = table.select(pl.col(name).rle()).unnest(name).collect()
-            columns[name] = pd.Categorical(runs["value"].to_list()).repeat(runs["len"].to_numpy())
+            arrays[name] = pd.Categorical(runs["value"].to_list()).repeat(runs["len"].to_numpy())
         else:
-            columns[name] = table.select(name).collect()[name].to_numpy(writable=True)
-    return pd.DataFrame(columns, copy=False)
+            arrays[name] = table.select(name).collect()[name].to_numpy(writable=True)
+    return pd.DataFrame(arrays, copy=False)
 
 
 @failures_explained()
 def read_sweep(folder: str | PathLike[str]) -> pd.DataFrame:
-    """The table of `tpurank summarize`."""
+    """Return the table of `tpurank summarize`."""
     return pd.DataFrame(summarize(path_argument("folder", folder)).rows)
 
 
 def to_networkx(graph: Graph, *, hops: int | None = None, link: bool = False) -> nx.DiGraph:
-    """The whole graph, or the part within `hops` of its configurable nodes.
+    """Export the whole graph, or the part within `hops` of its configurable nodes.
 
     Nodes are the file's row numbers, and edges follow the data.
     Each node has `opcode`, `shape` and `group`: its tied group, or -1 if not configurable.
     """
-    hops, link = argument("hops", hops, NonNegativeInt | None), argument("link", link, bool)
-    pruned = prune(graph := read_graph(graph), PruneSettings(hops=hops, link=link, link_depth=8))
+    hops = argument("hops", hops, NonNegativeInt | None)
+    link = argument("link", link, bool)
+    graph = read_graph(graph)
+    pruned = prune(graph, PruneSettings(hops=hops, link=link, link_depth=8))
     group = np.full(len(graph.opcode), -1)
     if isinstance(graph.configs, LayoutConfigs):
         group[graph.configs.nodes] = graph.configs.group
     exported = nx.DiGraph()
     for row in pruned.nodes.tolist():
-        shape = tuple(map(int, np.trim_zeros(graph.node_feat[row, columns.SHAPE], "b")))
+        sizes = np.trim_zeros(graph.node_feat[row, columns.SHAPE], "b")
+        shape = tuple(int(size) for size in sizes)
         opcode = opcodes.NAMES[graph.opcode[row]]
         exported.add_node(row, opcode=opcode, shape=shape, group=int(group[row]))
     exported.add_edges_from(pruned.nodes[pruned.edges[:, ::-1]].tolist())

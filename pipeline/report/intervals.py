@@ -19,49 +19,79 @@ class Interval(NamedTuple):
     detectable: float  # a true mean this far from 0 would be told from 0 four times in five
 
 
-def interval(scores: Scores) -> Interval:
-    """A finding should hold on other graphs and with other seeds, so both add to the error.
+class _Component(NamedTuple):
+    """One source's part in the variance of the mean."""
 
-    The degrees of freedom are Satterthwaite's.
+    variance: float
+    degrees_of_freedom: int
+
+
+def interval(scores: Scores) -> Interval:
+    """Return the mean score and its 95 % interval, with Satterthwaite's degrees of freedom.
+
+    A finding should hold on other graphs and with other seeds, so both add to the error.
     """
     from scipy.special import stdtrit  # slow to import
 
     if not scores:
         return Interval(nan, nan, nan)
-    seeds, graphs = (sorted(set(each)) for each in zip(*scores, strict=True))
+    seeds = sorted({seed for seed, _ in scores})
+    graphs = sorted({graph for _, graph in scores})
     table = np.array([[scores.get((seed, graph), nan) for graph in graphs] for seed in seeds])
-    by_graph = np.nanmean(table, axis=0)
-    sizes = Counter(map(collection_in, graphs))
-    weights = np.array([1 / sizes[collection_in(graph)] / len(sizes) for graph in graphs])
-    mean = float(weights @ by_graph)
+    graph_means = np.nanmean(table, axis=0)
+    collections = [collection_in(graph) for graph in graphs]
+    sizes = Counter(collections)
+    weights = np.array([1 / sizes[collection] / len(sizes) for collection in collections])
+    mean = float(weights @ graph_means)
     if len(graphs) == 1:  # seeds alone would say nothing of other graphs
         return Interval(mean, nan, nan)
-    parts = _between_graphs([by_graph[[collection_in(g) == c for g in graphs]] for c in sizes])
-    if (free := len(seeds) - 1) > 0:
-        scatter = np.nan_to_num(table - by_graph) * weights
-        # What each graph scatters by alone is in the graphs' part already.
-        common = np.sum(scatter.sum(axis=1) ** 2) - np.sum(scatter**2)
-        parts.append((max(common, 0) / free / len(seeds), free))
-    if not (variance := sum(part for part, _ in parts)):
+
+    strata = [graph_means[[collection == name for collection in collections]] for name in sizes]
+    components = _variance_between_graphs(strata)
+    if len(seeds) > 1:
+        components.append(_variance_between_seeds(table - graph_means, weights))
+    variance = sum(component.variance for component in components)
+    if not variance:
         return Interval(mean, 0, 0)
-    freedom = variance**2 / sum(part**2 / free for part, free in parts)
-    sure, likely = sqrt(variance) * stdtrit(freedom, [0.975, 0.8])
-    return Interval(mean, float(sure), float(sure + likely))
+    degrees_of_freedom = variance**2 / sum(
+        component.variance**2 / component.degrees_of_freedom for component in components
+    )
+    margin, margin_for_power = sqrt(variance) * stdtrit(degrees_of_freedom, [0.975, 0.8])
+    return Interval(mean, float(margin), float(margin + margin_for_power))
 
 
-def _between_graphs(collections: Sequence[Floats]) -> list[tuple[float, int]]:
-    """Each collection's part in the variance of the mean, and its degrees of freedom.
+def _variance_between_graphs(strata: Sequence[Floats]) -> list[_Component]:
+    """Return a component for each collection's scores.
 
     The collections are fixed strata, so that their levels differ adds no error. One with a single
     graph is taken to scatter as the others do.
     """
-    several = [scores for scores in collections if len(scores) > 1]
-    if not several:
-        return _between_graphs([np.concatenate(collections)])
-    single, free = len(collections) - len(several), [len(scores) - 1 for scores in several]
-    shares = [(1 / (own + 1) + single * own / sum(free)) / len(collections) ** 2 for own in free]
-    return [(s.var(ddof=1) * share, len(s) - 1) for s, share in zip(several, shares, strict=True)]
+    with_several = [scores for scores in strata if len(scores) > 1]
+    if not with_several:
+        return _variance_between_graphs([np.concatenate(strata)])
+    single_count = len(strata) - len(with_several)
+    total_freedom = sum(len(scores) - 1 for scores in with_several)
+    components = []
+    for scores in with_several:
+        freedom = len(scores) - 1
+        for_single_graphs = single_count * freedom / total_freedom
+        share = (1 / len(scores) + for_single_graphs) / len(strata) ** 2
+        components.append(_Component(scores.var(ddof=1) * share, freedom))
+    return components
+
+
+def _variance_between_seeds(deviations: Floats, weights: Floats) -> _Component:
+    """`deviations` (seeds, graphs) are from each graph's mean, and NaN where a score is missing."""
+    seed_count = len(deviations)
+    weighted = np.nan_to_num(deviations) * weights
+    # Only what a seed does to all graphs counts. The rest is in the graphs' components already.
+    common = np.sum(weighted.sum(axis=1) ** 2) - np.sum(weighted**2)
+    return _Component(max(common, 0) / (seed_count - 1) / seed_count, seed_count - 1)
 
 
 def within(scores: Scores, collection: str) -> Scores:
-    return {key: score for key, score in scores.items() if collection_in(key[1]) == collection}
+    return {
+        (seed, graph): score
+        for (seed, graph), score in scores.items()
+        if collection_in(graph) == collection
+    }

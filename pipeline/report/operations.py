@@ -19,15 +19,23 @@ _SLOT_NAMES = ("output", "operand_0", "operand_1")
 
 
 def option_text(option: Ints) -> str:
-    """Output / first operand / second operand, each with its minor axis first."""
-    slots = option.reshape(SLOTS, -1)
-    return " / ".join(",".join(map(str, slot[slot >= 0])) or "free" for slot in slots)
+    """Write an option as output / first operand / second operand, each minor axis first."""
+    texts = []
+    for slot in option.reshape(SLOTS, -1):
+        axes = [str(axis) for axis in slot if axis >= 0]
+        texts.append(",".join(axes) if axes else "free")
+    return " / ".join(texts)
 
 
-def _in_braces(slot: Ints, usual: Ints) -> str | None:
-    """A product's option names the two minor axes; the others keep their usual order."""
-    axes = dict.fromkeys(str(axis) for axis in [*slot, *usual] if axis >= 0)
-    return f"{{{','.join(axes)}}}" if slot[0] >= 0 else None
+def _xla_text(slot: Ints, usual_layout: Ints) -> str | None:
+    """Write a layout as XLA does, such as {1,0}, or return None if it is free.
+
+    A product's option names only the two minor axes. The others keep their usual order.
+    """
+    if slot[0] < 0:
+        return None
+    axes = dict.fromkeys(str(axis) for axis in [*slot, *usual_layout] if axis >= 0)
+    return "{" + ",".join(axes) + "}"
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,7 @@ class Operations:
     example: Example
     names: Sequence[str] | None  # of the whole graph's instructions, if it had a protobuf
 
-    def about(self, site: int) -> Row:
+    def describe_site(self, site: int) -> Row:
         example = self.example
         node = int(example.rows[example.layouts.nodes[site]])
         output = example.sites.tensors[site, 0]
@@ -46,32 +54,38 @@ class Operations:
             "shape": str(output.shape[output.layout >= 0].astype(int).tolist()),
         }
 
-    def by_name(self, layouts: Ints) -> Row:
-        """A config (sites, 18) as XLA writes layouts, by name or else by row. None is free."""
-        found, usual = {}, self.example.sites.tensors.layout
-        for site, slots in enumerate(layouts.reshape(len(layouts), SLOTS, -1)):
-            about = self.about(site)
-            written = zip(_SLOT_NAMES, map(_in_braces, slots, usual[site]), strict=True)
-            name = about.pop("name") or str(about["node"])
-            found[name] = about | dict(written)
-        return found
-
-    def of_group(self, group: int) -> Row:
-        sites = np.flatnonzero(self.example.layouts.group == group)
-        largest = self.about(sites[self.example.sites.tensors.nbytes[sites, 0].argmax()])
-        counted = Counter(opcodes.NAMES[each] for each in self.example.sites.opcode[sites])
+    def describe_group(self, group: int) -> Row:
+        example = self.example
+        sites = np.flatnonzero(example.layouts.group == group)
+        output_bytes = example.sites.tensors.nbytes[sites, 0]
+        largest = self.describe_site(sites[output_bytes.argmax()])
+        counts = Counter(opcodes.NAMES[opcode] for opcode in example.sites.opcode[sites])
         return {
             "group": group,
-            "operations": ", ".join(f"{count} {name}" for name, count in counted.most_common()),
+            "operations": ", ".join(f"{count} {name}" for name, count in counts.most_common()),
             "largest": f"{largest['name'] or largest['node']}: {largest['shape']}",
-            "nodes": self.example.rows[self.example.layouts.nodes[sites]].tolist(),
+            "nodes": example.rows[example.layouts.nodes[sites]].tolist(),
         }
 
+    def by_name(self, layouts: Ints) -> Row:
+        """Describe a config (sites, 18) in XLA's notation, by each site's name or else its row."""
+        usual_layouts = self.example.sites.tensors.layout
+        rows = {}
+        for site, slots in enumerate(layouts.reshape(len(layouts), SLOTS, -1)):
+            row = self.describe_site(site)
+            name = row.pop("name") or str(row["node"])
+            for slot, slot_name in enumerate(_SLOT_NAMES):
+                row[slot_name] = _xla_text(slots[slot], usual_layouts[site, slot])
+            rows[name] = row
+        return rows
+
     def padding(self, layouts: Ints) -> Floats:
-        """(sites,) each output's padded size over its true size, under `layouts` (sites, 18).
+        """Return each output's padded size over its true size (sites,) under layouts (sites, 18).
 
         Operands are left out: they mostly keep their producer's layout, whatever is asked for.
         """
-        output, named = self.example.sites.tensors[:, 0], layouts[:, :2]
-        sizes = along(output.shape, np.where(named[:, :1] >= 0, named, output.layout[:, :2]), 1)
+        output = self.example.sites.tensors[:, 0]
+        is_chosen = layouts[:, :1] >= 0
+        minor_axes = np.where(is_chosen, layouts[:, :2], output.layout[:, :2])
+        sizes = along(output.shape, minor_axes, 1)
         return tile_padding(sizes[:, 0], sizes[:, 1], output.itemsize, self.example.features.tpu)

@@ -18,13 +18,13 @@ class Section:
     rows: Sequence[Sequence[str]] = ()
     png: bytes | None = None
     lead: str = ""  # stands out, before the text
-    points: Sequence[tuple[str, str]] = ()  # each begins in bold; `this` is code
+    points: Sequence[tuple[str, str]] = ()  # a bold start and the rest; `this` is code
 
 
 def write_page(path: Path, title: str, sections: Sequence[Section], *, simulated: bool) -> None:
-    templates = jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True
     )
-    templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    page = templates.get_template("page.html")
-    write_text(path, page.render(title=title, sections=sections, simulated=simulated))
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    template = environment.get_template("page.html")
+    write_text(path, template.render(title=title, sections=sections, simulated=simulated))

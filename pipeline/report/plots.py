@@ -9,13 +9,16 @@ from typing import Any, ParamSpec
 import matplotlib
 import numpy as np
 import polars as pl
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pipeline.support.arrays import Floats
 
 P = ParamSpec("P")
 
-_BLUE, _RED, _GREY = "#2563a8", "#c2410c", "#9ca3af"
+_BLUE = "#2563a8"
+_RED = "#c2410c"
+_GREY = "#9ca3af"
 _STYLE: Any = {
     "font.size": 9,
     "text.parse_math": False,  # a $ in a file's name is only a $
@@ -24,47 +27,60 @@ _STYLE: Any = {
 }
 
 
-def _png(draw: Callable[P, Figure]) -> Callable[P, bytes]:
-    def rendered(*args: P.args, **kwargs: P.kwargs) -> bytes:
+def _render_as_png(draw: Callable[P, Figure]) -> Callable[P, bytes]:
+    def render(*args: P.args, **kwargs: P.kwargs) -> bytes:
+        buffer = io.BytesIO()
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure, buffer = draw(*args, **kwargs), io.BytesIO()
+            figure = draw(*args, **kwargs)
             figure.savefig(buffer, format="png", dpi=110, metadata={"Software": None})
         return buffer.getvalue()
 
-    return rendered
+    return render
 
 
-@_png
+@_render_as_png
 def learning_curves(curves: Mapping[str, Mapping[str, pl.DataFrame]]) -> Figure:
-    """By title and network: `step`, `loss` and `valid_score`."""
+    """Plot a column per title. `curves[title][network]` has `step`, `loss` and `valid_score`."""
     figure = Figure((max(9, 3 * len(curves)), 5.5), layout="constrained")
-    columns = figure.subplots(2, len(curves), squeeze=False, sharex="col", height_ratios=[3, 2]).T
-    for (above, below), (title, members) in zip(columns, curves.items(), strict=True):
-        for name, curve in members.items():
-            window, scored = len(curve) // 20 + 1, curve.drop_nulls("valid_score")
-            above.plot(scored["step"], scored["valid_score"], ".-", linewidth=1)
-            below.plot(curve["step"], curve["loss"].rolling_mean(window), label=name, linewidth=1)
-        above.set(title=title, ylabel="validation score")
-        if not any(curve["valid_score"].count() for curve in members.values()):
-            above.set_axis_off()
-            above.text(0.5, 0.5, "no validation scores", ha="center", transform=above.transAxes)
-        below.set(xlabel="step", ylabel="training loss (moving mean)")
-        if len(members) <= 8:
-            below.legend(frameon=False, fontsize=7)
+    grid = figure.subplots(2, len(curves), squeeze=False, sharex="col", height_ratios=[3, 2])
+    for column, (title, by_network) in enumerate(curves.items()):
+        _draw_validation_scores(grid[0, column], title, by_network)
+        _draw_losses(grid[1, column], by_network)
     return figure
 
 
-@_png
-def best_so_far(runtimes: Floats) -> Figure:
-    """By trial; NaN for one that failed."""
+def _draw_validation_scores(axes: Axes, title: str, curves: Mapping[str, pl.DataFrame]) -> None:
+    for curve in curves.values():
+        scored = curve.drop_nulls("valid_score")
+        axes.plot(scored["step"], scored["valid_score"], ".-", linewidth=1)
+    axes.set(title=title, ylabel="validation score")
+    if not any(curve["valid_score"].count() for curve in curves.values()):
+        axes.set_axis_off()
+        axes.text(0.5, 0.5, "no validation scores", ha="center", transform=axes.transAxes)
+
+
+def _draw_losses(axes: Axes, curves: Mapping[str, pl.DataFrame]) -> None:
+    for name, curve in curves.items():
+        window = len(curve) // 20 + 1
+        axes.plot(curve["step"], curve["loss"].rolling_mean(window), label=name, linewidth=1)
+    axes.set(xlabel="step", ylabel="training loss (moving mean)")
+    if len(curves) <= 8:
+        axes.legend(frameon=False, fontsize=7)
+
+
+@_render_as_png
+def plot_best_so_far(runtimes: Floats) -> Figure:
+    """Plot a search's runtimes (trials,), in which NaN is a trial that failed."""
     figure = Figure((8, 4), layout="constrained")
-    axes, trials = figure.subplots(), np.arange(1, len(runtimes) + 1)
-    over = 100 * (runtimes / np.nanmin(runtimes) - 1)
-    axes.plot(trials, over, ".", color=_GREY, label="measured")
-    axes.step(trials, np.fmin.accumulate(over), where="post", color=_BLUE, label="best so far")
-    if (failed := np.isnan(runtimes)).any():
-        at_the_top = np.full(failed.sum(), np.nanmax(over))
+    axes = figure.subplots()
+    trials = np.arange(1, len(runtimes) + 1)
+    slowdown = 100 * (runtimes / np.nanmin(runtimes) - 1)
+    axes.plot(trials, slowdown, ".", color=_GREY, label="measured")
+    axes.step(trials, np.fmin.accumulate(slowdown), where="post", color=_BLUE, label="best so far")
+    failed = np.isnan(runtimes)
+    if failed.any():
+        at_the_top = np.full(failed.sum(), np.nanmax(slowdown))
         axes.plot(trials[failed], at_the_top, "x", color=_RED, label="failed")
     axes.set_yscale("symlog", linthresh=0.1)
     axes.yaxis.set_major_formatter("{x:g}")
@@ -73,20 +89,24 @@ def best_so_far(runtimes: Floats) -> Figure:
     return figure
 
 
-@_png
-def differences(panels: Mapping[str, Mapping[str, tuple[float, float]]]) -> Figure:
-    """By title and row: a difference and its margin. The first panel has every row."""
-    names = list(next(iter(panels.values())))
+@_render_as_png
+def plot_differences(panels: Mapping[str, Mapping[str, tuple[float, float]]]) -> Figure:
+    """Plot `panels[title][row]`, a difference and its margin. The first panel has every row."""
+    first_panel = next(iter(panels.values()))
+    names = list(first_panel)
     labels = [textwrap.fill(name, 70, max_lines=5) for name in names]
-    height = 1.4 + 0.16 * (2 + max(label.count("\n") for label in labels)) * len(names)
+    line_breaks = max(label.count("\n") for label in labels)
+    height = 1.4 + 0.16 * (2 + line_breaks) * len(names)
     figure = Figure((max(10, 3 + 2.2 * len(panels)), height), layout="constrained")
-    row = figure.subplots(1, len(panels), squeeze=False, sharey=True)[0]
-    for axes, (title, rows) in zip(row, panels.items(), strict=True):
+    (all_axes,) = figure.subplots(1, len(panels), squeeze=False, sharey=True)
+    places = range(len(names))
+    for axes, (title, rows) in zip(all_axes, panels.items(), strict=True):
         difference, margin = np.array([rows.get(name, (np.nan, 0)) for name in names]).T
         axes.axvline(0, color=_GREY)
-        style: Any = {"fmt": "o", "color": _BLUE, "capsize": 3}
-        axes.errorbar(difference, range(len(names)), xerr=np.nan_to_num(margin), **style)
-        axes.set_yticks(range(len(names)), labels)
+        axes.errorbar(
+            difference, places, xerr=np.nan_to_num(margin), fmt="o", color=_BLUE, capsize=3
+        )
+        axes.set_yticks(places, labels)
         axes.locator_params("x", nbins=4)
         axes.set(title=title, ylim=(len(names) - 0.5, -0.5))
     figure.supxlabel("difference from the reference (95 % interval)", fontsize=9)

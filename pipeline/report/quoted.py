@@ -11,31 +11,54 @@ class Quoted(NamedTuple):
     source: str
     scores: Mapping[str, float]  # by collection: Kendall tau, or 1 - the top-5 slowdown
     protocol: Protocol | None  # None if it cannot be repeated
-    why_not: str = ""
-
-
-def _layout(*taus: float) -> dict[str, float]:
-    names = ["layout:xla:default", "layout:xla:random", "layout:nlp:default", "layout:nlp:random"]
-    return dict(zip(names, taus, strict=True))
+    why_not: str = ""  # why it cannot
 
 
 SIXTH = Quoted(
-    "6th place", _layout(0.455, 0.671, 0.539, 0.927) | {"tile:xla": 0.975}, "all configs"
+    source="6th place",
+    scores={
+        "layout:xla:default": 0.455,
+        "layout:xla:random": 0.671,
+        "layout:nlp:default": 0.539,
+        "layout:nlp:random": 0.927,
+        "tile:xla": 0.975,
+    },
+    protocol="all configs",
 )
 WINNER = Quoted(
-    "TGraph, second-hand",
-    _layout(0.479, 0.684, 0.563, 0.971),
-    None,
-    "TGraph's figures may be of folds that its authors selected, and not of the valid split",
+    source="TGraph, second-hand",
+    scores={
+        "layout:xla:default": 0.479,
+        "layout:xla:random": 0.684,
+        "layout:nlp:default": 0.563,
+        "layout:nlp:random": 0.971,
+    },
+    protocol=None,
+    why_not=(
+        "TGraph's figures may be of folds that its authors selected, and not of the valid split"
+    ),
 )
 GST = Quoted(
-    "GST, 33rd place",
-    _layout(0.319, 0.557, 0.505, 0.885),
-    None,
-    "GST's figures are on a split of its authors' own",
+    source="GST, 33rd place",
+    scores={
+        "layout:xla:default": 0.319,
+        "layout:xla:random": 0.557,
+        "layout:nlp:default": 0.505,
+        "layout:nlp:random": 0.885,
+    },
+    protocol=None,
+    why_not="GST's figures are on a split of its authors' own",
 )
 PAPER = Quoted(
-    "dataset paper, second-hand", _layout(0.12, 0.19, 0.30, 0.58) | {"tile:xla": 0.970}, "paper"
+    source="dataset paper, second-hand",
+    scores={
+        "layout:xla:default": 0.12,
+        "layout:xla:random": 0.19,
+        "layout:nlp:default": 0.30,
+        "layout:nlp:random": 0.58,
+        "tile:xla": 0.970,
+    },
+    protocol="paper",
 )
 LEADERBOARD = {  # public, private
     "1st place, ensemble": (0.757, 0.736),
@@ -47,5 +70,9 @@ BETWEEN_RERUNS = 0.13  # the most tau that the 2nd and 3rd places saw between id
 
 
 def figures_for(model: str) -> list[Quoted]:
-    """The first gives the verdict. The 6th place's are the best whose protocol is known."""
-    return {"gst": [GST], "baseline": [PAPER]}.get(model, [SIXTH, WINNER])
+    """Return the figures to compare a model with. The first of them gives the verdict."""
+    if model == "gst":
+        return [GST]
+    if model == "baseline":
+        return [PAPER]
+    return [SIXTH, WINNER]  # the 6th place's are the best whose protocol is known

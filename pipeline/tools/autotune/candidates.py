@@ -11,12 +11,11 @@ The autotuner is not public; these rules are what its files show.
 Options that cannot fit a core's memory are left out, since the files hold no failed run.
 """
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import accumulate, permutations, product
+from itertools import product
 from math import prod
-from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -33,54 +32,51 @@ from pipeline.graph.graph import Graph
 from pipeline.graph.ties import encode_options
 from pipeline.support.arrays import Ints
 from pipeline.support.errors import InputError
+from pipeline.tools.autotune.bitcasts import bitcast_layouts
 
-DRAWS = 1000
+_DEFAULT_COUNT = 1000
 _TPU = Tpu(lanes=128, sublanes=8, least_rows=2, packs_rows=False, step_bytes=1)
-_MOST_BYTES = 12 * 2**30  # of one tensor; a core of a TPU v3 has 16 GiB
+_MAX_TENSOR_BYTES = 12 * 2**30  # a core of a TPU v3 has 16 GiB
 # These have a ninth option: the orders that pad less in those slots, and the others left free.
 _FIXED_SLOTS = {"matrices": (0,), "feature groups": (0, 1), "batch groups": (1,)}
-_NAMED = ((ROW, COLUMN), (ROW, CONTRACTED), (CONTRACTED, COLUMN))  # per slot
+_NAMED_ROLES = ((ROW, COLUMN), (ROW, CONTRACTED), (CONTRACTED, COLUMN))  # per slot
 
 Option = tuple[Axes, Axes, Axes]  # output, first operand, second operand; minor axis first
 _FREE: Option = ((), (), ())
 
 
 class NoChoiceError(InputError):
-    """A command that reads many programs leaves such a one out."""
+    """The program has no layout to choose. A command that reads many programs leaves it out."""
 
 
 class Site(NamedTuple):
     options: tuple[Option, ...]
-    preferred: tuple[Axes, ...]  # the orders that pad less
-    too_large: frozenset[Axes] = frozenset()  # output orders
+    preferred: tuple[Axes, ...]  # per slot, the order that pads less
+    too_large: frozenset[Axes] = frozenset()  # orders in which the output does not fit
 
 
-def with_candidates(graph: Graph, count: int = DRAWS, seed: int = 0) -> Graph:
-    """The graph with `count` configs: the compiler's own choice, all -1, and then uniform draws."""
-    sites = dict(_sites(graph))
-    if not sites:
+def with_candidates(graph: Graph, count: int = _DEFAULT_COUNT, seed: int = 0) -> Graph:
+    """Return the graph with `count` configs: the compiler's choice, all -1, then uniform draws."""
+    site_by_node = _find_sites(graph)
+    if not site_by_node:
         raise NoChoiceError(
             "the program has no convolution, dot or reshape, so no layout to choose"
         )
-    groups: dict[object, list[int]] = {}
-    for number, site in enumerate(sites.values()):
-        groups.setdefault((site.options, site.preferred), []).append(number)
-
-    rng, listed = np.random.default_rng(seed), list(sites.values())
-    group, tables, choices = np.empty(len(sites), np.int64), [], []
-    for number, members in enumerate(groups.values()):
-        group[members], options = number, listed[members[0]].options
-        too_large = frozenset().union(*(listed[each].too_large for each in members))
-        drawn = _rows([each for each in options if each[0] not in too_large])
-        rows = np.vstack([_rows([_FREE]), drawn])
-        _, first, option = np.unique(encode_options(rows[None])[0], True, True)
-        tables.append(rows[first])
-        choices.append(option[np.append(0, 1 + rng.integers(len(drawn), size=count - 1))])
+    sites = list(site_by_node.values())
+    rng = np.random.default_rng(seed)
+    group_of_site = np.empty(len(sites), np.int64)
+    tables = []
+    choices = []
+    for group, members in enumerate(_find_tied_groups(sites)):
+        group_of_site[members] = group
+        table, drawn = _draw_options([sites[member] for member in members], count, rng)
+        tables.append(table)
+        choices.append(drawn)
     configs = LayoutConfigs(
-        nodes=np.array(list(sites)),
-        group=group,
+        nodes=np.array(list(site_by_node)),
+        group=group_of_site,
         options=np.vstack(tables),
-        option_counts=np.array(list(map(len, tables))),
+        option_counts=np.array([len(table) for table in tables]),
         choices=np.array(choices, np.uint8),
         counts=np.ones(count, np.int64),
     )
@@ -88,7 +84,7 @@ def with_candidates(graph: Graph, count: int = DRAWS, seed: int = 0) -> Graph:
 
 
 def or_candidates(graph: Graph) -> Graph:
-    """A bare program gets the candidates that `tpurank candidates` writes by default."""
+    """Give a graph without configs those that `tpurank candidates` writes by default."""
     if len(graph.configs):
         return graph
     if graph.kind == "tile":
@@ -97,41 +93,73 @@ def or_candidates(graph: Graph) -> Graph:
 
 
 def with_legal_options(graph: Graph) -> Configs:
-    """Its configs. After each group's own options come the others that all its sites may take."""
-    if not isinstance(configs := graph.configs, LayoutConfigs):
+    """Return the graph's configs, with more options that none of them chooses.
+
+    After each group's options from the file come the others that all its sites may take.
+    """
+    configs = graph.configs
+    if not isinstance(configs, LayoutConfigs):
         return configs
-    legal = {node: {_FREE, *site.options} for node, site in _sites(graph)}
-    shared: dict[int, set[Option]] = {}
+    legal_by_node = {node: {_FREE, *site.options} for node, site in _find_sites(graph).items()}
+    legal_by_group: dict[int, set[Option]] = {}
     for node, group in zip(configs.nodes.tolist(), configs.group.tolist(), strict=True):
-        own = legal.get(node, {_FREE})
-        shared[group] = shared.get(group, own) & own
+        legal = legal_by_node.get(node, {_FREE})
+        legal_by_group[group] = legal_by_group.get(group, legal) & legal
+
     tables = np.split(configs.options, configs.option_start[1:-1])
-    for group, options in shared.items():
-        rows, held = _rows(sorted(options)), tables[group]
-        tables[group] = np.vstack([held, rows[~(rows[:, None] == held).all(axis=2).any(axis=1)]])
-    counts = np.array(list(map(len, tables)))
+    for group, legal in legal_by_group.items():
+        legal_rows = _to_rows(sorted(legal))
+        is_in_file = (legal_rows[:, None] == tables[group]).all(axis=2).any(axis=1)
+        tables[group] = np.vstack([tables[group], legal_rows[~is_in_file]])
+    counts = np.array([len(table) for table in tables])
     choices = configs.choices.astype(np.min_scalar_type(counts.max()), copy=False)
     return replace(configs, options=np.vstack(tables), option_counts=counts, choices=choices)
 
 
-def _sites(graph: Graph) -> Iterator[tuple[int, Site]]:
-    rank, nodes = ranks(graph.node_feat), np.flatnonzero(opcodes.IS_CONFIGURABLE[graph.opcode])
+def _find_tied_groups(sites: Sequence[Site]) -> list[list[int]]:
+    """Return the numbers of each group's sites."""
+    groups: dict[object, list[int]] = {}
+    for number, site in enumerate(sites):
+        groups.setdefault((site.options, site.preferred), []).append(number)
+    return list(groups.values())
+
+
+def _draw_options(sites: Sequence[Site], count: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    """Return a tied group's table of options (options, 18), and each config's row of it."""
+    too_large: set[Axes] = set()
+    for site in sites:
+        too_large |= site.too_large
+    fitting = [option for option in sites[0].options if option[0] not in too_large]
+    rows = _to_rows([_FREE, *fitting])  # a reshape's options have _FREE a second time
+    codes = encode_options(rows[None])[0]
+    _, distinct, place_in_table = np.unique(codes, return_index=True, return_inverse=True)
+    drawn = np.append(0, 1 + rng.integers(len(fitting), size=count - 1))
+    return rows[distinct], place_in_table[drawn]
+
+
+def _find_sites(graph: Graph) -> dict[int, Site]:
+    """Return the sites by their nodes' rows."""
+    rank = ranks(graph.node_feat)
+    nodes = np.flatnonzero(opcodes.IS_CONFIGURABLE[graph.opcode])
     operands = read_operands(graph, rank)
-    tensors = tensors_of(graph, rank, np.column_stack([nodes, operands.rows[nodes]]))
+    all_tensors = tensors_of(graph, rank, np.column_stack([nodes, operands.rows[nodes]]))
+    sites = {}
     for number, node in enumerate(nodes.tolist()):
-        own = tensors[number]
+        tensors = all_tensors[number]  # the output and the two operands
         shapes = tuple(
             tuple(shape[layout >= 0].astype(int).tolist())
-            for shape, layout in zip(own.shape, own.layout, strict=True)
+            for shape, layout in zip(tensors.shape, tensors.layout, strict=True)
         )
         if graph.opcode[node] != opcodes.RESHAPE:
-            roles = tuple(map(tuple, operands.role[node].tolist()))
-            yield node, _product(_form(graph, node, shapes), shapes, roles, float(own.itemsize[0]))
+            form = _product_form(graph, node, shapes)
+            roles = tuple(tuple(role) for role in operands.role[node].tolist())
+            sites[node] = _build_product_site(form, shapes, roles, float(tensors.itemsize[0]))
         elif shapes[0] != shapes[1]:
-            yield node, Site((_FREE, *_bitcasts(shapes[0], shapes[1])), ())
+            sites[node] = _build_reshape_site(shapes[0], shapes[1])
+    return sites
 
 
-def _form(graph: Graph, node: int, shapes: tuple[Shape, ...]) -> str:
+def _product_form(graph: Graph, node: int, shapes: tuple[Shape, ...]) -> str:
     if graph.opcode[node] == opcodes.DOT:
         return "matrices" if all(len(shape) == 2 for shape in shapes) else "dot"
     if graph.node_feat[node, FEATURE_GROUPS] > 1:
@@ -140,92 +168,80 @@ def _form(graph: Graph, node: int, shapes: tuple[Shape, ...]) -> str:
 
 
 @cache
-def _product(
+def _build_reshape_site(output: Shape, operand: Shape) -> Site:
+    options = [_FREE]
+    for output_layout, operand_layout in bitcast_layouts(output, operand):
+        options.append((output_layout, operand_layout, ()))
+    return Site(tuple(options), preferred=())
+
+
+@cache
+def _build_product_site(
     form: str, shapes: tuple[Shape, ...], roles: tuple[Axes, ...], itemsize: float
 ) -> Site:
-    named = []
-    for shape, role, wanted in zip(shapes, roles, _NAMED, strict=True):
-        # Of several axes with one role, the last is named. A vector has no order to choose.
-        last = {role[axis]: axis for axis in range(len(shape))}
-        pair = tuple(last[each] for each in wanted if each in last)
-        named.append(pair if len(pair) == 2 else ())
-    # Where both orders pad alike, the last axis is minor, or the features of a convolution's input.
-    usual = [tuple(sorted(pair, reverse=True)) for pair in named]
-    usual[1] = usual[1] if form in ("matrices", "dot") else named[1][::-1]
-    preferred = tuple(
-        min(pair, pair[::-1], key=partial(_padded, shape))
-        for shape, pair in zip(shapes, usual, strict=True)
+    named_axes = [
+        _find_named_axes(len(shape), axis_roles, named_roles)
+        for shape, axis_roles, named_roles in zip(shapes, roles, _NAMED_ROLES, strict=True)
+    ]
+    output_orders, lhs_orders, rhs_orders = (sorted({axes, axes[::-1]}) for axes in named_axes)
+    options = tuple(product(output_orders, lhs_orders, rhs_orders))
+    preferred = _preferred_orders(form, shapes, named_axes)
+    too_large = _too_large_orders(shapes[0], output_orders, itemsize)
+    if form not in _FIXED_SLOTS:
+        return Site(options, preferred, too_large)
+    output, lhs, rhs = (
+        order if slot in _FIXED_SLOTS[form] else () for slot, order in enumerate(preferred)
     )
-    outputs, lhs, rhs = (sorted({pair, pair[::-1]}) for pair in named)
-    options: tuple[Option, ...] = tuple(product(outputs, lhs, rhs))
-    if fixed := _FIXED_SLOTS.get(form):
-        first, second, third = (each * (slot in fixed) for slot, each in enumerate(preferred))
-        options, preferred = (*options, (first, second, third)), ()
-    worse = max(outputs, key=partial(_padded, shapes[0]))
-    needed = [itemsize * _padded(shapes[0], each) for each in outputs]
-    return Site(options, preferred, frozenset([worse] * (min(needed) < _MOST_BYTES < max(needed))))
+    return Site((*options, (output, lhs, rhs)), preferred=(), too_large=too_large)
 
 
-def _padded(shape: Shape, order: Axes) -> float:
-    """The elements that a tensor takes with those two axes minor."""
+def _find_named_axes(rank: int, axis_roles: Axes, named_roles: Axes) -> Axes:
+    """Return the two axes that an option orders, or none for a vector.
+
+    Of several axes with one role, the last is named.
+    """
+    last_axis = {axis_roles[axis]: axis for axis in range(rank)}
+    axes = tuple(last_axis[role] for role in named_roles if role in last_axis)
+    return axes if len(axes) == 2 else ()
+
+
+def _preferred_orders(
+    form: str, shapes: tuple[Shape, ...], named_axes: Sequence[Axes]
+) -> tuple[Axes, ...]:
+    """Return, per slot, the order of the named axes that pads less.
+
+    Where both orders pad equally, the last axis is minor, or the features of a convolution's input.
+    """
+    usual_orders = [tuple(sorted(axes, reverse=True)) for axes in named_axes]
+    if form not in ("matrices", "dot"):
+        usual_orders[1] = named_axes[1][::-1]
+    return tuple(
+        min(order, order[::-1], key=partial(_padded_size, shape))
+        for shape, order in zip(shapes, usual_orders, strict=True)
+    )
+
+
+def _too_large_orders(shape: Shape, orders: Sequence[Axes], itemsize: float) -> frozenset[Axes]:
+    """Return the order in which a tensor does not fit a core's memory, if it fits in the other."""
+    nbytes = [itemsize * _padded_size(shape, order) for order in orders]
+    if min(nbytes) < _MAX_TENSOR_BYTES < max(nbytes):
+        return frozenset([max(orders, key=partial(_padded_size, shape))])
+    return frozenset()
+
+
+def _padded_size(shape: Shape, order: Axes) -> float:
+    """Return how many elements a tensor takes up with those two axes minor."""
     if not order:
         return prod(shape)
     minor, second = np.array(shape, float)[list(order)]
     return round(prod(shape) * float(tile_padding(minor, second, np.array(4), _TPU)))
 
 
-@cache
-def _bitcasts(output: Shape, operand: Shape) -> tuple[Option, ...]:
-    """Each choice of the simpler tensor's two minor axes, if the other tensor can follow it."""
-    simple, other = sorted([output, operand], key=lambda s: (len(s) - s.count(1), len(s)))
-    found = set[Option]()
-    for minor in [*permutations(range(len(simple)), 2), ()]:
-        if found and not minor:  # the usual order, only for want of another
-            break
-        layout = _completed(simple, minor)
-        if (followed := _follow(simple, layout, len(minor), other)) is not None:
-            pair = layout, _completed(other, followed)
-            found.add((*(pair if simple == output else pair[::-1]), ()))
-    return tuple(sorted(found))
-
-
-def _completed(shape: Shape, minor: Axes) -> Axes:
-    """The other axes follow in the usual order, with those of size 1 last."""
-    rest = [axis for axis in reversed(range(len(shape))) if axis not in minor]
-    return (*minor, *sorted(rest, key=lambda axis: shape[axis] == 1))
-
-
-def _follow(shape: Shape, layout: Axes, chosen: int, other: Shape) -> Axes | None:
-    """The order of `other`'s axes that has the elements where `layout` has them, if there is one.
-
-    The shapes split into blocks of equal size, and a block's axes must stay together, in order.
-    """
-    ends, other_ends = (list(accumulate(each, mul)) for each in (shape, other))
-    bounds = sorted({*ends, 1} & {*other_ends, 1})
-
-    def axes_of(block: int, sizes: Shape, ends: list[int]) -> list[int]:
-        inside = np.searchsorted(bounds, ends) == block
-        return [axis for axis in reversed(range(len(sizes))) if inside[axis] and sizes[axis] > 1]
-
-    followed: list[int] = []
-    ones = [axis for axis, size in enumerate(other) if size == 1]
-    left = [axis for place, axis in enumerate(layout) if shape[axis] > 1 or place < chosen]
-    while left:
-        if shape[left[0]] == 1:  # it pads a whole tile, so the other needs such an axis there too
-            if not ones:
-                return None
-            followed.append(ones.pop(0))
-            del left[0]
-            continue
-        block = int(np.searchsorted(bounds, ends[left[0]]))
-        own = axes_of(block, shape, ends)
-        if left[: len(own)] != own:
-            return None
-        followed += axes_of(block, other, other_ends)
-        del left[: len(own)]
-    return tuple(followed)
-
-
-def _rows(options: list[Option]) -> Ints:
-    slots = [[*axes, *[-1] * (MAX_RANK - len(axes))] for option in options for axes in option]
+def _to_rows(options: Sequence[Option]) -> Ints:
+    """Return the options as rows (options, 18) of `node_config_feat`, with -1 as the filler."""
+    slots = []
+    for option in options:
+        for axes in option:
+            filler = [-1] * (MAX_RANK - len(axes))
+            slots.append([*axes, *filler])
     return np.array(slots, np.int8).reshape(-1, LAYOUT_WIDTH)

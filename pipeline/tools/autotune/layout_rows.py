@@ -17,42 +17,43 @@ _VALUES_AT_ONCE = 2**17  # few enough to stay in the processor's cache
 
 
 class KeyReader:
+    """Quick checks of all configs find a faulty one, and `_check_config` says what is wrong."""
+
     def __init__(self, configs: LayoutConfigs, sites: Sites) -> None:
         self._configs = configs
-        self._leader = np.unique(configs.group, return_index=True)[1]
+        _, self._first_site = np.unique(configs.group, return_index=True)  # (groups,)
         self._rank = (sites.tensors.layout >= 0).sum(axis=-1)  # (sites, 3)
-        self._rank[:, 1:] = self._rank[:, 1:].max(axis=1, keepdims=True)  # their order is a guess
-        least = np.full((len(self._leader), SLOTS), MAX_RANK)
-        np.minimum.at(least, configs.group, self._rank)
-        self.possible = ~impossible(configs.options, least[configs.option_group])  # (options,)
-        self._codes = np.split(encode_options(configs.options[None])[0], configs.option_start[1:-1])
+        # The operands' order is a guess, so each may have the higher rank.
+        self._rank[:, 1:] = self._rank[:, 1:].max(axis=1, keepdims=True)
+        lowest_rank = np.full((len(self._first_site), SLOTS), MAX_RANK)  # (groups, 3)
+        np.minimum.at(lowest_rank, configs.group, self._rank)
+        self.is_possible = ~impossible(configs.options, lowest_rank[configs.option_group])
+        codes = encode_options(configs.options[None])[0]
+        self._codes_by_group = np.split(codes, configs.option_start[1:-1])
 
     def read(self, given: NDArray[Any]) -> Ints:
-        configs = self._configs
-        sites, groups = len(configs.group), len(self._leader)
-        if given.shape[1:] == (sites, LAYOUT_WIDTH):
-            keys = self._decode(given)
-        elif given.shape[1:] == (groups,):
-            keys = self._numbers(given)
+        """Return keys (n, groups) from rows (n, sites, 18) or option numbers (n, groups)."""
+        site_count = len(self._configs.group)
+        group_count = len(self._first_site)
+        if given.shape[1:] == (site_count, LAYOUT_WIDTH):
+            keys = self._read_rows(given)
+        elif given.shape[1:] == (group_count,):
+            keys = self._read_option_numbers(given)
         else:
             raise InputError(
-                f"the configs have shape {given.shape}. Give (n, {sites}, {LAYOUT_WIDTH}) rows of "
-                f"node_config_feat, or (n, {groups}) option numbers."
+                f"the configs have shape {given.shape}. Give (n, {site_count}, {LAYOUT_WIDTH}) "
+                f"rows of node_config_feat, or (n, {group_count}) option numbers."
             )
-        for group in np.unique(configs.option_group[~self.possible]):
-            is_possible = self.possible[configs.option_start[group] :][keys[:, group]]
-            for number in np.flatnonzero(~is_possible):
-                chosen = keys[number] + configs.option_start[:-1]
-                self._refuse(number, configs.options[chosen[configs.group]])
-        return keys.astype(configs.choices.dtype, copy=False)
+        self._check_possible(keys)
+        return keys.astype(self._configs.choices.dtype, copy=False)
 
-    def _numbers(self, given: NDArray[Any]) -> Ints:
+    def _read_option_numbers(self, given: NDArray[Any]) -> Ints:
         counts = self._configs.option_counts
         with np.errstate(invalid="ignore"):
             keys = given.astype(self._configs.choices.dtype, copy=False)
-        if (keys.max(axis=0, initial=0) >= counts).any() or (
-            keys is not given and (keys != given).any()
-        ):
+        is_too_large = (keys.max(axis=0, initial=0) >= counts).any()
+        changed_in_cast = keys is not given and (keys != given).any()
+        if is_too_large or changed_in_cast:
             number, group = np.argwhere((keys != given) | (keys >= counts))[0]
             raise InputError(
                 f"config {number}: group {group} has the options 0 to {counts[group] - 1}, "
@@ -60,40 +61,62 @@ class KeyReader:
             )
         return keys
 
-    def _decode(self, rows: NDArray[Any]) -> Ints:
-        led, group = rows[:, self._leader], self._configs.group
-        step = _VALUES_AT_ONCE // (len(group) * LAYOUT_WIDTH) + 1
-        for first in range(0, len(rows), step):
-            untied = led[first : first + step, group] != rows[first : first + step]
-            for number in first + np.flatnonzero(untied.any(axis=(1, 2))):
-                self._refuse(number, rows[number])
-        keys, codes = np.empty(led.shape[:2], np.int64), encode_options(led)
-        for each, known in enumerate(self._codes):
-            order = known.argsort()
-            places = known.searchsorted(codes[:, each], sorter=order)
-            keys[:, each] = order.take(places, mode="clip")
-            for number in np.flatnonzero(known[keys[:, each]] != codes[:, each]):
-                self._refuse(number, rows[number])
+    def _read_rows(self, rows: NDArray[Any]) -> Ints:
+        group_rows = rows[:, self._first_site]  # (n, groups, 18)
+        self._check_ties(rows, group_rows)
+        codes = encode_options(group_rows)
+        keys = np.empty(group_rows.shape[:2], np.int64)
+        for group, known_codes in enumerate(self._codes_by_group):
+            order = known_codes.argsort()
+            places = known_codes.searchsorted(codes[:, group], sorter=order)
+            keys[:, group] = order.take(places, mode="clip")
+            is_unknown = known_codes[keys[:, group]] != codes[:, group]
+            for number in np.flatnonzero(is_unknown).tolist():
+                self._check_config(number, rows[number])
         return keys
 
-    def _refuse(self, number: int | np.integer[Any], row: NDArray[Any]) -> None:
-        """Names the first fault of a config (sites, 18) that has one."""
-        configs, codes = self._configs, encode_options(row[None])[0]
-        leader = self._leader[configs.group]
-        pairs = zip(codes, configs.group, strict=True)
-        for faulty, cause in [
-            (impossible(row, self._rank), "names an axis twice, or one that its tensor lacks"),
+    def _check_ties(self, rows: NDArray[Any], group_rows: NDArray[Any]) -> None:
+        group = self._configs.group
+        step = _VALUES_AT_ONCE // (len(group) * LAYOUT_WIDTH) + 1
+        for start in range(0, len(rows), step):
+            chunk = slice(start, start + step)
+            is_untied = (group_rows[chunk, group] != rows[chunk]).any(axis=(1, 2))
+            for number in (start + np.flatnonzero(is_untied)).tolist():
+                self._check_config(number, rows[number])
+
+    def _check_possible(self, keys: Ints) -> None:
+        configs = self._configs
+        for group in np.unique(configs.option_group[~self.is_possible]):
+            is_possible = self.is_possible[configs.option_start[group] :][keys[:, group]]
+            for number in np.flatnonzero(~is_possible).tolist():
+                chosen = keys[number] + configs.option_start[:-1]
+                self._check_config(number, configs.options[chosen[configs.group]])
+
+    def _check_config(self, number: int, layouts: NDArray[Any]) -> None:
+        """Raise InputError for the first fault of one config's layouts (sites, 18)."""
+        configs = self._configs
+        codes = encode_options(layouts[None])[0]
+        is_impossible = impossible(layouts, self._rank)
+        is_unknown = np.array(
+            [
+                code not in self._codes_by_group[group]
+                for code, group in zip(codes, configs.group, strict=True)
+            ]
+        )
+        is_untied = codes != codes[self._first_site[configs.group]]
+        faults = [
+            (is_impossible, "names an axis twice, or one that its tensor lacks"),
+            (is_unknown, "is neither in the graph's file nor in its tied group's search space"),
             (
-                np.array([code not in self._codes[group] for code, group in pairs]),
-                "is neither in the graph's file nor in its tied group's search space",
-            ),
-            (
-                codes != codes[leader],
+                is_untied,
                 "differs from that of its tied group. In the graph's file they always choose alike",
             ),
-        ]:
-            for site in np.flatnonzero(faulty):
-                node, layout = configs.nodes[site], option_text(row[site].astype(int))
+        ]
+        for is_faulty, cause in faults:
+            if is_faulty.any():
+                site = is_faulty.argmax()
+                node = configs.nodes[site]
+                layout = option_text(layouts[site].astype(int))
                 raise InputError(
                     f"config {number}: node {node} has the layout {layout}, which {cause}."
                 )

@@ -8,23 +8,20 @@ import shutil
 import signal
 import subprocess
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
 import numpy as np
 
-from pipeline.graph.configs import Configs, LayoutConfigs, TileConfigs
 from pipeline.graph.graph import Graph
-from pipeline.graph.ties import find_ties
-from pipeline.support.arrays import Floats
 from pipeline.support.errors import InputError
 from pipeline.support.files import sha256_of
 from pipeline.support.processes import exiting_on_termination
-from pipeline.tools.autotune.space import Keys
+from pipeline.tools.autotune.space import Keys, keys_of
 
-_TAIL_BYTES = 4096
+_MAX_LINE_BYTES = 4096
 
 
 class MeasurementError(Exception):
@@ -33,7 +30,7 @@ class MeasurementError(Exception):
 
 @dataclass(frozen=True)
 class Command:
-    """It gets a file's path as its last argument, and prints the runtime as its last line."""
+    """The user's program gets a file's path as its last argument, and prints a runtime last."""
 
     words: list[str]
     timeout: float
@@ -53,67 +50,73 @@ class Command:
 
     @property
     def identity(self) -> dict[str, object]:
-        """Its words and its scripts' contents, since an edit may change what it measures."""
-        named = [
-            shutil.which(self.words[0]),
-            *(w for w in self.words if w.endswith((".py", ".sh"))),
-        ]
-        files = [Path(each) for each in dict.fromkeys(named) if each and Path(each).is_file()]
-        readable = [each for each in files if os.access(each, os.R_OK)]
-        return {"words": self.words, "sha256": [sha256_of(each)[:16] for each in readable]}
+        """This has the scripts' digests too, since an edit may change what they measure."""
+        scripts = [word for word in self.words if word.endswith((".py", ".sh"))]
+        digests = []
+        for name in dict.fromkeys([shutil.which(self.words[0]), *scripts]):
+            if name and Path(name).is_file() and os.access(Path(name), os.R_OK):
+                digests.append(sha256_of(Path(name))[:16])
+        return {"words": self.words, "sha256": digests}
 
     def measure(self, path: Path) -> float:
         # Files and not pipes, which a child of the command could hold open for ever.
-        with TemporaryFile() as out, TemporaryFile() as err, exiting_on_termination():
-            try:
-                process = subprocess.Popen(
-                    [*self.words, path.absolute()],
-                    stdin=subprocess.DEVNULL,
-                    stdout=out,
-                    stderr=err,
-                    start_new_session=True,
-                )
-            except OSError as error:
-                raise InputError(f"--measure: {self._why_not(error)}") from None
-            try:
-                process.wait(self.timeout)
-            except BaseException as error:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
-                if isinstance(error, subprocess.TimeoutExpired):
-                    raise MeasurementError(f"it took over {self.timeout:g} s") from None
-                raise
-            if process.returncode:
-                raise MeasurementError(f"it exited with {process.returncode}: {_last_line(err)!r}")
-            printed = _last_line(out)
+        with TemporaryFile() as stdout, TemporaryFile() as stderr, exiting_on_termination():
+            exit_code = self._run(path, stdout, stderr)
+            if exit_code:
+                raise MeasurementError(f"it exited with {exit_code}: {_read_last_line(stderr)!r}")
+            printed = _read_last_line(stdout)
         with suppress(ValueError):
-            if 0 < float(printed) < math.inf:
-                return float(printed)
+            runtime = float(printed)
+            if 0 < runtime < math.inf:
+                return runtime
         raise MeasurementError(f"its last line is {printed!r}, and not a positive number")
 
-    def _why_not(self, error: OSError) -> str:
-        """The system calls a script missing if its interpreter is."""
+    def _run(self, path: Path, stdout: IO[bytes], stderr: IO[bytes]) -> int:
+        """Return the exit code. A timeout or an interrupt kills the command and its children."""
+        try:
+            process = subprocess.Popen(
+                [*self.words, path.absolute()],
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise InputError(f"--measure: {self._explain_failed_start(error)}") from None
+        try:
+            return process.wait(self.timeout)
+        except BaseException as error:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            if isinstance(error, subprocess.TimeoutExpired):
+                raise MeasurementError(f"it took over {self.timeout:g} s") from None
+            raise
+
+    def _explain_failed_start(self, error: OSError) -> str:
         name = self.words[0]
         if error.errno == errno.ENOEXEC:
             return f"{name} does not begin with a line such as #!/bin/sh; add one"
-        if error.errno == errno.ENOENT and (script := shutil.which(name)):
+        script = shutil.which(name)
+        # The system says that a script is missing when only its interpreter is.
+        if error.errno == errno.ENOENT and script:
             with Path(script).open("rb") as file:
-                first = file.readline(_TAIL_BYTES)
-            if first.endswith(b"\r\n"):
+                first_line = file.readline(_MAX_LINE_BYTES)
+            if first_line.endswith(b"\r\n"):
                 return f"{name} has Windows line ends (CRLF); save it with LF"
-            return f"{name} needs an interpreter that is missing: {first.strip()[:80]!r}"
+            return f"{name} needs an interpreter that is missing: {first_line.strip()[:80]!r}"
         return f"{name} cannot be run: {error.strerror}"
 
 
-def _last_line(file: IO[bytes]) -> str:
-    file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+def _read_last_line(file: IO[bytes]) -> str:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(size - _MAX_LINE_BYTES, 0))
     lines = file.read().decode(errors="replace").replace("\ufeff", "").strip().splitlines()
     return lines[-1].strip()[-200:] if lines else ""
 
 
 class Replay:
-    """The file's measured configs, as keys. One that it repeats takes their mean."""
+    """Looks runtimes up in the graph's file. A config that the file repeats gets their mean."""
 
     def __init__(self, graph: Graph) -> None:
         if not graph.labelled:
@@ -123,19 +126,7 @@ class Replay:
         self.runtimes = np.bincount(number, graph.runtime[rows]) / np.bincount(number)
         self.keys = keys_of(distinct)
 
-    def measure(self, key: Floats) -> float:
-        """NaN if the file did not."""
-        found = self.runtimes[(self.keys == key).all(axis=1)]
-        return float(found[0]) if len(found) else math.nan
-
-
-def keys_of(configs: Configs) -> Keys:
-    return configs.choices.T if isinstance(configs, LayoutConfigs) else configs.bounds
-
-
-def only_config(graph: Graph, config: Floats, runtime: float = np.nan) -> Graph:
-    """The graph with that one row of `node_config_feat` or `config_feat`."""
-    configs: Configs = TileConfigs(config[None], np.ones(1, np.int64))
-    if isinstance(graph.configs, LayoutConfigs):
-        configs = find_ties(graph.configs.nodes, [config[None]])
-    return replace(graph, configs=configs, runtime=np.array([runtime]))
+    def measure(self, key: Keys) -> float:
+        """Return the config's runtime, or NaN if the file has none for it."""
+        matches = self.runtimes[(self.keys == key).all(axis=1)]
+        return float(matches[0]) if len(matches) else math.nan

@@ -5,7 +5,11 @@ once, as a *context*, and probes are scored beside them with a count of 0, which
 is. Each probe differs from a fast config in one group, or in two that a copy edge joins. So
 the sum misses what three groups do together.
 
-That takes a probe per option, each as long as the graph. Thousands of untied sites need `by_site`.
+That takes a probe per option, each as long as the graph. A graph with thousands of untied sites
+needs `probe_jointly` instead.
+
+`listed_counts` (groups,) is how many of each group's first options the graph's file lists. The
+context chooses only among those, and the probes among all.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,8 +22,9 @@ from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.effects import as_runtimes, fit_effects, mean_effects, nats_per_score
 from pipeline.support.arrays import Floats, Ints, fixed_sample, ranges, run_of, starts
 
-_DRAWN_CONTEXT, _SEARCHED_CONTEXT = 1000, 4000  # configs
-_MOST_PAIR_PROBES = 8000
+_BALANCED_CONTEXT = 1000  # configs
+_SEARCHED_CONTEXT = 4000  # configs
+_MAX_PAIR_PROBES = 8000
 _JOINT_PROBES = 128
 
 
@@ -27,123 +32,186 @@ _JOINT_PROBES = 128
 class AdditiveModel:
     """A config's relative runtime is 1, plus its options' effects, plus its pairs' terms."""
 
-    first: Ints  # (groups,) each one's first option
+    first_option: Ints  # (groups,)
     effect: Floats  # (options,) 0 for each group's option in the fast config
     pairs: Ints  # (pairs, 2) groups
     tables: list[Floats]  # per pair, (options of the first, options of the second)
 
     def total(self, keys: Ints) -> Floats:
-        """(configs,) from option numbers (configs, groups)."""
+        """Return the relative runtimes (configs,) of option numbers (configs, groups)."""
         total = np.ones(len(keys))
         # One term after another, so that no sum's order depends on the size of the batch.
-        for first, chosen in zip(self.first, keys.T, strict=True):
+        for first, chosen in zip(self.first_option, keys.T, strict=True):
             total += self.effect[first:].take(chosen)
-        return np.asarray(sum(self.of_pairs(keys), total))
+        for term in self.pair_terms(keys):
+            total += term
+        return total
 
-    def of_pairs(self, keys: Ints) -> Iterator[Floats]:
-        """Per pair, (configs,)."""
-        for (a, b), table in zip(self.pairs.tolist(), self.tables, strict=True):
-            yield table[keys[:, a], keys[:, b]]
+    def pair_terms(self, keys: Ints) -> Iterator[Floats]:
+        """Yield each pair's term (configs,)."""
+        for (left, right), table in zip(self.pairs.tolist(), self.tables, strict=True):
+            yield table[keys[:, left], keys[:, right]]
 
 
 def probe(
     example: Example,
     configs: LayoutConfigs,
     scorer: Callable[[LayoutConfigs], Floats],
-    listed: Ints,
+    listed_counts: Ints,
     *,
     history: bool,
     refit: bool,
 ) -> AdditiveModel:
-    """`configs` have all their slots. The context has only each group's first `listed` options.
+    """Score a probe for each option, and for each combination of two linked groups' options.
 
-    With `refit`, the effects also take up what the probes miss of the context's scores.
+    `configs` have all their slots. With `refit`, the effects also take up what the probes miss of
+    the context's scores.
     """
-    context = _searched(configs) if history else _balanced(configs, listed, _DRAWN_CONTEXT)
+    context = _make_context(configs, listed_counts, _BALANCED_CONTEXT, history=history)
+    context_scores = scorer(_append_probes(context, context.choices[:, :0]))
+    scale = nats_per_score(context_scores)
+    fast_key = _find_fast_key(context, context_scores)
 
-    def scores(probes: Ints) -> Floats:
-        return scorer(_beside(context, probes))
-
-    first = scores(context.choices[:, :0])
-    scale = nats_per_score(first)
-    effect = fit_effects(context, as_runtimes(first))
-    fast = np.array([np.nanargmin(each) for each in np.split(effect, configs.option_start[1:-1])])
-
-    group, counts, pairs = configs.option_group, configs.option_counts, _linked(example, listed)
-    sizes = counts[pairs].prod(axis=1)
-    (a, b), entry = pairs.repeat(sizes, axis=0).T, ranges(0 * sizes, sizes)
-    probes = np.tile(fast.astype(context.choices.dtype)[:, None], len(group) + len(entry))
-    single, double = np.split(np.arange(probes.shape[1]), [len(group)])
-    probes[group, single] = single - configs.option_start[group]
-    probes[a, double], probes[b, double] = of_a, of_b = np.divmod(entry, counts[b])
-
-    found = scores(probes)[len(context) :]
-    excess = np.expm1(scale * (found - found[fast[0]]))
-    apart = excess[configs.option_start[a] + of_a] + excess[configs.option_start[b] + of_b]
-    terms = np.split(excess[double] - apart, starts(sizes)[1:])
-    tables = [each.reshape(counts[pair]) for each, pair in zip(terms, pairs, strict=False)]
-    probed = AdditiveModel(configs.option_start[:-1], excess[single], pairs, tables)
+    pairs = _find_linked_pairs(example, listed_counts)
+    probes = _make_probes(configs, fast_key, pairs)
+    probe_scores = scorer(_append_probes(context, probes))[len(context) :]
+    # The probe of the option that the first group has anyway is the fast config itself.
+    fast_score = probe_scores[fast_key[0]]
+    excess = np.expm1(scale * (probe_scores - fast_score))
+    model = _split_into_terms(configs, pairs, excess)
     if not refit:
-        return probed
-    missed = np.exp(scale * (first - found[fast[0]])) - probed.total(context.choices.T)
-    effect = probed.effect + mean_effects(context, missed)
-    return replace(probed, effect=effect - effect[probed.first + fast][group])
+        return model
+
+    context_runtimes = np.exp(scale * (context_scores - fast_score))
+    missed = context_runtimes - model.total(context.choices.T)
+    effect = model.effect + mean_effects(context, missed)
+    fast_effect = effect[model.first_option + fast_key]  # (groups,)
+    return replace(model, effect=effect - fast_effect[configs.option_group])
 
 
-def by_site(
+def probe_jointly(
     configs: LayoutConfigs,
     site_costs: Callable[[LayoutConfigs, Ints], Floats],
-    listed: Ints,
+    listed_counts: Ints,
     *,
     history: bool,
 ) -> AdditiveModel:
-    """In linear time: a few probes change all groups at once, and each site's cost is read alone.
+    """Take linear time: a few probes change all groups at once, and each site's cost is read alone.
 
-    `site_costs` gives (rows, sites) for those rows. There are no terms for pairs.
+    `site_costs(configs, rows)` has the shape (rows, sites). The result has no terms for pairs.
     """
-    counts, first = configs.option_counts, configs.option_start[:-1]
-    context = _searched(configs) if history else _balanced(configs, listed, _JOINT_PROBES)
-    probes = _balanced(configs, counts, max(_JOINT_PROBES, int(counts.max()))).choices
-    costs = site_costs(_beside(context, probes), len(context) + np.arange(probes.shape[1]))
-    chosen = (probes.T + first).ravel()
-    by_group = np.array([np.bincount(configs.group, each) for each in costs])
-    mean = np.bincount(chosen, by_group.ravel()) / np.bincount(chosen)
-    is_listed = np.arange(len(mean)) < (first + listed)[configs.option_group]
-    least = np.minimum.reduceat(np.where(is_listed, mean, np.inf), first)
-    effect = (mean - least[configs.option_group]) / (1 + least.sum())
-    return AdditiveModel(first, effect, np.zeros((0, 2), int), [])
+    first_option = configs.option_start[:-1]
+    context = _make_context(configs, listed_counts, _JOINT_PROBES, history=history)
+    probe_count = max(_JOINT_PROBES, int(configs.option_counts.max()))
+    probes = _draw_balanced(configs, configs.option_counts, probe_count).choices
+    costs = site_costs(_append_probes(context, probes), len(context) + np.arange(probe_count))
+
+    group_costs = np.array([np.bincount(configs.group, row) for row in costs])  # (probes, groups)
+    chosen = (probes.T + first_option).ravel()
+    mean_cost = np.bincount(chosen, group_costs.ravel()) / np.bincount(chosen)  # (options,)
+    is_listed = np.arange(len(mean_cost)) < (first_option + listed_counts)[configs.option_group]
+    least_cost = np.minimum.reduceat(np.where(is_listed, mean_cost, np.inf), first_option)
+    effect = (mean_cost - least_cost[configs.option_group]) / (1 + least_cost.sum())
+    return AdditiveModel(first_option, effect, pairs=np.zeros((0, 2), int), tables=[])
 
 
-def _beside(context: LayoutConfigs, probes: Ints) -> LayoutConfigs:
-    choices = np.hstack([context.choices, probes.astype(context.choices.dtype)])
-    counts = np.append(context.counts, np.zeros(probes.shape[1], np.int64))
-    return replace(context, choices=choices, counts=counts)
+def _make_context(
+    configs: LayoutConfigs, listed_counts: Ints, balanced_count: int, *, history: bool
+) -> LayoutConfigs:
+    if history:
+        return _sample_searched(configs)
+    return _draw_balanced(configs, listed_counts, balanced_count)
 
 
-def _balanced(configs: LayoutConfigs, listed: Ints, count: int) -> LayoutConfigs:
-    """Each group has its listed options equally often, in a random order of its own."""
-    even = np.arange(count) % listed[:, None]
-    choices = np.random.default_rng(0).permuted(even, axis=1).astype(configs.choices.dtype)
+def _draw_balanced(configs: LayoutConfigs, option_counts: Ints, count: int) -> LayoutConfigs:
+    """Give each group its first `option_counts` options equally often, in its own random order."""
+    in_turn = np.arange(count) % option_counts[:, None]
+    choices = np.random.default_rng(0).permuted(in_turn, axis=1).astype(configs.choices.dtype)
     return replace(configs, choices=choices, counts=np.ones(count, np.int64))
 
 
-def _searched(configs: LayoutConfigs) -> LayoutConfigs:
+def _sample_searched(configs: LayoutConfigs) -> LayoutConfigs:
     distinct, _ = configs.merged()  # so that the order of the file's rows does not matter
     drawn = fixed_sample(int(distinct.counts.sum()), _SEARCHED_CONTEXT)
     rows, counts = np.unique(run_of(drawn, distinct.counts), return_counts=True)
     return replace(distinct.take(rows), counts=counts)
 
 
-def _linked(example: Example, counts: Ints) -> Ints:
-    """(pairs, 2) groups that feed one another, from the most bytes down to what can be probed."""
-    sites, group = example.sites, example.layouts.group
-    site, slot, source = (sites.feeders.links if sites.feeders else np.zeros((0, 3), int)).T
-    source = group[source]
-    if producers := sites.producers:
-        site, slot, source = producers.site, producers.slot, producers.group
-    ends = np.sort(np.column_stack([group[site], source]), axis=1)
-    kept = (ends[:, 0] >= 0) & (ends[:, 0] < ends[:, 1]) & (counts[ends] > 1).all(1)
-    pairs, number = np.unique(ends[kept], axis=0, return_inverse=True)
-    nbytes = np.bincount(number, sites.bytes_moved[site, slot][kept], len(pairs))
-    pairs = pairs[np.argsort(-nbytes, kind="stable")]
-    return pairs[np.cumsum(counts[pairs].prod(axis=1)) <= _MOST_PAIR_PROBES]
+def _append_probes(context: LayoutConfigs, probes: Ints) -> LayoutConfigs:
+    choices = np.hstack([context.choices, probes.astype(context.choices.dtype)])
+    counts = np.append(context.counts, np.zeros(probes.shape[1], np.int64))
+    return replace(context, choices=choices, counts=counts)
+
+
+def _find_fast_key(context: LayoutConfigs, scores: Floats) -> Ints:
+    """Return each group's best option under an additive fit to the scores."""
+    effect = fit_effects(context, as_runtimes(scores))
+    by_group = np.split(effect, context.option_start[1:-1])
+    return np.array([np.nanargmin(group_effect) for group_effect in by_group])
+
+
+def _make_probes(configs: LayoutConfigs, fast_key: Ints, pairs: Ints) -> Ints:
+    """Return choices (groups, probes): one probe per option, then one per entry of each table."""
+    option_count = len(configs.options)
+    groups, options = _table_entries(configs, pairs)
+    fast_column = fast_key.astype(configs.choices.dtype)[:, None]
+    probes = np.tile(fast_column, option_count + len(groups))
+
+    singles = np.arange(option_count)
+    probes[configs.option_group, singles] = singles - configs.option_start[configs.option_group]
+    doubles = option_count + np.arange(len(groups))
+    probes[groups, doubles[:, None]] = options
+    return probes
+
+
+def _table_entries(configs: LayoutConfigs, pairs: Ints) -> tuple[Ints, Ints]:
+    """Return the two groups and their option numbers, both (entries, 2), of all tables' entries."""
+    table_sizes = configs.option_counts[pairs].prod(axis=1)
+    groups = pairs.repeat(table_sizes, axis=0)
+    place_in_table = ranges(np.zeros_like(table_sizes), table_sizes)
+    options = np.column_stack(np.divmod(place_in_table, configs.option_counts[groups[:, 1]]))
+    return groups, options
+
+
+def _split_into_terms(configs: LayoutConfigs, pairs: Ints, excess: Floats) -> AdditiveModel:
+    """Build the model from each probe's excess over the fast config's runtime.
+
+    A pair's term is what its probe costs beyond the effects of its two options.
+    """
+    effect, excess_of_doubles = np.split(excess, [len(configs.options)])
+    groups, options = _table_entries(configs, pairs)
+    both_effects = effect[configs.option_start[groups] + options]  # (entries, 2)
+    entries = excess_of_doubles - (both_effects[:, 0] + both_effects[:, 1])
+    shapes = configs.option_counts[pairs]
+    bounds = starts(shapes.prod(axis=1))
+    tables = [
+        entries[bounds[pair] : bounds[pair + 1]].reshape(shape) for pair, shape in enumerate(shapes)
+    ]
+    return AdditiveModel(configs.option_start[:-1], effect, pairs, tables)
+
+
+def _find_linked_pairs(example: Example, option_counts: Ints) -> Ints:
+    """Return groups (pairs, 2) that feed one another.
+
+    Those that pass the most bytes come first, and there are as many as can be probed.
+    """
+    site, slot, source_group = _find_links(example)
+    ends = np.sort(np.column_stack([example.layouts.group[site], source_group]), axis=1)
+    joins_two_groups = (ends[:, 0] >= 0) & (ends[:, 0] < ends[:, 1])
+    kept = joins_two_groups & (option_counts[ends] > 1).all(axis=1)
+    pairs, pair_of_link = np.unique(ends[kept], axis=0, return_inverse=True)
+    link_bytes = example.sites.bytes_moved[site, slot][kept]
+    pair_bytes = np.bincount(pair_of_link, link_bytes, minlength=len(pairs))
+    pairs = pairs[np.argsort(-pair_bytes, kind="stable")]
+    return pairs[np.cumsum(option_counts[pairs].prod(axis=1)) <= _MAX_PAIR_PROBES]
+
+
+def _find_links(example: Example) -> tuple[Ints, Ints, Ints]:
+    """Return, per link, a site, its operand's slot, and the group that feeds it or else -1."""
+    producers = example.sites.producers
+    if producers:
+        return producers.site, producers.slot, producers.group
+    feeders = example.sites.feeders
+    links = feeders.links if feeders else np.zeros((0, 3), int)
+    site, slot, source_site = links.T
+    return site, slot, example.layouts.group[source_site]

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,172 +15,239 @@ from pipeline.formats import search_log
 from pipeline.formats.npz import write_graph
 from pipeline.formats.protobuf import read_protobuf
 from pipeline.formats.search_log import Config, Measurement
-from pipeline.graph.configs import LAYOUT_WIDTH, LayoutConfigs
+from pipeline.graph.configs import LAYOUT_WIDTH, Configs, LayoutConfigs, TileConfigs
 from pipeline.graph.graph import Graph
+from pipeline.graph.ties import find_ties
 from pipeline.report import plots
-from pipeline.support.arrays import numbers
+from pipeline.support.arrays import Floats, numbers
 from pipeline.support.errors import InputError
 from pipeline.support.files import write_bytes, write_json, write_text
 from pipeline.support.outputs import replacing_own, set_aside
 from pipeline.support.progress import log, print_table
 from pipeline.tools.autotune.candidates import or_candidates
 from pipeline.tools.autotune.cost_model import CostModel
-from pipeline.tools.autotune.measuring import Command, MeasurementError, Replay, only_config
+from pipeline.tools.autotune.measuring import Command, MeasurementError, Replay
 from pipeline.tools.autotune.space import Keys
 
 _LOG = "measurements.jsonl"
-WRITTEN = (_LOG, "best.npz", "best.json", "best.csv", "progress.png")
+_RESULT_FILES = ("best.npz", "best.json", "best.csv", "progress.png")
+OUTPUT_FILES = (_LOG, *_RESULT_FILES)
 _GIVE_UP_AFTER = 3  # failures, with no success
-_RECHECKED, _USUAL_NOISE, _MOST_NOISE = 3, 0.05, 0.25  # trials, and their gaps in log runtime
+_RECHECKED_TRIALS = 3
+# How far the rechecked trials may be from the log, in log runtime.
+_MAX_MEDIAN_GAP = 0.05
+_MAX_GAP = 0.25
 
 
-def search(
-    model: CostModel, graph: Graph, machine: Command | Replay, budget: int, out: Path
-) -> None:
-    """Proposals depend on the measurements alone, so a resumed search goes as an unbroken one."""
-    among = machine.keys if isinstance(machine, Replay) else None
-    which = {"graph": _fingerprint(graph), "source of runtimes": type(machine).__name__.lower()}
-    default = _compilers_choice(model, graph, among)
-    with locked(out):
-        opened = partial(search_log.open_log, out / _LOG, which, partial(_check, model, machine))
-        if (done := opened()) and not _any_worked(done):  # the command was at fault, not they
-            set_aside(out, [_LOG])
-            (out / _LOG).unlink()
-            done = opened()
-        if isinstance(machine, Command) and _last_command(out) != machine.identity:
-            if done and not _agrees(model, machine, graph, done, out):
-                set_aside(out, WRITTEN, "the earlier search's")
-                (out / _LOG).unlink()
-                done = opened()
-            search_log.set_command(out / _LOG, machine.identity)
-        if done:
-            log.info("search: resuming after %d measurements", len(done))
-            _tell(model, done)
-        while len(done) < (budget if _any_worked(done) else min(budget, _GIVE_UP_AFTER)):
-            proposed = [each for each in default if each not in [trial.config for trial in done]]
-            if not (proposed := proposed or model.propose(1, among=among, short=True).tolist()):
-                log.info("search: there is nothing left to measure")
-                break
-            done.append(_measure(model, machine, graph, proposed[0], out))
-            search_log.append(out / _LOG, done[-1])
-            _tell(model, done[-1:])
-            _say(done, budget)
-        _conclude(model, graph, done, default, out)
-
-
-def graph_for(path: Path, out: Path) -> Graph:
+def read_graph_to_search(path: Path, out: Path) -> Graph:
     """A search that began on a program that was not inlined or partitioned stays on that."""
-    if logged := search_log.header_of(out / _LOG):
+    header = search_log.header_of(out / _LOG)
+    if header:
         with suppress(InputError):
             graph = read_protobuf(path, as_written=True)[0].graph
-            if _fingerprint(or_candidates(graph)) == logged.get("graph"):
+            if _fingerprint(or_candidates(graph)) == header.get("graph"):
                 return graph
     return read_graph(path)
 
 
-def _last_command(out: Path) -> object:
-    return search_log.header_of(out / _LOG).get("command")
+@dataclass(frozen=True)
+class Search:
+    """Proposals depend on the measurements alone, so a resumed search goes as an unbroken one."""
 
+    model: CostModel
+    graph: Graph
+    machine: Command | Replay
+    out: Path
 
-def _agrees(
-    model: CostModel, machine: Command, graph: Graph, done: Sequence[Measurement], out: Path
-) -> bool:
-    """Whether a few earlier trials, from the fastest to the slowest, measure as they did."""
-    worked = sorted((each for each in done if each.runtime), key=lambda each: each.runtime or 0)
-    chosen = [worked[i] for i in np.unique(np.linspace(0, len(worked) - 1, _RECHECKED, dtype=int))]
-    log.info("search: the command may have changed, so %d trials are measured again", len(chosen))
-    again = [_measure(model, machine, graph, each.config, out) for each in chosen]
-    if not _any_worked(again):
-        raise InputError(f"--measure fails on trials that worked before: {again[0].error}")
-    gaps = np.abs(np.log(_runtimes(again) / _runtimes(chosen)))
-    if not (agrees := bool(np.median(gaps) < _USUAL_NOISE and gaps.max() < _MOST_NOISE)):
-        log.warning("search: their runtimes differ from the log's, so the search starts afresh")
-    return agrees
+    def run(self, budget: int) -> None:
+        compilers_choice = self._find_compilers_choice()
+        with locked(self.out):
+            trials = self._resume()
+            if trials:
+                log.info("search: resuming after %d measurements", len(trials))
+                self._update_model(trials)
+            while len(trials) < budget and not _should_give_up(trials):
+                config = self._choose_next(trials, compilers_choice)
+                if config is None:
+                    log.info("search: there is nothing left to measure")
+                    break
+                trial = self._measure(config)
+                trials.append(trial)
+                search_log.append(self._log_path, trial)
+                self._update_model([trial])
+                _log_progress(trials, budget)
+            self._report(trials, compilers_choice)
 
+    @property
+    def _log_path(self) -> Path:
+        return self.out / _LOG
 
-def _any_worked(done: Sequence[Measurement]) -> bool:
-    return any(each.runtime for each in done)
+    @property
+    def _measurable_keys(self) -> Keys | None:
+        """A replay can measure only these configs. A command can measure any, and has None."""
+        return self.machine.keys if isinstance(self.machine, Replay) else None
 
+    def _resume(self) -> list[Measurement]:
+        """Return the log's trials. If they no longer count, set them aside and start a new log."""
+        trials = self._open_log()
+        if trials and not _any_worked(trials):  # the command was at fault, and not the configs
+            set_aside(self.out, [_LOG])
+            trials = self._restart_log()
+        if isinstance(self.machine, Command):
+            logged_command = search_log.header_of(self._log_path).get("command")
+            if logged_command != self.machine.identity:
+                if trials and not self._recheck(trials):
+                    set_aside(self.out, OUTPUT_FILES, "the earlier search's")
+                    trials = self._restart_log()
+                search_log.set_command(self._log_path, self.machine.identity)
+        return trials
 
-def _check(model: CostModel, machine: Command | Replay, trial: Measurement) -> None:
-    (key,) = model.space.keys(numbers([trial.config], "its config"))
-    if isinstance(machine, Replay) and machine.measure(key) != trial.runtime:
-        raise InputError("the graph's file has another runtime now; choose another folder for -o")
+    def _open_log(self) -> list[Measurement]:
+        header = {
+            "graph": _fingerprint(self.graph),
+            "source of runtimes": "replay" if isinstance(self.machine, Replay) else "command",
+        }
+        return search_log.open_log(self._log_path, header, self._check_logged_trial)
 
+    def _restart_log(self) -> list[Measurement]:
+        self._log_path.unlink()
+        return self._open_log()
 
-def _compilers_choice(model: CostModel, graph: Graph, among: Keys | None) -> list[Config]:
-    """It alone, or nothing if it is unknown or cannot be replayed."""
-    if isinstance(configs := graph.configs, LayoutConfigs):
-        keys = model.space.keys(np.full((1, len(configs.nodes), LAYOUT_WIDTH), -1))
-    else:  # a kernel's runtimes are relative to it
-        keys = configs.bounds[graph.runtime == 1][:1]
-    return [key.tolist() for key in keys if among is None or (among == key).all(axis=1).any()]
+    def _check_logged_trial(self, trial: Measurement) -> None:
+        (key,) = self.model.space.read_keys(numbers([trial.config], "its config"))
+        if isinstance(self.machine, Replay) and self.machine.measure(key) != trial.runtime:
+            raise InputError(
+                "the graph's file has another runtime now; choose another folder for -o"
+            )
 
-
-def _measure(
-    model: CostModel, machine: Command | Replay, graph: Graph, config: Config, out: Path
-) -> Measurement:
-    if isinstance(machine, Replay):
-        return Measurement(config, machine.measure(np.array(config)))
-    with TemporaryDirectory(prefix="trial-", dir=out) as folder:
-        _write_config(path := Path(folder, "trial.npz"), model, graph, Measurement(config, None))
-        try:
-            return Measurement(config, machine.measure(path))
-        except MeasurementError as error:
-            return Measurement(config, None, str(error))
-
-
-def _write_config(path: Path, model: CostModel, graph: Graph, trial: Measurement) -> None:
-    """In the published schema, and beside that as JSON."""
-    (row,) = model.space.configs(model.space.keys(np.array([trial.config])))
-    write_graph(path, only_config(graph, row, trial.runtime or np.nan), effort=1)
-    write_json(path.with_suffix(".json"), model.layouts(trial.config))
-
-
-def _tell(model: CostModel, some: Sequence[Measurement]) -> None:
-    model.update([each.config for each in some], _runtimes(some))
-
-
-def _runtimes(some: Sequence[Measurement]) -> np.ndarray:
-    return np.array([each.runtime for each in some], np.float64)
-
-
-def _say(done: Sequence[Measurement], budget: int) -> None:
-    if (last := done[-1]).runtime is None:
-        log.warning("trial %d of %d failed: %s", len(done), budget, last.error)
-    else:
-        best = np.nanmin(_runtimes(done))
-        log.info("trial %d of %d: %.6g, best %.6g", len(done), budget, last.runtime, best)
-
-
-def _conclude(
-    model: CostModel, graph: Graph, done: Sequence[Measurement], default: list[Config], out: Path
-) -> None:
-    runtimes = _runtimes(done)
-    if not _any_worked(done):
-        raise InputError(
-            f"none of the {len(done)} trials gave a runtime; {out / _LOG} has the causes. Mend the "
-            "command, and run this again: those configs are then tried anew. If it is they that "
-            "fail, another --seed proposes others."
+    def _recheck(self, trials: Sequence[Measurement]) -> bool:
+        """Measure a few trials again, from the fastest to the slowest, and say if they agree."""
+        successes = [trial for trial in trials if trial.runtime]
+        successes.sort(key=lambda trial: trial.runtime or 0)
+        places = np.unique(np.linspace(0, len(successes) - 1, _RECHECKED_TRIALS, dtype=int))
+        earlier = [successes[place] for place in places]
+        log.info(
+            "search: the command may have changed, so %d trials are measured again", len(earlier)
         )
-    best = int(np.nanargmin(runtimes))
-    table = model.describe(done[best].config)
-    with replacing_own("search", *(out / name for name in WRITTEN[1:])):
-        _write_config(out / "best.npz", model, graph, done[best])
-        write_text(out / "best.csv", table.to_csv(index=False))
-        write_bytes(out / "progress.png", plots.best_so_far(runtimes))
-    print(f"The fastest of {len(done)} trials is number {best + 1}, at {runtimes[best]:.6g}:")
-    shown = table.drop(columns="nodes", errors="ignore")
-    print_table(list(shown), shown.astype(str).to_numpy().tolist())
-    for own in (each.runtime for each in done if each.config in default and each.runtime):
-        gain = 100 * (own / runtimes[best] - 1)
-        print(f"The compiler's own choice takes {own:.6g}, which is {gain:.2f} % longer.")
-    log.info("wrote best.npz, best.json, best.csv, progress.png and %s in %s", _LOG, out)
+        repeated = [self._measure(trial.config) for trial in earlier]
+        if not _any_worked(repeated):
+            raise InputError(f"--measure fails on trials that worked before: {repeated[0].error}")
+        gaps = np.abs(np.log(_runtimes(repeated) / _runtimes(earlier)))
+        if np.median(gaps) < _MAX_MEDIAN_GAP and gaps.max() < _MAX_GAP:
+            return True
+        log.warning("search: their runtimes differ from the log's, so the search starts afresh")
+        return False
+
+    def _find_compilers_choice(self) -> Config | None:
+        """Return the compiler's own config, or None if it is unknown or cannot be replayed."""
+        configs = self.graph.configs
+        if isinstance(configs, LayoutConfigs):
+            keys = self.model.space.read_keys(np.full((1, len(configs.nodes), LAYOUT_WIDTH), -1))
+        else:  # a kernel's runtimes are relative to it
+            keys = configs.bounds[self.graph.runtime == 1]
+        if not len(keys):
+            return None
+        measurable = self._measurable_keys
+        if measurable is not None and not (measurable == keys[0]).all(axis=1).any():
+            return None
+        return keys[0].tolist()
+
+    def _choose_next(
+        self, trials: Sequence[Measurement], compilers_choice: Config | None
+    ) -> Config | None:
+        """Return the compiler's choice first, then the model's proposals, and None after those."""
+        tried = [trial.config for trial in trials]
+        if compilers_choice is not None and compilers_choice not in tried:
+            return compilers_choice
+        proposals = self.model.propose(1, among=self._measurable_keys, short=True).tolist()
+        return proposals[0] if proposals else None
+
+    def _measure(self, config: Config) -> Measurement:
+        if isinstance(self.machine, Replay):
+            return Measurement(config, self.machine.measure(np.array(config)))
+        with TemporaryDirectory(prefix="trial-", dir=self.out) as folder:
+            path = Path(folder, "trial.npz")
+            self._write_config(path, config, runtime=np.nan)
+            try:
+                return Measurement(config, self.machine.measure(path))
+            except MeasurementError as error:
+                return Measurement(config, None, str(error))
+
+    def _update_model(self, trials: Sequence[Measurement]) -> None:
+        self.model.update([trial.config for trial in trials], _runtimes(trials))
+
+    def _write_config(self, path: Path, config: Config, runtime: float) -> None:
+        """Write the graph with this one config in the published schema, and the config as JSON."""
+        space = self.model.space
+        rows = space.to_configs(space.read_keys(np.array([config])))
+        configs: Configs
+        if isinstance(self.graph.configs, LayoutConfigs):
+            configs = find_ties(self.graph.configs.nodes, [rows])
+        else:
+            configs = TileConfigs(rows, np.ones(1, np.int64))
+        graph = replace(self.graph, configs=configs, runtime=np.array([runtime]))
+        write_graph(path, graph, effort=1)
+        write_json(path.with_suffix(".json"), self.model.layouts(config))
+
+    def _report(self, trials: Sequence[Measurement], compilers_choice: Config | None) -> None:
+        """Write and print the fastest trial."""
+        if not _any_worked(trials):
+            raise InputError(
+                f"none of the {len(trials)} trials gave a runtime; {self._log_path} has the "
+                "causes. Mend the command, and run this again: those configs are then tried anew. "
+                "If it is they that fail, another --seed proposes others."
+            )
+        runtimes = _runtimes(trials)
+        best = int(np.nanargmin(runtimes))
+        best_trial = trials[best]
+        table = self.model.describe(best_trial.config)
+        result_paths = [self.out / name for name in _RESULT_FILES]
+        with replacing_own("search", *result_paths):
+            self._write_config(
+                self.out / "best.npz", best_trial.config, best_trial.runtime or np.nan
+            )
+            write_text(self.out / "best.csv", table.to_csv(index=False))
+            write_bytes(self.out / "progress.png", plots.plot_best_so_far(runtimes))
+
+        print(f"The fastest of {len(trials)} trials is number {best + 1}, at {runtimes[best]:.6g}:")
+        shown = table.drop(columns="nodes", errors="ignore")
+        print_table(list(shown), shown.astype(str).to_numpy().tolist())
+        for trial in trials:
+            if trial.config == compilers_choice and trial.runtime:
+                gain = 100 * (trial.runtime / runtimes[best] - 1)
+                print(
+                    f"The compiler's own choice takes {trial.runtime:.6g}, "
+                    f"which is {gain:.2f} % longer."
+                )
+        log.info("wrote best.npz, best.json, best.csv, progress.png and %s in %s", _LOG, self.out)
+
+
+def _any_worked(trials: Sequence[Measurement]) -> bool:
+    return any(trial.runtime for trial in trials)
+
+
+def _should_give_up(trials: Sequence[Measurement]) -> bool:
+    return len(trials) >= _GIVE_UP_AFTER and not _any_worked(trials)
+
+
+def _runtimes(trials: Sequence[Measurement]) -> Floats:
+    """Return the trials' runtimes, with NaN for one that failed."""
+    return np.array([trial.runtime for trial in trials], np.float64)
+
+
+def _log_progress(trials: Sequence[Measurement], budget: int) -> None:
+    last = trials[-1]
+    if last.runtime is None:
+        log.warning("trial %d of %d failed: %s", len(trials), budget, last.error)
+    else:
+        best = np.nanmin(_runtimes(trials))
+        log.info("trial %d of %d: %.6g, best %.6g", len(trials), budget, last.runtime, best)
 
 
 def _fingerprint(graph: Graph) -> str:
-    """Of all that gives a logged config its meaning."""
-    arrays, configs = [graph.node_feat, graph.opcode, graph.edges], graph.configs
+    """Return a digest of all that gives a logged config its meaning."""
+    arrays = [graph.node_feat, graph.opcode, graph.edges]
+    configs = graph.configs
     if isinstance(configs, LayoutConfigs):
         arrays += [configs.nodes, configs.group, configs.options, configs.option_counts]
-    return hashlib.sha256(b"".join(each.tobytes() for each in arrays)).hexdigest()
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
