@@ -17,10 +17,11 @@ from pipeline.training.settings import Recipe
 _LOGIT_RANGE = 12  # between a layout graph's fastest and slowest config
 
 
-def student_features(teacher: FeatureSettings, options: StudentSettings) -> FeatureSettings:
-    """Option frequency depends on the other candidates, as attention does."""
-    without = replace(teacher, groups=teacher.groups | {"frequency": False})
-    return without if options.independent else teacher
+def student_features(teacher: FeatureSettings, student: StudentSettings) -> FeatureSettings:
+    """An independent student has no option frequency, which depends on the other candidates."""
+    if student.independent:
+        return replace(teacher, groups=teacher.groups | {"frequency": False})
+    return teacher
 
 
 def teacher_logits(example: Example, scores: Floats) -> Floats:
@@ -32,25 +33,27 @@ def teacher_logits(example: Example, scores: Floats) -> Floats:
     return _LOGIT_RANGE * rank if example.kind == "layout" else 2 * np.log(rank)
 
 
-def distillation_objective(recipe: Recipe, options: TeachingSettings) -> losses.Objective:
-    """w T^2 BCE(d_student / T, sigmoid(d_teacher / T)) + (1 - w) (the loss on the labels).
+def distillation_objective(recipe: Recipe, teaching: TeachingSettings) -> losses.Objective:
+    """Return the loss w T^2 BCE(d_student / T, sigmoid(d_teacher / T)) + (1 - w) (label loss).
 
     d is a pair's difference in score (Hinton et al., arXiv 1503.02531, applied to pairs).
     """
-    on_labels = losses.ranking_objective(recipe)
-    weight, temperature = options.teacher_weight, options.temperature
+    label_objective = losses.ranking_objective(recipe)
+    weight = teaching.teacher_weight
+    temperature = teaching.temperature
 
     def objective(scores: Tensor, lists: Lists) -> Tensor:
         partner = losses.partners(lists)
-        taught = losses.differences(lists.teacher, partner).double() / temperature
+        teacher_gaps = losses.differences(lists.teacher, partner).double() / temperature
         # Where scores are log runtimes, the teacher is to give their order and not their scale.
         if recipe.loss == "gaps":
-            predicted = losses.scaled_gaps(scores, partner, lists).double() / temperature
+            student_gaps = losses.scaled_gaps(scores, partner, lists).double() / temperature
         else:
-            predicted = losses.differences(scores, partner).double() / temperature
-        target = taught.nan_to_num().sigmoid()
-        soft = binary_cross_entropy_with_logits(predicted, target, reduction="none")
-        on_teacher = temperature**2 * losses.weighted_mean(soft, (~taught.isnan()).double())
-        return weight * on_teacher + (1 - weight) * on_labels(scores, lists)
+            student_gaps = losses.differences(scores, partner).double() / temperature
+        target = teacher_gaps.nan_to_num().sigmoid()
+        pair_losses = binary_cross_entropy_with_logits(student_gaps, target, reduction="none")
+        mask = ~teacher_gaps.isnan()
+        teacher_loss = temperature**2 * losses.weighted_mean(pair_losses, mask.double())
+        return weight * teacher_loss + (1 - weight) * label_objective(scores, lists)
 
     return objective

@@ -1,6 +1,6 @@
 """What compression cost: each bundle's size and speed, in `compress.json` and as a table."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from timeit import timeit
@@ -15,8 +15,11 @@ from pipeline.support.files import write_json
 from pipeline.support.progress import log, print_table
 from pipeline.tools.loaded_bundle import Bundle
 
-TEACHER, COST_MODEL = "teacher", "its cost model"
-_REPEATS, _ENOUGH_SECONDS = 5, 2
+TEACHER = "teacher"
+COST_MODEL = "its cost model"
+_REFERENCE_IN_WORDS = {TEACHER: "its teacher", COST_MODEL: "its teacher's cost model"}
+_MAX_REPEATS = 5
+_ENOUGH_SECONDS = 2
 _COLUMNS = {  # key: heading, format
     "model": ("model", ""),
     "kind": ("kind", ""),
@@ -29,28 +32,45 @@ _COLUMNS = {  # key: heading, format
 
 
 def reference_among(models: Collection[str]) -> str:
-    """What the others are judged against."""
+    """Return the model that the others are judged against."""
     return COST_MODEL if COST_MODEL in models else TEACHER
 
 
 def costs(stored: StoredBundle, graph: Graph, memory_mb: int, *, alone: bool) -> dict[str, float]:
-    """The time is that of scoring the graph on the CPU, or with `alone` of making a cost model."""
-    networks = {
-        content: model.load(content, torch.device("cpu"))
-        for model in stored.models.values()
-        for serves, contents in model.networks.items()
-        for content in contents
-        if serves.startswith(graph.kind)
-    }
-    reranker, bundle = stored.rerankers.get(graph.kind), Bundle(stored, "cpu", memory_mb)
-    work, times = partial(bundle.cost_model if alone else bundle.score, graph), list[float]()
-    while len(times) < _REPEATS and sum(times) < _ENOUGH_SECONDS:
-        times.append(timeit(work, number=1))
+    """Measure a bundle's size and speed.
+
+    The time is that of scoring the graph on the CPU, or with `alone` of making a cost model.
+    """
+    parameter_counts = _count_parameters(stored, graph.kind)
+    nbytes = sum(len(content) for content in parameter_counts)
+    reranker = stored.rerankers.get(graph.kind)
+    if reranker:
+        nbytes += reranker.nbytes
+    bundle = Bundle(stored, "cpu", memory_mb)
+    seconds = _time_fastest_run(partial(bundle.cost_model if alone else bundle.score, graph))
     return {
-        "bytes": sum(map(len, networks)) + (reranker.nbytes if reranker else 0),
-        "parameters": sum(network.size for network in networks.values()),
-        "whole_ms": 1000 * min(times),
+        "bytes": nbytes,
+        "parameters": sum(parameter_counts.values()),
+        "whole_ms": 1000 * seconds,
     }
+
+
+def _count_parameters(stored: StoredBundle, kind: str) -> dict[bytes, int]:
+    """Count the parameters of each distinct network of that kind, by its stored bytes."""
+    counts = {}
+    for model in stored.models.values():
+        for serves, contents in model.networks.items():
+            if serves.startswith(kind):
+                for content in contents:
+                    counts[content] = model.load(content, torch.device("cpu")).size
+    return counts
+
+
+def _time_fastest_run(work: Callable[[], object]) -> float:
+    times: list[float] = []
+    while len(times) < _MAX_REPEATS and sum(times) < _ENOUGH_SECONDS:
+        times.append(timeit(work, number=1))
+    return min(times)
 
 
 def write(
@@ -60,32 +80,53 @@ def write(
     tolerance: float,
     caveats: Mapping[str, bool],
 ) -> None:
+    """Print the table, and write `compress.json` and `report.html`.
+
+    There is a row per model and kind, and `final` names the model that is the result.
+    """
     reference = reference_among([row["model"] for row in rows])
-    against = {TEACHER: "its teacher", COST_MODEL: "its teacher's cost model"}[reference]
-    before = {row["kind"]: row["score"] for row in rows if row["model"] == reference}
-    results = [row for row in rows if row["model"] == final]
-    lost = {row["kind"]: before[row["kind"]] - row["score"] for row in results}
-    graphs = {name: graph for row in results for name, graph in row["graphs"].items()}
-    found = {"result": final, "reference": reference, "lost": lost, "rows": rows, "graphs": graphs}
-    write_json(out / "compress.json", found | dict(caveats))
+    reference_scores = {row["kind"]: row["score"] for row in rows if row["model"] == reference}
+    final_rows = [row for row in rows if row["model"] == final]
+    lost = {row["kind"]: reference_scores[row["kind"]] - row["score"] for row in final_rows}
+    graphs: dict[str, Any] = {}
+    for row in final_rows:
+        graphs |= row["graphs"]
+    result = {"result": final, "reference": reference, "lost": lost, "rows": rows, "graphs": graphs}
+    write_json(out / "compress.json", result | dict(caveats))
 
     header = [heading for heading, _ in _COLUMNS.values()]
     cells = [[format(row[key], form) for key, (_, form) in _COLUMNS.items()] for row in rows]
-    timed = " and ".join(f"{r['timed_configs']:,} configs of {r['timed_on']}" for r in results)
-    text = f"The time is for scoring {timed}. A model's agreement is its tau with {against}."
-    text += (
-        " The models trained on the graphs that they are scored on." * caveats["trained_on_valid"]
-    )
-    text += " The data or the teacher is SIMULATED." * caveats["simulated"]
-    print(text)
+    caption = _describe_table(final_rows, reference, caveats)
+    print(caption)
     print_table(header, cells)
-    for kind in (kind for kind in lost if lost[kind] > tolerance):
-        warning = (
-            f"The {kind} model scores {lost[kind]:.3f} below {against}, which is more than "
-            f"compress.tolerance={tolerance}."
-        )
+    warnings = _describe_losses(lost, reference, tolerance)
+    for warning in warnings:
         log.warning("%s", warning)
-        text += f" {warning}"
-    section = Section("Size, speed and accuracy", text, header, cells)
+
+    section = Section("Size, speed and accuracy", " ".join([caption, *warnings]), header, cells)
     title = f"tpurank compress: {final}"
     write_page(out / "report.html", title, [section], simulated=caveats["simulated"])
+
+
+def _describe_table(
+    final_rows: Sequence[Mapping[str, Any]], reference: str, caveats: Mapping[str, bool]
+) -> str:
+    timed = [f"{row['timed_configs']:,} configs of {row['timed_on']}" for row in final_rows]
+    sentences = [
+        f"The time is for scoring {' and '.join(timed)}.",
+        f"A model's agreement is its tau with {_REFERENCE_IN_WORDS[reference]}.",
+    ]
+    if caveats["trained_on_valid"]:
+        sentences.append("The models trained on the graphs that they are scored on.")
+    if caveats["simulated"]:
+        sentences.append("The data or the teacher is SIMULATED.")
+    return " ".join(sentences)
+
+
+def _describe_losses(lost: Mapping[str, float], reference: str, tolerance: float) -> list[str]:
+    return [
+        f"The {kind} model scores {loss:.3f} below {_REFERENCE_IN_WORDS[reference]}, which is more "
+        f"than compress.tolerance={tolerance}."
+        for kind, loss in lost.items()
+        if loss > tolerance
+    ]

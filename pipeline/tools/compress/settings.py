@@ -10,7 +10,7 @@ Method = Literal["distill", "connections", "channels", "layers", "int8", "qat", 
 _QUANTISERS = {"int8", "qat", "kmeans"}
 
 
-def _in_a_working_order(chain: list[Method]) -> list[Method]:
+def _check_order(chain: list[Method]) -> list[Method]:
     if "distill" in chain[1:]:
         raise ValueError("distill trains a new network, so it must come first")
     if _QUANTISERS & set(chain[:-1]):
@@ -43,7 +43,7 @@ class WeightPruningSettings:
 
 @settings
 class CompressSettings:
-    chain: Annotated[list[Method], Field(min_length=1), AfterValidator(_in_a_working_order)]
+    chain: Annotated[list[Method], Field(min_length=1), AfterValidator(_check_order)]
     tolerance: NonNegativeFloat
     compare: bool
     finetune: NonNegativeFloat
@@ -54,5 +54,5 @@ class CompressSettings:
 
     @property
     def gives_independent_scores(self) -> bool:
-        """Such a result learns from the teacher's cost model, and is judged against that."""
+        """An independent student learns from the teacher's cost model, and is judged by it."""
         return self.chain[0] == "distill" and self.student.independent

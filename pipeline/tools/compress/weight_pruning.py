@@ -1,6 +1,6 @@
 """Removing a network's smallest weights. (Graph pruning, in graph/prune.py, removes nodes.)"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -24,43 +24,56 @@ def drop_connections(saved: StorableNetwork, sparsity: float) -> StorableNetwork
 
 
 def keep_channels(saved: StorableNetwork, width: int) -> StorableNetwork:
-    """A narrower network, of the channels with the largest squared weights."""
-    old_width, old = saved.spec.model["width"], saved.network.state_dict()
-    narrow = _rebuilt(saved, width=width)
-    # An axis is made of channels if its length changes with the width.
-    axes = {
-        name: [axis for axis, size in enumerate(new.shape) if size != old[name].shape[axis]]
-        for name, new in narrow.network.state_dict().items()
-    }
+    """Return a narrower network, of the channels with the largest squared weights."""
+    old_width = saved.spec.model["width"]
+    state = saved.network.state_dict()
+    narrow = _rebuild(saved, width=width)
+    channel_axes = _find_channel_axes(state, narrow.network.state_dict())
+
     magnitude = torch.zeros(old_width, device=saved.network.device)
-    for name, listed in axes.items():
-        for axis in listed:
-            magnitude += old[name].movedim(axis, -1).reshape(-1, old_width).square().sum(dim=0)
+    for name, axis in channel_axes:
+        magnitude += state[name].movedim(axis, -1).reshape(-1, old_width).square().sum(dim=0)
     kept = magnitude.topk(width).indices.sort().values
-    for name, listed in axes.items():
-        for axis in listed:
-            blocks = old[name].unflatten(axis, (-1, old_width))
-            old[name] = blocks.index_select(axis + 1, kept).flatten(axis, axis + 1)
-    narrow.network.load_state_dict(old)
+
+    for name, axis in channel_axes:
+        blocks = state[name].unflatten(axis, (-1, old_width))  # an axis may hold several vectors
+        state[name] = blocks.index_select(axis + 1, kept).flatten(axis, axis + 1)
+    narrow.network.load_state_dict(state)
     return narrow
 
 
+def _find_channel_axes(
+    wide: Mapping[str, Tensor], narrow: Mapping[str, Tensor]
+) -> list[tuple[str, int]]:
+    """Return a tensor's name and an axis for each axis whose length changes with the width."""
+    axes = []
+    for name, tensor in narrow.items():
+        for axis, size in enumerate(tensor.shape):
+            if size != wide[name].shape[axis]:
+                axes.append((name, axis))
+    return axes
+
+
 def keep_rounds(saved: StorableNetwork, rounds: int) -> StorableNetwork:
-    """A shallower network, without the message blocks whose weights are smallest."""
+    """Return a shallower network, without the message blocks whose weights are smallest."""
     network: Any = saved.network
     magnitude = torch.stack([block.linear.weight.norm() for block in network.blocks])
-    kept = [0, *sorted((magnitude[1:].topk(rounds).indices + 1).tolist())]
-    network.blocks = nn.ModuleList(network.blocks[i] for i in kept)
-    shallow = _rebuilt(saved, rounds=rounds)
+    largest = magnitude[1:].topk(rounds).indices + 1  # the first block always stays
+    kept = [0, *sorted(largest.tolist())]
+    network.blocks = nn.ModuleList(network.blocks[number] for number in kept)
+    shallow = _rebuild(saved, rounds=rounds)
     shallow.network.load_state_dict(network.state_dict())
     return shallow
 
 
 @contextmanager
 def keeping_zeros(network: Network[Any]) -> Iterator[None]:
-    """While this holds, dropped connections get no gradient and so stay dropped."""
-    weights = [w for layer in _linear_layers(network) for w in layer.parameters() if w.ndim == 2]
-    hooks = [weight.register_hook(partial(Tensor.mul, other=weight != 0)) for weight in weights]
+    """Inside, dropped connections get no gradient and so stay dropped."""
+    hooks = []
+    for layer in _linear_layers(network):
+        for weight in layer.parameters():
+            if weight.ndim == 2:
+                hooks.append(weight.register_hook(partial(Tensor.mul, other=weight != 0)))
     yield
     for hook in hooks:
         hook.remove()
@@ -70,6 +83,7 @@ def _linear_layers(network: Network[Any]) -> list[nn.Linear]:
     return [module for module in network.modules() if isinstance(module, nn.Linear)]
 
 
-def _rebuilt(saved: StorableNetwork, **changes: int) -> StorableNetwork:
+def _rebuild(saved: StorableNetwork, **changes: int) -> StorableNetwork:
+    """Build an untrained network whose model settings differ by `changes`."""
     spec = replace(saved.spec, model=saved.spec.model | changes)
     return StorableNetwork(spec, spec.build().to(saved.network.device))
