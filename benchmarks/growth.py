@@ -17,57 +17,73 @@ from benchmarks.harness import (
     table,
     tpurank,
 )
-from benchmarks.tangles import CONFIGS, chain, dense, hub
+from benchmarks.tangles import CONFIG_COUNT, build_chain_graph, dense, hub
 from pipeline.formats.npz import write_graph
 from pipeline.graph.graph import Graph
 from pipeline.models.inference import score
 
-_SIZES: dict[Callable[[int], Graph], tuple[int, ...]] = {
-    hub: (60, 600, 6000),
-    dense: (5000, 50_000, 500_000),
-}
+_SCORED_GRAPHS: list[tuple[str, Callable[[int], Graph], tuple[int, ...]]] = [
+    ("hub", hub, (60, 600, 6000)),
+    ("dense", dense, (5000, 50_000, 500_000)),
+]
 
 
 def main(bench: Bench) -> None:
-    header = ["graph", "nodes", "edges", "ms", "added MB"]
-    table(f"Scoring {CONFIGS} configs of a MADE-UP graph, each in a new process.", header, _rows())
-    header = ["work", "untied sites", "configs", "seconds", "peak GB"]
-    table("Whole commands on a MADE-UP chain, from `prior`.", header, _commands(bench))
+    table(
+        f"Scoring {CONFIG_COUNT} configs of a MADE-UP graph, each in a new process.",
+        ["graph", "nodes", "edges", "ms", "added MB"],
+        _measure_scoring(),
+    )
+    table(
+        "Whole commands on a MADE-UP chain, from `prior`.",
+        ["work", "untied sites", "configs", "seconds", "peak GB"],
+        _measure_commands(bench),
+    )
 
 
-def _commands(bench: Bench) -> Iterator[list[object]]:
-    def written(sites: int, configs: int) -> Path:
-        path = bench.scratch / f"chain-{sites}/layout/xla/default/train/chain.npz"
-        write_graph(path, chain(sites, configs), effort=1)
-        return path
-
-    for sites in (700, 7000):
-        yield [
-            "explain",
-            sites,
-            100,
-            *tpurank("explain", "prior", written(sites, 100), "--config=0"),
-        ]
-    root = written(3000, 100).parents[4]
-    places = f"data.root={root}", f"out={root}/out", f"cache={root}/cache", "workers=1"
-    yield ["compress", 3000, 100, *tpurank("compress", "bundle=prior", *places)]
-    replay = written(848, 100_000), "--replay", "--budget=5", f"--output={bench.scratch}/replay"
-    yield ["search --replay", 848, 100_000, *tpurank("search", "prior", *replay)]
-
-
-def _rows() -> Iterator[list[object]]:
-    for make, sizes in _SIZES.items():
+def _measure_scoring() -> Iterator[list[object]]:
+    for name, build_graph, sizes in _SCORED_GRAPHS:
         for size in sizes:
-            with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-                yield [f"{make.__name__}({size})", *fresh.submit(_scored, make, size).result()]
+            with ProcessPoolExecutor(1, get_context("spawn")) as new_process:
+                measures = new_process.submit(_score_graph, build_graph, size).result()
+            yield [f"{name}({size})", *measures]
 
 
-def _scored(make: Callable[[int], Graph], size: int) -> list[float]:
+def _score_graph(build_graph: Callable[[int], Graph], size: int) -> list[float]:
+    """Return the graph's nodes and edges, and the milliseconds and megabytes of scoring it."""
     torch.set_num_threads(1)
-    config, graph = configured(), make(size)
+    config = configured()
+    graph = build_graph(size)
     network = fitted([example_of(hub(2), config)], config, 0).network
-    with added_memory() as added:
-        seconds = cpu_seconds(
-            lambda: score([network], [example_of(graph, config)], config.memory), 2
-        )
-    return [len(graph.opcode), len(graph.edges), 1e3 * seconds, added() / 1e6]
+
+    def featurize_and_score() -> None:
+        score([network], [example_of(graph, config)], config.memory)
+
+    with added_memory() as added_bytes:
+        seconds = cpu_seconds(featurize_and_score, 2)
+    return [len(graph.opcode), len(graph.edges), 1e3 * seconds, added_bytes() / 1e6]
+
+
+def _measure_commands(bench: Bench) -> Iterator[list[object]]:
+    for sites in (700, 7000):
+        path = _write_chain(bench.scratch / f"chain-{sites}", sites, configs=100)
+        seconds, peak_gb = tpurank("explain", "prior", path, "--config=0")
+        yield ["explain", sites, 100, seconds, peak_gb]
+
+    root = bench.scratch / "chain-3000"
+    _write_chain(root, sites=3000, configs=100)
+    folders = [f"data.root={root}", f"out={root}/out", f"cache={root}/cache"]
+    seconds, peak_gb = tpurank("compress", "bundle=prior", *folders, "workers=1")
+    yield ["compress", 3000, 100, seconds, peak_gb]
+
+    path = _write_chain(bench.scratch / "chain-848", sites=848, configs=100_000)
+    output = f"--output={bench.scratch}/replay"
+    seconds, peak_gb = tpurank("search", "prior", path, "--replay", "--budget=5", output)
+    yield ["search --replay", 848, 100_000, seconds, peak_gb]
+
+
+def _write_chain(root: Path, sites: int, configs: int) -> Path:
+    """Write a dataset of one file, and return that file's path."""
+    path = root / "layout/xla/default/train/chain.npz"
+    write_graph(path, build_chain_graph(sites, configs), effort=1)
+    return path

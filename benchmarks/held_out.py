@@ -14,7 +14,8 @@ from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.effects import fit_effects, fitted_runtime, uniform_draws
 
 ALONE = ".alone"  # ends the name of uniform draws that are not paired with their searched file
-_MOST = 6
+_MAX_HELD_OUT = 6
+_MAX_KERNELS = 100
 
 
 @dataclass(frozen=True)
@@ -27,48 +28,63 @@ class HeldOut:
         return self.root / "run/bundle"
 
     @property
-    def places(self) -> tuple[str, str]:
+    def folder_overrides(self) -> tuple[str, str]:
+        """These overrides point a run at that dataset, and at the cache that such runs share."""
         return f"data.root={self.root}", f"cache={self.root.parent}/cache"
 
 
 def layout_graphs(bench: Bench) -> list[HeldOut]:
-    """Each bundle trains on all other layout graphs. Its valid split has uniform draws too."""
+    """Train a bundle per graph, on all other layout graphs.
+
+    Its valid split has uniform draws of that graph too.
+    """
     files = [file for file in bench.dataset.select(None, ["train"]) if file.kind == "layout"]
-    held = bench.dataset.select(["layout:xla:default"], ["train"])[:_MOST]
-    return [
-        _trained(bench, h.path.stem, [f for f in files if f == h or f.family != h.family], [h])[0]
-        for h in held
-    ]
+    held_out = []
+    for held_file in bench.dataset.select(["layout:xla:default"], ["train"])[:_MAX_HELD_OUT]:
+        kept = [file for file in files if file == held_file or file.family != held_file.family]
+        held_out += _train_bundle(bench, held_file.path.stem, kept, [held_file])
+    return held_out
 
 
-def tile_kernels(bench: Bench, fewest_configs: int) -> list[HeldOut]:
-    """One bundle serves them all: it trains on the kernels that have fewer configs."""
-    files = bench.dataset.select(["tile:xla"], ["train", "valid"])[:100]
-    held = [file for file in files if len(read_runtime(file.path, "tile")) >= fewest_configs]
-    return _trained(bench, "tile", files, held[:_MOST])
+def hold_out_tile_kernels(bench: Bench, min_configs: int) -> list[HeldOut]:
+    """Train one bundle for all the kernels with `min_configs`, on those that have fewer."""
+    files = bench.dataset.select(["tile:xla"], ["train", "valid"])[:_MAX_KERNELS]
+    held_files = [file for file in files if len(read_runtime(file.path, "tile")) >= min_configs]
+    return _train_bundle(bench, "tile", files, held_files[:_MAX_HELD_OUT])
 
 
-def _trained(
-    bench: Bench, name: str, files: Sequence[GraphFile], held: Sequence[GraphFile]
+def _train_bundle(
+    bench: Bench, name: str, files: Sequence[GraphFile], held_files: Sequence[GraphFile]
 ) -> list[HeldOut]:
-    found = [HeldOut(file, bench.scratch / f"without-{name}") for file in held]
-    if found and not found[0].bundle.exists():
-        for file in files:
-            folders = *COLLECTIONS[file.collection].folders, "valid" if file in held else "train"
-            link = found[0].root.joinpath(*folders, file.path.name)
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.unlink(missing_ok=True)
-            link.symlink_to(file.path)
-            if file in held and file.kind == "layout":
-                _write_uniform_draws(file.path, found[0].root / "layout/xla/random/valid")
-        quiet = "submit.report=false", "train.validation.times=0"
-        out = f"out={found[0].bundle.parent}"
-        tpurank("run", *found[0].places, out, *quiet, *bench.overrides)
-    return found
+    """Train on `files` without `held_files`, unless the scratch folder has that bundle already."""
+    root = bench.scratch / f"without-{name}"
+    held_out = [HeldOut(file, root) for file in held_files]
+    if held_out and not held_out[0].bundle.exists():
+        _link_dataset(root, files, held_files)
+        tpurank(
+            "run",
+            *held_out[0].folder_overrides,
+            f"out={held_out[0].bundle.parent}",
+            "submit.report=false",
+            "train.validation.times=0",
+            *bench.overrides,
+        )
+    return held_out
+
+
+def _link_dataset(root: Path, files: Sequence[GraphFile], held_files: Sequence[GraphFile]) -> None:
+    for file in files:
+        split = "valid" if file in held_files else "train"
+        link = root.joinpath(*COLLECTIONS[file.collection].folders, split, file.path.name)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(file.path)
+        if split == "valid" and file.kind == "layout":
+            _write_uniform_draws(file.path, root / "layout/xla/random/valid")
 
 
 def _write_uniform_draws(searched: Path, folder: Path) -> None:
-    """With labels FITTED to the searched file's measurements."""
+    """Write random configs of the graph, with labels FITTED to the searched file's runtimes."""
     graph = read_npz(searched)
     assert isinstance(graph.configs, LayoutConfigs)
     effects = fit_effects(graph.configs, graph.runtime)

@@ -13,45 +13,55 @@ _STAGES = ("ingest", "featurize", "train", "predict", "rerank", "submit")
 
 
 def main(bench: Bench) -> None:
-    header = ["scale", "files", "seconds", *_STAGES, "peak GB", "cache GB", "validation score"]
-    table("SIMULATED data, default settings.", header, _rows(bench))
-    header = ["layout steps per graph", "network's validation tau"]
-    table(f"One layout network at scale {bench.scales[-1]}.", header, _levelling(bench))
+    root = bench.scratch / "scale"
+    table(
+        "SIMULATED data, default settings.",
+        ["scale", "files", "seconds", *_STAGES, "peak GB", "cache GB", "validation score"],
+        (_measure_run(root, scale) for scale in bench.scales),
+    )
+    table(
+        f"One layout network at scale {bench.scales[-1]}.",
+        ["layout steps per graph", "network's validation tau"],
+        _sweep_training_length(root),
+    )
 
 
-def _places(root: Path) -> list[str]:
+def _folder_overrides(root: Path) -> list[str]:
     return [f"data.root={root}/data", f"out={root}/out", f"cache={root}/cache"]
 
 
-def _rows(bench: Bench) -> Iterator[list[object]]:
-    root = bench.scratch / "scale"
-    for scale in bench.scales:
-        shutil.rmtree(root, ignore_errors=True)
-        tpurank("demo", "--to", root / "data", "--scale", scale)
-        seconds, peak = tpurank("run", *_places(root))
-        stages = read_json(root / "out/job.json")["stages"]
-        yield [
-            scale,
-            len(open_dataset(root / "data").files),
-            seconds,
-            *(
-                sum(s["seconds"] for name, s in stages.items() if name.startswith(each))
-                for each in _STAGES
-            ),
-            peak,
-            sum(size for _, size in usage(root / "cache").values()) / 1e9,
-            read_json(root / "out/metrics.json")["score"],
-        ]
+def _measure_run(root: Path, scale: float) -> list[object]:
+    shutil.rmtree(root, ignore_errors=True)
+    tpurank("demo", "--to", root / "data", "--scale", scale)
+    seconds, peak_gb = tpurank("run", *_folder_overrides(root))
+    stages = read_json(root / "out/job.json")["stages"]
+    stage_seconds = [
+        sum(stage["seconds"] for name, stage in stages.items() if name.startswith(prefix))
+        for prefix in _STAGES
+    ]
+    file_count = len(open_dataset(root / "data").files)
+    cache_gb = sum(size for _, size in usage(root / "cache").values()) / 1e9
+    score = read_json(root / "out/metrics.json")["score"]
+    return [scale, file_count, seconds, *stage_seconds, peak_gb, cache_gb, score]
 
 
-def _levelling(bench: Bench) -> Iterator[list[object]]:
-    root, default = bench.scratch / "scale", configured().train.layout.epochs
-    layout = sorted({f.collection for f in open_dataset(root / "data").files if f.kind == "layout"})
-    epochs = [default // 8, default // 4, default // 2, default, default * 2]
-    alone = [f"collections=[{','.join(layout)}]", "train.seeds=1", "rerank=none", "until=evaluate"]
-    swept = f"train.layout.epochs={','.join(map(str, reversed(epochs)))}"
+def _sweep_training_length(root: Path) -> Iterator[list[object]]:
+    """Show where the score levels off, on the data that the last run left in `root`."""
+    files = open_dataset(root / "data").files
+    collections = sorted({file.collection for file in files if file.kind == "layout"})
+    default = configured().train.layout.epochs
+    epochs_by_job = [default * 2, default, default // 2, default // 4, default // 8]
     tpurank(
-        "run", "-m", *_places(root), *alone, "train.layout.min_steps=1", swept, "launcher=joblib"
+        "run",
+        "-m",
+        *_folder_overrides(root),
+        f"collections=[{','.join(collections)}]",
+        "train.seeds=1",
+        "rerank=none",
+        "until=evaluate",
+        "train.layout.min_steps=1",
+        f"train.layout.epochs={','.join(str(epochs) for epochs in epochs_by_job)}",
+        "launcher=joblib",
     )
-    for job, count in reversed(list(enumerate(reversed(epochs)))):
-        yield [count, read_json(root / "out" / str(job) / "metrics.json")["score"]]
+    for job in reversed(range(len(epochs_by_job))):
+        yield [epochs_by_job[job], read_json(root / "out" / str(job) / "metrics.json")["score"]]

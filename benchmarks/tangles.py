@@ -7,47 +7,58 @@ from pipeline.graph.configs import LAYOUT_WIDTH, LayoutConfigs
 from pipeline.graph.graph import Graph, distinct_edges
 from pipeline.support.arrays import Ints
 
-CONFIGS = 20
+CONFIG_COUNT = 20
 
 
 def hub(k: int) -> Graph:
-    """k configurable nodes feed three adds in a row, which feed k more."""
-    before, after = np.arange(k), np.arange(k) + k + 3
+    """Build a graph in which k sites feed three adds in a row, which feed k more sites."""
+    before = np.arange(k)
+    after = np.arange(k) + k + 3
     consumers = np.concatenate([np.full(k, k), [k + 1, k + 2], after])
     operands = np.concatenate([before, [k, k + 1], np.full(k, k + 2)])
-    return _graph(
-        2 * k + 3, np.concatenate([before, after]), np.column_stack([consumers, operands])
-    )
+    sites = np.concatenate([before, after])
+    return _build_graph(2 * k + 3, sites, edges=np.column_stack([consumers, operands]))
 
 
-def dense(edges: int, nodes: int = 5000) -> Graph:
-    """About that many random edges. Every fifth node is configurable."""
-    ends = np.sort(np.random.default_rng(0).integers(nodes, size=(edges, 2)), axis=1)[:, ::-1]
-    return _graph(nodes, np.arange(0, nodes, 5), ends[ends[:, 0] > ends[:, 1]])
+def dense(edge_count: int, node_count: int = 5000) -> Graph:
+    """Build a graph with about that many random edges, in which every fifth node is a site."""
+    ends = np.random.default_rng(0).integers(node_count, size=(edge_count, 2))
+    edges = np.sort(ends, axis=1)[:, ::-1]  # the later node is the consumer
+    is_loop = edges[:, 0] == edges[:, 1]
+    return _build_graph(node_count, sites=np.arange(0, node_count, 5), edges=edges[~is_loop])
 
 
-def chain(sites: int, configs: int = CONFIGS) -> Graph:
-    """Configurable nodes in a row, with an add between each two."""
-    later = np.arange(1, 2 * sites + 1)
-    return _graph(len(later) + 1, later[::2], np.column_stack([later, later - 1]), configs)
+def build_chain_graph(site_count: int, config_count: int = CONFIG_COUNT) -> Graph:
+    """Build a row of sites, with an add between each two."""
+    consumers = np.arange(1, 2 * site_count + 1)
+    edges = np.column_stack([consumers, consumers - 1])
+    return _build_graph(len(consumers) + 1, consumers[::2], edges, config_count)
 
 
-def _graph(nodes: int, sites: Ints, edges: Ints, count: int = CONFIGS) -> Graph:
+def _build_graph(
+    node_count: int, sites: Ints, edges: Ints, config_count: int = CONFIG_COUNT
+) -> Graph:
+    """All nodes are matrices. The sites are reshapes with two options, and the others are adds."""
     rng = np.random.default_rng(0)
-    feat = np.zeros((nodes, columns.WIDTH), np.float32)
-    feat[:, columns.SHAPE][:, :2] = rng.integers(1, 500, (nodes, 2))
-    feat[:, columns.ELEMENTS] = feat[:, columns.SHAPE][:, :2].prod(axis=1)
-    feat[:, columns.LAYOUT.start] = feat[:, columns.ELEMENT_TYPE.start + 4] = 1
-    opcode = np.full(nodes, opcodes.ID["add"])
+    node_feat = np.zeros((node_count, columns.WIDTH), np.float32)
+    shapes = rng.integers(1, 500, (node_count, 2))
+    node_feat[:, columns.SHAPE][:, :2] = shapes
+    node_feat[:, columns.ELEMENTS] = shapes.prod(axis=1)
+    node_feat[:, columns.LAYOUT.start] = 1
+    node_feat[:, columns.ELEMENT_TYPE.start + 4] = 1
+    opcode = np.full(node_count, opcodes.ID["add"])
     opcode[sites] = opcodes.RESHAPE
-    options = np.full((2, LAYOUT_WIDTH), -1, np.int8)
-    options[1, :2] = options[1, 6:8] = 0, 1
+
+    options = np.full((2, LAYOUT_WIDTH), -1, np.int8)  # the first stays free
+    options[1, 0:2] = [0, 1]  # the output's layout
+    options[1, 6:8] = [0, 1]  # the operand's
     configs = LayoutConfigs(
         nodes=sites,
         group=np.arange(len(sites)),
         options=np.tile(options, (len(sites), 1)),
         option_counts=np.full(len(sites), 2),
-        choices=rng.integers(2, size=(len(sites), count), dtype=np.uint8),
-        counts=np.ones(count, np.int64),
+        choices=rng.integers(2, size=(len(sites), config_count), dtype=np.uint8),
+        counts=np.ones(config_count, np.int64),
     )
-    return Graph(feat, opcode, distinct_edges(edges, nodes), configs, 1 + rng.random(count))
+    runtime = 1 + rng.random(config_count)
+    return Graph(node_feat, opcode, distinct_edges(edges, node_count), configs, runtime)
