@@ -6,7 +6,7 @@ import pytest
 from pipeline.data.prepared import MergedGraph
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph.effects import fit_effects
-from pipeline.report.diagnosis import wrong_groups
+from pipeline.report.diagnosis import find_wrong_groups
 from pipeline.support.arrays import tau_between
 from tests.builders import layout_arrays
 from tests.conftest import quick, succeed
@@ -22,13 +22,13 @@ def test_a_group_that_is_predicted_backwards_is_named():
         measured=lambda: MergedGraph(example, np.arange(len(runtime)), runtime),
         effects=lambda: fit_effects(configs, runtime),
     )
-    assert not list(wrong_groups(graph, np.log(runtime)))
+    assert not list(find_wrong_groups(graph, np.log(runtime)))
     wrong = configs.option_group == np.argmax(configs.option_counts)
     scores = np.log(1 + configs.summed(np.where(wrong, 0.1 - effect, effect)))
-    worst, *others = sorted(wrong_groups(graph, scores), key=lambda fault: -fault["lost tau"])
+    worst, *others = sorted(find_wrong_groups(graph, scores), key=lambda fault: -fault["lost tau"])
     assert worst["group"] == np.argmax(configs.option_counts)
     assert worst["lost tau"] == pytest.approx(1 - tau_between(scores, runtime), rel=0.3)
-    assert all(each["lost tau"] < worst["lost tau"] / 3 for each in others)
+    assert all(fault["lost tau"] < worst["lost tau"] / 3 for fault in others)
 
 
 def test_run_and_cv_report_on_graphs_that_were_not_trained_on(data, cache, run, tmp_path):

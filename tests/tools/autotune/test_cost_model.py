@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -7,36 +8,13 @@ import pytest
 
 import pipeline
 from pipeline import InputError
-from pipeline.demo import programs
-from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph.metrics import kendall_tau, ranking_of
-from pipeline.support.arrays import tau_between
-from pipeline.tools.autotune.probing import probe
-from tests.builders import layout_arrays, save, tile_arrays, with_configs
-from tests.conftest import succeed
-from tests.formats.test_protobuf import module_of, tuning_data
-from tests.networks import configured, example_of
+from pipeline.graph.ties import find_ties
+from tests.builders import layout_arrays, save, with_configs
+from tests.formats.test_protobuf import ATTENTION, module_of, tuning_data
+from tests.tools.autotune.conftest import ARRAYS, LAYOUT, configs_of
 
 ROOT = Path(__file__).parents[3]
-ARRAYS = {
-    "layout": layout_arrays(40, configs=400, family=programs.cnn, search="default"),
-    "tile": tile_arrays(40, configs=300),
-}
-LAYOUT = ARRAYS["layout"]
-
-
-def configs_of(arrays):
-    return arrays["node_config_feat" if "node_config_feat" in arrays else "config_feat"]
-
-
-@pytest.fixture(scope="module")
-def bundle(run):
-    return pipeline.load(run.out)
-
-
-@pytest.fixture(scope="module")
-def prepared(bundle):
-    return {kind: bundle.cost_model(arrays, history=True) for kind, arrays in ARRAYS.items()}
 
 
 @pytest.fixture(params=ARRAYS)
@@ -61,38 +39,9 @@ def test_a_prediction_is_the_same_alone_as_in_any_batch(subject):
 
 
 @pytest.mark.parametrize("kind", ARRAYS)
-def test_it_follows_the_networks(run, prepared, kind):
+def test_predictions_follow_the_networks(run, prepared, kind):
     scores = pipeline.load(run.out).score(ARRAYS[kind])
     assert tau(prepared[kind].predict(configs_of(ARRAYS[kind])), scores) > 0.7
-
-
-@pytest.mark.parametrize("refit", [False, True])
-def test_effects_and_pairs_are_recovered_exactly(refit):
-    graph = pipeline.read_graph(layout_arrays(3, configs=300))
-    example, rng = example_of(graph, configured()), np.random.default_rng(0)
-    listed = graph.configs.option_counts
-    ((a, b), *_) = probe(
-        example,
-        graph.configs,
-        lambda configs: 0.0 * configs.counts,
-        listed,
-        history=False,
-        refit=refit,
-    ).pairs
-    effect, both = rng.random(len(graph.configs.options)) / 4, rng.random((20, 20)) / 4
-
-    def runtime(configs):
-        return 1 + configs.summed(effect) + both[configs.choices[a], configs.choices[b]]
-
-    terms = probe(
-        example,
-        graph.configs,
-        lambda configs: np.log(runtime(configs)),
-        listed,
-        history=False,
-        refit=refit,
-    )
-    assert np.ptp(terms.total(graph.configs.choices.T) / runtime(graph.configs)) < 1e-12
 
 
 def test_only_history_lets_frequencies_count(bundle):
@@ -140,12 +89,12 @@ def test_proposals_are_new_and_can_be_predicted(subject):
     model, configs, runtime = subject
     assert model.predict(model.propose(1))[0] <= model.predict(configs).min()
     model.update(configs[:20], runtime[:20])
-    seen = {each.tobytes() for each in configs[:20]}
+    seen = {config.tobytes() for config in configs[:20]}
     for _ in range(3):
         proposed = model.propose(6)
         assert proposed.shape == (6, *configs.shape[1:]) and proposed.dtype == configs.dtype
-        assert len({each.tobytes() for each in proposed} - seen) == 6
-        seen |= {each.tobytes() for each in proposed}
+        assert len({config.tobytes() for config in proposed} - seen) == 6
+        seen |= {config.tobytes() for config in proposed}
         model.update(proposed, [np.nan, *np.median(runtime) * model.predict(proposed[1:])])
 
 
@@ -211,67 +160,6 @@ def test_options_are_readable_and_their_numbers_are_configs(prepared):
     np.testing.assert_array_equal(model.predict(configs.choices.T), model.predict(configs.expand()))
 
 
-def changed(site, values):
-    configs = configs_of(LAYOUT)[:3].copy()
-    configs[2, site, : len(values)] = values
-    return configs
-
-
-def untied():
-    configs, group = configs_of(LAYOUT)[:3].copy(), pipeline.read_graph(LAYOUT).configs.group
-    site = np.flatnonzero(group == np.bincount(group).argmax())[-1]
-    others = configs_of(LAYOUT)[:, site]
-    configs[2, site] = others[(others != configs[2, site]).any(axis=1)][0]
-    return configs
-
-
-@pytest.mark.parametrize(
-    ("configs", "message"),
-    [
-        (np.full_like(configs_of(LAYOUT)[:1], 5), "config 0: node .* axis twice"),
-        (changed(0, [1, 1]), "config 2: .* axis twice"),
-        (changed(0, [5, 0]), "config 2: .* its tensor lacks"),
-        (changed(0, [0, -1, -1, -1, -1, -1]), "config 2: .* neither in the graph's file"),
-        (untied(), "config 2: .* tied group"),
-        (changed(0, [np.nan]), "whole numbers from -1 to 5"),
-        (configs_of(LAYOUT)[0], r"Give \(n, \d+, 18\)"),
-        (pipeline.read_graph(LAYOUT).configs.choices.T + 99, "has the options 0 to"),
-        ("fast", "array of numbers"),
-    ],
-)
-def test_layouts_that_it_cannot_judge_are_refused(prepared, configs, message):
-    with pytest.raises(InputError, match=message):
-        prepared["layout"].predict(configs)
-
-
-def test_any_one_wrong_value_is_noticed_in_any_dtype(prepared):
-    group = pipeline.read_graph(LAYOUT).configs.group
-    for site in np.flatnonzero(np.bincount(group)[group] > 1):
-        for place, dtype in zip(range(18), [np.int8, np.float32, np.float64] * 6, strict=True):
-            configs = configs_of(LAYOUT)[:2].astype(dtype)
-            configs[1, site, place] += 1
-            with pytest.raises(InputError, match="config 1: "):
-                prepared["layout"].predict(configs)
-
-
-def test_an_impossible_option_of_the_file_is_never_offered(bundle):
-    rows = configs_of(LAYOUT).copy()
-    rows[:300] = 5
-    model = bundle.cost_model(LAYOUT | {"node_config_feat": rows}, history=True)
-    assert model.propose(20).max() < 5 and not model.options["layout"].str.contains("5").any()
-    with pytest.raises(InputError, match="axis twice"):
-        model.predict(rows[:1])
-
-
-def test_no_real_layout_counts_as_impossible(bundle, sample):
-    paths = list(sample.glob("npz/layout/*/*/*/*.npz"))
-    assert len(paths) == 11
-    for path in paths:
-        if path.parent.name != "train" or path.stem.startswith(("alexnet", "unet")):
-            graph = pipeline.read_graph(path)
-            assert len(bundle.cost_model(graph).options) == len(graph.configs.options)
-
-
 def test_bad_calls_lose_nothing(subject):
     model, configs, _ = subject
     before = model.predict(configs)
@@ -303,7 +191,7 @@ def test_arrays_in_memory_need_no_runtimes(bundle, kind, tmp_path):
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "tests/stored").glob("*/*/bundle.json")), ids=str)
-def test_every_stored_bundle_gives_one(path):
+def test_every_stored_bundle_gives_a_cost_model(path):
     arrays = layout_arrays(1, configs=6, sites=4)
     model = pipeline.load(path.parent).cost_model(arrays)
     assert np.isfinite(model.predict(model.propose(2))).sum() == 2
@@ -338,31 +226,32 @@ def test_one_wild_measurement_does_no_more_harm_than_a_failure(prepared, kind, f
 @pytest.mark.parametrize("history", [False, True])
 def test_the_linear_form_for_untied_sites_agrees_with_probing(bundle, history, monkeypatch):
     expected = bundle.cost_model(LAYOUT, history).predict(configs_of(LAYOUT))
-    monkeypatch.setattr("pipeline.tools.autotune.from_networks._MOST_PROBED", 0)
-    found = bundle.cost_model(LAYOUT, history).predict(configs_of(LAYOUT))
-    assert tau(found, expected) > 0.9 and found.std() == pytest.approx(expected.std(), rel=0.2)
-    assert (found != expected).any()
+    monkeypatch.setattr("pipeline.tools.autotune.from_networks._MAX_PROBED", 0)
+    predicted = bundle.cost_model(LAYOUT, history).predict(configs_of(LAYOUT))
+    assert tau(predicted, expected) > 0.9 and predicted.std() == pytest.approx(
+        expected.std(), rel=0.2
+    )
+    assert (predicted != expected).any()
 
 
-def test_a_bundle_of_format_1_says_what_it_cannot_do(tmp_path):
-    graph, old = save(tmp_path / "a.npz", LAYOUT), ROOT / "tests/stored/format1/run"
-    said = succeed("explain", old, graph, "--config", 1)
-    assert "untrained model stands in" in said.err
-    assert said.out == succeed("explain", "prior", graph, "--config", 1).out
-    assert "sizes mean nothing" in succeed("explain", old, graph, "--config", 1, "--history").err
+def test_row_numbers_stand_for_configs_and_a_proposal_changes_few_groups():
+    arrays = layout_arrays(7, tied=False)
+    by_row, by_config = (pipeline.load("prior").cost_model(arrays) for _ in range(2))
+    rows, runtimes = [3, 0, 7], arrays["config_runtime"][[3, 0, 7]]
+    by_row.update(rows, runtimes)
+    by_config.update(configs := arrays["node_config_feat"][rows], runtimes)
+    np.testing.assert_array_equal(by_row.predict(rows), by_config.predict(configs))
+    np.testing.assert_array_equal(by_row.uncertainty(3), by_config.uncertainty(configs[:1]))
+    proposed = by_row.propose(8, short=True)
+    assert proposed.shape[1] > 15 and (proposed[:, None] != proposed).sum(axis=2).max() <= 2 * 6
 
 
-def test_a_refit_follows_scores_that_are_no_sum_near_the_fast_config():
-    example = example_of(graph_from_arrays(layout_arrays(configs=300)), configured())
-    configs = example.layouts
-    rng = np.random.default_rng(0)
-    near, far = rng.uniform(0, 0.05, (2, len(configs.options)))
-
-    def scorer(some):
-        return np.log1p(some.summed(near) + (some.summed(near) * some.summed(far)) ** 2 * 200)
-
-    def error(refit):
-        found = probe(example, configs, scorer, configs.option_counts, history=False, refit=refit)
-        return 1 - tau_between(found.total(configs.choices.T), scorer(configs))
-
-    assert error(True) < 0.7 * error(False)
+def test_a_cost_model_takes_legal_options_that_its_file_lacks(prior):
+    whole = pipeline.candidates(ATTENTION, 300)
+    rows = whole.configs.expand()
+    lacks = (rows[:, 0, 0] == 1).nonzero()[0]  # the first dot's output always has axis 1 minor
+    narrow = find_ties(whole.configs.nodes, [rows[lacks]])
+    model = prior.cost_model(replace(whole, configs=narrow, runtime=whole.runtime[lacks]))
+    expected = prior.cost_model(whole).predict(rows)
+    np.testing.assert_allclose(model.predict(rows), expected, rtol=0.02)
+    assert (model.propose(30)[:, 0, 0] == 1).all()

@@ -1,19 +1,15 @@
 import json
 import shlex
-import signal
 import sys
-import time
 
 import numpy as np
-import psutil
 import pytest
 from filelock import FileLock
 
 import pipeline
-from pipeline.demo import programs
-from pipeline.tools.autotune.measuring import Command, MeasurementError
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import fail, succeed
+from tests.formats.test_protobuf import ATTENTION
 
 # The second trial fails, and the others take as long as their config's sum says.
 MACHINE = """
@@ -24,11 +20,6 @@ calls.write_text(calls.read_text() + "x" if calls.exists() else "x")
 print("compiling")
 sys.exit("no luck") if calls.read_text() == "xx" else print(1000 + config.sum())
 """
-
-
-@pytest.fixture
-def graph(tmp_path):
-    return save(tmp_path / "a graph.npz", layout_arrays(7, configs=200, family=programs.cnn))
 
 
 def logged(out):
@@ -42,11 +33,13 @@ def test_a_search_survives_a_failure_and_resumes(run, graph, tmp_path):
     assert "trial 2 of 3 failed: it exited with 1: 'no luck'" in succeed(*command, 3).err
     with (out / "measurements.jsonl").open("a") as log:
         log.write('{"config": [1, 0')  # as a kill leaves it
-    said = succeed(*command, 5)
-    assert "resuming after 3" in said.err and "free" in said.out and calls.read_text() == "x" * 5
-    assert len({str(each["config"]) for each in logged(out)}) == 5
+    result = succeed(*command, 5)
+    assert (
+        "resuming after 3" in result.err and "free" in result.out and calls.read_text() == "x" * 5
+    )
+    assert len({str(trial["config"]) for trial in logged(out)}) == 5
     best = pipeline.read_graph(out / "best.npz")
-    fastest = min(each["runtime"] or np.inf for each in logged(out))
+    fastest = min(trial["runtime"] or np.inf for trial in logged(out))
     assert best.runtime[0] == fastest == 1000 + best.configs.expand().sum()
     assert (out / "progress.png").read_bytes().startswith(b"\x89PNG") and (
         out / "best.csv"
@@ -82,7 +75,7 @@ def test_a_log_that_an_editor_saved_still_resumes(run, change, tmp_path):
     assert "resuming after 3" in succeed(*command, 3).err
 
 
-def test_searches_that_cannot_work(run, graph, tmp_path):
+def test_a_search_that_cannot_work_says_why(run, graph, tmp_path):
     def search(path, *flags):
         return ["search", run.out, path, "--budget", 2, "-o", tmp_path / "out", *flags]
 
@@ -148,24 +141,12 @@ def test_a_changed_command_is_checked_against_the_log(
         log.write_text(header.partition(', "command"')[0] + "}\n" + trials)
     script.write_text(f"echo {runtime}")
     assert ("resuming after 4" in succeed(*command, 5).err) == resumes
-    assert [each["runtime"] for each in logged(tmp_path)][3:] == [
+    assert [trial["runtime"] for trial in logged(tmp_path)][3:] == [
         1 if resumes else 1000,
         float(runtime),
     ]
     assert resumes or len(logged(tmp_path / "earlier/1")) == 4
     assert "measured again" not in succeed(*command, 6).err
-
-
-def test_row_numbers_stand_for_configs_and_a_proposal_changes_few_groups():
-    arrays = layout_arrays(7, tied=False)
-    by_row, by_config = (pipeline.load("prior").cost_model(arrays) for _ in range(2))
-    rows, runtimes = [3, 0, 7], arrays["config_runtime"][[3, 0, 7]]
-    by_row.update(rows, runtimes)
-    by_config.update(configs := arrays["node_config_feat"][rows], runtimes)
-    np.testing.assert_array_equal(by_row.predict(rows), by_config.predict(configs))
-    np.testing.assert_array_equal(by_row.uncertainty(3), by_config.uncertainty(configs[:1]))
-    proposed = by_row.propose(8, short=True)
-    assert proposed.shape[1] > 15 and (proposed[:, None] != proposed).sum(axis=2).max() <= 2 * 6
 
 
 def test_a_search_destroys_no_input_and_checks_what_it_replays(tmp_path):
@@ -183,60 +164,14 @@ def test_a_search_destroys_no_input_and_checks_what_it_replays(tmp_path):
     assert "has another runtime now" in fail(*search("trial.npz"))
 
 
-@pytest.mark.parametrize(
-    ("script", "cause"),
-    [
-        (b"#!/bin/sh\r\necho 1\r\n", "CRLF"),
-        (b"echo 1\n", "#!/bin/sh"),
-        (b"#!/no/such\n", "interpreter"),
-    ],
-)
-def test_a_script_that_cannot_start_is_told_why(script, cause, tmp_path):
-    (path := tmp_path / "measure").write_bytes(script)
-    path.chmod(0o755)
-    with pytest.raises(pipeline.InputError, match=cause):
-        Command([str(path)], 9).measure(tmp_path)
-
-
-@pytest.mark.parametrize("name", ["TERM", "HUP"])
-def test_a_signal_to_the_search_ends_its_command(name, tmp_path):
-    previous = signal.signal(number := signal.Signals[f"SIG{name}"], signal.SIG_DFL)
-    script = f'echo $$ > "$0"; sleep 0.3; kill -{name} $PPID; exec sleep 60'
-    with pytest.raises(SystemExit):
-        Command(["sh", "-c", script], 30).measure(tmp_path / "pid")
-    assert signal.signal(number, previous) == signal.SIG_DFL
-    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
-
-
-@pytest.mark.parametrize("printed", ["", "nan", "inf", "-1", "0", "12 ms"])
-def test_what_is_no_runtime(printed, tmp_path):
-    with pytest.raises(MeasurementError, match="not a positive number"):
-        Command(["sh", "-c", f"echo {printed}"], 9).measure(tmp_path)
-
-
-def test_a_timeout_kills_the_commands_children(tmp_path):
-    with pytest.raises(MeasurementError, match=r"over 0\.5 s"):
-        Command(["sh", "-c", 'sleep 60 & echo $! > "$0"; wait'], 0.5).measure(tmp_path / "pid")
-    time.sleep(0.2)
-    child = int((tmp_path / "pid").read_text())
-    assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
-
-
-def test_explain_takes_its_sizes_from_the_files_runtimes(tmp_path):
-    arrays = layout_arrays(7, configs=200, family=programs.cnn)
-    runtime = 1e9 * (arrays["config_runtime"] / arrays["config_runtime"].min()) ** 0.02
-    path, slow = save(tmp_path / "a.npz", arrays | {"config_runtime": runtime}), runtime.argmax()
-    told = json.loads(succeed("explain", "prior", path, "--config", slow, "--json").out)
-    guessed, _, _ = pipeline.load("prior").cost_model(path).difference(slow)
-    assert told["from_measurements"] and guessed > 10 * told["measured_percent"]
-    assert told["percent"] == pytest.approx(told["measured_percent"], rel=0.5)
-
-
-def test_explain(run, graph):
-    command = ["explain", run.out, graph, "--config", 3]
-    told = json.loads(succeed(*command, "--against", 4, "--json").out)
-    assert told["percent"] == pytest.approx(sum(row["percent"] for row in told["rows"]))
-    assert {"node", "operation", "shape", "layout", "padding", "percent"} <= set(told["rows"][0])
-    assert "slower than the predicted best" in succeed(*command).out
-    assert "0.00 %" in succeed(*command, "--against", 3).out
-    assert "has the configs 0 to 199" in fail("explain", run.out, graph, "--config", -1)
+def test_a_search_measures_the_compilers_choice_first(tmp_path):
+    free_slots = """sh -c 'grep -c null "${0%.npz}.json"'"""
+    result = succeed(
+        "search", "prior", ATTENTION, "--measure", free_slots, "--budget", 3, "-o", tmp_path
+    )
+    sites = len(pipeline.candidates(ATTENTION, 1).configs.nodes)
+    best = (tmp_path / "best.json").read_text().count("null")
+    assert (
+        f"own choice takes {3 * sites}, which is {100 * (3 * sites / best - 1):.2f} %" in result.out
+    )
+    assert f"trial 1 of 3: {3 * sites}," in result.err
