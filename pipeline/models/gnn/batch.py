@@ -19,7 +19,7 @@ from pipeline.graph.configs import LAYOUT_WIDTH
 from pipeline.graph.states import BYTES_PER_MESSAGE, ROLES, Budget, Layer, OverBudgetError, Round
 from pipeline.models.dense_batch import Kernels, collate_kernels, joined_edges
 from pipeline.models.device import floats, indices
-from pipeline.models.gnn.attention import Pool
+from pipeline.models.gnn.attention import StateMean
 from pipeline.models.gnn.dedup import CopyIndex, Indexer, StateIndex, copy_blocks, index_copies
 from pipeline.models.gnn.prior import BRANCHES, OUTPUTS
 from pipeline.models.gnn.readout import Readout, copy_terms, node_terms, readout_of
@@ -30,6 +30,7 @@ from pipeline.support.arrays import Ints, distinct_rows, starts
 
 # Vectors per state that are alive at once: for the backward pass, with checkpointing, in scoring.
 _KEPT, _RECOMPUTED, _SCORING = 14, 8, 7
+_KEPT_FOR_ATTENTION = 4  # beside _KEPT; measure it again after a change to `attend`
 _NARROWEST = 48  # a state's terms and indices take room at any width
 
 
@@ -47,7 +48,7 @@ class States:
     """How the rows of one layer relate to each other and to those of the layer below."""
 
     state_class: Tensor  # (states,)
-    pool: Pool | None  # for attention only
+    config_mean: StateMean | None  # for attention only
     own: Tensor | None  # (states,) own state in the layer below, unless that has the same rows
     messages: SparseMatrix | SparseRows | None  # (states, states below x ROLES); not in the first
 
@@ -104,7 +105,8 @@ class StateCollator(Collator[StateBatch]):
     indexers: Callable[[Example], Sequence[Indexer]]  # gives one for each branch
 
     def collate(self, examples: Sequence[Example], memory: float) -> StateBatch:
-        budget = Budget(memory, self._bytes_per_state(_RECOMPUTED if self.checkpointing else _KEPT))
+        kept = _KEPT + _KEPT_FOR_ATTENTION if self.options.attention else _KEPT
+        budget = Budget(memory, self._bytes_per_state(_RECOMPUTED if self.checkpointing else kept))
         batch = self.batch([self._index(each, self.indexers(each), budget) for each in examples])
         return replace(batch, examples=())
 
@@ -243,13 +245,13 @@ class StateCollator(Collator[StateBatch]):
         messages: SparseMatrix | SparseRows | None,
     ) -> States:
         classes = _joined([each.state_class for each in layers], [len(e.partition) for e in layers])
-        on_device, pool = indices(classes, self.device), None
+        on_device, config_mean = indices(classes, self.device), None
         if self.options.attention:
             share, size = np.concatenate([each.share for each in layers]), len(classes)
             rows = starts(np.bincount(classes))
             mean = SparseMatrix(rows, np.arange(size), share, size, self.device)
-            pool = Pool(on_device, floats(share[:, None], self.device), mean)
-        return States(on_device, pool, own, messages)
+            config_mean = StateMean(mean, on_device)
+        return States(on_device, config_mean, own, messages)
 
 
 def _first_nodes(examples: Sequence[Example]) -> Ints:

@@ -41,7 +41,7 @@ from pipeline.features.example import Example
 from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import LAYOUT_WIDTH
 from pipeline.graph.states import ROLES
-from pipeline.models.gnn.attention import fused_activation
+from pipeline.models.gnn.attention import ConfigMean, attend
 from pipeline.models.gnn.attribution import costs_by_node
 from pipeline.models.gnn.batch import (
     CopyStates,
@@ -78,6 +78,7 @@ class Block(nn.Module):
         self.norm = nn.LayerNorm(options.width)
         self.linear = nn.Linear(options.width, roles * options.width)
         self.gate = ChannelGate(options.width, _BOTTLENECK)
+        self.has_attention = attention
         if attention:
             self.log_temperature = nn.Parameter(torch.tensor([math.log(0.5)]))
             self.mix = nn.Parameter(torch.ones(options.width))
@@ -86,14 +87,22 @@ class Block(nn.Module):
         m = self.linear(self.norm(x))  # transform before gathering: the layer below is smaller
         if states.messages is not None:
             m = states.messages @ m.view(-1, x.shape[1])
-        attention = (self.log_temperature, self.mix) if states.pool else ()
-        m = fused_activation(m, self.gate, states.pool, *attention)
+        m = self.activate(m, states.config_mean)
         if self.training and self.dropout:
             # One mask for all of a node's states: noise between them would drown small differences.
             classes = int(states.state_class.max()) + 1
             kept = torch.rand(classes, m.shape[1], device=m.device) >= self.dropout
             m = m * (kept / (1 - self.dropout)).index_select(0, states.state_class)
         return x + m if states.own is None else x.float().index_select(0, states.own).add_(m)
+
+    def activate(self, m: Tensor, config_mean: ConfigMean | None) -> Tensor:
+        """Apply the GELU, the gate and the attention, in float32 whatever the precision."""
+        with torch.autocast(m.device.type, enabled=False):
+            m = self.gate(gelu(m.float()))
+            if self.has_attention:
+                assert config_mean is not None
+                m = attend(m, self.log_temperature, self.mix, config_mean)
+        return m
 
 
 class Encoder(Network[Any]):

@@ -7,13 +7,11 @@ weights and nothing of its deduplication, so the tests compare the two.
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import gelu
 
 from pipeline.features.copies import copy_edges, copy_rows
 from pipeline.features.example import Choices, Example
 from pipeline.models.dense_batch import Graphs, collate_layouts
 from pipeline.models.device import floats, indices
-from pipeline.models.gnn.attention import LOGIT_LIMIT
 from pipeline.models.gnn.network import Block, LayoutGnn
 from pipeline.models.gnn.prior import coefficients, copy_coefficients, node_sizes, site_terms
 from pipeline.support.arrays import Floats
@@ -77,9 +75,4 @@ def _plain_block(block: Block, x: Tensor, graphs: Graphs, share: Tensor) -> Tens
     m, *sent = block.linear(block.norm(x)).split(x.shape[-1], dim=-1)
     if sent:
         m = m + graphs.from_operands @ sent[0] + graphs.from_consumers @ sent[1]
-    m = block.gate(gelu(m))
-    if hasattr(block, "mix"):
-        logits = (m / block.log_temperature.exp()).clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
-        attended = logits.exp() / (share[:, None] * logits.exp()).sum(dim=1, keepdim=True)
-        m = m + block.mix * m * attended.log1p()
-    return x + m
+    return x + block.activate(m, lambda rows: (share[:, None] * rows).sum(dim=1, keepdim=True))
