@@ -1,7 +1,6 @@
 """Ranking losses. Each takes padded lists of configs and gives one loss per list."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -63,23 +62,7 @@ def gaps(scores: Tensor, lists: Lists, top: int) -> Tensor:
 
 def scaled_gaps(values: Tensor, partner: Tensor | None, lists: Lists) -> Tensor:
     """asinh(gap / resolution): gaps run from 0.01 % to 400 %, and small ones decide the order."""
-    scaled: Tensor = _Asinh.apply(differences(values / lists.resolution[..., 0], partner).float())  # type: ignore[no-untyped-call]
-    return scaled
-
-
-class _Asinh(torch.autograd.Function):
-    """torch's own is not vectorised, and took a tenth of a step."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        root = x.square().add_(1).sqrt_()
-        ctx.save_for_backward(root)
-        return x.abs().add_(root).log_().copysign_(x)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
-        root: Tensor = ctx.saved_tensors[0]
-        return gradients[0] / root
+    return differences(values / lists.resolution[..., 0], partner).float().asinh()
 
 
 def _near_the_top(rank: Tensor, lead: Tensor, top: int) -> Tensor:

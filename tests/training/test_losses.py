@@ -9,7 +9,7 @@ import torch
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.models.registry import resolved
 from pipeline.training.fitting import rate_scheduler
-from pipeline.training.losses import differences, list_mle, pairwise, ranking_objective, scaled_gaps
+from pipeline.training.losses import list_mle, pairwise, ranking_objective
 from tests.networks import configured
 
 RECIPE = configured().train.layout
@@ -47,14 +47,6 @@ def test_the_rate_warms_up_and_then_follows_a_cosine():
         optimizer.step()
         scheduler.step()
     assert [rates[step] for step in (0, 9, 55, 99)] == pytest.approx([0.1, 1, 0.5, 0], abs=1e-3)
-
-
-def test_scaled_gaps_and_their_gradient_are_torchs_asinh():
-    values = torch.tensor([[0.0, 1e-4, -3, 500]], requires_grad=True)
-    tuned = scaled_gaps(values, None, SimpleNamespace(resolution=torch.ones(1, 1, 1)))
-    plain, direction = differences(values, None).asinh(), torch.arange(16.0).view(1, 4, 4)
-    torch.testing.assert_close(tuned, plain)
-    torch.testing.assert_close(*(torch.autograd.grad(y, values, direction) for y in (tuned, plain)))
 
 
 def gaps_by_formula(scores, log_runtimes, resolution, top, pairs):

@@ -22,12 +22,6 @@ def instance_norm(x: Tensor, shares: Tensor) -> Tensor:
     return normed.view_as(x)
 
 
-def mean(x: Tensor, shares: Tensor) -> Tensor:
-    """(configs, channels) in float32: the mean of the rows, which count by their `shares`."""
-    pooled: Tensor = _Mean.apply(x.flatten(1), shares)  # type: ignore[no-untyped-call]
-    return pooled.view(x.shape[1:])
-
-
 def activate(
     attention: nn.Module, message: Tensor, residual: Tensor | None = None, drop: float = 0
 ) -> Tensor:
@@ -43,21 +37,12 @@ def _blocks(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
     return zip(*(each.split(step) for each in tensors), strict=True)
 
 
-class _Mean(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, shares: Tensor) -> Tensor:
-        total, ctx.shares = shares.new_zeros(x.shape[1]), shares.to(x)
-        for block, share in _blocks(x, shares):
-            total.addmv_(block.float().T, share)
-        return total
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return ctx.shares[:, None] * gradients[0].to(ctx.shares), None
-
-
 class _Standardise(torch.autograd.Function):
-    """Of the columns of x. Sums over the rows are in float32, whatever x is in."""
+    """Standardise the columns of x. Sums over the rows are in float32, whatever x is in.
+
+    Against autograd, it saves about 30 % of a training step's time on efficientnet, and a quarter
+    (float32) to a half (bfloat16) of its peak memory.
+    """
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, shares: Tensor) -> Tensor:
@@ -89,7 +74,11 @@ class _Standardise(torch.autograd.Function):
 
 
 class _Activate(torch.autograd.Function):
-    """The backward pass computes each block's attention again, and lets autograd go through it."""
+    """The backward pass computes each block's attention again, and lets autograd go through it.
+
+    Against autograd alone, it saves half of a training step's peak memory, and in float32 about a
+    third of its time on efficientnet. In bfloat16 it saves no time.
+    """
 
     @staticmethod
     @torch.amp.custom_fwd(device_type="cpu")  # type: ignore[untyped-decorator]

@@ -187,8 +187,6 @@ class TGraphLayout(_TGraph):
         x = self.run(self._first_block, batch, recompute=recompute)
         for block in self.blocks[1:]:
             x = self.run(block, x, batch.graphs, recompute=recompute)
-        if _in_row_blocks(x, batch.graphs):
-            return layers.scores_of(self.head, row_blocks.mean(x, batch.graphs.shares))
         return layers.scores_of(self.head, batch.graphs.mean(x)[0])
 
     def _first_block(self, batch: Layouts) -> Tensor:
