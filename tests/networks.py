@@ -31,21 +31,23 @@ def training_graphs(examples):
 
 
 def trained_on(examples, config, steps, collection=None):
+    """Build a network, and train it for that many steps."""
     new = NewNetwork(config.model, collection)
     schedule = Schedule("test", config.train, steps, config.seed)
     return fit_network(new, training_graphs(examples), schedule, config.resources)[0].network
 
 
 def network_for(example, config, collection=None):
+    """Return an untrained network in training mode, with its scalers fitted to the example."""
     return trained_on([example], config, 0, collection).train()
 
 
 def storable(network, config):
-    return StorableNetwork(
-        ModelSpec(resolved(config.model, network.inputs.kind, 1), network.inputs), network
-    )
+    model = resolved(config.model, network.inputs.kind, 1)
+    return StorableNetwork(ModelSpec(model, network.inputs), network)
 
 
 def train(network, examples, config, steps):
+    """Train an existing network further, in place."""
     schedule = Schedule("test", config.train, steps, config.seed)
     fit_network(storable(network, config), training_graphs(examples), schedule, config.resources)

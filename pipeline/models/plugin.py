@@ -4,7 +4,7 @@ docs/python.md lists the keys. Layout graphs and kernels have the same ones.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,41 +26,64 @@ _VALUES_PER_NODE = 256  # a guess at what a network keeps for each node and conf
 def graph_tensors(
     example: Example, device: torch.device, batches: Sequence[Ints]
 ) -> Iterator[GraphTensors]:
-    """One for each of `batches` of configs. Option frequencies are of all the example's."""
-    options, sites, first, labels = _options(example)
-    shared = {
+    """Yield the tensors for each of `batches` of configs.
+
+    Option frequencies are those of all the example's configs.
+    """
+    table = _tile_options(example) if example.kind == "tile" else _layout_options(example)
+    common = {
         "opcode": indices(example.opcode, device),
         "nodes": floats(np.hstack([example.node_columns, example.node_layout]), device),
         "edge_index": indices(example.edges.T[::-1], device),
-        "sites": indices(sites, device),
-        "options": floats(options, device),
+        "sites": indices(table.site_nodes, device),
+        "options": floats(table.rows, device),
     }
-    for rows in batches:
-        chosen = np.array([each[rows] for each in labels], np.int64).reshape(len(sites), len(rows))
-        yield shared | {"choices": indices(chosen.T + first, device)}
+    for configs in batches:
+        chosen = np.array([labels[configs] for labels in table.labels], np.int64)
+        chosen = chosen.reshape(len(table.site_nodes), len(configs))  # even without any site
+        yield common | {"choices": indices(chosen.T + table.first_row, device)}
 
 
-def _options(example: Example) -> tuple[Floats, Ints, Ints, list[Ints]]:
-    """The options' rows; then per site its node, its first row, and each config's row from that."""
-    if example.kind == "tile":
-        root, own = np.array([len(example.opcode) - 1]), np.arange(len(example.configs))
-        return tile_columns(example).values, root, 0 * root, [own]
-    configs, partitions = example.layouts, Partitions(example.layouts)
+class _OptionTable(NamedTuple):
+    rows: Floats  # (options, columns) one site's after another
+    site_nodes: Ints  # (sites,)
+    first_row: Ints  # (sites,)
+    labels: list[Ints]  # per site, (configs,) each one's row, counted from the site's first
+
+
+def _tile_options(example: Example) -> _OptionTable:
+    """Treat a kernel's root as its only site, and each config as an option of that."""
+    return _OptionTable(
+        rows=tile_columns(example).values,
+        site_nodes=np.array([len(example.opcode) - 1]),
+        first_row=np.array([0]),
+        labels=[np.arange(len(example.configs))],
+    )
+
+
+def _layout_options(example: Example) -> _OptionTable:
+    configs = example.layouts
+    partitions = Partitions(configs)
     states = site_states(example, np.arange(len(configs.nodes)), partitions)
-    options = np.hstack([states.table.values, configs.options[states.choices.option]])
-    labels = [partitions[group_set].label for group_set in states.group_sets]
-    return options, configs.nodes, states.start[:-1], labels
+    return _OptionTable(
+        rows=np.hstack([states.table.values, configs.options[states.choices.option]]),
+        site_nodes=configs.nodes,
+        first_row=states.start[:-1],
+        labels=[partitions[group_set].label for group_set in states.group_sets],
+    )
 
 
 class PlainCollator(Collator[list[GraphTensors]]):
     def collate(self, examples: Sequence[Example], memory: float) -> list[GraphTensors]:
-        if sum(self.footprint.config_bytes(e) * len(e.configs) for e in examples) > memory:
+        needed = sum(
+            self.footprint.config_bytes(example) * len(example.configs) for example in examples
+        )
+        if needed > memory:
             raise OverBudgetError
-        return [
-            graph
-            for each in examples
-            for graph in graph_tensors(each, self.device, self.chunks(each, np.inf))
-        ]
+        graphs: list[GraphTensors] = []
+        for example in examples:
+            graphs.extend(graph_tensors(example, self.device, self.chunks(example, np.inf)))
+        return graphs
 
     def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, Any]]:
         chunks = self.chunks(example, memory)
@@ -77,25 +100,29 @@ class PlainNetwork(Network[list[GraphTensors]]):
         super().__init__(inputs)
         self.kind = inputs.kind
         self.node_width = inputs.node_width + MAX_RANK
-        self.option_width = len(inputs.config_columns) + LAYOUT_WIDTH * (self.kind == "layout")
+        self.option_width = len(inputs.config_columns)
+        if self.kind == "layout":
+            self.option_width += LAYOUT_WIDTH
 
     def score(self, graph: GraphTensors) -> Tensor:
-        """(configs,) from one graph, whose `nodes` and `options` are standardised."""
+        """Return (configs,) scores for a graph whose `nodes` and `options` are standardised."""
         raise NotImplementedError
 
     def forward(self, batch: list[GraphTensors]) -> Tensor:
-        return torch.cat([self.run(self.score, self._standardised(graph)) for graph in batch])
+        return torch.cat([self.run(self.score, self._standardise(graph)) for graph in batch])
 
     def collator(self) -> PlainCollator:
-        return PlainCollator(self.device, Footprint(0, _VALUES_PER_NODE))
+        return PlainCollator(self.device, Footprint(per_node_and_config=_VALUES_PER_NODE))
 
-    def _standardised(self, graph: GraphTensors) -> GraphTensors:
-        def scaled(x: Tensor, scaler: Scaler) -> Tensor:
-            width = len(scaler.mean)  # axis numbers follow, and stay as they are
-            return torch.cat([scaler(x[:, :width]), x[:, width:]], dim=1)
-
-        # Batches are kept, and torch has no read-only tensors.
-        return {key: graph[key].clone() for key in graph.keys() - {"nodes", "options"}} | {
-            "nodes": scaled(graph["nodes"], self.node_scaler),
-            "options": scaled(graph["options"], self.config_scaler),
+    def _standardise(self, graph: GraphTensors) -> GraphTensors:
+        """Return new tensors only: batches are kept, and torch cannot make them read-only."""
+        copies = {key: graph[key].clone() for key in graph.keys() - {"nodes", "options"}}
+        return copies | {
+            "nodes": _scale_features(graph["nodes"], self.node_scaler),
+            "options": _scale_features(graph["options"], self.config_scaler),
         }
+
+
+def _scale_features(x: Tensor, scaler: Scaler) -> Tensor:
+    width = len(scaler.mean)  # axis numbers follow, and stay as they are
+    return torch.cat([scaler(x[:, :width]), x[:, width:]], dim=1)

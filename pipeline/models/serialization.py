@@ -24,6 +24,7 @@ from pipeline.support.settings import parse
 Storage = Literal["float32", "int8", "codebook"]
 
 INT8_LIMIT = 127
+_SUFFIXES = {"float32": "", "int8": ":int8", "codebook": ":codes"}
 _WORTH_A_MASK = 0.15  # the fraction of zeros from which a mask saves bytes, even for int8
 
 
@@ -46,12 +47,14 @@ def to_bytes(saved: StorableNetwork) -> bytes:
 
 
 def model_of(content: bytes) -> dict[str, Any]:
-    """Its model's name and settings, without building it."""
+    """Return a stored network's model name and settings, without building it."""
     return dict(description_of(content)["model"])
 
 
 def description_of(content: bytes) -> Any:
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    """Return what a stored network's header says: its `model`, `inputs` and `storage`."""
+    header_length = int.from_bytes(content[:8], "little")
+    header = json.loads(content[8 : 8 + header_length])
     return json.loads(header["__metadata__"]["network"])
 
 
@@ -60,51 +63,57 @@ def from_bytes(
     device: torch.device,
     build: Callable[[ModelSpec], Network[Any]] = ModelSpec.build,
 ) -> StorableNetwork:
-    described = description_of(content)
-    features = parse(FeatureSettings, described["inputs"]["features"], "featurize")
-    spec = ModelSpec(described["model"], Inputs(**described["inputs"] | {"features": features}))
+    description = description_of(content)
+    features = parse(FeatureSettings, description["inputs"]["features"], "featurize")
+    inputs = Inputs(**description["inputs"] | {"features": features})
+    spec = ModelSpec(description["model"], inputs)
     with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's random numbers
         network = build(spec)
     arrays = safetensors.numpy.load(content)
     try:
         shapes = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
-        decoded = {name: _decode(arrays, name, shape) for name, shape in shapes.items()}
+        weights = {name: _decode(arrays, name, shape) for name, shape in shapes.items()}
     except (KeyError, ValueError):
         raise InputError(
             f"the stored weights do not fit the network that model {spec.model['name']} "
             "builds now; use the version of that plug-in that they were trained with"
         ) from None
-    network.load_state_dict({name: torch.tensor(values) for name, values in decoded.items()})
-    return StorableNetwork(spec, network.to(device).eval(), described["storage"])
+    network.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
+    return StorableNetwork(spec, network.to(device).eval(), description["storage"])
 
 
 def redescribed(content: bytes, model: Mapping[str, Any], **inputs: Any) -> bytes:
-    """The same weights, with those settings of the model and those of its `Inputs` changed."""
-    described = description_of(content)
-    described["model"] |= model
-    described["inputs"] |= inputs
-    return with_description(content, described)
+    """Return the same weights, with those settings of the model and of its `Inputs` changed."""
+    description = description_of(content)
+    description["model"] |= model
+    description["inputs"] |= inputs
+    return with_description(content, description)
 
 
-def with_description(content: bytes, described: Mapping[str, Any]) -> bytes:
-    header = {"network": json.dumps(described, sort_keys=True)}
+def with_description(content: bytes, description: Mapping[str, Any]) -> bytes:
+    header = {"network": json.dumps(description, sort_keys=True)}
     return safetensors.numpy.save(safetensors.numpy.load(content), header)
 
 
 def _encode(values: NDArray[Any], storage: Storage) -> dict[str, NDArray[Any]]:
-    parts, suffix, stored = {}, "", values
+    """Return the arrays that store a matrix, by the suffixes of their names."""
+    arrays = {}
     if storage == "int8":
         scale = np.abs(values).max(axis=1, keepdims=True, initial=0) / np.float32(INT8_LIMIT)
-        parts[":scale"] = scale
-        suffix, stored = ":int8", (values / np.where(scale > 0, scale, 1)).round().astype(np.int8)
+        arrays[":scale"] = scale
+        elements = (values / np.where(scale > 0, scale, 1)).round().astype(np.int8)
     elif storage == "codebook":
-        parts[":codebook"], stored = np.unique(values, return_inverse=True)
-        suffix = ":codes"
+        arrays[":codebook"], elements = np.unique(values, return_inverse=True)
+    else:
+        elements = values
     if (values == 0).mean() > _WORTH_A_MASK:
-        parts[":mask"], stored = np.packbits(values != 0), stored[values != 0]
+        arrays[":mask"] = np.packbits(values != 0)
+        elements = elements[values != 0]
     if storage == "codebook":
-        stored = np.packbits(stored.reshape(-1, 1) >> _code_bits(parts[":codebook"]) & 1)
-    return parts | {suffix: stored}
+        bits = (elements.reshape(-1, 1) >> _bit_positions(arrays[":codebook"])) & 1
+        elements = np.packbits(bits)
+    arrays[_SUFFIXES[storage]] = elements
+    return arrays
 
 
 def _decode(arrays: Mapping[str, NDArray[Any]], name: str, shape: tuple[int, ...]) -> NDArray[Any]:
@@ -116,15 +125,18 @@ def _decode(arrays: Mapping[str, NDArray[Any]], name: str, shape: tuple[int, ...
         present = np.unpackbits(arrays[f"{name}:mask"], count=values.size).astype(bool)
     if f"{name}:codes" in arrays:
         codebook = arrays[f"{name}:codebook"]
-        shifts = _code_bits(codebook)
-        bits = np.unpackbits(arrays[f"{name}:codes"], count=int(present.sum()) * len(shifts))
-        stored = codebook[bits.reshape(-1, len(shifts)) @ (1 << shifts)]
+        positions = _bit_positions(codebook)
+        bits = np.unpackbits(arrays[f"{name}:codes"], count=int(present.sum()) * len(positions))
+        elements = codebook[bits.reshape(-1, len(positions)) @ (1 << positions)]
+    elif name in arrays:
+        elements = arrays[name]
     else:
-        stored = arrays[name if name in arrays else f"{name}:int8"]
-    values.reshape(-1)[present] = stored.ravel()
+        elements = arrays[f"{name}:int8"]
+    values.reshape(-1)[present] = elements.ravel()
     values *= arrays.get(f"{name}:scale", 1)
     return values
 
 
-def _code_bits(codebook: NDArray[Any]) -> NDArray[Any]:
+def _bit_positions(codebook: NDArray[Any]) -> NDArray[Any]:
+    """Return 0, 1, ... for as many bits as an index into `codebook` needs."""
     return np.arange(max(len(codebook) - 1, 1).bit_length())

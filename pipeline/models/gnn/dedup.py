@@ -1,7 +1,9 @@
 """The deduplication index of a layout graph: the distinct states of its nodes and its copy edges.
 
-graph/states.py has the method. An index needs no weights, so it serves many training steps, or
-all of a model's networks.
+graph/states.py explains states and classes. A *partition* splits the configs into *parts*, whose
+configs make the same choices in the groups that a class can see. A class has one state per part.
+
+An index needs no weights, so it serves many training steps, or all of a model's networks.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,7 +14,7 @@ import numpy as np
 from pipeline.features.copies import copy_edges, copy_rows, edge_ends
 from pipeline.features.example import Choices, Example
 from pipeline.features.featurizer import Table, site_states
-from pipeline.graph.configs import SLOTS, partition
+from pipeline.graph.configs import SLOTS, LayoutConfigs, Partition, partition
 from pipeline.graph.states import (
     Budget,
     Layer,
@@ -26,19 +28,21 @@ from pipeline.graph.states import (
 from pipeline.models.gnn.settings import Settings
 from pipeline.support.arrays import Floats, Ints, distinct_rows, ranges, starts
 
-_BYTES_PER_CONFIG = 64  # of one pair of groups: its labels, and its states if all configs differ
+# What the copy edges between one pair of groups take.
+_BYTES_PER_PAIR = 2**15
+_BYTES_PER_PAIR_AND_CONFIG = 64  # its labels, and its states if all configs differ
 
 
 @dataclass(frozen=True)
 class StateIndex:
-    """Of one branch."""
+    """The states of one branch, layer by layer. A *site state* is a site's first state."""
 
     targets: Ints  # the nodes whose last states are computed
     first: Layer
     nodes: Ints  # (first classes,) a node with the class's columns; the same one in every index
-    site_state: Ints  # (k,) the first states that belong to configurable nodes
-    choices: Choices  # (k,) what those states choose
-    site_columns: Table  # (k, columns)
+    site_state: Ints  # (site states,) their places in the first layer
+    choices: Choices  # (site states,) what they choose
+    site_columns: Table  # (site states, columns)
     rounds: Sequence[Round]
 
     @property
@@ -48,97 +52,132 @@ class StateIndex:
 
 @dataclass(frozen=True)
 class Indexer:
-    """Finds the states of `targets` after `rounds` rounds of messages."""
+    """An indexer finds the states of `targets` after `rounds` rounds of messages."""
 
     example: Example
     rounds: int
     targets: Ints
     neighbours: Neighbours
     representative: Ints  # (nodes,) the first node with the same columns
-    site_class: Ints  # (sites,)
+    site_class: Ints  # (sites,) equal for sites with equal columns under every config
 
     def index(self, budget: Budget) -> StateIndex:
         return self._index(self.targets, budget)
 
-    def blocks(self, budget: Budget) -> Iterator[StateIndex]:
-        """Indexes that each fit in `budget`, and together cover every target once.
+    def index_in_blocks(self, budget: Budget) -> Iterator[StateIndex]:
+        """Yield indexes that each fit in `budget`, and together cover every target once.
 
         Attention runs over one node's states, so scoring a block of nodes with its surroundings is
         exact, where scoring a chunk of the configs would not be. One node is never split.
         """
         pending = self.targets
-        size, limit = len(pending), budget.limit
+        block_size = len(pending)
+        limit = budget.limit
         while len(pending):
-            tried = replace(budget, limit=limit if size > 1 else np.inf)
+            block_budget = replace(budget, limit=limit if block_size > 1 else np.inf)
             try:
-                index = self._index(pending[:size], tried)
+                index = self._index(pending[:block_size], block_budget)
             except OverBudgetError:
-                if pending is self.targets and self.rounds:
+                is_first_try = pending is self.targets
+                if is_first_try and self.rounds:  # a block's nodes should share their surroundings
                     order = self.neighbours.clustered()
                     pending = order[np.isin(order, pending)]
-                size = min(size, len(pending)) // 2 or 1
+                block_size = max(min(block_size, len(pending)) // 2, 1)
                 continue
             yield index
-            pending = pending[size:]
-            # Where one node's surroundings fill the budget, blocks that small would compute those
-            # again for every node, and save no memory.
-            crowded = size == 1 and tried.spent > limit / 2
-            limit = max(limit, 2 * tried.spent) if crowded else limit
-            if crowded or tried.spent < limit / 3:
-                size = len(pending) if crowded else 2 * size
+            pending = pending[block_size:]
+            if block_size == 1 and block_budget.spent > limit / 2:
+                # One node's surroundings fill the budget. Blocks that small would compute those
+                # again for every node, and save no memory.
+                limit = max(limit, 2 * block_budget.spent)
+                block_size = len(pending)
+            elif block_budget.spent < limit / 3:
+                block_size *= 2
 
     def _index(self, targets: Ints, budget: Budget) -> StateIndex:
-        example, size = self.example, len(self.representative)
-        partitions = Partitions(example.frequencies.configs, budget)
-        nodes, *later = self.neighbours.needed(targets, self.rounds)
-        site_of = np.full(size, -1)
-        site_of[example.layouts.nodes] = np.arange(len(self.site_class))
-        # Nodes are one class only if all that the network will read of them is equal.
-        key = self.representative[nodes] + size * np.append(self.site_class + 1, 0)[site_of[nodes]]
-        _, one, node_class = np.unique(key, return_index=True, return_inverse=True)
-        site = site_of[nodes[one]]
-        states = site_states(example, site[site >= 0], partitions)
-        of_sites = iter(states.group_sets)
-        group_sets = [next(of_sites) if i >= 0 else 0 for i in site.tolist()]
-        layer = first = Layer(classes_by_node(size, nodes, node_class), group_sets, partitions)
-        rounds = []
-        for receivers in later:
-            rounds.append(index_round(layer, receivers, self.neighbours, partitions))
-            layer = rounds[-1].layer
+        partitions = Partitions(self.example.frequencies.configs, budget)
+        first_nodes, *receivers_by_round = self.neighbours.needed(targets, self.rounds)
+        class_of, class_node, class_site = self._classify(first_nodes)
+
+        is_site = class_site >= 0
+        sites = site_states(self.example, class_site[is_site], partitions)
+        group_sets = [0] * len(class_node)  # before any message, other nodes see no choice
+        for node_class, group_set in zip(np.flatnonzero(is_site), sites.group_sets, strict=True):
+            group_sets[node_class] = group_set
+        first = Layer(class_of, group_sets, partitions)
+
+        rounds: list[Round] = []
+        for receivers in receivers_by_round:
+            below = rounds[-1].layer if rounds else first
+            rounds.append(index_round(below, receivers, self.neighbours, partitions))
         return StateIndex(
             targets=targets,
             first=first,
-            nodes=self.representative[nodes[one]],
-            site_state=np.flatnonzero(site[first.state_class] >= 0),
-            choices=states.choices,
-            site_columns=states.table,
+            nodes=self.representative[class_node],
+            site_state=np.flatnonzero(is_site[first.state_class]),
+            choices=sites.choices,
+            site_columns=sites.table,
             rounds=rounds,
         )
 
+    def _classify(self, nodes: Ints) -> tuple[Ints, Ints, Ints]:
+        """Put `nodes` in one class only if all that the network reads of them is equal.
 
-def indexers(options: Settings, example: Example) -> list[Indexer]:
-    """One for each branch: every site with messages, and every site alone."""
-    sending = replace(example, sites=replace(example.sites, feeders=None))
-    if not options.operand_messages:
-        sending = sending.without_operand_slots()
-    sites = example.layouts.nodes[np.argsort(example.layouts.group, kind="stable")]
-    shared = Neighbours(len(example.opcode), example.edges), example.first_alike
-    classes = _site_classes(sending)
-    with_feeders = _site_classes(example) if example.sites.feeders else classes
-    return [
-        Indexer(sending, options.rounds, np.sort(sites), *shared, classes),
-        Indexer(example, 0, sites, *shared, with_feeders),
+        Return the class of every node of the graph, one node of each class, and that node's site.
+        A node that is not among `nodes` has the class -1, and one that is no site has the site -1.
+        """
+        node_count = len(self.representative)
+        site_nodes = self.example.layouts.nodes
+        node_site = np.full(node_count, -1)
+        node_site[site_nodes] = np.arange(len(site_nodes))
+        site_key = np.zeros(node_count, np.int64)
+        site_key[site_nodes] = self.site_class + 1
+
+        key = self.representative[nodes] + node_count * site_key[nodes]
+        _, first_of_class, node_class = np.unique(key, return_index=True, return_inverse=True)
+        class_node = nodes[first_of_class]
+        return classes_by_node(node_count, nodes, node_class), class_node, node_site[class_node]
+
+
+def make_indexers(settings: Settings, example: Example) -> list[Indexer]:
+    """Return an indexer for each branch: every site with messages, and every site alone."""
+    for_messages = replace(example, sites=replace(example.sites, feeders=None))
+    if not settings.operand_messages:
+        for_messages = for_messages.without_operand_slots()
+    sites_by_group = example.layouts.nodes[np.argsort(example.layouts.group, kind="stable")]
+    with_messages = Indexer(
+        example=for_messages,
+        rounds=settings.rounds,
+        targets=np.sort(sites_by_group),
+        neighbours=Neighbours(len(example.opcode), example.edges),
+        representative=example.first_alike,
+        site_class=_classify_sites(for_messages),
+    )
+    alone = replace(with_messages, example=example, rounds=0, targets=sites_by_group)
+    if example.sites.feeders:
+        alone = replace(alone, site_class=_classify_sites(example))
+    return [with_messages, alone]
+
+
+def _classify_sites(example: Example) -> Ints:
+    """Return (sites,) classes, by all that a feature may read of a site."""
+    sites = example.sites
+    facts = [
+        sites.tensors.shape,
+        sites.tensors.layout,
+        sites.bytes_moved,
+        sites.role,
+        sites.opcode,
+        sites.signature,
+        example.layouts.group,
     ]
-
-
-def _site_classes(example: Example) -> Ints:
-    """(sites,) equal for sites with equal columns under every config: all a feature may read."""
-    sites, group = example.sites, example.layouts.group
-    facts = [sites.tensors.shape, sites.tensors.layout, sites.bytes_moved, sites.role]
-    facts += [sites.opcode, sites.signature, group]
-    facts += [sites.feeders.signature] if sites.feeders else []
-    blocks = [each.reshape(len(group), each.size // max(len(group), 1)) for each in facts]
-    return distinct_rows(np.concatenate(blocks, axis=1))[1]
+    if sites.feeders:
+        facts.append(sites.feeders.signature)
+    count = len(example.layouts.group)
+    # The width is written out, as numpy cannot infer it for a graph without sites.
+    columns = [fact.reshape(count, fact.size // max(count, 1)) for fact in facts]
+    _, site_class = distinct_rows(np.concatenate(columns, axis=1))
+    return site_class
 
 
 @dataclass(frozen=True)
@@ -151,53 +190,99 @@ class CopyIndex:
     edges: Ints  # rows of the example's producers
     edge_class: Ints  # (edges,)
     state_edge: Ints  # (states,) one edge of each state's class
-    partition: Ints  # (classes,) those with the same ends partition the configs alike
-    start: Ints  # (classes + 1,) of their states
+    partition: Ints  # (classes,) classes whose edges have the same ends share a partition
+    start: Ints  # (classes + 1,) the first state of each
     part: Ints  # (states,) among all partitions' parts
-    part_start: Ints  # (partitions + 1,)
+    part_start: Ints  # (partitions + 1,) the first part of each
     labels: Ints  # (partitions, configs) each config's part
     columns: Floats  # (states, COPY_WIDTH)
     layouts: Ints  # (states, 4) the two minor axes that the producer makes, and the consumer wants
     terms: Floats  # (states, COPY_TERMS) for one edge
 
+    @property
+    def edge_counts(self) -> Ints:
+        """Return (states,) how many edges each state stands for."""
+        return np.bincount(self.edge_class).repeat(np.diff(self.start))
 
-def copy_blocks(example: Example, memory: float) -> Iterator[CopyIndex]:
-    """Indexes that each fit in about `memory`, and together cover every copy edge once."""
-    if len(edges := copy_edges(example)):
-        first, _ = distinct_rows(edge_ends(example, edges))
-        step = int(np.clip(memory / (_BYTES_PER_CONFIG * len(example.configs) + 2**15), 1, 2**31))
-        for block in np.split(edges, first[step::step]):
-            yield index_copies(example, block, Budget())
+
+def index_copies_in_blocks(example: Example, memory: float) -> Iterator[CopyIndex]:
+    """Yield indexes that each fit in about `memory`, and together cover every copy edge once."""
+    edges = copy_edges(example)
+    if not len(edges):
+        return
+    pair_start, _ = distinct_rows(edge_ends(example, edges))  # a pair's edges are consecutive
+    bytes_per_pair = _BYTES_PER_PAIR_AND_CONFIG * len(example.configs) + _BYTES_PER_PAIR
+    pairs_per_block = int(np.clip(memory / bytes_per_pair, 1, 2**31))
+    for block in np.split(edges, pair_start[pairs_per_block::pairs_per_block]):
+        yield index_copies(example, block, Budget())
 
 
 def index_copies(example: Example, edges: Ints, budget: Budget) -> CopyIndex:
-    producers, configs, tensors = example.producers, example.layouts, example.sites.tensors
-    site, ends = producers.site[edges], edge_ends(example, edges)
-    operand = tensors[site, producers.slot[edges]]
-    facts = [producers.kind, producers.distance, producers.nearer, producers.axes, producers.source]
-    moved = example.sites.bytes_moved[site, producers.slot[edges]]
-    own = [operand.shape, operand.layout, moved, example.sites.signature[site]]
-    own.append(example.first_alike[configs.nodes[site]])
-    one, edge_class = distinct_rows(np.column_stack([ends, *own, *(each[edges] for each in facts)]))
-    first, number = distinct_rows(ends[one])
-    budget.spend(labels=len(first) * len(configs))
+    ends = edge_ends(example, edges)
+    first_of_class, edge_class = distinct_rows(_edge_facts(example, edges, ends))
+    class_ends = ends[first_of_class]
+    first_of_partition, class_partition = distinct_rows(class_ends)
+    budget.spend(labels=len(first_of_partition) * len(example.layouts))
+    partitions = _partition_by_layouts(example.layouts, class_ends[first_of_partition])
 
-    layouts, start = configs.option_classes[:SLOTS], configs.option_start
-    layouts = layouts - np.minimum.reduceat(layouts, start[:-1], axis=1)[:, configs.option_group]
-    partitions = []
-    for group, slot, source in ends[one[first]].tolist():
-        wanted = layouts[slot, start[group] :].take(configs.choices[group])
-        made = layouts[0, start[source] :].take(configs.choices[source])
-        counts = configs.option_counts[[group, source]]
-        partitions.append(partition([wanted, made], counts, len(configs)))
-    parts = np.array([len(each.example) for each in partitions])
-    part_start, sizes = starts(parts), parts[number]
-    part = ranges(part_start[number], sizes)
-    budget.spend(choices=len(part))
-    config = np.concatenate([each.example for each in partitions])[part]
-    labels = np.array([each.label for each in partitions])
-    state_edge = np.repeat(edges[one], sizes)
-    rows = copy_rows(example, state_edge, config)
+    part_counts = np.array([len(split.example) for split in partitions])
+    part_start = starts(part_counts)
+    states_per_class = part_counts[class_partition]
+    state_part = ranges(part_start[class_partition], states_per_class)
+    budget.spend(choices=len(state_part))
+
+    state_config = np.concatenate([split.example for split in partitions])[state_part]
+    state_edge = np.repeat(edges[first_of_class], states_per_class)
+    columns, layouts, terms = copy_rows(example, state_edge, state_config)
     return CopyIndex(
-        edges, edge_class, state_edge, number, starts(sizes), part, part_start, labels, *rows
+        edges=edges,
+        edge_class=edge_class,
+        state_edge=state_edge,
+        partition=class_partition,
+        start=starts(states_per_class),
+        part=state_part,
+        part_start=part_start,
+        labels=np.array([split.label for split in partitions]),
+        columns=columns,
+        layouts=layouts,
+        terms=terms,
     )
+
+
+def _edge_facts(example: Example, edges: Ints, ends: Ints) -> Floats:
+    """Return (edges, facts) all that the network and the cost terms may read of each edge."""
+    producers = example.producers
+    site = producers.site[edges]
+    slot = producers.slot[edges]
+    operand = example.sites.tensors[site, slot]
+    return np.column_stack(
+        [
+            ends,
+            operand.shape,
+            operand.layout,
+            example.sites.bytes_moved[site, slot],
+            example.sites.signature[site],
+            example.first_alike[example.layouts.nodes[site]],
+            producers.kind[edges],
+            producers.distance[edges],
+            producers.nearer[edges],
+            producers.axes[edges],
+            producers.source[edges],
+        ]
+    )
+
+
+def _partition_by_layouts(configs: LayoutConfigs, ends: Ints) -> list[Partition]:
+    """For each row of `edge_ends`, split the configs by the layouts that they give its two ends."""
+    option_start = configs.option_start
+    # (slots, options) each option's layout in that slot, numbered from 0 within its group
+    layouts = configs.option_classes[:SLOTS]
+    group_minimum = np.minimum.reduceat(layouts, option_start[:-1], axis=1)
+    layouts = layouts - group_minimum[:, configs.option_group]
+    partitions = []
+    for consumer, slot, producer in ends.tolist():
+        wanted = layouts[slot, option_start[consumer] :].take(configs.choices[consumer])
+        made = layouts[0, option_start[producer] :].take(configs.choices[producer])
+        option_counts = configs.option_counts[[consumer, producer]]
+        partitions.append(partition([wanted, made], option_counts, len(configs)))
+    return partitions

@@ -46,42 +46,49 @@ from pipeline.models.gnn.attribution import costs_by_node
 from pipeline.models.gnn.batch import (
     CopyStates,
     FirstStates,
+    NodeInputs,
     StateBatch,
-    StateCollator,
     States,
     TileBatch,
-    TileCollator,
 )
-from pipeline.models.gnn.dedup import indexers
-from pipeline.models.gnn.prior import BRANCHES, COPY_TERMS, NODE_TERMS
+from pipeline.models.gnn.collators import StateCollator, TileCollator
+from pipeline.models.gnn.dedup import make_indexers
+from pipeline.models.gnn.prior import COPY_TERMS, NODE_TERMS
 from pipeline.models.gnn.settings import Settings, auto_settings
 from pipeline.models.gnn.shrinkage import CALIBRATION, site_strengths
-from pipeline.models.layers import ChannelGate, LayoutEmbedding, mlp, opcode_embedding, scores_of
+from pipeline.models.layers import ChannelGate, LayoutEmbedding, apply_head, mlp, opcode_embedding
 from pipeline.models.network import Footprint, Inputs, Model, Network
 from pipeline.support.arrays import Floats, Ints
 
-_AXIS_SIZE, _BOTTLENECK, _HEAD = 4, 16, 32
-_POOLED_HEAD, _POOLED_IN, _POOLED_OUT = 64, 10, 0.5  # its width; the gains before and after it
-_LEAST_GRADIENT = 3e-5  # of the runtime
-_TILE_RULE = "rule_over_bytes"
+COPIES = 2  # the third branch, after prior.py's OUTPUTS and OPERANDS
+
+_AXIS_EMBEDDING_SIZE = 4
+_GATE_BOTTLENECK = 16
+_HEAD_WIDTH = 32
+_POOLED_HEAD_WIDTH = 64
+_POOLED_INPUT_GAIN = 10
+_POOLED_OUTPUT_GAIN = 0.5
+_MIN_GRADIENT = 3e-5  # as a share of the runtime
+_TILE_RULE_COLUMN = "rule_over_bytes"
 
 
 class Block(nn.Module):
     """x' = x + attention(gate(gelu(W [x, mean of operands' x, mean of consumers' x]))).
 
     (states below, width) -> (states, width). Norms and gates are per row, so states stay shared.
+    With one role, and not ROLES, a block gets no messages and reads x alone.
     """
 
-    def __init__(self, options: Settings, roles: int, *, attention: bool) -> None:
+    def __init__(self, settings: Settings, roles: int, *, attention: bool) -> None:
         super().__init__()
-        self.dropout = options.dropout
-        self.norm = nn.LayerNorm(options.width)
-        self.linear = nn.Linear(options.width, roles * options.width)
-        self.gate = ChannelGate(options.width, _BOTTLENECK)
+        self.dropout = settings.dropout
+        self.norm = nn.LayerNorm(settings.width)
+        self.linear = nn.Linear(settings.width, roles * settings.width)
+        self.gate = ChannelGate(settings.width, _GATE_BOTTLENECK)
         self.has_attention = attention
         if attention:
             self.log_temperature = nn.Parameter(torch.tensor([math.log(0.5)]))
-            self.mix = nn.Parameter(torch.ones(options.width))
+            self.mix = nn.Parameter(torch.ones(settings.width))
 
     def forward(self, x: Tensor, states: States) -> Tensor:
         m = self.linear(self.norm(x))  # transform before gathering: the layer below is smaller
@@ -89,11 +96,10 @@ class Block(nn.Module):
             m = states.messages @ m.view(-1, x.shape[1])
         m = self.activate(m, states.config_mean)
         if self.training and self.dropout:
-            # One mask for all of a node's states: noise between them would drown small differences.
-            classes = int(states.state_class.max()) + 1
-            kept = torch.rand(classes, m.shape[1], device=m.device) >= self.dropout
-            m = m * (kept / (1 - self.dropout)).index_select(0, states.state_class)
-        return x + m if states.own is None else x.float().index_select(0, states.own).add_(m)
+            m = self._drop_out(m, states.state_class)
+        if states.previous is None:
+            return x + m
+        return x.float().index_select(0, states.previous).add_(m)
 
     def activate(self, m: Tensor, config_mean: ConfigMean | None) -> Tensor:
         """Apply the GELU, the gate and the attention, in float32 whatever the precision."""
@@ -104,149 +110,212 @@ class Block(nn.Module):
                 m = attend(m, self.log_temperature, self.mix, config_mean)
         return m
 
+    def _drop_out(self, m: Tensor, state_class: Tensor) -> Tensor:
+        """Use one mask for all of a node's states: noise between them would drown small gaps."""
+        class_count = int(state_class.max()) + 1
+        kept = torch.rand(class_count, m.shape[1], device=m.device) >= self.dropout
+        return m * (kept / (1 - self.dropout)).index_select(0, state_class)
+
 
 class Encoder(Network[Any]):
-    """Node embeddings, one block on each node alone, and `rounds` blocks with messages."""
+    """The layers that the layout and the tile network both have.
+
+    They are the node embeddings, one block on each node alone, and `rounds` blocks with messages.
+    """
 
     clips_inputs = True
     predicts_runtimes = True
 
-    def __init__(self, options: Settings, inputs: Inputs, *, attention: bool) -> None:
+    def __init__(self, settings: Settings, inputs: Inputs, *, attention: bool) -> None:
         super().__init__(inputs)
-        self.options, width = options, options.width
+        self.options = settings
+        width = settings.width
         self.opcode = opcode_embedding(width)
         nn.init.zeros_(self.opcode.weight)  # so an opcode never trained on adds nothing
-        self.axes = LayoutEmbedding(_AXIS_SIZE)
-        self.node_input = nn.Linear(inputs.node_width + MAX_RANK * _AXIS_SIZE, width)
-        roles = [1] + [ROLES] * options.rounds
-        self.blocks = nn.ModuleList(Block(options, count, attention=attention) for count in roles)
+        self.axes = LayoutEmbedding(_AXIS_EMBEDDING_SIZE)
+        self.node_input = nn.Linear(inputs.node_width + MAX_RANK * _AXIS_EMBEDDING_SIZE, width)
+        self.blocks = nn.ModuleList([Block(settings, roles=1, attention=attention)])
+        for _ in range(settings.rounds):
+            self.blocks.append(Block(settings, roles=ROLES, attention=attention))
         self.norm = nn.LayerNorm(width)
 
-    def embed_nodes(self, opcode: Tensor, columns: Tensor, layout: Tensor) -> Tensor:
-        joined = torch.cat([self.node_scaler(columns), self.axes.by_product(layout)], dim=-1)
-        x: Tensor = self.opcode(opcode) + self.node_input(joined)
+    def embed_nodes(self, nodes: NodeInputs) -> Tensor:
+        """Return (nodes, width) vectors."""
+        columns = self.node_scaler(nodes.columns)
+        layout = self.axes.embed_by_product(nodes.layout)
+        features = torch.cat([columns, layout], dim=-1)
+        x: Tensor = self.opcode(nodes.opcode) + self.node_input(features)
         return x
 
 
 class CopyEncoder(nn.Module):
-    """(copy states, width): one block on an edge's columns and both its ends' embeddings."""
+    """One block on a copy edge's columns and both its ends' embeddings gives (states, width)."""
 
-    def __init__(self, options: Settings) -> None:
+    def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self.edge = nn.Linear(COPY_WIDTH + 4 * _AXIS_SIZE, options.width)
-        self.consumer = nn.Linear(options.width, options.width, bias=False)
-        self.producer = nn.Linear(options.width, options.width, bias=False)
-        self.block = Block(options, 1, attention=False)
+        self.edge = nn.Linear(COPY_WIDTH + 4 * _AXIS_EMBEDDING_SIZE, settings.width)
+        self.consumer = nn.Linear(settings.width, settings.width, bias=False)
+        self.producer = nn.Linear(settings.width, settings.width, bias=False)
+        self.block = Block(settings, roles=1, attention=False)
 
     def forward(self, copies: CopyStates, encoder: Encoder) -> Tensor:
-        sites = encoder.embed_nodes(*vars(copies.sites).values())
-        x = self.edge(torch.cat([copies.columns, encoder.axes.by_product(copies.layouts)], dim=-1))
+        sites = encoder.embed_nodes(copies.sites)
+        layouts = encoder.axes.embed_by_product(copies.layouts)
+        x = self.edge(torch.cat([copies.columns, layouts], dim=-1))
         x = x + self.consumer(sites).index_select(0, copies.consumer)
-        x = x + self.producer(copies.mean @ sites).index_select(0, copies.producer)
-        return encoder.norm(self.block(x, States(copies.consumer, None, None, None)))
+        x = x + self.producer(copies.producer_mean @ sites).index_select(0, copies.producer)
+        return encoder.norm(self.block(x, States(state_class=copies.consumer)))
 
 
 class LayoutGnn(Encoder):
+    """The network for layouts, whose formulas are at the top of this file."""
+
     base_cost = 1.0
 
-    def __init__(self, options: Settings, inputs: Inputs) -> None:
-        super().__init__(options, inputs, attention=options.attention)
-        fan_in = len(inputs.config_columns) + LAYOUT_WIDTH * _AXIS_SIZE
-        self.site_input = nn.Linear(fan_in, options.width)
-        heads = [mlp(options.width, _HEAD, NODE_TERMS) for _ in BRANCHES]
-        self.copies = CopyEncoder(options)
-        heads.append(mlp(options.width, _HEAD, COPY_TERMS))
-        for parameter in (each for head in heads for each in head[-1].parameters()):
-            nn.init.zeros_(parameter)
-        self.heads = nn.ModuleList(heads)
-        if pooled := options.pooled:  # without biases, so that a strength of 0 changes nothing
+    def __init__(self, settings: Settings, inputs: Inputs) -> None:
+        super().__init__(settings, inputs, attention=settings.attention)
+        width = settings.width
+        site_width = len(inputs.config_columns) + LAYOUT_WIDTH * _AXIS_EMBEDDING_SIZE
+        self.site_input = nn.Linear(site_width, width)
+        output_head = _zero_head(width, NODE_TERMS)
+        operand_head = _zero_head(width, NODE_TERMS)
+        self.copies = CopyEncoder(settings)
+        copy_head = _zero_head(width, COPY_TERMS)
+        self.heads = nn.ModuleList([output_head, operand_head, copy_head])
+        if settings.pooled:  # without biases, so that a strength of 0 changes nothing
             self.reads_whole_configs = True
-            self.to_pooled = nn.ModuleList(mlp(options.width, pooled, bias=False) for _ in heads)
-            self.pooled_head = mlp(pooled, _POOLED_HEAD, _POOLED_HEAD, 1, bias=False)
-            nn.init.zeros_(next(self.pooled_head[-1].parameters()))
+            self.to_pooled = nn.ModuleList(
+                mlp(width, settings.pooled, bias=False) for _ in self.heads
+            )
+            self.pooled_head = mlp(
+                settings.pooled, _POOLED_HEAD_WIDTH, _POOLED_HEAD_WIDTH, 1, bias=False
+            )
+            _zero_last_layer(self.pooled_head)
 
     def forward(self, batch: StateBatch) -> Tensor:
         return self.finish(self.contribution(batch))
 
-    def finish(self, totals: Tensor) -> Tensor:
-        cost, limit = totals[:, 0], self.options.prior.limit
-        if self.options.pooled:
-            correction = _POOLED_OUT * scores_of(self.pooled_head, _POOLED_IN * totals[:, 1:])
-            cost = cost * hardtanh(correction.double(), -limit, limit).exp()
-        return cost.log1p()
-
     def contribution(self, piece: StateBatch) -> Tensor:
-        """(configs, 1 + pooled) the cost beside z. Both are sums, so blocks of nodes add up."""
-        vectors, readout = self.vectors(piece), piece.readout
-        cost = readout.totals(self.costs(piece, vectors))[:, None]
+        """Return (configs, 1 + pooled) the cost beside z. Both are sums, so pieces add up."""
+        vectors = self.encode(piece)
+        cost = piece.readout.sum_costs(self._term_costs(piece, vectors))[:, None]
         if not self.options.pooled:
             return cost
-        x = torch.cat([layer(x) for layer, x in zip(self.to_pooled, vectors, strict=False)])
-        sums = readout.pooled(x * self._strengths_at(piece, readout.state_node)[:, None])
-        centred = [z - (share * z).sum(dim=0) for z, share in zip(sums, piece.shares, strict=True)]
-        return torch.cat([cost, torch.cat(centred)], dim=1)
+        return torch.cat([cost, self._pool(piece, vectors)], dim=1)
 
-    def costs(self, batch: StateBatch, vectors: Sequence[Tensor] = ()) -> Tensor:
-        """(terms,) each cost term times its corrected coefficient."""
-        terms, limit = batch.readout, self.options.prior.limit
-        outputs = self.head_outputs(vectors or self.vectors(batch))
-        outputs = outputs.index_select(0, terms.output).double()
-        outputs = outputs * self.options.prior.gain * self._strengths_at(batch, terms.node)
-        correction = hardtanh(outputs, -limit, limit)
-        costs = terms.prior_cost * correction.exp()
-        if self.training:
-            # A coefficient that has sunk near 0 would get no gradient, and never rise. This adds 0.
-            zero = correction - correction.detach()
-            costs = costs.addcmul(zero, terms.size, value=_LEAST_GRADIENT)
-        return costs
+    def finish(self, totals: Tensor) -> Tensor:
+        cost = totals[:, 0]
+        if self.options.pooled:
+            z = totals[:, 1:]
+            correction = _POOLED_OUTPUT_GAIN * apply_head(self.pooled_head, _POOLED_INPUT_GAIN * z)
+            cost = cost * self._limit(correction.double()).exp()
+        return cost.log1p()
 
-    def node_costs(self, example: Example, configs: Ints, memory: float) -> Floats:
-        return costs_by_node(self.eval().collator(), self.costs, example, configs, memory)
-
-    def strengths(self, example: Example) -> Floats:
-        """(nodes,)."""
-        by_node = np.zeros(len(example.opcode))
-        by_node[example.layouts.nodes] = site_strengths(example, self.inputs, self.options)
-        return by_node
-
-    def _strengths_at(self, batch: StateBatch, nodes: Tensor) -> Tensor:
-        if not batch.examples:
-            return torch.ones(len(nodes), device=nodes.device)
-        strengths = np.concatenate([self.strengths(each) for each in batch.examples])
-        return torch.from_numpy(strengths).to(nodes.device).index_select(0, nodes)
-
-    def vectors(self, batch: StateBatch) -> list[Tensor]:
-        """(states, width) for each of the three branches. A block of nodes may have only one."""
-        x = alone = self.norm.weight.new_zeros(0, self.options.width)
-        if first := batch.first:
-            x = self.embed_nodes(*vars(first.nodes).values())
-            sites = self._embed_sites(first)
-            x = x.float().index_select(0, first.node).index_add_(0, first.site_state, sites)
-            x, alone = self.run(self.blocks[0], x, first.states).split(first.by_branch)
+    def encode(self, batch: StateBatch) -> list[Tensor]:
+        """Return x (states, width) for each branch, leaving out the copies if there are none."""
+        if batch.first:
+            x = self._embed_first_states(batch.first)
+            x = self.run(self.blocks[0], x, batch.first.states)
+            outputs, operands = x.split(batch.first.branch_sizes)
+            # A piece with only the operands' branch has no rounds.
             for block, states in zip(islice(self.blocks, 1, None), batch.rounds, strict=False):
-                x = self.run(block, x, states)
+                outputs = self.run(block, outputs, states)
+        else:
+            outputs = operands = self.norm.weight.new_zeros(0, self.options.width)
         copies = [self.copies(batch.copies, self)] if batch.copies else []
-        return [self.norm(x), self.norm(alone), *copies]
+        return [self.norm(outputs), self.norm(operands), *copies]
 
-    def head_outputs(self, vectors: Sequence[Tensor]) -> Tensor:
-        """(states x their terms,) of the three branches in turn."""
-        return torch.cat([head(x).flatten() for head, x in zip(self.heads, vectors, strict=False)])
+    def _embed_first_states(self, first: FirstStates) -> Tensor:
+        nodes = self.embed_nodes(first.nodes)
+        sites = self._embed_sites(first)
+        return nodes.float().index_select(0, first.node).index_add_(0, first.site_state, sites)
 
     def _embed_sites(self, first: FirstStates) -> Tensor:
-        """`site_input` of the columns beside the slots, whose few distinct rows go through once."""
-        layer, columns = self.site_input, first.site_columns.shape[1]
-        of_columns, of_slots = layer.weight.split([columns, layer.in_features - columns], dim=1)
-        slots = linear(self.axes.by_product(first.slots), of_slots, layer.bias)
-        x = slots.index_select(0, first.site_slots)
-        return x.addmm(self.config_scaler(first.site_columns), of_columns.T).float()
+        """Apply `site_input` to each site state's columns beside its option's embedding.
+
+        The layer is split in two, so that the few distinct options go through it only once.
+        """
+        column_count = first.site_columns.shape[1]
+        widths = [column_count, self.site_input.in_features - column_count]
+        column_weight, option_weight = self.site_input.weight.split(widths, dim=1)
+        options = self.axes.embed_by_product(first.options)
+        x = linear(options, option_weight, self.site_input.bias).index_select(0, first.site_option)
+        return x.addmm(self.config_scaler(first.site_columns), column_weight.T).float()
+
+    def apply_heads(self, vectors: Sequence[Tensor]) -> Tensor:
+        """Return one output for each state and term, flat, one branch's after another."""
+        return torch.cat([head(x).flatten() for head, x in zip(self.heads, vectors, strict=False)])
+
+    def _term_costs(self, batch: StateBatch, vectors: Sequence[Tensor]) -> Tensor:
+        """Return (terms,) each of the readout's cost terms times its corrected coefficient."""
+        readout = batch.readout
+        outputs = self.apply_heads(vectors).index_select(0, readout.output).double()
+        strength = self._strengths_at(batch, readout.node)
+        correction = self._limit(outputs * self.options.prior.gain * strength)
+        costs = readout.prior_cost * correction.exp()
+        if self.training:
+            # A coefficient that has sunk near 0 would get no gradient, and never rise. This adds 0
+            # to the costs, and a small constant to their gradients.
+            zero = correction - correction.detach()
+            costs = costs.addcmul(zero, readout.relative_value, value=_MIN_GRADIENT)
+        return costs
+
+    def _pool(self, batch: StateBatch, vectors: Sequence[Tensor]) -> Tensor:
+        """Return z (configs, pooled)."""
+        projected = [layer(x) for layer, x in zip(self.to_pooled, vectors, strict=False)]
+        strength = self._strengths_at(batch, batch.readout.state_node)
+        sums = batch.readout.sum_vectors(torch.cat(projected) * strength[:, None])
+        centred = [
+            z - (share * z).sum(dim=0) for z, share in zip(sums, batch.config_shares, strict=True)
+        ]
+        return torch.cat(centred)
+
+    def _limit(self, correction: Tensor) -> Tensor:
+        return hardtanh(correction, -self.options.prior.limit, self.options.prior.limit)
+
+    def strengths(self, example: Example) -> Floats:
+        """Return (nodes,) how far the corrections count at each site, and 0 at other nodes."""
+        strengths = np.zeros(len(example.opcode))
+        strengths[example.layouts.nodes] = site_strengths(example, self.inputs, self.options)
+        return strengths
+
+    def _strengths_at(self, batch: StateBatch, nodes: Tensor) -> Tensor:
+        if not batch.examples:  # it is a training batch
+            return torch.ones(len(nodes), device=nodes.device)
+        strengths = np.concatenate([self.strengths(example) for example in batch.examples])
+        return torch.from_numpy(strengths).to(nodes.device).index_select(0, nodes)
+
+    def node_costs(self, example: Example, configs: Ints, memory: float) -> Floats:
+        def term_costs(batch: StateBatch) -> Tensor:
+            return self._term_costs(batch, self.encode(batch))
+
+        self.eval()
+        return costs_by_node(self.collator(), term_costs, example, configs, memory)
 
     def collator(self) -> StateCollator:
-        branches = partial(indexers, self.options)
-        return StateCollator(self.device, Footprint(), self.options, self.checkpointing, branches)
+        return StateCollator(
+            device=self.device,
+            footprint=Footprint(),
+            settings=self.options,
+            checkpointing=self.checkpointing,
+            make_indexers=partial(make_indexers, self.options),
+        )
+
+
+def _zero_head(width: int, terms: int) -> nn.Sequential:
+    """Return an MLP whose outputs start at 0."""
+    head = mlp(width, _HEAD_WIDTH, terms)
+    _zero_last_layer(head)
+    return head
+
+
+def _zero_last_layer(layers: nn.Sequential) -> None:
+    for parameter in layers[-1].parameters():
+        nn.init.zeros_(parameter)
 
 
 class TileGnn(Encoder):
-    """For tile sizes. The graph runs once per kernel, and each config joins its pooled vector:
+    """The network for tile sizes. The graph runs once, and each config joins its pooled vector:
 
         h = gelu(config * (1 + scale(kernel)) + shift(kernel))
         score = tile rule + head(h + mlp(h))
@@ -254,38 +323,48 @@ class TileGnn(Encoder):
     The kernel scales the config's vector, since what a tile size costs depends on the operation.
     """
 
-    def __init__(self, options: Settings, inputs: Inputs) -> None:
-        super().__init__(options, inputs, attention=False)
-        width = options.width
+    def __init__(self, settings: Settings, inputs: Inputs) -> None:
+        super().__init__(settings, inputs, attention=False)
+        width = settings.width
         self.kernel = nn.Linear(2 * width, 2 * width)
         self.config = mlp(len(inputs.config_columns), width, width)
         self.mixer = mlp(width, width, width)
         self.head = nn.Linear(width, 1)
-        self.rule = None  # the column that an untrained network ranks by
-        if _TILE_RULE in inputs.config_columns:
-            self.rule = inputs.config_columns.index(_TILE_RULE)
+        self.rule_column = None  # the column that an untrained network ranks by
+        if _TILE_RULE_COLUMN in inputs.config_columns:
+            self.rule_column = inputs.config_columns.index(_TILE_RULE_COLUMN)
             nn.init.zeros_(self.head.weight)
 
     def forward(self, batch: TileBatch) -> Tensor:
-        kernels, graphs = batch.kernels, batch.kernels.graphs
-        x = self.embed_nodes(graphs.opcode, graphs.node_columns, graphs.node_layout)
+        kernels = batch.kernels
+        pooled = self._encode_kernels(batch).index_select(0, kernels.kernel)
+        scale, shift = pooled.chunk(2, dim=-1)  # (configs, width)
+        config = self.config(self.config_scaler(kernels.config_columns))
+        h = gelu(torch.addcmul(shift, config, 1 + scale))
+        scores = apply_head(self.head, h + self.mixer(h))
+        if self.rule_column is None:
+            return scores
+        return scores + kernels.config_columns[:, self.rule_column]
+
+    def _encode_kernels(self, batch: TileBatch) -> Tensor:
+        """Return (kernels, 2 x width) each kernel's scale beside its shift."""
+        graphs = batch.kernels.graphs
+        x = self.embed_nodes(NodeInputs(graphs.opcode, graphs.node_columns, graphs.node_layout))
         for block, states in zip(self.blocks, batch.layers, strict=True):
             x = self.run(block, x, states)
         x = self.norm(x)
-        pooled = self.kernel(torch.cat([graphs.mean(x), graphs.max(x)], dim=-1))
-        scale, shift = pooled.index_select(0, kernels.kernel).chunk(2, dim=-1)  # (configs, width)
-        config = self.config(self.config_scaler(kernels.config_columns))
-        joined = gelu(torch.addcmul(shift, config, 1 + scale))
-        scores = scores_of(self.head, joined + self.mixer(joined))
-        return scores if self.rule is None else scores + kernels.config_columns[:, self.rule]
+        pooled: Tensor = self.kernel(torch.cat([graphs.mean(x), graphs.max(x)], dim=-1))
+        return pooled
 
     def collator(self) -> TileCollator:
-        footprint = Footprint(8 * self.options.width + 3 * len(self.inputs.config_columns))
-        return TileCollator(self.device, footprint, self.options.rounds)
+        per_config = 8 * self.options.width + 3 * len(self.inputs.config_columns)
+        return TileCollator(self.device, Footprint(per_config), self.options.rounds)
 
 
-def build(options: Settings, inputs: Inputs) -> Network[Any]:
-    return (LayoutGnn if inputs.kind == "layout" else TileGnn)(options, inputs)
+def build(settings: Settings, inputs: Inputs) -> Network[Any]:
+    if inputs.kind == "layout":
+        return LayoutGnn(settings, inputs)
+    return TileGnn(settings, inputs)
 
 
 _LAYOUT_ONLY = "attention operand_messages pooled strength_on_new_nodes caution prior".split()

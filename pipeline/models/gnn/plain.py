@@ -1,7 +1,7 @@
 """The default model's function, computed the plain way: one row per node and config.
 
 This is the model's definition, which network.py computes far faster. It borrows the network's
-weights and nothing of its deduplication, so the tests compare the two.
+layers and nothing of its deduplication, so the tests compare the two.
 """
 
 import numpy as np
@@ -10,69 +10,125 @@ from torch import Tensor
 
 from pipeline.features.copies import copy_edges, copy_rows
 from pipeline.features.example import Choices, Example
-from pipeline.models.dense_batch import Graphs, collate_layouts
+from pipeline.models.dense_batch import collate_graphs, collate_layouts
 from pipeline.models.device import floats, indices
-from pipeline.models.gnn.network import Block, LayoutGnn
-from pipeline.models.gnn.prior import coefficients, copy_coefficients, node_sizes, site_terms
+from pipeline.models.gnn.batch import NodeInputs
+from pipeline.models.gnn.dedup import Indexer, make_indexers
+from pipeline.models.gnn.network import COPIES, Block, LayoutGnn
+from pipeline.models.gnn.prior import copy_coefficients, node_coefficients, node_sizes, site_terms
 from pipeline.support.arrays import Floats
 
 
 def plain_scores(network: LayoutGnn, example: Example) -> Tensor:
-    prior, counts = network.options.prior, example.frequencies.configs.counts
-    share = floats(counts / counts.sum(), network.device)
-    sizes = torch.from_numpy(node_sizes(example)).to(network.device)
-    strength = sizes.new_tensor(network.strengths(example))
-    gain = prior.gain * strength
-    totals, pooled = [], []  # of (configs,), and of (a branch, (configs, width))
-
-    def corrected(usual: Floats, correction: Tensor) -> Tensor:
-        return sizes.new_tensor(usual) * correction.clamp(-prior.limit, prior.limit).exp()
-
-    for branch, indexer in enumerate(network.collator().indexers(example)):
-        batch = collate_layouts(network.device, indexer.example)
-        graphs, targets = batch.graphs, np.sort(indexer.targets)
-        embedded = network.embed_nodes(graphs.opcode, graphs.node_columns, graphs.node_layout)
-        sites = [network.config_scaler(batch.site_columns), network.axes(batch.site_slots)]
-        x = embedded[:, None] + batch.on_nodes(network.site_input(torch.cat(sites, dim=-1)), 0)
-        x = x if indexer.rounds else x[targets]
-        for block in network.blocks[: indexer.rounds + 1]:
-            assert isinstance(block, Block)
-            x = _plain_block(block, x, graphs, share)  # (nodes, configs, width)
-        x = x[targets] if indexer.rounds else x
-        outputs = network.heads[branch](x := network.norm(x)).double()
-        pooled.append((branch, torch.einsum("n,ncw->cw", (sizes * strength)[targets].float(), x)))
-        correction = gain[targets, None, None] * outputs
-        # (targets, configs, terms)
-        factors = corrected(coefficients(prior, branch), correction)
-        totals.append(sizes[targets] @ factors[..., -1])
-        site, config = np.indices(factors.shape[:2]).reshape(2, -1)
-        choices = Choices(indexer.example, np.argsort(example.layouts.nodes)[site], config)
-        terms = sizes.new_tensor(site_terms(choices, branch, prior))
-        terms = terms.view(*factors.shape[:2], -1)
-        totals.append((factors[..., :-1] * terms).sum(dim=(0, 2)))
+    """Return (configs,) the scores that the network should give."""
+    plain = _PlainGnn(network, example)
+    costs, vectors = [], []  # what each branch and each copy edge adds to the graph's
+    for branch, indexer in enumerate(make_indexers(network.options, example)):
+        cost, x = plain.run_branch(branch, indexer)
+        costs.append(cost)
+        vectors.append((branch, x))
     for edge in copy_edges(example):
-        configs = np.arange(len(counts))
-        columns, layouts, of_edge = copy_rows(example, np.full_like(configs, edge), configs)
-        own = [floats(columns, network.device), network.axes(indices(layouts, network.device))]
-        nodes, producers, copies = example.layouts.nodes, example.producers, network.copies
-        consumer = nodes[producers.site[edge]]
-        producer = embedded[nodes[producers.identity == producers.source[edge]]].mean(dim=0)
-        x = copies.edge(torch.cat(own, dim=-1))
-        x = x + copies.consumer(embedded[consumer]) + copies.producer(producer)
-        x = network.norm(_plain_block(copies.block, x, graphs, share))
-        correction = gain[consumer] * network.heads[2](x).double()
-        factors = corrected(copy_coefficients(prior), correction)
-        totals.append((factors * sizes.new_tensor(of_edge)).sum(dim=1))
-        pooled.append((2, float(of_edge[0, -1] * strength[consumer]) * x))
-    cost = torch.stack(totals).sum(dim=0)[:, None]
+        cost, x = plain.run_copy_edge(edge)
+        costs.append(cost)
+        vectors.append((COPIES, x))
+
+    total_cost = torch.stack(costs).sum(dim=0)[:, None]
     if not network.options.pooled:
-        return network.finish(cost)
-    z = torch.stack([network.to_pooled[branch](x) for branch, x in pooled]).sum(dim=0)
-    return network.finish(torch.cat([cost, z - share @ z], dim=1))
+        return network.finish(total_cost)
+    z = torch.stack([network.to_pooled[branch](x) for branch, x in vectors]).sum(dim=0)
+    return network.finish(torch.cat([total_cost, z - plain.config_share @ z], dim=1))
 
 
-def _plain_block(block: Block, x: Tensor, graphs: Graphs, share: Tensor) -> Tensor:
-    m, *sent = block.linear(block.norm(x)).split(x.shape[-1], dim=-1)
-    if sent:
-        m = m + graphs.from_operands @ sent[0] + graphs.from_consumers @ sent[1]
-    return x + block.activate(m, lambda rows: (share[:, None] * rows).sum(dim=1, keepdim=True))
+class _PlainGnn:
+    """A network on one graph.
+
+    Each `run_` method returns the cost (configs,) and the weighted sum of vectors (configs, width)
+    that one branch, or one copy edge, adds to the graph's.
+    """
+
+    def __init__(self, network: LayoutGnn, example: Example) -> None:
+        self.network = network
+        self.example = example
+        self.prior = network.options.prior
+        counts = example.frequencies.configs.counts
+        self.config_share = floats(counts / counts.sum(), network.device)  # (configs,)
+        self.size = self._to_float64(node_sizes(example))  # (nodes,)
+        self.strength = self._to_float64(network.strengths(example))  # (nodes,)
+        self.graph = collate_graphs(network.device, [example])
+        nodes = NodeInputs(self.graph.opcode, self.graph.node_columns, self.graph.node_layout)
+        self.embedded = network.embed_nodes(nodes)  # (nodes, width)
+
+    def run_branch(self, branch: int, indexer: Indexer) -> tuple[Tensor, Tensor]:
+        sites = np.sort(indexer.targets)
+        x = self._site_vectors(indexer)  # (sites, configs, width)
+        coefficients = self._correct(
+            node_coefficients(self.prior, branch),
+            outputs=self.network.heads[branch](x),
+            strength=self.strength[sites, None, None],
+        )
+        site, config = np.indices(x.shape[:2]).reshape(2, -1)
+        choices = Choices(indexer.example, np.argsort(self.example.layouts.nodes)[site], config)
+        terms = self._to_float64(site_terms(choices, branch, self.prior))
+        terms = terms.view(*x.shape[:2], -1)  # (sites, configs, terms)
+        cost = (coefficients[..., :-1] * terms).sum(dim=(0, 2))
+        cost = cost + self.size[sites] @ coefficients[..., -1]
+        weight = (self.size * self.strength)[sites].float()
+        return cost, torch.einsum("n,ncw->cw", weight, x)
+
+    def run_copy_edge(self, edge: int) -> tuple[Tensor, Tensor]:
+        network = self.network
+        producers = self.example.producers
+        site_nodes = self.example.layouts.nodes
+        consumer = site_nodes[producers.site[edge]]
+        tied_producers = site_nodes[producers.identity == producers.source[edge]]
+        configs = np.arange(len(self.config_share))
+        columns, layouts, terms = copy_rows(self.example, np.full_like(configs, edge), configs)
+
+        inputs = [floats(columns, network.device), network.axes(indices(layouts, network.device))]
+        x = network.copies.edge(torch.cat(inputs, dim=-1))  # (configs, width)
+        x = x + network.copies.consumer(self.embedded[consumer])
+        x = x + network.copies.producer(self.embedded[tied_producers].mean(dim=0))
+        x = network.norm(self._run_block(network.copies.block, x))
+        coefficients = self._correct(
+            copy_coefficients(self.prior),
+            outputs=network.heads[COPIES](x),
+            strength=self.strength[consumer],
+        )
+        cost = (coefficients * self._to_float64(terms)).sum(dim=1)
+        size = terms[0, -1]
+        return cost, float(size * self.strength[consumer]) * x
+
+    def _site_vectors(self, indexer: Indexer) -> Tensor:
+        network = self.network
+        sites = np.sort(indexer.targets)
+        batch = collate_layouts(network.device, indexer.example)
+        inputs = [network.config_scaler(batch.site_columns), network.axes(batch.site_slots)]
+        at_sites = network.site_input(torch.cat(inputs, dim=-1))
+        x = self.embedded[:, None] + batch.on_nodes(at_sites, 0)  # (nodes, configs, width)
+        if indexer.rounds:
+            for block in network.blocks:
+                x = self._run_block(block, x)
+            x = x[sites]
+        else:
+            x = self._run_block(network.blocks[0], x[sites])
+        normed: Tensor = network.norm(x)
+        return normed
+
+    def _run_block(self, block: torch.nn.Module, x: Tensor) -> Tensor:
+        assert isinstance(block, Block)
+        m, *messages = block.linear(block.norm(x)).split(x.shape[-1], dim=-1)
+        if messages:
+            m = m + self.graph.from_operands @ messages[0] + self.graph.from_consumers @ messages[1]
+        return x + block.activate(m, self._config_mean)
+
+    def _config_mean(self, x: Tensor) -> Tensor:
+        return (self.config_share[:, None] * x).sum(dim=1, keepdim=True)
+
+    def _correct(self, coefficients: Floats, outputs: Tensor, strength: Tensor) -> Tensor:
+        """Return the prior's `coefficients` as a head's `outputs` (..., terms) correct them."""
+        correction = self.prior.gain * strength * outputs.double()
+        correction = correction.clamp(-self.prior.limit, self.prior.limit)
+        return self._to_float64(coefficients) * correction.exp()
+
+    def _to_float64(self, values: Floats) -> Tensor:
+        return torch.tensor(values, dtype=torch.float64, device=self.network.device)

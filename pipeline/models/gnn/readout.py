@@ -1,4 +1,8 @@
-"""The readout: the cost terms of each distinct state, and which configs a state adds to."""
+"""The readout: the cost terms of each distinct state, and which configs a state adds to.
+
+A state belongs to one part of a partition of the configs (dedup.py). So a sum over each config's
+states takes two steps: from states to parts, and from parts to configs.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,15 +15,15 @@ from torch import Tensor
 from pipeline.features.example import Example
 from pipeline.graph.states import Layer
 from pipeline.models.gnn.dedup import CopyIndex, StateIndex
-from pipeline.models.gnn.prior import coefficients, copy_coefficients, node_sizes, site_terms
-from pipeline.models.gnn.settings import Settings
+from pipeline.models.gnn.prior import copy_coefficients, node_coefficients, node_sizes, site_terms
+from pipeline.models.gnn.settings import Prior
 from pipeline.models.sparse import SparseMatrix
 from pipeline.support.arrays import Floats, Ints, starts
 
 
 @dataclass(frozen=True)
 class CostTerms:
-    """Of one branch of one graph, or of its copy edges."""
+    """The cost terms of one branch of one graph, or of its copy edges. The last is the size."""
 
     states: Layer | CopyIndex
     node: Ints  # (states,) one of the nodes, or of the edges' consumers, that it stands for
@@ -34,74 +38,123 @@ class Readout:
     output: Tensor  # (terms,) its place among the heads' outputs
     node: Tensor  # (terms,) among all graphs' nodes
     prior_cost: Tensor  # (terms,) its value times its prior coefficient
-    size: Tensor  # (terms,) its value, over the largest of its kind in its graph
+    relative_value: Tensor  # (terms,) its value, over the largest of its kind in its graph
     part: Tensor  # (terms,) among all partitions' parts
-    parts: int
+    part_count: int
     config_parts: Sequence[Tensor]  # per graph, (partitions, configs) each config's part in each
     state_node: Tensor  # (states,) among all graphs' nodes
-    pools: Sequence[SparseMatrix]  # (parts, states) by size; then per graph (configs, parts)
+    states_to_parts: SparseMatrix  # (parts, states) with the states' sizes as weights
+    parts_to_configs: Sequence[SparseMatrix]  # per graph, (configs, parts)
 
-    def totals(self, costs: Tensor) -> Tensor:
-        """(configs,) the sum of each one's `costs` (terms,), one graph's after another."""
-        by_part = costs.new_zeros(self.parts).index_add(0, self.part, costs)
-        chosen = (by_part.index_select(0, p.flatten()).view_as(p) for p in self.config_parts)
-        return torch.cat([each.sum(dim=0) for each in chosen])
+    def sum_costs(self, costs: Tensor) -> Tensor:
+        """Sum `costs` (terms,) for each config. One graph's configs follow another's."""
+        part_costs = costs.new_zeros(self.part_count).index_add(0, self.part, costs)
+        totals = []
+        for parts in self.config_parts:
+            totals.append(part_costs.index_select(0, parts.flatten()).view_as(parts).sum(dim=0))
+        return torch.cat(totals)
 
-    def pooled(self, vectors: Tensor) -> list[Tensor]:
-        """Per graph, (configs, k) the sum of `vectors` (states, k), weighted by their size."""
-        by_part = self.pools[0] @ vectors
-        return [each @ by_part for each in self.pools[1:]]
-
-
-def node_terms(example: Example, branch: int, index: StateIndex, options: Settings) -> CostTerms:
-    first, last = index.first, index.last
-    prior = coefficients(options.prior, branch)
-    values = np.zeros((first.size, len(prior)))
-    values[index.site_state, :-1] = site_terms(index.choices, branch, options.prior)
-    own = np.arange(first.size)  # each last state's own first state
-    for step in index.rounds:
-        own = own[step.own]
-    node_class = last.class_of[index.targets]
-    values = values[own] * np.bincount(node_class)[last.state_class, None]
-    values[:, -1] = np.bincount(node_class, node_sizes(example)[index.targets])[last.state_class]
-    one = index.targets[np.unique(node_class, return_index=True)[1]]
-    return CostTerms(last, one[last.state_class], values, prior)
+    def sum_vectors(self, vectors: Tensor) -> list[Tensor]:
+        """Sum `vectors` (states, k), weighted by their sizes, into (configs, k) for each graph."""
+        part_vectors = self.states_to_parts @ vectors
+        return [matrix @ part_vectors for matrix in self.parts_to_configs]
 
 
-def copy_terms(example: Example, index: CopyIndex, options: Settings) -> CostTerms:
-    edges = np.bincount(index.edge_class).repeat(np.diff(index.start))
-    prior = copy_coefficients(options.prior)
+def node_terms(example: Example, branch: int, index: StateIndex, prior: Prior) -> CostTerms:
+    """Return the cost terms of the states in a branch's last layer."""
+    coefficients = node_coefficients(prior, branch)
+    first_values = np.zeros((index.first.size, len(coefficients)))
+    first_values[index.site_state, :-1] = site_terms(index.choices, branch, prior)
+
+    first_state = np.arange(index.first.size)  # of the same node, for each state of the last layer
+    for round_ in index.rounds:
+        first_state = first_state[round_.own]
+
+    state_class = index.last.state_class
+    target_class = index.last.class_of[index.targets]
+    values = first_values[first_state] * np.bincount(target_class)[state_class, None]
+    values[:, -1] = np.bincount(target_class, node_sizes(example)[index.targets])[state_class]
+    _, first_of_class = np.unique(target_class, return_index=True)
+    class_node = index.targets[first_of_class]
+    return CostTerms(index.last, class_node[state_class], values, coefficients)
+
+
+def copy_terms(example: Example, index: CopyIndex, prior: Prior) -> CostTerms:
+    """Return the cost terms of the copy edges' states."""
     consumer = example.layouts.nodes[example.producers.site[index.state_edge]]
-    return CostTerms(index, consumer, index.terms * edges[:, None], prior)
+    values = index.terms * index.edge_counts[:, None]
+    return CostTerms(index, consumer, values, copy_coefficients(prior))
 
 
-def readout_of(
-    terms: Sequence[tuple[int, CostTerms]], first_node: Ints, device: torch.device
+def build_readout(
+    graph_terms: Sequence[tuple[int, CostTerms]], node_start: Ints, device: torch.device
 ) -> Readout:
-    """From (graph, terms), in the order of the heads' outputs."""
-    first_output = starts(np.array([each.values.size for _, each in terms]))
-    first_part = starts(np.array([each.states.part_start[-1] for _, each in terms]))
-    rows, states, config_parts = [], [], defaultdict[int, list[Ints]](list)
-    for (graph, each), output, at in zip(terms, first_output, first_part, strict=False):
-        node, part = first_node[graph] + each.node, at + each.states.part
-        states.append((node, part, each.values[:, -1]))
-        state, term = each.values.nonzero()
-        value, place = each.values[state, term], output + state * len(each.coefficients) + term
-        cost, size = value * each.coefficients[term], value / each.values.max(axis=0)[term]
-        rows.append((place, node[state], cost, size, part[state]))
-        first = (at + each.states.part_start[:-1, None]).astype(np.int32)
-        config_parts[graph].append(np.add(each.states.labels, first, dtype=np.int32))
+    """Join pairs of a graph's number and its terms, which come in the order of the heads' outputs.
 
-    def joined(arrays: Sequence[Floats]) -> Tensor:
+    `node_start` has the first node of each graph.
+    """
+    output_start = starts(np.array([terms.values.size for _, terms in graph_terms]))
+    part_start = starts(np.array([terms.states.part_start[-1] for _, terms in graph_terms]))
+    part_count = int(part_start[-1])
+    state_nodes, state_parts, state_sizes = [], [], []
+    outputs, nodes, prior_costs, relative_values, parts = [], [], [], [], []
+    for i, (graph, terms) in enumerate(graph_terms):
+        state_node = node_start[graph] + terms.node
+        state_part = part_start[i] + terms.states.part
+        state_nodes.append(state_node)
+        state_parts.append(state_part)
+        state_sizes.append(terms.values[:, -1])
+
+        state, term = terms.values.nonzero()
+        value = terms.values[state, term]
+        outputs.append(output_start[i] + state * len(terms.coefficients) + term)
+        nodes.append(state_node[state])
+        prior_costs.append(value * terms.coefficients[term])
+        relative_values.append(value / terms.values.max(axis=0)[term])
+        parts.append(state_part[state])
+
+    def to_tensor(arrays: Sequence[Floats]) -> Tensor:
         return torch.from_numpy(np.concatenate(arrays)).to(device)
 
-    count, by_graph = int(first_part[-1]), [each for _, each in sorted(config_parts.items())]
-    node, part, weight = map(np.concatenate, zip(*states, strict=True))
-    every = np.arange(len(part))
-    pools = [SparseMatrix.from_entries(part, every, weight, (count, len(part)), device)]
-    for labels in map(np.concatenate, by_graph):
-        row_start = np.arange(labels.shape[1] + 1) * len(labels)
-        pools.append(SparseMatrix(row_start, labels.T.ravel(), np.ones(labels.size), count, device))
-    outputs, nodes, prior_cost, sizes, parts = map(joined, zip(*rows, strict=True))
-    of_terms = outputs, nodes, prior_cost, sizes, parts
-    return Readout(*of_terms, count, list(map(joined, by_graph)), joined([node]), pools)
+    sizes = np.concatenate(state_sizes)
+    states_to_parts = SparseMatrix.from_entries(
+        row=np.concatenate(state_parts),
+        column=np.arange(len(sizes)),
+        weight=sizes,
+        shape=(part_count, len(sizes)),
+        device=device,
+    )
+    config_parts = _config_parts(graph_terms, part_start)
+    return Readout(
+        output=to_tensor(outputs),
+        node=to_tensor(nodes),
+        prior_cost=to_tensor(prior_costs),
+        relative_value=to_tensor(relative_values),
+        part=to_tensor(parts),
+        part_count=part_count,
+        config_parts=[torch.from_numpy(table).to(device) for table in config_parts],
+        state_node=to_tensor(state_nodes),
+        states_to_parts=states_to_parts,
+        parts_to_configs=[_parts_to_configs(table, part_count, device) for table in config_parts],
+    )
+
+
+def _config_parts(graph_terms: Sequence[tuple[int, CostTerms]], part_start: Ints) -> list[Ints]:
+    """Return, per graph, (partitions, configs) each config's part among all of the batch's."""
+    tables = defaultdict(list)
+    for i, (graph, terms) in enumerate(graph_terms):
+        first_part = (part_start[i] + terms.states.part_start[:-1, None]).astype(np.int32)
+        tables[graph].append(np.add(terms.states.labels, first_part, dtype=np.int32))
+    return [np.concatenate(tables[graph]) for graph in sorted(tables)]
+
+
+def _parts_to_configs(config_parts: Ints, part_count: int, device: torch.device) -> SparseMatrix:
+    """Return the (configs, parts) matrix that has 1 where a config is in a part."""
+    partition_count, config_count = config_parts.shape
+    return SparseMatrix(
+        row_start=np.arange(config_count + 1) * partition_count,
+        column=config_parts.T.ravel(),
+        weight=np.ones(config_parts.size),
+        width=part_count,
+        device=device,
+    )

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.features.example import Example, option_choices
-from pipeline.models.gnn.dedup import copy_blocks
-from pipeline.models.gnn.prior import BRANCHES, NODE_TERMS, coefficients, site_terms
+from pipeline.models.gnn.dedup import index_copies_in_blocks
+from pipeline.models.gnn.prior import BRANCHES, NODE_TERMS, node_coefficients, site_terms
 from pipeline.models.gnn.settings import Prior
 from pipeline.support.arrays import Floats
 
@@ -14,16 +14,16 @@ _COPY_MEMORY = 2**26
 
 
 def untrained(example: Example, prior: Prior) -> Floats:
-    """(configs,) its scores, whichever feature groups the example has."""
+    """Return (configs,) the untrained model's scores, whichever feature groups the example has."""
     groups = example.features.groups | {"physical": True, "frequency": True}
     example = replace(example, features=replace(example.features, groups=groups))
-    by_option = prior_costs(option_terms(example, prior), prior).sum(axis=0)
-    copies = prior.copy_mismatch * implied_copies(example)[0]
-    return np.log1p(example.layouts.summed(by_option) + copies)
+    option_costs = prior_costs(option_terms(example, prior), prior).sum(axis=0)
+    copied_bytes, _ = implied_copies(example)
+    return np.log1p(example.layouts.summed(option_costs) + prior.copy_mismatch * copied_bytes)
 
 
 def option_terms(example: Example, prior: Prior) -> Floats:
-    """(branches, options, terms) the `site_terms`, summed over each option's sites."""
+    """Return (branches, options, terms) the `site_terms`, summed over each option's sites."""
     terms = np.zeros((len(BRANCHES), len(example.layouts.options), NODE_TERMS - 1))
     for choices in option_choices(example):
         for branch in BRANCHES:
@@ -32,23 +32,22 @@ def option_terms(example: Example, prior: Prior) -> Floats:
 
 
 def prior_costs(terms: Floats, prior: Prior) -> Floats:
-    """(branches, options) from `option_terms`."""
-    usual = [coefficients(prior, branch)[:-1] for branch in BRANCHES]
-    return np.einsum("bot,bt->bo", terms, usual)
+    """Return the (branches, options) costs of the `option_terms`."""
+    coefficients = [node_coefficients(prior, branch)[:-1] for branch in BRANCHES]
+    return np.einsum("bot,bt->bo", terms, coefficients)
 
 
 def implied_copies(example: Example) -> Floats:
-    """(2, configs) the copy edges whose ends' minor axes differ: their bytes and their number.
+    """Return (2, configs) the bytes and the number of the copy edges whose minor axes differ.
 
     Both are shares: of all sites' bytes, and of the number of sites.
     """
     totals = np.zeros((2, len(example.configs)))
-    for index in copy_blocks(example, _COPY_MEMORY):
-        edges = np.bincount(index.edge_class).repeat(np.diff(index.start))
-        nbytes = index.terms[:, 0]
-        shares = nbytes, (nbytes > 0) / len(example.sites.opcode)
-        for total, each in zip(totals, shares, strict=True):
-            by_part = np.bincount(index.part, edges * each)
-            for first, labels in zip(index.part_start, index.labels, strict=False):
-                total += by_part[first:].take(labels)
+    for index in index_copies_in_blocks(example, _COPY_MEMORY):
+        byte_share = index.terms[:, 0]  # (states,)
+        site_share = (byte_share > 0) / len(example.sites.opcode)
+        for total, share in zip(totals, (byte_share, site_share), strict=True):
+            part_shares = np.bincount(index.part, index.edge_counts * share)
+            for first_part, labels in zip(index.part_start[:-1], index.labels, strict=True):
+                total += part_shares[first_part:].take(labels)
     return totals

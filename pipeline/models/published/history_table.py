@@ -8,10 +8,11 @@ from torch import Tensor
 
 from pipeline.features.example import Example
 from pipeline.models.device import indices
+from pipeline.models.layers import unsqueeze_to
 
 
 class HistoricalTable:
-    """Two arrays per graph: (configs,) hashes, and (configs, segments, ...) values.
+    """It has two arrays per graph: (configs,) hashes, and (configs, segments, ...) values.
 
     Graphs and configs are known by their contents, since a batch has no row numbers. The configs
     that were written last come last.
@@ -22,46 +23,58 @@ class HistoricalTable:
 
     @property
     def nbytes(self) -> int:
-        return sum(map(self._bytes_of, self.graphs))
+        return sum(self._graph_bytes(key) for key in self.graphs)
 
-    def get(self, example: Example, empty: Tensor) -> tuple[Tensor, bool]:
-        """(configs, segments, ...) with `empty` for a new config, and whether all are there."""
-        wanted = _hashes(example, empty.device)
-        if (stored := self.graphs.get(_name(example))) is None:
-            return empty.expand(len(wanted), *empty.shape).clone(), False
-        is_known, row = (wanted[:, None] == stored[0]).max(dim=1)
-        values = torch.where(is_known.view(-1, *[1] * empty.ndim), stored[1][row], empty)
+    def get(self, example: Example, default: Tensor) -> tuple[Tensor, bool]:
+        """Return the (configs, segments, ...) values, and whether the table had every config.
+
+        A config that it does not have gets `default`.
+        """
+        hashes = _hash_configs(example, default.device)
+        key = _hash_graph(example)
+        if key not in self.graphs:
+            return default.expand(len(hashes), *default.shape).clone(), False
+        stored_hashes, stored_values = self.graphs[key]
+        is_known, row = (hashes[:, None] == stored_hashes).max(dim=1)
+        values = torch.where(unsqueeze_to(is_known, 1 + default.ndim), stored_values[row], default)
         return values, bool(is_known.all())
 
     def put(self, example: Example, values: Tensor, memory: float) -> bool:
-        """Returns whether the oldest configs of some graph had to go, to fit in `memory`."""
-        name, hashes = _name(example), _hashes(example, values.device)
-        old_hashes, old_values = self.graphs.get(name, (hashes[:0], values[:0]))
+        """Store the values, and return whether older ones had to go, to fit in `memory`."""
+        key = _hash_graph(example)
+        hashes = _hash_configs(example, values.device)
+        old_hashes, old_values = self.graphs.get(key, (hashes[:0], values[:0]))
         kept = ~torch.isin(old_hashes, hashes)
-        self.graphs[name] = (
+        self.graphs[key] = (
             torch.cat([old_hashes[kept], hashes]),
             torch.cat([old_values[kept], values]),
         )
-        is_over = self.nbytes > memory
+        is_over_budget = self.nbytes > memory
         while self.nbytes > memory:
-            largest = max(self.graphs, key=self._bytes_of)
-            hashes, values = self.graphs.pop(largest)
-            if len(hashes) > 1:
-                first = len(hashes) // 8 + 1
-                self.graphs[largest] = hashes[first:].clone(), values[first:].clone()
-        return is_over
+            self._forget_oldest()
+        return is_over_budget
 
-    def _bytes_of(self, name: str) -> int:
-        return sum(each.nbytes for each in self.graphs[name])
+    def _forget_oldest(self) -> None:
+        """Drop the oldest eighth of the configs of the graph that takes the most room."""
+        largest = max(self.graphs, key=self._graph_bytes)
+        hashes, values = self.graphs.pop(largest)
+        if len(hashes) > 1:
+            first_kept = len(hashes) // 8 + 1
+            self.graphs[largest] = (hashes[first_kept:].clone(), values[first_kept:].clone())
+
+    def _graph_bytes(self, key: str) -> int:
+        hashes, values = self.graphs[key]
+        return hashes.nbytes + values.nbytes
 
 
-def _name(example: Example) -> str:
-    graph = hashlib.sha256()
+def _hash_graph(example: Example) -> str:
+    digest = hashlib.sha256()
     for values in (example.edges, example.work, example.layouts.group, example.layouts.options):
-        graph.update(values.tobytes())
-    return graph.hexdigest()[:16]
+        digest.update(values.tobytes())
+    return digest.hexdigest()[:16]
 
 
-def _hashes(example: Example, device: torch.device) -> Tensor:
-    digests = (hashlib.sha256(each.tobytes()).digest()[:8] for each in example.layouts.choices.T)
+def _hash_configs(example: Example, device: torch.device) -> Tensor:
+    configs = example.layouts.choices.T
+    digests = [hashlib.sha256(config.tobytes()).digest()[:8] for config in configs]
     return indices(np.frombuffer(b"".join(digests), np.int64), device)

@@ -3,8 +3,12 @@
 Tensors are (rows, configs, channels), and have tens of megabytes. As plain torch, each of a dozen
 operations would write such a tensor to memory, and keep it for the backward pass. A block stays in
 the core's cache from the first operation to the last, and only the inputs are kept.
+
+Both gradients are written by hand. tgraph.py has the plain forms, which the tests compare with,
+so change the two together.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +21,7 @@ _BLOCK_BYTES = 2**19
 
 
 def instance_norm(x: Tensor, shares: Tensor) -> Tensor:
-    """Each channel of each config, standardised over the rows, which count by their `shares`."""
+    """Standardise each channel of each config over the rows, which count by their `shares`."""
     normed: Tensor = _Standardise.apply(x.flatten(1), shares)  # type: ignore[no-untyped-call]
     return normed.view_as(x)
 
@@ -25,16 +29,17 @@ def instance_norm(x: Tensor, shares: Tensor) -> Tensor:
 def activate(
     attention: nn.Module, message: Tensor, residual: Tensor | None = None, drop: float = 0
 ) -> Tensor:
-    """dropout(gelu(attention(message) + residual)). `attention` must treat each row alone."""
-    weights = attention.parameters()
+    """Return dropout(gelu(attention(message) + residual)). `attention` must not mix rows."""
+    weights = attention.parameters()  # passed only so that autograd asks for their gradients
     out: Tensor = _Activate.apply(attention, drop, message, residual, *weights)  # type: ignore[no-untyped-call]
     return out
 
 
-def _blocks(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    """The same few rows of each."""
-    step = max(_BLOCK_BYTES // tensors[0][0].nbytes, 1)
-    return zip(*(each.split(step) for each in tensors), strict=True)
+def _split_rows(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """Yield views of the same few rows of each tensor."""
+    row_bytes = tensors[0][0].nbytes
+    step = max(_BLOCK_BYTES // row_bytes, 1)
+    return zip(*(tensor.split(step) for tensor in tensors), strict=True)
 
 
 class _Standardise(torch.autograd.Function):
@@ -47,30 +52,37 @@ class _Standardise(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, shares: Tensor) -> Tensor:
         # Moments about the first row need one pass, and do not cancel as those about 0 would.
-        first = x[0].float()
-        mean, square, normed = torch.zeros_like(first), torch.zeros_like(first), torch.empty_like(x)
-        for block, share in _blocks(x, shares):
-            shifted = block - first
+        first_row = x[0].float()
+        mean = torch.zeros_like(first_row)
+        mean_square = torch.zeros_like(first_row)
+        y = torch.empty_like(x)
+        for x_block, share in _split_rows(x, shares):
+            shifted = x_block - first_row
             mean.addmv_(shifted.T, share)
-            square.addmv_(shifted.square_().T, share)
-        scale = (square - mean.square()).clamp_(0).add_(EPSILON).rsqrt_()
-        for block, out in _blocks(x, normed):
-            torch.mul(block - (first + mean), scale, out=out)
-        ctx.save_for_backward(normed, scale, shares)
-        return normed
+            mean_square.addmv_(shifted.square_().T, share)
+        variance = (mean_square - mean.square()).clamp_(0)
+        scale = variance.add_(EPSILON).rsqrt_()
+        for x_block, y_block in _split_rows(x, y):
+            torch.mul(x_block - (first_row + mean), scale, out=y_block)
+        ctx.save_for_backward(y, scale, shares)
+        return y
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        (gradient,), (normed, scale, shares) = gradients, ctx.saved_tensors
-        along = torch.zeros_like(scale)
-        for block, y in _blocks(gradient, normed):
-            along += (block * y).sum(0)
-        total, along, scale = (each.to(normed) for each in (gradient.sum(0), along, scale))
-        result = torch.empty_like(normed)
-        for block, y, share, out in _blocks(gradient, normed, -shares.to(normed), result):
-            through_moments = torch.addcmul(total, y, along)
-            torch.mul(through_moments.mul_(share[:, None]).add_(block), scale, out=out)
-        return result, None
+        """dx = scale * (dy - share * (sum(dy) + y * sum(dy * y))), with sums over the rows."""
+        (dy,) = gradients
+        y, scale, shares = ctx.saved_tensors
+        sum_dy_y = torch.zeros_like(scale)
+        for dy_block, y_block in _split_rows(dy, y):
+            sum_dy_y += (dy_block * y_block).sum(0)
+        sum_dy_y = sum_dy_y.to(y)
+        sum_dy = dy.sum(0).to(y)
+        scale = scale.to(y)
+        dx = torch.empty_like(y)
+        for dy_block, y_block, minus_share, dx_block in _split_rows(dy, y, -shares.to(y), dx):
+            through_moments = torch.addcmul(sum_dy, y_block, sum_dy_y).mul_(minus_share[:, None])
+            torch.mul(through_moments.add_(dy_block), scale, out=dx_block)
+        return dx, None
 
 
 class _Activate(torch.autograd.Function):
@@ -85,42 +97,52 @@ class _Activate(torch.autograd.Function):
     def forward(
         ctx: Any, attention: Any, drop: float, message: Tensor, residual: Tensor | None, *_: Tensor
     ) -> Tensor:
-        out = message.new_empty(*message.shape[:2], attention.width)
-        added = out.new_zeros(()).expand_as(out) if residual is None else residual
+        ctx.attention = attention
+        ctx.drop = drop
+        ctx.has_residual = residual is not None
+        out = message.new_empty(*message.shape[:2], attention.output_width)
+        if residual is None:
+            residual = out.new_zeros(()).expand_as(out)  # only so that it can be split
         bits = np.random.SFC64(int(torch.randint(2**62, ()))) if drop else None
-        for result, block, skipped in _blocks(out, message, added):
-            summed = attention(block)
-            torch.ops.aten.gelu(summed if residual is None else summed.add_(skipped), out=result)
+        for out_block, message_block, residual_block in _split_rows(out, message, residual):
+            total = attention(message_block)
+            if ctx.has_residual:
+                total.add_(residual_block)
+            torch.ops.aten.gelu(total, out=out_block)
             if bits:
-                result *= _dropout_mask(bits, result, drop)
-        ctx.attention, ctx.drop, ctx.has_residual = attention, drop, residual is not None
-        ctx.save_for_backward(message, added, out)
+                out_block *= _draw_dropout_mask(bits, out_block, drop)
+        ctx.save_for_backward(message, residual, out)
         return out
 
     @staticmethod
     @torch.amp.custom_bwd(device_type="cpu")  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (gradient,), (message, added, out) = gradients, ctx.saved_tensors
+        (d_out,) = gradients
+        message, residual, out = ctx.saved_tensors
         weights = list(ctx.attention.parameters())
-        of_weights = [torch.zeros_like(each) for each in weights]
-        of_message, of_sum = torch.empty_like(message), torch.empty_like(out)
-        for result, block, skipped, passed, to_message, to_sum in _blocks(
-            out, message, added, gradient, of_message, of_sum
-        ):
+        d_weights = [torch.zeros_like(weight) for weight in weights]
+        d_message = torch.empty_like(message)
+        d_total = torch.empty_like(out)  # total = attention(message) + residual
+        for block in _split_rows(out, message, residual, d_out, d_message, d_total):
+            out_block, message_block, residual_block = block[:3]
+            d_out_block, d_message_block, d_total_block = block[3:]
+            leaf = message_block.detach().requires_grad_()
             with torch.enable_grad():
-                attended = ctx.attention(leaf := block.detach().requires_grad_())
-            summed = attended + skipped if ctx.has_residual else attended
-            torch.ops.aten.gelu_backward(passed, summed, grad_input=to_sum)
-            if ctx.drop:  # what was dropped is 0
-                to_sum *= result.clone().ne_(0).div_(1 - ctx.drop)
-            of_block, *parts = torch.autograd.grad(attended, [leaf, *weights], to_sum)
-            to_message.copy_(of_block)
-            torch._foreach_add_(of_weights, parts)
-        return None, None, of_message, of_sum if ctx.has_residual else None, *of_weights
+                attended = ctx.attention(leaf)
+            total = attended + residual_block if ctx.has_residual else attended
+            torch.ops.aten.gelu_backward(d_out_block, total, grad_input=d_total_block)
+            if ctx.drop:  # the mask is read from the output, where what was dropped is 0
+                d_total_block *= out_block.clone().ne_(0).div_(1 - ctx.drop)
+            d_leaf, *d_weights_part = torch.autograd.grad(attended, [leaf, *weights], d_total_block)
+            d_message_block.copy_(d_leaf)
+            torch._foreach_add_(d_weights, d_weights_part)
+        d_residual = d_total if ctx.has_residual else None
+        return None, None, d_message, d_residual, *d_weights
 
 
-def _dropout_mask(bits: np.random.SFC64, like: Tensor, drop: float) -> Tensor:
-    """From 16 random bits a value, which is several times faster than torch's own."""
-    drawn = bits.random_raw(-(-like.numel() // 4)).view(np.uint16)[: like.numel()]
-    kept = torch.from_numpy((drawn >= round(drop * 2**16)).view(np.uint8))
+def _draw_dropout_mask(bits: np.random.SFC64, like: Tensor, drop: float) -> Tensor:
+    """Draw 16 random bits for each value, which is several times faster than torch's dropout."""
+    count = like.numel()
+    uniform = bits.random_raw(math.ceil(count / 4)).view(np.uint16)[:count]
+    kept = torch.from_numpy((uniform >= round(drop * 2**16)).view(np.uint8))
     return kept.view_as(like).to(like).div_(1 - drop)

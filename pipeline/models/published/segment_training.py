@@ -6,7 +6,6 @@ gradients for S of them only, so memory is bounded by the segment and not by the
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -16,8 +15,13 @@ from torch.nn.functional import normalize
 
 from pipeline.features.example import Example
 from pipeline.graph.graph import distinct_edges
-from pipeline.models.dense_batch import Layouts, ReceptiveField, collate_layouts, in_microbatches
-from pipeline.models.layers import scores_of
+from pipeline.models.dense_batch import (
+    Layouts,
+    ReceptiveField,
+    collate_layouts,
+    run_in_microbatches,
+)
+from pipeline.models.layers import apply_head
 from pipeline.models.network import Collator, Footprint, Inputs, Network
 from pipeline.models.published.history_table import HistoricalTable
 from pipeline.support.arrays import Ints
@@ -29,6 +33,8 @@ Partitioner = Literal["contiguous", "metis"]
 
 @settings
 class Method:
+    """The settings of the method. `conf/model/gst.yaml` explains each key."""
+
     segment_size: PositiveCount
     partitioner: Partitioner
     sampled: PositiveCount
@@ -40,12 +46,12 @@ class Method:
 @dataclass(frozen=True)
 class Segmented:
     example: Example
-    segment: Ints  # (nodes,)
-    wanted: Ints  # the segments whose scores are summed
+    node_segment: Ints  # (nodes,)
+    segments: Ints  # those whose scores are summed
 
 
 class SegmentTraining(Network[Any]):
-    """A subclass sets these three, and defines `node_vectors`."""
+    """A subclass sets `method`, `head` and `footprint`, and defines `node_vectors`."""
 
     method: Method
     head: nn.Module
@@ -60,71 +66,89 @@ class SegmentTraining(Network[Any]):
         self.table = HistoricalTable()
 
     def node_vectors(self, segment: Layouts) -> Tensor:
-        """(rows, configs, width)."""
+        """Return (rows, configs, width) the last vectors of one segment's nodes."""
         raise NotImplementedError
 
     def forward(self, batch: Segmented) -> Tensor:
         if not self.training or self.method.others == "gradient":
-            return self._score(self._embed(batch, batch.wanted)).sum(dim=0)
+            return self._score_segments(batch, batch.segments).sum(dim=0)
         if self.tuning_head:
-            return self._score(self._frozen_embeddings(batch)).sum(dim=0)
-        count = len(batch.wanted)
-        order = torch.randperm(count).numpy()
-        sampled, others = np.sort(order[: self.method.sampled]), order[self.method.sampled :]
-        fresh = self._score(self._embed(batch, sampled))  # (S, configs)
-        if self.method.others == "forward":
-            with torch.no_grad():
-                rest = sum(self._score(self._embed(batch, one))[0] for one in others[:, None])
-            return fresh.sum(dim=0) + rest
+            return apply_head(self.head, self._frozen_embeddings(batch)).sum(dim=0)
+        order = torch.randperm(len(batch.segments)).numpy()
+        sampled = np.sort(order[: self.method.sampled])
+        others = order[self.method.sampled :]
+        fresh = self._score_segments(batch, sampled)  # (S, configs)
+        if self.method.others == "table":
+            return self._add_stale_scores(batch, fresh, sampled, others)
+        with torch.no_grad():  # one segment at a time, to bound the memory
+            rest = sum(self._score_segments(batch, one)[0] for one in others[:, None])
+        return fresh.sum(dim=0) + rest
 
-        stale = self.table.get(batch.example, fresh.new_zeros(count))[0].T  # (J, configs)
+    def _add_stale_scores(
+        self, batch: Segmented, fresh: Tensor, sampled: Ints, others: Ints
+    ) -> Tensor:
+        """Add the table's scores of the `others` to the `fresh` ones, and store those in it."""
+        segment_count = len(batch.segments)
+        stored, _ = self.table.get(batch.example, default=fresh.new_zeros(segment_count))
+        stale = stored.T  # (J, configs)
         stale[sampled] = fresh.detach()
         self.short_of_memory |= self.table.put(batch.example, stale.T, self.memory)
         # Stale embedding dropout. The fresh scores make up for those dropped.
         keep = self.method.keep_stale
         kept = (torch.rand(len(others), 1) < keep).to(self.device)
-        weight = keep + (1 - keep) * count / len(sampled)
+        weight = keep + (1 - keep) * segment_count / len(sampled)
         return weight * fresh.sum(dim=0) + (stale[others] * kept).sum(dim=0)
 
-    def _embed(self, batch: Segmented, segments: Ints) -> Tensor:
-        """(segments, configs, width)."""
-        values = self.footprint.per_node_and_config
-        parts = [
-            collate_layouts(self.device, batch.example, (batch.segment == i) - 1, self.field)
+    def _score_segments(self, batch: Segmented, segments: Ints) -> Tensor:
+        """Return (segments, configs) scores."""
+        return apply_head(self.head, self._embed_segments(batch, segments))
+
+    def _embed_segments(self, batch: Segmented, segments: Ints) -> Tensor:
+        """Return (segments, configs, width) embeddings."""
+        subgraphs = [
+            collate_layouts(self.device, batch.example, batch.node_segment == i, self.field)
             for i in segments
         ]
         if torch.is_grad_enabled():
             # What lasts is made first. Made among the activations, it would fragment the heap.
-            for each in parts:
-                each.graphs.from_consumers.transposed()
-        embed = partial(in_microbatches, self._pooled, among_others=len(segments) > 1)
-        return torch.stack([embed(each, values, self.memory) for each in parts])
+            for subgraph in subgraphs:
+                subgraph.graphs.from_consumers.transpose()
+        embeddings = [
+            run_in_microbatches(
+                self._embed_segment,
+                subgraph,
+                values=self.footprint.per_node_and_config,
+                memory=self.memory,
+                always_recompute=len(segments) > 1,  # or all their activations would be kept
+            )
+            for subgraph in subgraphs
+        ]
+        return torch.stack(embeddings)
 
-    def _pooled(self, segment: Layouts) -> Tensor:
+    def _embed_segment(self, segment: Layouts) -> Tensor:
         x = self.node_vectors(segment)
         return normalize(x.amax(dim=0) + segment.graphs.mean(x)[0], dim=-1)
-
-    def _score(self, embeddings: Tensor) -> Tensor:
-        return scores_of(self.head, embeddings)
 
     @torch.no_grad()
     def _frozen_embeddings(self, batch: Segmented) -> Tensor:
         stored, has_all = self.table.get(batch.example, torch.zeros(1, 1, device=self.device))
         if has_all:
             return stored.transpose(0, 1)
-        fresh = self._embed(batch, batch.wanted)
+        fresh = self._embed_segments(batch, batch.segments)
         self.short_of_memory |= self.table.put(batch.example, fresh.transpose(0, 1), self.memory)
         return fresh
 
     def begin_step(self, progress: float) -> None:
         if progress >= 1 - self.method.head_finetune and not self.tuning_head:
-            self.tuning_head, self.table = True, HistoricalTable()
+            self.tuning_head = True
+            self.table = HistoricalTable()
 
     def training_state(self) -> dict[str, Any]:
         return {"tuning_head": self.tuning_head, "table": self.table.graphs}
 
     def load_training_state(self, state: dict[str, Any]) -> None:
-        self.tuning_head, self.table = state["tuning_head"], HistoricalTable(state["table"])
+        self.tuning_head = state["tuning_head"]
+        self.table = HistoricalTable(state["table"])
 
     def collator(self) -> "SegmentCollator":
         return SegmentCollator(self.device, self.footprint, self.method)
@@ -136,25 +160,31 @@ class SegmentCollator(Collator[Segmented]):
 
     def collate(self, examples: Sequence[Example], memory: float) -> Segmented:
         (example,) = examples
-        method = self.method
-        part = segment(len(example.opcode), example.edges, method.segment_size, method.partitioner)
-        return Segmented(example, part, np.arange(part.max() + 1))
+        node_segment = segment(
+            len(example.opcode), example.edges, self.method.segment_size, self.method.partitioner
+        )
+        return Segmented(example, node_segment, segments=np.arange(node_segment.max() + 1))
 
     def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, Segmented]]:
+        """Yield one segment at a time, under as many configs as fit."""
         whole = self.collate([example], memory)
-        per_config = self.footprint.config_bytes(example) / len(whole.wanted)
-        step = int(np.clip(memory / per_config, 1, 2**31))
-        count = len(example.configs)
-        for rows in np.split(np.arange(count), range(step, count, step)):
-            for one in whole.wanted[:, None]:
-                yield rows, Segmented(example.take(rows), whole.segment, one)
+        bytes_per_config = self.footprint.config_bytes(example) / len(whole.segments)
+        step = int(np.clip(memory / bytes_per_config, 1, 2**31))
+        config_count = len(example.configs)
+        for rows in np.split(np.arange(config_count), range(step, config_count, step)):
+            for one_segment in whole.segments[:, None]:
+                yield rows, Segmented(example.take(rows), whole.node_segment, one_segment)
 
 
 def segment(nodes: int, edges: Ints, size: int, partitioner: Partitioner) -> Ints:
-    """Each node's segment, from 0 without gaps. There are at most nodes // size + 1."""
+    """Return each node's segment, from 0 without gaps. There are at most nodes // size + 1."""
     count = min(nodes // size + 1, nodes)
     if partitioner == "contiguous" or count < 2:
         return np.arange(nodes) * count // max(nodes, 1)
+    return _partition_with_metis(nodes, edges, count)
+
+
+def _partition_with_metis(nodes: int, edges: Ints, count: int) -> Ints:
     try:
         import pymetis
     except ImportError:
@@ -167,4 +197,5 @@ def segment(nodes: int, edges: Ints, size: int, partitioner: Partitioner) -> Int
     first_edge = np.searchsorted(both_ways[:, 0], np.arange(nodes + 1))
     adjacency = pymetis.CSRAdjacency(first_edge, both_ways[:, 1].copy())
     parts = pymetis.part_graph(count, adjacency, options=pymetis.Options(seed=0)).vertex_part
-    return np.unique(parts, return_inverse=True)[1]
+    _, node_segment = np.unique(parts, return_inverse=True)  # METIS may leave a part empty
+    return node_segment

@@ -1,1 +1,1 @@
-"""`model=lightgbm`, which is in model.py; and the process in which all LightGBM models run."""
+"""LightGBM: `model=lightgbm` in model.py, and the process in which all LightGBM models run."""

@@ -22,6 +22,7 @@ from pipeline.support.errors import LESS_MEMORY, InputError
 from pipeline.support.processes import add_cpu_seconds, interrupts_held, process_pool
 
 _REPRODUCIBLE = {"deterministic": True, "force_row_wise": True, "verbosity": -1}
+_PAIRS_TO_SAMPLE = 10**5
 
 Gains = dict[str, float]  # LightGBM's total gain, by column
 Trained = tuple[str, Gains]  # the first is the model as text
@@ -29,30 +30,40 @@ Trained = tuple[str, Gains]  # the first is the model as text
 
 @dataclass(frozen=True)
 class Pairs:
-    """The objective: a logistic loss on the differences between configs' scores."""
+    """The objective, which is a logistic loss on the differences between configs' scores."""
 
     configs: Ints  # (2, pairs) a slower config and a faster one
     start: Floats  # (configs,) the scores that the trees add to
     rows: Any = None  # sparse (configs, rows): a config adds these rows up; None: it is one row
 
     def derivatives(self, predicted: Floats) -> tuple[float, Floats, Floats]:
-        """The mean loss, and its sum's first and second derivative for each row."""
+        """Return the mean loss, and its sum's gradient and Hessian diagonal for each row."""
         scores = self.start + (predicted if self.rows is None else self.rows @ predicted)
-        (slower, faster), size = self.configs, len(scores)
+        slower, faster = self.configs
+
+        def sum_by(config: Ints, values: Floats) -> Floats:
+            return np.bincount(config, values, minlength=len(scores))
+
+        # (pairs,) the probability that the model gives to the wrong order
         wrong = 1 / (1 + np.exp((scores[slower] - scores[faster]).clip(-30, 30)))
-        first = np.bincount(faster, wrong, size) - np.bincount(slower, wrong, size)
-        second = sum(np.bincount(end, wrong * (1 - wrong), size) for end in self.configs)
+        curvature = wrong * (1 - wrong)
+        gradient = sum_by(faster, wrong) - sum_by(slower, wrong)
+        hessian = sum_by(slower, curvature) + sum_by(faster, curvature)
         if self.rows is not None:
+            gradient = gradient @ self.rows
             # The other config of a pair often has the same row, which then cancels.
-            first, second = first @ self.rows, second @ self.rows * self._unshared
-        return float(-np.log1p(-wrong).sum() / max(len(wrong), 1)), first, np.asarray(second)
+            hessian = hessian @ self.rows * self._unshared
+        loss = -np.log1p(-wrong).sum() / max(len(wrong), 1)
+        return float(loss), gradient, hessian
 
     @cached_property
     def _unshared(self) -> Floats:
-        """(rows,) the share of pairs with one end on a row whose other end is not."""
-        has, (slower, faster) = self.rows, self.configs[:, :: len(self.configs[0]) // 10**5 + 1]
-        either = has[slower].sum(axis=0) + has[faster].sum(axis=0)
-        return 1 - 2 * has[slower].multiply(has[faster]).sum(axis=0) / (either + 1)
+        """Return (rows,) the share of pairs with one end on a row whose other end is not."""
+        step = self.configs.shape[1] // _PAIRS_TO_SAMPLE + 1
+        slower, faster = self.configs[:, ::step]
+        on_either = self.rows[slower].sum(axis=0) + self.rows[faster].sum(axis=0)
+        on_both = self.rows[slower].multiply(self.rows[faster]).sum(axis=0)
+        return 1 - 2 * on_both / (on_either + 1)
 
 
 def rounded(rows: Floats, decimals: int = 5) -> Floats:
@@ -78,7 +89,7 @@ def train_trees(
 def train_ranker(
     rows: Floats, names: Sequence[str], pairs: Pairs, params: Mapping[str, Any], seconds: float
 ) -> tuple[str, Gains, list[float]]:
-    """As `train_trees`, with the loss before each tree. It stops early after `seconds`."""
+    """Train on `pairs` for at most `seconds`. Return the model, its gains and each round's loss."""
     model, gains, losses = _call(_train_ranker, rows, pairs, dict(params), seconds)
     return model, dict(zip(names, gains, strict=True)), losses
 
@@ -90,9 +101,13 @@ def predict_trees(model: str, rows: Floats) -> Floats:
 
 @cache
 def require_lightgbm() -> None:
-    """So that a run learns before its training that LightGBM cannot be loaded."""
-    _call(int)
+    """Fail now, and not after hours of training, if LightGBM cannot be loaded."""
+    _call(_do_nothing)
     _stop()
+
+
+def _do_nothing() -> None:
+    pass
 
 
 def _stop() -> None:
@@ -104,7 +119,7 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     """Run `function` in LightGBM's process, and count its CPU time as this process's own."""
     try:
         with interrupts_held():  # so that Ctrl-C cannot hit a process that is starting
-            future = _submit(_timed, function, *arguments)
+            future = _submit(_run_and_time, function, *arguments)
         result, seconds = future.result()
     except BaseException as error:
         _stop()
@@ -130,7 +145,7 @@ def _submit(*call: Any) -> Any:
 def _pool(parent: int) -> Any:
     """Start LightGBM's process. `parent` is the caller's process ID, so a fork starts its own."""
     multiprocessing.current_process().daemon = False  # or a Pool's worker could start no child
-    pool = process_pool(1, {"OMP_WAIT_POLICY": "passive"}, int)
+    pool = process_pool(1, {"OMP_WAIT_POLICY": "passive"}, int)  # `int` is a no-op initialiser
     Finalize(None, pool.shutdown, exitpriority=20)  # before such a worker waits for its children
     return pool
 
@@ -147,13 +162,14 @@ def _import_lightgbm() -> None:
         ) from None
 
 
-def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+def _run_and_time(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     _import_lightgbm()
     began = time.process_time()
     try:
-        return function(*arguments), time.process_time() - began
+        result = function(*arguments)
     except import_module("lightgbm").basic.LightGBMError as error:  # the parent must not import it
         raise RuntimeError(f"LightGBM: {error}") from None
+    return result, time.process_time() - began
 
 
 def _train(data: dict[str, Any], params: dict[str, Any]) -> tuple[str, list[float]]:
@@ -168,12 +184,13 @@ def _train_ranker(
 ) -> tuple[str, list[float], list[float]]:
     import lightgbm
 
-    deadline, losses = time.monotonic() + seconds, []
+    deadline = time.monotonic() + seconds
+    losses = []
 
     def objective(predicted: Floats, _: object) -> tuple[Floats, Floats]:
-        loss, first, second = pairs.derivatives(predicted)
+        loss, gradient, hessian = pairs.derivatives(predicted)
         losses.append(loss)
-        return first, second
+        return gradient, hessian
 
     def stop_when_late(state: Any) -> None:
         if time.monotonic() > deadline:
@@ -185,11 +202,11 @@ def _train_ranker(
 
 
 def _predict(model: str, rows: Floats) -> Any:
-    return _booster(model).predict(rows, raw_score=True, num_threads=1)
+    return _load_booster(model).predict(rows, raw_score=True, num_threads=1)
 
 
 @lru_cache(maxsize=32)
-def _booster(model: str) -> Any:
+def _load_booster(model: str) -> Any:
     import lightgbm
 
     return lightgbm.Booster(model_str=model)

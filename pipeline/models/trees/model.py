@@ -10,11 +10,12 @@ A kernel's config has no parts, so the second trees correct the tile rule.
 """
 
 import json
+import math
+import re
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from itertools import islice
 from typing import Annotated, Any
 
 import numpy as np
@@ -27,13 +28,13 @@ from pipeline.features.example import Example
 from pipeline.models.gnn.settings import Prior, default_among
 from pipeline.models.network import Boosted, Boosting, Collator, Footprint, Inputs, Model
 from pipeline.models.trees.lightgbm_process import Pairs, predict_trees, rounded, train_ranker
-from pipeline.models.trees.tables import Tables, config_names, part_names, tables_of
+from pipeline.models.trees.tables import Parts, Tables, build_tables, config_names, part_names
 from pipeline.support.arrays import Floats, Ints, starts, weighted_rank
 from pipeline.support.settings import PositiveCount, settings
 
-_SUMS = ("part_scores", "option_scores", "copy_scores")  # the first trees', as columns
-_ON_PARTS = {"feature_fraction": 0.7, "lambda_l2": 100, "min_data_in_leaf": 1}
-_ON_CONFIGS = {"feature_fraction": 0.3, "lambda_l2": 30}
+_SUM_COLUMNS = ("part_scores", "option_scores", "copy_scores")  # what the first trees give
+_PART_PARAMS = {"feature_fraction": 0.7, "lambda_l2": 100, "min_data_in_leaf": 1}
+_CONFIG_PARAMS = {"feature_fraction": 0.3, "lambda_l2": 30}
 _RULE_WEIGHT = 8  # the log-odds that a nat of the tile rule starts with
 _PAIRS_PER_CONFIG = 10  # at most, or a file of 20 configs would weigh as much as one of 1,000
 _FEWEST_CONFIGS = 64  # per graph, however many graphs share `max_rows`
@@ -67,84 +68,110 @@ class TableCollator(Collator[Batch]):
     prior: Prior
 
     def collate(self, examples: Sequence[Example], memory: float) -> Batch:
-        return [(example, tables_of(example, self.prior)) for example in examples]
+        return [(example, build_tables(example, self.prior)) for example in examples]
 
     def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, Batch]]:
-        tables = tables_of(example, self.prior)
-        return ((rows, [(example, tables.take(rows))]) for rows in self.chunks(example, memory))
+        tables = build_tables(example, self.prior)
+        for rows in self.chunks(example, memory):
+            yield rows, [(example, tables.take(rows))]
 
 
 class BoostedTrees(Boosted[Batch]):
     reads_whole_configs = True
 
-    def __init__(self, options: Settings, inputs: Inputs) -> None:
+    def __init__(self, settings: Settings, inputs: Inputs) -> None:
         super().__init__(inputs)
-        self.options = options
+        self.settings = settings
         self.trees: list[Trees] = []  # fine-tuning and a warm start each add to these
 
     def collator(self) -> TableCollator:
-        return TableCollator(self.device, Footprint(_VALUES_PER_CONFIG), self.options.prior)
+        return TableCollator(self.device, Footprint(_VALUES_PER_CONFIG), self.settings.prior)
 
     def forward(self, batch: Batch) -> Tensor:
         """Trees know little of an architecture that they never saw, so there the prior counts."""
-        scores = self._scores([tables for _, tables in batch])
+        scores = self._score([tables for _, tables in batch])
         if self.inputs.kind == "layout":
-            ((example, tables),), enough = batch, self.inputs.features.familiarity.enough
-            new = np.interp(self.inputs.familiarity(example), [0, enough], [1, 0])
-            scores += self.options.prior_weight * new * tables.prior
+            example, tables = batch[0]  # a batch holds one layout graph
+            enough = self.inputs.features.familiarity.enough
+            novelty = np.interp(self.inputs.familiarity(example), [0, enough], [1, 0])
+            scores += self.settings.prior_weight * novelty * tables.prior
         return torch.from_numpy(scores)
 
+    def _score(self, tables: Sequence[Tables]) -> Floats:
+        prior_weight = _RULE_WEIGHT if self.inputs.kind == "tile" else 0
+        scores = prior_weight * np.concatenate([table.prior for table in tables])
+        for trees in self.trees:
+            rows, part_scores = _config_rows(tables, trees.on_parts)
+            scores += part_scores + predict_trees(trees.on_configs, rows)
+        return scores
+
     def fit(self, graphs: Iterable[tuple[Example, float]], plan: Boosting) -> list[float]:
-        deadline, rng = time.monotonic() + plan.seconds, np.random.default_rng(plan.seed)
-        tables, pairs = self._training_set(graphs, plan, rng)
-        scores, columns = self._scores(tables), self.inputs.config_columns
-        params = {"num_iterations": plan.rounds, "learning_rate": plan.learning_rate}
-        params |= {"seed": plan.seed % 2**31, "num_threads": torch.get_num_threads()}
-        params |= {"num_leaves": self.options.width, "extra_trees": True, "max_bin": 63}
-        on_parts, importances, losses = None, {}, list[float]()
-        if parts := [each.parts for each in tables if each.parts]:
-            on_parts, importances["layout parts"], losses = train_ranker(
-                np.vstack([each.columns for each in parts]),
-                part_names(columns),
-                Pairs(pairs, scores, block_diag([each.of_configs for each in parts], "csr")),
-                params | _ON_PARTS,
-                (deadline - time.monotonic()) / 2,
+        deadline = time.monotonic() + plan.seconds
+        tables, pairs = self._draw_training_set(graphs, plan)
+        scores = self._score(tables)
+        params = self._lightgbm_params(plan)
+        names = config_names(self.inputs.kind, self.inputs.config_columns)
+        parts = _parts_of(tables)
+        importances = {}
+
+        on_parts = None
+        if parts:
+            on_parts, importances["layout parts"], part_losses = train_ranker(
+                rows=np.vstack([table.columns for table in parts]),
+                names=part_names(self.inputs.config_columns),
+                pairs=Pairs(pairs, scores, block_diag([table.by_config for table in parts], "csr")),
+                params=params | _PART_PARAMS,
+                seconds=(deadline - time.monotonic()) / 2,
             )
-        rows, summed = _config_rows(tables, on_parts)
-        kind = self.inputs.kind
-        on_configs, importances[f"{kind} configs"], later = train_ranker(
-            rows,
-            [*_SUMS * bool(parts), *config_names(kind, columns)],
-            Pairs(pairs, scores + summed),
-            params | _ON_CONFIGS | {"num_leaves": max(self.options.width // 2, 2)},
-            deadline - time.monotonic(),
+            names = [*_SUM_COLUMNS, *names]
+
+        rows, part_scores = _config_rows(tables, on_parts)
+        on_configs, importances[f"{self.inputs.kind} configs"], losses = train_ranker(
+            rows=rows,
+            names=names,
+            pairs=Pairs(pairs, scores + part_scores),
+            params=params | _CONFIG_PARAMS | {"num_leaves": max(self.settings.width // 2, 2)},
+            seconds=deadline - time.monotonic(),
         )
         self.trees.append(Trees(on_parts, on_configs, importances))
-        return later[: len(losses)] if parts else later
+        # A round counts as done only if both steps had the time for it.
+        return losses[: len(part_losses)] if parts else losses
 
-    def _training_set(
-        self, graphs: Iterable[tuple[Example, float]], plan: Boosting, rng: np.random.Generator
+    def _lightgbm_params(self, plan: Boosting) -> dict[str, Any]:
+        return {
+            "num_iterations": plan.rounds,
+            "learning_rate": plan.learning_rate,
+            "seed": plan.seed % 2**31,
+            "num_threads": torch.get_num_threads(),
+            "num_leaves": self.settings.width,
+            "extra_trees": True,
+            "max_bin": 63,
+        }
+
+    def _draw_training_set(
+        self, graphs: Iterable[tuple[Example, float]], plan: Boosting
     ) -> tuple[list[Tables], Ints]:
-        """Graphs until a table has `max_rows` rows, and (2, pairs) of a slower and a faster row."""
-        tables, pairs, sizes = [], [], np.zeros(2, np.int64)  # of the configs and of the parts
-        most = max(self.options.max_rows // plan.graphs, _FEWEST_CONFIGS)
+        """Sample configs from the graphs, until either table has `max_rows` rows.
+
+        Return each graph's tables, and (2, pairs) a slower and a faster one among all the configs.
+        """
+        rng = np.random.default_rng(plan.seed)
+        configs_per_graph = max(self.settings.max_rows // plan.graphs, _FEWEST_CONFIGS)
+        tables, pairs = [], []
+        config_count = 0
+        part_count = 0
         for example, weight in graphs:
-            rows = np.sort(rng.permutation(len(example.configs))[:most])
-            count = weight * min(self.options.pairs, _PAIRS_PER_CONFIG * len(rows))
-            pairs.append(sizes[0] + _pairs(example.take(rows), int(np.ceil(count)), plan.top, rng))
-            tables.append(own := tables_of(example, self.options.prior).take(rows))
-            sizes += len(rows), len(own.parts.share) if own.parts else 0
-            if sizes.max() >= self.options.max_rows:
+            rows = np.sort(rng.permutation(len(example.configs))[:configs_per_graph])
+            pair_count = math.ceil(weight * min(self.settings.pairs, _PAIRS_PER_CONFIG * len(rows)))
+            pairs.append(config_count + _draw_pairs(example.take(rows), pair_count, plan.top, rng))
+            table = build_tables(example, self.settings.prior).take(rows)
+            tables.append(table)
+            config_count += len(rows)
+            if table.parts:
+                part_count += table.parts.count
+            if max(config_count, part_count) >= self.settings.max_rows:
                 break
         return tables, np.hstack(pairs)
-
-    def _scores(self, tables: Sequence[Tables]) -> Floats:
-        start = _RULE_WEIGHT * (self.inputs.kind == "tile")
-        scores = start * np.concatenate([each.prior for each in tables])
-        for trees in self.trees:
-            rows, summed = _config_rows(tables, trees.on_parts)
-            scores += summed + predict_trees(trees.on_configs, rows)
-        return scores
 
     @property
     def importances(self) -> dict[str, dict[str, float]]:
@@ -152,42 +179,59 @@ class BoostedTrees(Boosted[Batch]):
 
     @property
     def size(self) -> int:
-        """The number of leaves."""
-        texts = "".join(f"{each.on_parts}{each.on_configs}" for each in self.trees)
-        return sum(int(tree.split()[0]) for tree in islice(texts.split("\nnum_leaves="), 1, None))
+        """Return the number of leaves."""
+        return sum(
+            _count_leaves(trees.on_parts or "") + _count_leaves(trees.on_configs)
+            for trees in self.trees
+        )
 
     def get_extra_state(self) -> Tensor:
-        packed = zlib.compress(json.dumps([asdict(each) for each in self.trees]).encode())
+        packed = zlib.compress(json.dumps([asdict(trees) for trees in self.trees]).encode())
         return torch.frombuffer(bytearray(packed), dtype=torch.uint8)
 
     def set_extra_state(self, state: Tensor) -> None:
-        self.trees = [Trees(**each) for each in json.loads(zlib.decompress(state.numpy().data))]
+        stored = json.loads(zlib.decompress(state.numpy().data))
+        self.trees = [Trees(**fields) for fields in stored]
+
+
+def _count_leaves(model: str) -> int:
+    return sum(int(count) for count in re.findall(r"\nnum_leaves=(\d+)", model))
+
+
+def _parts_of(tables: Sequence[Tables]) -> list[Parts]:
+    return [table.parts for table in tables if table.parts]
 
 
 def _config_rows(tables: Sequence[Tables], on_parts: str | None) -> tuple[Floats, Floats]:
-    """What the second trees read, and (configs,) the scores by the first."""
-    rows = np.vstack([each.configs for each in tables])
+    """Return the rows that the second trees read, and (configs,) the first trees' scores."""
+    rows = np.vstack([table.configs for table in tables])
     if not on_parts:
         return rows, np.zeros(len(rows))
-    parts = [each.parts for each in tables if each.parts]
-    costs = predict_trees(on_parts, np.vstack([each.columns for each in parts]))
-    by_graph = np.split(costs, starts(np.array([len(each.share) for each in parts]))[1:-1])
-    sums = np.vstack(
-        [
-            each.summed(np.column_stack([cost, cost * ~each.is_copy, cost * each.is_copy]))
-            for each, cost in zip(parts, by_graph, strict=True)
-        ]
-    )
+    parts = _parts_of(tables)
+    costs = predict_trees(on_parts, np.vstack([table.columns for table in parts]))
+    part_start = starts(np.array([table.count for table in parts]))
+    sums_by_graph = []
+    for table, cost in zip(parts, np.split(costs, part_start[1:-1]), strict=True):
+        option_cost = cost * ~table.is_copy
+        copy_cost = cost * table.is_copy
+        sums_by_graph.append(table.sum_by_config(np.column_stack([cost, option_cost, copy_cost])))
+    sums = np.vstack(sums_by_graph)  # (configs, _SUM_COLUMNS)
     return np.hstack([rounded(sums), rows]), sums[:, 0]
 
 
-def _pairs(example: Example, count: int, top: int, rng: np.random.Generator) -> Ints:
-    """(2, pairs) drawn as tau counts them; with `top`, one of each is likely among the fastest."""
+def _draw_pairs(example: Example, count: int, top: int, rng: np.random.Generator) -> Ints:
+    """Draw (2, pairs) a slower and a faster config, as tau counts pairs. Ties are dropped.
+
+    With `top`, one config of each pair is likely to be among the fastest.
+    """
     runtime = example.runtime
-    mass = example.configs.counts * ~np.isnan(runtime) + 1e-12
-    favoured = mass / (top + len(mass) * weighted_rank(runtime)) ** (2 * bool(top))
-    one, other = (rng.choice(len(mass), count, p=each / each.sum()) for each in (favoured, mass))
-    pairs = np.where(runtime[one] > runtime[other], [one, other], [other, one])
+    weights = example.configs.counts * ~np.isnan(runtime) + 1e-12
+    first_weights = weights
+    if top:
+        first_weights = weights / (top + len(weights) * weighted_rank(runtime)) ** 2
+    first = rng.choice(len(weights), count, p=first_weights / first_weights.sum())
+    second = rng.choice(len(weights), count, p=weights / weights.sum())
+    pairs = np.where(runtime[first] > runtime[second], [first, second], [second, first])
     return pairs[:, runtime[pairs[0]] > runtime[pairs[1]]]
 
 
