@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,9 +26,11 @@ from pipeline.demo import costs, programs
 from pipeline.formats.hlo import Module
 from pipeline.formats.npz import read_npz, write_npz
 
-_FEW = "train.layout.configs=4"  # the whole graph would take minutes with the published 32
-_TRAINING = [
-    *(["model=gst", _FEW, f"model.others={others}"] for others in ("gradient", "forward", "table")),
+_FEW_CONFIGS = "train.layout.configs=4"  # the whole graph would take minutes with the published 32
+_TRAINING_OVERRIDES = [
+    ["model=gst", _FEW_CONFIGS, "model.others=gradient"],
+    ["model=gst", _FEW_CONFIGS, "model.others=forward"],
+    ["model=gst", _FEW_CONFIGS, "model.others=table"],
     ["model=gst"],
     ["model=baseline"],
     ["model=tgraph", "model.attention=false"],
@@ -39,59 +42,94 @@ _TRAINING = [
     ["model=shared", "train.checkpointing=true"],
     ["model=shared", "train.precision=bfloat16"],
 ]
+_BYTES_PER_CHOICE = 72  # a site's 18 float32 values under one config, as the dataset stores them
+
+
+class _WorstCase(NamedTuple):
+    name: str
+    sites: int
+    configs: int
+    has_ties: bool
+    steps: int
+
+
+_WORST_CASES = [
+    _WorstCase("longest", sites=361, configs=100_040, has_ties=True, steps=100),
+    _WorstCase("untied", sites=3143, configs=1000, has_ties=False, steps=10),
+]
 
 
 def main(bench: Bench) -> None:
-    file = max(bench.layout_files("train"), key=lambda each: len(read_npz(each.path).opcode))
-    header = ["overrides", "added MB", "seconds per step"]
-    table(f"Training on {label(file)}, each in a new process.", header, _training(file.path))
-    header = ["SIMULATED file", "inflated GB", "command", "seconds", "peak GB, all processes"]
-    table("The worst cases.", header, _worst_cases(bench.scratch))
+    largest = max(bench.layout_files("train"), key=lambda file: len(read_npz(file.path).opcode))
+    table(
+        f"Training on {label(largest)}, each in a new process.",
+        ["overrides", "added MB", "seconds per step"],
+        _measure_models(largest.path),
+    )
+    table(
+        "The worst cases.",
+        ["SIMULATED file", "inflated GB", "command", "seconds", "peak GB, all processes"],
+        _measure_worst_cases(bench.scratch),
+    )
 
 
-def _training(path: Path) -> Iterator[list[object]]:
-    for overrides in _TRAINING:
-        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            yield [" ".join(overrides), *fresh.submit(_steps, path, overrides).result()]
+def _measure_models(path: Path) -> Iterator[list[object]]:
+    for overrides in _TRAINING_OVERRIDES:
+        with ProcessPoolExecutor(1, get_context("spawn")) as new_process:
+            megabytes, seconds = new_process.submit(_measure_training, path, overrides).result()
+            yield [" ".join(overrides), megabytes, seconds]
 
 
-def _steps(path: Path, overrides: Sequence[str]) -> tuple[float, float]:
+def _measure_training(path: Path, overrides: Sequence[str]) -> tuple[float, float]:
+    """Return the megabytes that training adds, and its seconds per step."""
     torch.set_num_threads(1)
-    config = configured(*overrides, *["model.head_finetune=0"] * ("model=gst" in overrides))
+    if "model=gst" in overrides:
+        overrides = [*overrides, "model.head_finetune=0"]
+    config = configured(*overrides)
     example = example_of(read_npz(path), config)
     untrained = fitted([example], config, 0)  # the first optimizer imports 100 MB of torch
-    steps, began = 8 if "model=shared" in overrides else 2, time.perf_counter()
+    steps = 8 if "model=shared" in overrides else 2
+    began = time.perf_counter()
     with added_memory() as added:
         fitted([example] * 4, config, steps, untrained)
     return added() / 1e6, (time.perf_counter() - began) / steps
 
 
-def _worst_cases(scratch: Path) -> Iterator[list[object]]:
-    for name, sites, count, tied, steps in [
-        ("longest", 361, 100_040, True, 100),
-        ("untied", 3143, 1000, False, 10),
-    ]:
-        rng, root = np.random.default_rng(0), scratch / name
-        program = programs.cnn(rng, sites + 7, 20_000)
-        program.sites = [s if tied else replace(s, tie=s.row) for s in program.sites[:sites]]
-        configs, runtime = costs.layout_runs(program, "random", count, rng)
-        arrays = Module(program.module).arrays() | {
-            "node_config_ids": configs.nodes,
-            "config_runtime": runtime,
-        }
-        path = root / "layout/xla/random/train/graph.npz"
-        write_npz(path, arrays, configs, effort=1)
-        (link := path.parents[1] / "test/graph.npz").parent.mkdir()
-        link.symlink_to(path)
-        about = [
-            f"{name}: {count:,} configs, {sites:,} configurable nodes",
-            count * sites * 72 / 1e9,
-        ]
+def _measure_worst_cases(scratch: Path) -> Iterator[list[object]]:
+    for case in _WORST_CASES:
+        root = scratch / case.name
+        path = _write_dataset(case, root)
+        description = f"{case.name}: {case.configs:,} configs, {case.sites:,} configurable nodes"
+        gigabytes = case.configs * case.sites * _BYTES_PER_CHOICE / 1e9
         for workers in (1, 2):
-            places = f"data.root={root}", f"out={root}/out", f"cache={root}/cache{workers}"
-            yield [
-                *about,
-                f"run workers={workers}",
-                *tpurank("run", *places, f"workers={workers}", f"train.steps={steps}"),
-            ]
-        yield [*about, "rank", *tpurank("rank", root / "out", path, "-o", root / "ranked.csv")]
+            seconds, peak = tpurank(
+                "run",
+                f"data.root={root}",
+                f"out={root}/out",
+                f"cache={root}/cache{workers}",
+                f"workers={workers}",
+                f"train.steps={case.steps}",
+            )
+            yield [description, gigabytes, f"run workers={workers}", seconds, peak]
+        seconds, peak = tpurank("rank", root / "out", path, "-o", root / "ranked.csv")
+        yield [description, gigabytes, "rank", seconds, peak]
+
+
+def _write_dataset(case: _WorstCase, root: Path) -> Path:
+    """Write one simulated graph, as both a training and a test file, and return its path."""
+    rng = np.random.default_rng(0)
+    program = programs.cnn(rng, case.sites + 7, 20_000)
+    program.sites = program.sites[: case.sites]
+    if not case.has_ties:
+        program.sites = [replace(site, tie=site.row) for site in program.sites]
+    configs, runtime = costs.layout_runs(program, "random", case.configs, rng)
+    arrays = Module(program.module).arrays() | {
+        "node_config_ids": configs.nodes,
+        "config_runtime": runtime,
+    }
+    path = root / "layout/xla/random/train/graph.npz"
+    write_npz(path, arrays, configs, effort=1)
+    test_path = root / "layout/xla/random/test/graph.npz"
+    test_path.parent.mkdir()
+    test_path.symlink_to(path)
+    return path

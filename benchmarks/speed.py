@@ -2,40 +2,49 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
 import torch
 
 from benchmarks.harness import Bench, configured, cpu_seconds, example_of, fitted, label, table
+from pipeline.data.tree import GraphFile
 from pipeline.formats.npz import read_npz
 
-_STEPS, _SIZE = 3, 2048
+_STEPS = 3
+_MATRIX_SIZE = 2048
+_RECIPES = ("model=tgraph", "experiment=small_tgraph")
+_PRECISIONS = ("float32", "bfloat16")
 
 
 def main(bench: Bench) -> None:
     header = ["graph", "recipe", "precision", "seconds per step", "% of the matrix-product rate"]
-    table("On one core.", header, _rows(bench))
+    table("On one core.", header, _measure_all(bench))
 
 
-def _rows(bench: Bench) -> Iterator[list[object]]:
-    files = sorted(
-        bench.layout_files("train", most=100), key=lambda f: -len(read_npz(f.path).opcode)
-    )
-    for file in {file.source: file for file in reversed(files)}.values():  # the largest of each
-        for recipe in ("model=tgraph", "experiment=small_tgraph"):
-            for precision in ("float32", "bfloat16"):
-                config = configured(recipe, f"train.precision={precision}")
-                examples = [example_of(read_npz(file.path), config)]
-                with torch.profiler.profile(with_flops=True) as counted:
-                    network = fitted(examples, config, 1)
-                seconds = (
-                    cpu_seconds(partial(fitted, examples, config, _STEPS, network), 2) / _STEPS
-                )
-                operations = sum(each.flops for each in counted.events() if "mm" in each.name)
-                share = operations / seconds / _rate(getattr(torch, precision))
-                yield [label(file), recipe, precision, seconds, 100 * share]
+def _measure_all(bench: Bench) -> Iterator[list[object]]:
+    for file, recipe, precision in product(_largest_by_source(bench), _RECIPES, _PRECISIONS):
+        seconds, operations = _measure_step(file, recipe, precision)
+        share = operations / seconds / _measure_product_rate(getattr(torch, precision))
+        yield [label(file), recipe, precision, seconds, 100 * share]
 
 
-def _rate(dtype: torch.dtype) -> float:
-    """Operations per second."""
-    square = torch.randn(_SIZE, _SIZE, dtype=dtype)
-    return 2 * _SIZE**3 / cpu_seconds(lambda: square @ square, 3)
+def _largest_by_source(bench: Bench) -> list[GraphFile]:
+    files = bench.layout_files("train", most=100)
+    largest_first = sorted(files, key=lambda file: -len(read_npz(file.path).opcode))
+    return list({file.source: file for file in reversed(largest_first)}.values())
+
+
+def _measure_step(file: GraphFile, recipe: str, precision: str) -> tuple[float, int]:
+    """Return the seconds of a training step, and the operations of its matrix products."""
+    config = configured(recipe, f"train.precision={precision}")
+    examples = [example_of(read_npz(file.path), config)]
+    with torch.profiler.profile(with_flops=True) as profile:
+        network = fitted(examples, config, 1)
+    seconds = cpu_seconds(partial(fitted, examples, config, _STEPS, network), 2) / _STEPS
+    return seconds, sum(event.flops for event in profile.events() if "mm" in event.name)
+
+
+def _measure_product_rate(dtype: torch.dtype) -> float:
+    """Return the operations per second of a large matrix product."""
+    square = torch.randn(_MATRIX_SIZE, _MATRIX_SIZE, dtype=dtype)
+    return 2 * _MATRIX_SIZE**3 / cpu_seconds(lambda: square @ square, 3)
