@@ -6,7 +6,7 @@ an older bundle, whose scores must stay as they were while today's code moves on
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import torch
 
@@ -31,19 +31,12 @@ class BundledModel(Protocol):
 
     @property
     def networks(self) -> Mapping[str, Sequence[bytes]]:
-        """By kind, and by collection where that has networks of its own."""
-
-    @property
-    def needs_history(self) -> bool:
-        """Whether its layout scores mean nothing unless a search found the candidates."""
+        """The networks by kind, and by collection where that has networks of its own."""
 
     def example(self, graph: Graph) -> tuple[Example, Ints]:
-        """The graph as the model reads it, and each config's number in that."""
+        """Return the graph as the model reads it, and each config's number in that."""
 
     def load(self, content: bytes, device: torch.device) -> Network[Any]: ...
-
-    def trainable(self) -> "StoredModel | None":
-        """The model, or the nearest one that can be trained further, if there is any."""
 
 
 class BundledReranker(Protocol):
@@ -55,6 +48,9 @@ class BundledReranker(Protocol):
     @property
     def models(self) -> Sequence[str]: ...
 
+    @property
+    def scorers(self) -> Sequence[str]: ...
+
     def rerank(
         self,
         example: Example,
@@ -62,7 +58,7 @@ class BundledReranker(Protocol):
         further: Sequence[Floats],
         prior: Prior,
         memory: float,
-    ) -> list[Floats]: ...
+    ) -> dict[str, Floats]: ...
 
 
 class BundledBlend(Protocol):
@@ -70,7 +66,7 @@ class BundledBlend(Protocol):
 
     def weights_of(self, table: ScoreTable, collection: str | None) -> Weights: ...
 
-    def completed(self, table: ScoreTable, collection: str | None) -> ScoreTable: ...
+    def apply(self, table: ScoreTable, collection: str | None) -> ScoreTable: ...
 
 
 @dataclass(frozen=True)
@@ -79,18 +75,11 @@ class StoredModel:
     features: FeatureSettings
     networks: Mapping[str, Sequence[bytes]]
 
-    @property
-    def needs_history(self) -> bool:
-        return False
-
     def example(self, graph: Graph) -> tuple[Example, Ints]:
         return distinct_example(graph, self.prune, self.features)
 
     def load(self, content: bytes, device: torch.device) -> Network[Any]:
         return from_bytes(content, device).network
-
-    def trainable(self) -> Self:
-        return self
 
 
 @dataclass(frozen=True)
@@ -107,13 +96,18 @@ class StoredBundle:
         return [kind for kind in ("layout", "tile") if kind in self.models[FIRST].networks]
 
     def settings(self, kind: str) -> dict[str, dict[str, Any]]:
-        """The `model` section of each model that has networks of that kind, by its name."""
-        having = {name: model for name, model in self.models.items() if kind in model.networks}
-        return {name: model_of(model.networks[kind][0]) for name, model in having.items()}
+        """Return the `model` section of each model that has networks of that kind, by its name."""
+        return {
+            name: model_of(model.networks[kind][0])
+            for name, model in self.models.items()
+            if kind in model.networks
+        }
 
 
-def also_trained_on(
-    known: Sequence[str] | None, graphs: Sequence[PreparedGraph]
+def extend_training_record(
+    record: Sequence[str] | None, graphs: Sequence[PreparedGraph]
 ) -> tuple[str, ...] | None:
-    """A bundle's record with these graphs added. Without a record, there is still none."""
-    return None if known is None else tuple(sorted({*known, *(g.fingerprint for g in graphs)}))
+    """Add the graphs to a bundle's `trained_on`. A bundle without a record still has none."""
+    if record is None:
+        return None
+    return tuple(sorted({*record, *(graph.fingerprint for graph in graphs)}))

@@ -8,8 +8,8 @@ import torch
 
 from pipeline.bundle.contents import StoredBundle
 from pipeline.data.prepared import MergedGraph
-from pipeline.ensemble.score_table import BLEND, FIRST, RERANKERS, ScoreTable
-from pipeline.ensemble.scorers import scored_by_model, scored_by_rules
+from pipeline.ensemble.score_table import BLEND, FIRST, ScoreTable
+from pipeline.ensemble.scorers import score_with_model, score_with_rules
 from pipeline.graph.collections import COLLECTIONS, TEST_FILE
 from pipeline.graph.graph import Graph
 from pipeline.models.device import cuda_lost_in_fork
@@ -18,82 +18,100 @@ from pipeline.models.network import Network
 from pipeline.models.rules import RULES
 from pipeline.support.errors import InputError
 
-# Whether a search found the candidates, or the same graph with a search's candidates. None: judge.
+# It says whether a search found the candidates, or is the same graph with a search's candidates.
+# With None, that is judged from the candidates.
 History = bool | Graph | None
 
 
 class Ranker:
     def __init__(self, stored: StoredBundle, device: torch.device, memory: float) -> None:
-        self.stored, self.memory, self._device = stored, memory, device
+        self.stored = stored
+        self.memory = memory
+        self._device = device
         self._loaded: dict[tuple[str, str, torch.device], list[Network[Any]]] = {}
         for name, model in stored.models.items():  # so that a fault shows now
-            for serves in model.networks:
-                self._networks(name, serves)
+            for served in model.networks:
+                self._load_networks(name, served)
 
     @property
     def pairs_files(self) -> bool:
         return any(model.features.pairs_files for model in self.stored.models.values())
 
     def networks(self, name: str, graph: Graph, collection: str | None) -> list[Network[Any]]:
-        """Those of one model that serve the graph. A further model may have none of its kind."""
+        """Return one model's networks for the graph. A further model may have none of its kind."""
         if collection and (
             collection not in COLLECTIONS or COLLECTIONS[collection].kind != graph.kind
         ):
             raise InputError(f"{collection!r} is not a {graph.kind} collection")
         if graph.kind not in self.stored.kinds:
             raise InputError(f"the bundle has no {graph.kind} model")
-        has_own = collection in self.stored.models[name].networks
-        return self._networks(name, collection if collection and has_own else graph.kind)
+        if collection and collection in self.stored.models[name].networks:
+            return self._load_networks(name, collection)
+        return self._load_networks(name, graph.kind)
 
     def runtime_model(self, graph: Graph, collection: str | None) -> str:
-        """The first model whose scores are runtimes and not only ranks, or else the first model."""
+        """Return the first model that predicts runtimes and not only ranks, or else the first."""
         for name in self.stored.models:
-            if any(each.predicts_runtimes for each in self.networks(name, graph, collection)):
+            if any(network.predicts_runtimes for network in self.networks(name, graph, collection)):
                 return name
         return FIRST
 
-    def table(
+    def score(
         self, graph: Graph, collection: str | None, history: History, *, whole: bool = False
     ) -> ScoreTable:
-        """Unless it is to be `whole`, it leaves out the scorers without weight for this graph."""
-        stored, networks = self.stored, self.networks(FIRST, graph, collection)
-        first = self._read_by(FIRST, graph, history)
-        (table,) = scored_by_model(FIRST, networks, [first], self.memory)
+        """Return the blend's scores and those that it needs, or for a `whole` table all scorers'."""
+        stored = self.stored
+        networks = self.networks(FIRST, graph, collection)
+        first = self._featurize(FIRST, graph, history)
+        (table,) = score_with_model(FIRST, networks, [first], self.memory)
+        blend = stored.blends.get(graph.kind)
+        reranker = stored.rerankers.get(graph.kind)
         if not len(graph.configs):
             return table.with_scores({BLEND: table.scores[FIRST]})
-        blend, reranker = stored.blends.get(graph.kind), stored.rerankers.get(graph.kind)
-        weighted = blend.weights_of(table, collection) if blend else {}
-        reranker = reranker if whole or weighted.keys() & RERANKERS else None
-        further, wanted = [], {*weighted, *(reranker.models if reranker else ())}
+
+        wanted = set(blend.weights_of(table, collection)) if blend else set()
+        if whole:
+            wanted.update(stored.models, RULES, reranker.scorers if reranker else ())
+        if reranker and wanted.isdisjoint(reranker.scorers):
+            reranker = None
+        if reranker:
+            wanted.update(reranker.models)
+
+        further = {}
         for name in list(stored.models)[1:]:
-            if (whole or name in wanted) and (networks := self.networks(name, graph, collection)):
-                own = [self._read_by(name, graph, history)]
-                further += scored_by_model(name, networks, own, self.memory)
+            networks = self.networks(name, graph, collection)
+            if name in wanted and networks:
+                merged = self._featurize(name, graph, history)
+                (further[name],) = score_with_model(name, networks, [merged], self.memory)
         if reranker:
             network = NetworkScores(table.scores[FIRST], table.familiarity)
-            stacked = table.as_its_configs(further, reranker.models)
-            scores = reranker.rerank(first.example, network, stacked, stored.prior, self.memory)
-            table = table.with_scores(dict(zip(RERANKERS, scores, strict=False)))
-        if rules := [name for name in RULES if whole or name in weighted]:
-            further.append(scored_by_rules(first, stored.prior, rules))
-        table = reduce(ScoreTable.joined, further, table)
+            stacked = [table.average_by_config(further[n].by_row(n)) for n in reranker.models]
+            reranked = reranker.rerank(first.example, network, stacked, stored.prior, self.memory)
+            table = table.with_scores(reranked)
+        rules = [name for name in RULES if name in wanted]
+        of_rules = [score_with_rules(first, stored.prior, rules)] if rules else []
+        table = reduce(ScoreTable.join, [*further.values(), *of_rules], table)
+
         if blend:
-            return blend.completed(table, collection)
+            return blend.apply(table, collection)
         return table.with_scores({BLEND: table.scores[FIRST]})
 
-    def _networks(self, name: str, serves: str) -> list[Network[Any]]:
+    def _load_networks(self, name: str, served: str) -> list[Network[Any]]:
+        """Return a model's networks for a kind or a collection. Each is loaded once per device."""
         device = torch.device("cpu") if cuda_lost_in_fork() else self._device
-        if (name, serves, device) not in self._loaded:
+        key = (name, served, device)
+        if key not in self._loaded:
             model = self.stored.models[name]
-            contents = model.networks.get(serves, ())
-            self._loaded[name, serves, device] = [model.load(each, device) for each in contents]
-        return self._loaded[name, serves, device]
+            contents = model.networks.get(served, ())
+            self._loaded[key] = [model.load(content, device) for content in contents]
+        return self._loaded[key]
 
-    def _read_by(self, name: str, graph: Graph, history: History) -> MergedGraph:
+    def _featurize(self, name: str, graph: Graph, history: History) -> MergedGraph:
         model = self.stored.models[name]
         example, number = model.example(graph)
         if not isinstance(history, Graph):
             example = replace(example, history=history)
         elif model.features.pairs_files:
-            example = replace(example, searched=model.example(history.sampled(TEST_FILE))[0])
+            searched, _ = model.example(history.sampled(TEST_FILE))
+            example = replace(example, searched=searched)
         return MergedGraph(example, number, graph.runtime)

@@ -141,7 +141,7 @@ class _RankJob:
         if self.needs_layouts:
             self.best_layouts[graph_id] = self.model.layouts(graph, int(ranking[0]))
         split = path.absolute().parent.name if collection else None
-        return table.frame(id=graph_id, split=split)
+        return table.to_frame(id=graph_id, split=split)
 
 
 def _read_with_configs(path: Path, *, is_named: bool) -> Iterator[tuple[str, Graph]]:

@@ -22,7 +22,7 @@ def checked(command: str, values: dict[str, Any]) -> Any:
     from pipeline.tools.compress.workflow import CompressConfig
     from pipeline.tools.tune import TuneConfig
     from pipeline.workflows import config
-    from pipeline.workflows.plugging import with_checked_models
+    from pipeline.workflows.plugging import load_plugins
 
     schemas: dict[str, Any] = {
         "run": config.RunConfig,
@@ -32,7 +32,7 @@ def checked(command: str, values: dict[str, Any]) -> Any:
     }
     if "experiment" in values:
         raise InputError("an experiment file's first line must be `# @package _global_`; add it")
-    parsed = parse(schemas[command], with_checked_models(values))
+    parsed = parse(schemas[command], load_plugins(values))
     if parsed.executor.name == "local":
         choose_device(parsed.device)
     elif parsed.device not in ("auto", "cpu", "cuda"):
@@ -48,7 +48,7 @@ def execute(
     from pipeline.engine.run_folder import writing_to
     from pipeline.tools.compress.workflow import compress
     from pipeline.workflows import cv, run
-    from pipeline.workflows.executors import started
+    from pipeline.workflows.executors import start_runner
 
     workflows: dict[str, Callable[..., None]] = {
         "run": run.run,
@@ -57,13 +57,13 @@ def execute(
     }
     if values.get("dry_run"):  # it leaves the folder's run as it is
         config = checked(command, values)
-        with started(config) as (runner, config), memory_explained():
+        with start_runner(config) as (runner, config), memory_explained():
             workflows[command](runner, config, out)
         return dict(read_json(out / PLAN)) if config.reaches("train") else {}
     job = {"command": command, "overrides": overrides, "seed": values["seed"]}
     with writing_to(out, job, copy_bundle) as draft, memory_explained():
         config = checked(command, values)
-        with started(config, config.unwanted_stages) as (runner, config):
+        with start_runner(config) as (runner, config):
             workflows[command](runner, config, draft.folder)
         write_text(draft.folder / CONFIG, OmegaConf.to_yaml(values))
         draft.job["stages"] = runner.stages

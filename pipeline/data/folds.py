@@ -22,7 +22,7 @@ def architectures_of(graphs: Sequence[PreparedGraph]) -> list[str]:
     if graphs[0].file.kind == "tile":
         return [graph.file.family for graph in graphs]
     one = dict(sorted({graph.file.family: graph for graph in graphs}.items()))
-    numbers = relatives([graph.moments().signatures for graph in one.values()]).tolist()
+    numbers = relatives([graph.read_moments().signatures for graph in one.values()]).tolist()
     families = list(one)
     name = {family: families[numbers.index(n)] for family, n in zip(families, numbers, strict=True)}
     return [name[graph.file.family] for graph in graphs]
@@ -50,7 +50,7 @@ def units_like(
     But in each source, the smallest architectures stay whole until as large a share of the graphs
     is new as of the targets. Only the targets' structure is read, and none of their labels.
     """
-    seen = np.concatenate([graph.moments().signatures for graph in graphs])
+    seen = np.concatenate([graph.read_moments().signatures for graph in graphs])
     trained_on, units = {graph.file for graph in graphs}, [graph.file.family for graph in graphs]
     for source in sorted({graph.file.source for graph in graphs}):
         own = {t.file.family: t for t in targets if t.file.source == source}
@@ -66,7 +66,7 @@ def units_like(
 
 
 def _is_new(graph: PreparedGraph, seen: Ints) -> bool:
-    known = np.isin(graph.moments().signatures, seen)
+    known = np.isin(graph.read_moments().signatures, seen)
     return bool(2 * known.sum() <= len(known))
 
 
@@ -92,7 +92,9 @@ def spread_over_folds(
     for unit in new:
         fold_of[unit] = int(filled[:used].argmin())
         filled[fold_of[unit]] += sizes[unit]
-    likeness = jaccard([graph_of[unit].moments().shapes for unit in familiar]) + _LEAST_LIKENESS
+    likeness = (
+        jaccard([graph_of[unit].read_moments().shapes for unit in familiar]) + _LEAST_LIKENESS
+    )
     crowding = np.zeros((len(familiar), folds))  # each unit's likeness to those in each fold
     for i, unit in enumerate(familiar):
         fold_of[unit] = int(np.lexsort([filled, crowding[i]])[0])

@@ -4,7 +4,7 @@ A `PreparedGraph` is a small reference, so that a task can carry thousands. It i
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -23,7 +23,11 @@ from pipeline.graph.effects import fitted_runtime, uniform_draws
 from pipeline.support.arrays import Floats, Ints, fixed_sample
 from pipeline.support.entry import Entry
 
-MERGED, MOMENTS, EFFECTS, SIZES = "merged.bin", "moments.bin", "effects.bin", "sizes.parquet"
+# The files of a shard's cache entry.
+MERGED = "merged.bin"
+MOMENTS = "moments.bin"
+EFFECTS = "effects.bin"
+SIZES = "sizes.parquet"
 
 
 @dataclass(frozen=True)
@@ -40,9 +44,8 @@ class MergedGraph:
         return np.arange(len(self.number)) if self.taken is None else self.taken
 
     def take(self, rows: Ints) -> "MergedGraph":
-        return MergedGraph(
-            *self.example.drawn(self.number[rows]), self.runtime[rows], self.rows[rows]
-        )
+        example, number = self.example.drawn(self.number[rows])
+        return MergedGraph(example, number, self.runtime[rows], self.rows[rows])
 
 
 @dataclass(frozen=True)
@@ -59,103 +62,118 @@ class PreparedGraph:
     fingerprint: str = ""  # of its nodes and edges
     content: str = ""  # of those and its runtimes
     warnings: tuple[tuple[str, str], ...] = ()  # see input_warnings.py
-    searched: "PreparedGraph | None" = None  # the same graph's default file; see `paired`
-    # Which configs are read. Each choice always gives the same ones.
+    searched: "PreparedGraph | None" = None  # the same graph's default file; see `pair_files`
+    # These say which configs are read. Each choice always gives the same ones.
     half: Literal["first", "second"] | None = None
     sample: int | None = None  # at most this many of the file's rows
     uniform: bool = False  # in their place, `sample` uniform draws with fitted labels
 
     @property
     def key(self) -> tuple[object, ...]:
+        """All that decides what `load` returns, for the keys of tasks."""
         searched = self.searched.entry.digest if self.searched and self.features.pairs_files else ""
         return self.entry.digest, self.index, self.half, self.sample, self.uniform, searched
 
     @property
-    def place(self) -> tuple[object, ...]:
+    def sort_key(self) -> tuple[object, ...]:
         """Graphs are put in this order wherever one matters, so that file names decide nothing."""
         return self.uniform, self.file.collection, self.fingerprint, self.content
 
     @property
     def has_plausible_runtimes(self) -> bool:
-        """If not, it chooses no checkpoint or weight: one absurd runtime would outvote the rest."""
+        """Only such a graph chooses checkpoints or weights, since one absurd runtime would rule."""
         return "runtime" not in dict(self.warnings)
 
     def load(self) -> MergedGraph:
-        """The graph as its model sees it."""
-        graph = self.measured()
+        """Return the chosen configs as the graph's model sees them."""
+        graph = self.load_unmasked()
         if not self.features.operand_slots:
             example, number = graph.example.visible()
             graph = replace(graph, example=example, number=number[graph.number])
-        if not (self.features.pairs_files and (searched := self.search_history())):
-            return graph
-        return replace(graph, example=replace(graph.example, searched=searched.example()))
+        searched = self.search_history()
+        if searched and self.features.pairs_files:
+            graph = replace(graph, example=replace(graph.example, searched=searched.load_example()))
+        return graph
 
-    def search_history(self) -> "PreparedGraph | None":
-        """For uniform candidates: a sample of those that a search found for the same graph."""
-        searched = self.searched or (replace(self, uniform=False) if self.uniform else None)
-        return searched and replace(searched, sample=TEST_FILE)
-
-    def example(self) -> Example:
+    def load_example(self) -> Example:
         return self.load().example
 
-    def measured(self) -> MergedGraph:
-        """The chosen configs with nothing hidden. These rows are the same for every model."""
+    def load_unmasked(self) -> MergedGraph:
+        """Return the chosen configs with nothing hidden. These rows are the same for every model."""
         graph = read_record(MergedGraph, self.entry / MERGED, self.index, features=self.features)
         if self.uniform and self.sample:
-            effects = self.effects()
+            effects = self.read_effects()
             configs = uniform_draws(effects, graph.example.layouts, self.sample)
             runtime = fitted_runtime(effects, configs)
-            drawn = replace(graph.example, configs=configs, runtime=runtime)
-            return MergedGraph(*drawn.distinct(), runtime)
+            example, number = replace(graph.example, configs=configs, runtime=runtime).distinct()
+            return MergedGraph(example, number, runtime)
         if self.half:
-            wanted = first_half(graph.example) == (self.half == "first")
-            graph = graph.take(np.flatnonzero(wanted[graph.number]))
+            is_wanted = first_half(graph.example) == (self.half == "first")
+            graph = graph.take(np.flatnonzero(is_wanted[graph.number]))
         if self.sample is None or len(graph.number) <= self.sample:
             return graph
         return graph.take(fixed_sample(len(graph.number), self.sample))
 
-    def moments(self) -> Moments:
-        """Of the file's own configs."""
+    def search_history(self) -> "PreparedGraph | None":
+        """For uniform candidates, return a sample of those that a search found for the graph."""
+        if self.searched:
+            return replace(self.searched, sample=TEST_FILE)
+        if self.uniform:
+            return replace(self, uniform=False, sample=TEST_FILE)
+        return None
+
+    def read_moments(self) -> Moments:
+        """Return the moments of all the file's own configs."""
         return read_record(Moments, self.entry / MOMENTS, self.index)
 
-    def effects(self) -> Floats:
-        """Of a learnable layout graph. Either half gets the first half's."""
-        both = read_record(GraphEffects, self.entry / EFFECTS, self.index)
-        return both.of_first_half if self.half else both.of_all
+    def read_effects(self) -> Floats:
+        """Return a learnable layout graph's option effects. Either half gets the first half's."""
+        effects = read_record(GraphEffects, self.entry / EFFECTS, self.index)
+        return effects.of_first_half if self.half else effects.of_all
 
 
-def paired(graphs: Sequence[PreparedGraph]) -> list[PreparedGraph]:
-    """Each random file with the default file of the same name and graph."""
-    searched = {
+def pair_files(graphs: Sequence[PreparedGraph]) -> list[PreparedGraph]:
+    """Link each random file to the default file of the same name and graph."""
+    default_files = {
         (graph.file.family, graph.fingerprint): graph
         for graph in graphs
         if graph.file.search == "default"
     }
-    twins = {g.file: searched.get((g.file.family, g.fingerprint)) for g in graphs}
-    return [replace(g, searched=twins[g.file]) if g.file.search == "random" else g for g in graphs]
+    paired = []
+    for graph in graphs:
+        if graph.file.search == "random":
+            searched = default_files.get((graph.file.family, graph.fingerprint))
+            graph = replace(graph, searched=searched)
+        paired.append(graph)
+    return paired
 
 
-def in_families(graphs: Sequence[PreparedGraph]) -> list[PreparedGraph]:
-    """With each family named by its contents. Layout files of one graph are one, by any names."""
+def name_families_by_content(graphs: Sequence[PreparedGraph]) -> list[PreparedGraph]:
+    """Replace each family's name by a hash, so that file names decide nothing.
+
+    The layout files of one graph become one family, whatever they are called. A model's kernels
+    are named after the first of its train kernels.
+    """
     kernels = defaultdict(list)
-    for graph in (each for each in graphs if each.file.kind == "tile"):
-        kernels[graph.file.family].append((graph.file.split != "train", graph.content))
-    first = {model: min(contents)[1] for model, contents in kernels.items()}
+    for graph in graphs:
+        if graph.file.kind == "tile":
+            kernels[graph.file.family].append((graph.file.split != "train", graph.content))
+    first_kernel = {model: min(contents)[1] for model, contents in kernels.items()}
+    renamed = []
+    for graph in graphs:
+        family = first_kernel[graph.file.family] if graph.file.kind == "tile" else graph.fingerprint
+        renamed.append(replace(graph, file=replace(graph.file, family=family)))
+    return renamed
 
-    def family(graph: PreparedGraph) -> str:
-        return first[graph.file.family] if graph.file.kind == "tile" else graph.fingerprint
 
-    return [replace(graph, file=replace(graph.file, family=family(graph))) for graph in graphs]
-
-
-def by_shard(graphs: Sequence[PreparedGraph]) -> Iterator[list[PreparedGraph]]:
+def group_by_shard(graphs: Sequence[PreparedGraph]) -> list[list[PreparedGraph]]:
     shards = defaultdict(list)
     for graph in graphs:
         shards[graph.entry, graph.uniform].append(graph)
-    return iter(shards.values())
+    return list(shards.values())
 
 
-def sizes_of(graphs: Sequence[PreparedGraph]) -> pl.DataFrame:
-    """One row for each graph of their shards."""
+def read_sizes(graphs: Sequence[PreparedGraph]) -> pl.DataFrame:
+    """Return the rows of `graphs.parquet` for all the graphs of these graphs' shards."""
     entries = dict.fromkeys(graph.entry for graph in graphs)
     return pl.concat(scan_table(entry / SIZES).collect() for entry in entries)

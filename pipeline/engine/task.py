@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Task(Generic[T]):
-    """One cache entry. Its key covers `inputs`, what its `needs` made, and its code.
+    """A task fills one cache entry. Its key covers `inputs`, the results of `needs`, and its code.
 
     Its code is the module of `build` and `modules`, with all that they import.
     """
@@ -37,28 +37,20 @@ class Task(Generic[T]):
 
     @property
     def code(self) -> Code:
-        plugins = tuple(each for each in allowed().values() if each.module in self.modules)
+        plugins = tuple(plugin for plugin in allowed().values() if plugin.module in self.modules)
         return code_of(self.build.func.__module__, *self.modules, plugins=plugins)
 
     def key(self, needed: Sequence[Entry]) -> str:
         parts = [self.label, self.code.digest, self.inputs, needed]
-        described = json.dumps(parts, sort_keys=True, default=_plain)
+        described = json.dumps(parts, sort_keys=True, default=_to_json)
         return hashlib.sha256(described.encode()).hexdigest()[:24]
 
 
-@dataclass(frozen=True, eq=False)
-class Gathered(Generic[T]):
-    """The results of several tasks as one. It is no work, and has no entry of its own."""
-
-    needs: Sequence[Task[Any]]
-    combine: Callable[..., T]  # (*the needs' results)
-
-
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     if isinstance(value, Entry):
         return value.digest
     if isinstance(value, bytes):
         return hashlib.sha256(value).hexdigest()
     if is_dataclass(value):
-        return {each.name: getattr(value, each.name) for each in fields(value)}
+        return {member.name: getattr(value, member.name) for member in fields(value)}
     raise TypeError(f"a {type(value).__name__} cannot be part of a cache key")

@@ -12,7 +12,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from pipeline.ensemble.score_table import BLEND, FIRST, RERANKERS, ScoreTable
+from pipeline.ensemble.score_table import BLEND, FIRST, RERANKER, ScoreTable
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.support.arrays import Floats, Ints, score_ranks, standardised, weighted_rank
 from pipeline.support.entry import Entry
@@ -36,11 +36,15 @@ class Blend:
     stacked: Sequence[str] = field(default_factory=list)  # further models that the reranker reads
 
     @property
+    def all_weights(self):
+        return [*self.weights.values(), *self.weights_if_familiar.values()]
+
+    @property
     def kept_models(self) -> list[str]:
         """The first, which gives the scale, and those that have weight or are read by what has."""
         cases = [*self.weights.values(), *self.weights_if_familiar.values()]
         weighted = {FIRST, *(name for weights in cases for name in weights if weights[name])}
-        weighted.update(self.stacked if RERANKERS[0] in weighted else ())
+        weighted.update(self.stacked if RERANKER in weighted else ())
         return [name for name in self.models if name in weighted]
 
     def weights_of(self, table: ScoreTable, collection: str | None) -> Weights:
@@ -74,12 +78,12 @@ class Blend:
         mixed = weighted_mean(comparable(table, list(weights), configs, "rank"), weights)
         return _on_first_models_scale(table, mixed, configs)
 
-    def completed(self, table: ScoreTable, collection: str | None) -> ScoreTable:
+    def apply(self, table: ScoreTable, collection: str | None) -> ScoreTable:
         """With the blend's scores, and with the rerankers' on the same scale as those."""
         configs = shortlisted(table, [FIRST], self.shortlist)
         rescaled = {
             name: _on_first_models_scale(table, table.scores[name][configs], configs)
-            for name in RERANKERS
+            for name in (RERANKER, "options")
             if name in table.scores
         }
         return table.with_scores(rescaled | {BLEND: self.scores(table, collection)})
@@ -97,8 +101,7 @@ class FittedBlend:
         write_json(folder / _FITTED, asdict(self))
 
     @classmethod
-    def read(cls, entry: Entry | None) -> Self:
-        assert entry
+    def read(cls, entry: Entry) -> Self:
         found = read_json(entry / _FITTED)
         return cls(**found | {"blend": Blend(**found["blend"])})
 

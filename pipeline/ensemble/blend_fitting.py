@@ -27,7 +27,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.ensemble.blend import Scale, Weights, comparable, shortlisted, weighted_mean
-from pipeline.ensemble.score_table import RERANKERS, ScoreTable
+from pipeline.ensemble.score_table import RERANKER, ScoreTable
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.graph import Kind
 from pipeline.graph.metrics import graph_score, ranking_of
@@ -179,7 +179,7 @@ class Blender:
         The full network no longer makes most of those, so the reranker keeps only `fold_share` of
         its weight. The rest goes to the models that have weight, or else to the first model.
         """
-        kept = {name: self.fold_share * weights[name] for name in RERANKERS if name in weights}
+        kept = {name: self.fold_share * weights[name] for name in [RERANKER] if name in weights}
         freed = sum(weights[name] - kept[name] for name in kept)
         models = {name: weights[name] for name in self.models if weights.get(name)}
         models = models or {self.models[0]: 1}

@@ -1,71 +1,49 @@
-"""All that the stages have made of one trial. It holds references to the cache, and no scores."""
+"""All that the stages have made of one trial. The metrics and the run's files are made from it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import reduce
-from typing import Any, Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from pipeline.data.prepared import PreparedGraph
-from pipeline.ensemble.plan import Trial
-from pipeline.ensemble.score_table import ScoreTable, read_table
-from pipeline.support.entry import Entry
+from pipeline.ensemble.blend import FittedBlend
+from pipeline.ensemble.score_table import ScoreTable
+from pipeline.ensemble.scored_shard import ScoredShard, out_of_fold
+from pipeline.ensemble.trial import Trial
+from pipeline.rerank.fitting import FittedReranker
 from pipeline.training.member import Member, TrainedNetwork
 
 
 @dataclass(frozen=True)
-class ScoredShard:
-    """The score tables of some graphs: one layout graph, or many kernels."""
-
-    graphs: Sequence[PreparedGraph]
-    fold: int | None = None  # set for training graphs, which are scored out of fold
-    entries: Mapping[str, Entry] = field(default_factory=dict)  # by writer; the first model's first
-
-    @property
-    def split(self) -> str:
-        return self.graphs[0].file.split
-
-    @property
-    def key(self) -> object:
-        files = [(g.file.id, g.file.split, g.file.collection, g.key) for g in self.graphs]
-        return files, self.entries
-
-    def table(self, index: int) -> ScoreTable:
-        tables = (read_table(entry.folder, index) for entry in self.entries.values())
-        return reduce(ScoreTable.joined, tables)
-
-    def tables(self) -> Iterator[tuple[PreparedGraph, ScoreTable]]:
-        return ((graph, self.table(index)) for index, graph in enumerate(self.graphs))
-
-    def with_entries(self, entries: Mapping[str, Entry]) -> Self:
-        return replace(self, entries={**self.entries, **entries})
-
-
-@dataclass(frozen=True)
 class Result:
-    """Each stage after training returns it with one more part filled in."""
-
     trial: Trial
     networks: Mapping[Member, TrainedNetwork]
-    shards: Sequence[ScoredShard] = ()
-    reranker: Entry | None = None  # see rerank/fitting.py
-    blend: Entry | None = None  # see blend.py
-    measures: Mapping[str, Any] = field(default_factory=dict)  # by graph; see stages/evaluate.py
-    paper_protocol: Mapping[str, Any] = field(default_factory=dict)  # by collection
+    shards: Sequence[ScoredShard]
+    reranker: FittedReranker | None
+    blend: FittedBlend
 
     @property
-    def out_of_fold(self) -> list[ScoredShard]:
-        return [shard for shard in self.shards if shard.fold is not None]
-
-    @property
-    def targets(self) -> list[ScoredShard]:
+    def target_shards(self) -> list[ScoredShard]:
         return [shard for shard in self.shards if shard.fold is None]
 
-    def networks_for(self, model: str, collection: str, fold: int | None) -> list[TrainedNetwork]:
-        found = [self.networks[m] for m in self.trial.models[model].serving(collection, fold)]
-        return found if fold is None else [replace(network, vote=1) for network in found]
+    @property
+    def held_out_shards(self) -> list[ScoredShard]:
+        """The training files' shards. Uniform draws only served the fitting, and are left out."""
+        return [shard for shard in out_of_fold(self.shards) if not shard.graphs[0].uniform]
 
+    @property
+    def kept_models(self) -> list[str]:
+        """The models that the blend needs. The bundle holds only these."""
+        return self.blend.blend.kept_models
 
-def labelled_tables(shards: Sequence[ScoredShard]) -> Iterator[tuple[PreparedGraph, ScoreTable]]:
-    for shard in shards:
-        if shard.split != "test":
-            yield from ((graph, table) for graph, table in shard.tables() if graph.labelled)
+    def read_tables(
+        self, shards: Iterable[ScoredShard]
+    ) -> Iterator[tuple[PreparedGraph, ScoreTable]]:
+        """Yield each graph of those shards with its scores, to which the blend's are added."""
+        for shard in shards:
+            for graph, table in shard.read_tables():
+                yield graph, self.blend.blend.apply(table, graph.file.collection)
+
+    def read_labelled_tables(
+        self, shards: Iterable[ScoredShard]
+    ) -> Iterator[tuple[PreparedGraph, ScoreTable]]:
+        tables = self.read_tables(shard for shard in shards if shard.split != "test")
+        return ((graph, table) for graph, table in tables if graph.labelled)

@@ -17,9 +17,10 @@ from pipeline.support.arrays import Floats, Ints
 from pipeline.support.files import replacing
 
 SCORES = "scores.parquet"
-FIRST, BLEND = "network", "blend"  # the columns of the first model, and of what is submitted
-RULES = "the rules"  # where they are listed beside the models, none of which can have this name
-RERANKERS = ("reranker", "options")  # only a bundle before format 4 can have the second
+FIRST = "network"  # the name of the first model
+RERANKER = "reranker"
+BLEND = "blend"  # what is submitted
+ALL_RULES = "the rules"  # where they are listed beside the models, none of which can have this name
 FACTS = {  # the columns before the scorers'
     "id": pl.String,
     "split": pl.String,
@@ -34,7 +35,7 @@ _TABLES = "tables.bin"
 
 @dataclass(frozen=True)
 class ScoreTable:
-    """Some scorers' scores of one graph. Rows of its file that repeat a config share an entry."""
+    """A table has some scorers' scores of one graph. Rows that repeat a config share a score."""
 
     scores: Mapping[str, Floats]  # by scorer, (distinct configs,); lower is faster
     number: Ints  # (rows,) each row's distinct config
@@ -57,26 +58,28 @@ class ScoreTable:
     def with_scores(self, scores: Mapping[str, Floats]) -> Self:
         return replace(self, scores={**self.scores, **scores})
 
-    def joined(self, other: Self) -> Self:
-        """With the other's scorers too. One model may tell configs apart that another cannot."""
+    def join(self, other: Self) -> Self:
+        """Add the other table's scorers. One model may tell configs apart that another cannot."""
         if np.array_equal(self.number, other.number):
             return self.with_scores(other.scores)
-        numbers = [table.number.astype(np.int64) for table in (self, other)]
-        both = partition(numbers, [each.max() + 1 for each in numbers], len(self.number))
-        scores = {name: t.by_row(name)[both.example] for t in (self, other) for name in t.scores}
-        return replace(self, scores=scores, number=both.label)
+        numbers = [self.number.astype(np.int64), other.number.astype(np.int64)]
+        distinct = partition(numbers, [number.max() + 1 for number in numbers], len(self.number))
+        scores = {}
+        for table in (self, other):
+            for name in table.scores:
+                scores[name] = table.by_row(name)[distinct.example]
+        return replace(self, scores=scores, number=distinct.label)
 
-    def as_its_configs(self, others: Sequence[Self], scorers: Sequence[str]) -> list[Floats]:
-        """Those scorers of the graph's other tables, averaged over each of this one's configs."""
-        by_row = {name: table.by_row(name) for table in others for name in table.scores}
-        return [np.bincount(self.number, by_row[name]) / self.counts for name in scorers]
+    def average_by_config(self, row_scores: Floats) -> Floats:
+        """Turn (rows,) scores of the same graph into one score per distinct config of this table."""
+        return np.bincount(self.number, row_scores) / self.counts
 
-    def frame(self, **facts: Any) -> pl.DataFrame:
-        """Its rows of `scores.parquet`. Each of `facts` is one value for the whole graph."""
+    def to_frame(self, **facts: Any) -> pl.DataFrame:
+        """Return its rows of `scores.parquet`. Each of `facts` is one value for the whole graph."""
         columns = {"config": self.config, "runtime": self.runtime}
-        table = pl.DataFrame(columns | {name: self.by_row(name) for name in self.scores})
+        frame = pl.DataFrame(columns | {name: self.by_row(name) for name in self.scores})
         facts = {"familiarity": self.familiarity} | facts
-        return table.with_columns(**{name: pl.lit(value) for name, value in facts.items()})
+        return frame.with_columns(**{name: pl.lit(value) for name, value in facts.items()})
 
 
 def write_tables(folder: Path, tables: Iterable[ScoreTable]) -> None:
@@ -99,7 +102,8 @@ def write_scores(
         parts = [empty.lazy()]
         for frames in batches:
             batch = pl.concat([empty, *frames], how="diagonal_relaxed").cast(empty.schema)
-            write_table(part := Path(folder, str(len(parts))), batch.select(empty.columns))
+            part = Path(folder, str(len(parts)))
+            write_table(part, batch.select(empty.columns))
             parts.append(scan_table(part))
         with replacing(path) as draft, draft.open("wb") as file:
             try:

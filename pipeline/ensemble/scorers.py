@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pipeline.data.prepared import MergedGraph
-from pipeline.ensemble.score_table import BLEND, RERANKERS, ScoreTable
+from pipeline.ensemble.score_table import BLEND, RERANKER, ScoreTable
 from pipeline.models.gnn.settings import Prior
 from pipeline.models.inference import mean_scores
 from pipeline.models.network import Network
@@ -12,21 +12,29 @@ from pipeline.models.rules import RULES, rule_scores
 
 
 def all_scorers(models: Sequence[str]) -> list[str]:
-    """The scorers' columns in `scores.parquet`, for an ensemble of these models."""
-    return [*models, *RERANKERS, *RULES, BLEND]
+    """Return the scorers' columns in `scores.parquet`, for an ensemble of these models."""
+    return [*models, RERANKER, *RULES, BLEND]
 
 
-def scored_by_model(
+def score_with_model(
     name: str, networks: Sequence[Network[Any]], graphs: Sequence[MergedGraph], memory: float
 ) -> list[ScoreTable]:
-    found, tables = mean_scores(networks, [graph.example for graph in graphs], memory), []
-    for graph, (scores, familiarity) in zip(graphs, found, strict=True):
-        evidence = graph.example.search_evidence if graph.example.reads_frequencies else None
-        rows = graph.number, graph.runtime, graph.rows
-        tables.append(ScoreTable({name: scores}, *rows, familiarity, evidence))
+    predictions = mean_scores(networks, [graph.example for graph in graphs], memory)
+    tables = []
+    for graph, prediction in zip(graphs, predictions, strict=True):
+        example = graph.example
+        table = ScoreTable(
+            scores={name: prediction.scores},
+            number=graph.number,
+            runtime=graph.runtime,
+            config=graph.rows,
+            familiarity=prediction.familiarity,
+            search_evidence=example.search_evidence if example.reads_frequencies else None,
+        )
+        tables.append(table)
     return tables
 
 
-def scored_by_rules(graph: MergedGraph, prior: Prior, rules: Sequence[str] = RULES) -> ScoreTable:
+def score_with_rules(graph: MergedGraph, prior: Prior, rules: Sequence[str] = RULES) -> ScoreTable:
     scores = rule_scores(graph.example, prior, rules)
     return ScoreTable(scores, graph.number, graph.runtime, graph.rows)

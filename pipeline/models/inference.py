@@ -1,6 +1,6 @@
 """Scoring graphs with a model's networks, within a memory budget."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +8,10 @@ import torch
 
 from pipeline.features.example import Example
 from pipeline.models.network import Footprint, Network
-from pipeline.support.arrays import Floats, starts
+from pipeline.support.arrays import Floats, Ints, starts
 from pipeline.support.errors import InputError
+
+_LARGEST_USEFUL_BATCH = 2**25  # bytes; a larger batch of kernels is no faster
 
 
 class NetworkScores(NamedTuple):
@@ -20,71 +22,84 @@ class NetworkScores(NamedTuple):
 def mean_scores(
     networks: Sequence[Network[Any]], examples: Sequence[Example], memory: float
 ) -> list[NetworkScores]:
-    """Per example, the weighted mean of its best-informed networks' scores.
+    """Return for each example the mean score of the networks that know it best.
 
     A network whose fold held the graph's architecture out would only dilute those that know it.
-    A graph with nothing to configure scores 0.
     """
-    totals = [np.zeros((len(networks), len(example.configs))) for example in examples]
-    open_ = [i for i, each in enumerate(examples) if len(each.sites.opcode) and len(each.configs)]
+    margin = networks[0].inputs.features.familiarity.margin
+    votes = np.array([network.inputs.vote for network in networks])
+    predictions = []
+    for example, scores in zip(examples, _score_all(networks, examples, memory), strict=True):
+        familiarity = np.array([network.inputs.familiarity(example) for network in networks])
+        highest = float(familiarity.max())
+        weights = np.where(familiarity >= highest - margin, votes, 0)
+        predictions.append(NetworkScores(np.average(scores, axis=0, weights=weights), highest))
+    return predictions
+
+
+def _score_all(
+    networks: Sequence[Network[Any]], examples: Sequence[Example], memory: float
+) -> list[Floats]:
+    """Return (networks, configs) scores per example. A graph with nothing to configure gets 0."""
+    scores = [np.zeros((len(networks), len(example.configs))) for example in examples]
+    configurable = [i for i, e in enumerate(examples) if len(e.sites.opcode) and len(e.configs)]
+    # The networks of different collections may need different batches.
     for collection in dict.fromkeys(network.inputs.collection for network in networks):
-        alike = [i for i, network in enumerate(networks) if network.inputs.collection == collection]
-        found = score([networks[j] for j in alike], [examples[i] for i in open_], memory)
-        for i, scores in zip(open_, found, strict=True):
-            totals[i][alike] = scores
-    if not all(np.isfinite(scores).all() for scores in totals):
+        group = [i for i, network in enumerate(networks) if network.inputs.collection == collection]
+        group_scores = score_examples(
+            [networks[i] for i in group], [examples[i] for i in configurable], memory
+        )
+        for i, example_scores in zip(configurable, group_scores, strict=True):
+            scores[i][group] = example_scores
+    if not all(np.isfinite(example_scores).all() for example_scores in scores):
         raise InputError(
             "a network gave a score that is not finite. Either its training diverged (lower the "
             "learning rate), or a file holds values far outside the dataset's."
         )
-    margin, results = networks[0].inputs.features.familiarity.margin, []
-    votes = np.array([network.inputs.vote for network in networks])
-    for example, scores in zip(examples, totals, strict=True):
-        known = np.array([network.inputs.familiarity(example) for network in networks])
-        most = float(known.max())
-        weights = votes * (known >= most - margin)
-        results.append(NetworkScores(np.average(scores, axis=0, weights=weights), most))
-    return results
+    return scores
 
 
 @torch.inference_mode()
-def score(
+def score_examples(
     networks: Sequence[Network[Any]], examples: Sequence[Example], memory: float
 ) -> list[Floats]:
-    """Per example, (networks, configs) scores. The networks must be of one model.
+    """Return (networks, configs) scores per example.
 
-    Each batch is prepared once and serves them all.
+    The networks must be of one model, since each batch is prepared once and serves them all.
     """
     collator = networks[0].collator()
     for network in networks:
         if network.training:
             network.eval()
     scores = []
-    for together in _small_kernels_together(collator.footprint, examples, memory):
-        bounds = starts(np.array([len(example.configs) for example in together]))
-        whole = [(slice(None), collator.collate(together, memory))] if len(together) > 1 else None
-        totals = torch.zeros(0)
-        for rows, piece in whole or collator.pieces(together[0], memory):
+    for group in _group_small_kernels(collator.footprint, examples, memory):
+        bounds = starts(np.array([len(example.configs) for example in group]))
+        pieces: Iterable[tuple[Ints | slice, Any]]
+        if len(group) > 1:
+            pieces = [(slice(None), collator.collate(group, memory))]
+        else:
+            pieces = collator.pieces(group[0], memory)
+        totals = torch.zeros(0)  # (networks, configs, ...), once the first piece shows its shape
+        for rows, piece in pieces:
             added = torch.stack([network.contribution(piece) for network in networks]).double()
             if not len(totals):
                 totals = added.new_zeros(len(networks), int(bounds[-1]), *added.shape[2:])
             totals[:, rows] += added
-        finished = torch.stack([n.finish(each) for n, each in zip(networks, totals, strict=True)])
-        scores += np.split(finished.cpu().numpy(), bounds[1:-1], axis=1)
+        finished = [network.finish(total) for network, total in zip(networks, totals, strict=True)]
+        scores += np.split(torch.stack(finished).cpu().numpy(), bounds[1:-1], axis=1)
     return scores
 
 
-def _small_kernels_together(
+def _group_small_kernels(
     footprint: Footprint, examples: Sequence[Example], memory: float
 ) -> Iterator[list[Example]]:
-    room = min(memory, 2**25)  # a larger batch is no faster
-    together: list[Example] = []
+    """Yield the examples in order: each layout graph alone, and as many kernels as fit together."""
+    room = min(memory, _LARGEST_USEFUL_BATCH)
+    group: list[Example] = []
     for example in examples:
-        if together and (
-            example.kind == "layout" or footprint.batch_bytes([*together, example]) > room
-        ):
-            yield together
-            together = []
-        together.append(example)
-    if together:
-        yield together
+        if group and (example.kind == "layout" or footprint.batch_bytes([*group, example]) > room):
+            yield group
+            group = []
+        group.append(example)
+    if group:
+        yield group

@@ -223,17 +223,6 @@ class Boosted(Network[Batch]):
 
 
 @dataclass(frozen=True)
-class Calibration:
-    """A setting of a layout network that a run chooses after training, on new architectures."""
-
-    setting: str
-    values: Sequence[float]
-    # From the model's settings, and each held-out architecture's taus under those values.
-    choose: Callable[[Any, Sequence[Floats]], float]
-    is_wanted: Callable[[Any], bool]  # by the model's settings
-
-
-@dataclass(frozen=True)
 class Model:
     """What `model.name` stands for, and all that the stages know of it.
 
@@ -245,7 +234,6 @@ class Model:
     layout_only: Sequence[str] = ()  # the settings that its tile network ignores
     # The values of settings that are `auto`, for a kind and a number of training graphs.
     auto_settings: Callable[[Kind, int], dict[str, Any]] = lambda *_: {}
-    calibration: Calibration | None = None
     passes: str | None = None  # the setting that says how many times it scores a layout config
     has_weights: bool = True  # a `Boosted` model has none, so only distillation can compress it
     resizable: bool = False  # `compress` may remove its channels and its rounds of messages

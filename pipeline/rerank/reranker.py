@@ -32,6 +32,8 @@ class Reranker(TableSettings):
     option_trees: str | None = None  # they correct each layout option, on new architectures
     familiar_trees: str | None = None  # the same on familiar architectures
 
+    scorers = ("reranker",)
+
     @property
     def nbytes(self) -> int:
         return sum(len(getattr(self, name) or "") for name in TREES)
@@ -43,10 +45,9 @@ class Reranker(TableSettings):
         further: Sequence[Floats],
         prior: Prior,
         memory: float,
-    ) -> list[Floats]:
-        """One graph's scores, as the only entry of a list: older bundles may have two rerankers."""
+    ) -> dict[str, Floats]:
         found = candidates(example, network, prior, self, self.plugin_columns)
-        return self.scores([found.stacked(further)])
+        return {"reranker": self.scores([found.stacked(further)])[0]}
 
     def scores(self, graphs: Sequence[Candidates]) -> list[Floats]:
         """Per graph, (configs,)."""

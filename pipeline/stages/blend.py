@@ -8,11 +8,11 @@ from itertools import combinations
 from pathlib import Path
 from statistics import fmean
 
-from pipeline.engine.task import Gathered, Task
+from pipeline.engine.task import Task
 from pipeline.ensemble.blend import Blend, FittedBlend, Weights
 from pipeline.ensemble.blend_fitting import Blender, Case, HeldOutGraph, by_collection
-from pipeline.ensemble.result import Result, ScoredShard
-from pipeline.ensemble.score_table import BLEND, FIRST, RERANKERS, write_tables
+from pipeline.ensemble.scored_shard import ScoredShard, out_of_fold
+from pipeline.ensemble.score_table import BLEND, FIRST, RERANKER
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.graph import Kind
 from pipeline.models.rules import rules_for
@@ -25,47 +25,36 @@ _MOST_TO_WEIGH = {"layout": 400, "tile": 1500}  # graphs; more would change the 
 _MOST_TO_COMPARE = 100
 
 
-def fit_task(result: Result, options: RerankSettings) -> Task[Result]:
-    trial, shards = result.trial, result.out_of_fold
+def fit_blends(runner, scores, rerankers, options):
+    return runner.run_by_key(
+        {t: _fit_task(t, out_of_fold(s), rerankers.get(t), options) for t, s in scores.items()}
+    )
+
+
+def _fit_task(trial, shards, reranker, options):
     helpers = {
-        case: _default_weights(case, result, options)
+        case: _default_weights(case, trial, reranker, options)
         for name in COLLECTIONS
         for case in (Case(name, False), Case(name, True))
     }
     shortlist = options.shortlist if trial.kind == "tile" else None
-    stacked = FittedReranker.read(result.reranker.folder).reranker.models if result.reranker else ()
-    full, *others = trial.models[FIRST].joint
+    stacked = reranker.reranker.models if reranker else ()
+    full, *others = trial.members_of(FIRST)
     share = next((min(each.steps / full.steps, 1) for each in others if each.fold is not None), 1)
-    blender = Blender(list(trial.models), helpers, shortlist, "rank", trial.split.seed, share)
+    blender = Blender(list(trial.models), helpers, shortlist, "rank", trial.seed, share)
     decisive = [blender.models, list(helpers.values()), shortlist, blender.seed, share]
     return Task(
-        "blend (fit)",
+        "blend",
         [trial.kind, [shard.key for shard in shards], trial.architectures, decisive],
         partial(_build_fit, blender, trial.kind, shards, dict(trial.architectures), stacked),
-        lambda entry: replace(result, blend=entry),
+        FittedBlend.read,
         modules=["scipy.stats"],
     )
 
 
-def task(result: Result) -> Gathered[Result]:
-    """Each shard's tables become one. The uniform draws have served their purpose, and go."""
-    blend = FittedBlend.read(result.blend).blend
-    shards = [*(s for s in result.out_of_fold if not s.graphs[0].uniform), *result.targets]
-
-    def read(shard: ScoredShard, entry: Entry) -> ScoredShard:
-        return replace(shard, entries={BLEND: entry})
-
-    tasks = [
-        Task("blend", [s.key, asdict(blend)], partial(_build, s, blend), partial(read, s))
-        for s in shards
-    ]
-    return Gathered(tasks, lambda *done: replace(result, shards=done))
-
-
-def _default_weights(case: Case, result: Result, options: RerankSettings) -> Weights:
-    """Of the scorers that are no models. The rules count only on new architectures."""
-    weights = {RERANKERS[0]: options.weight} if result.reranker else {}
-    features = result.trial.models[FIRST].config.featurize
+def _default_weights(case, trial, reranker, options):
+    weights = {RERANKER: options.weight} if reranker else {}
+    features = trial.models[FIRST].featurize
     if options.rules and (rules := rules_for(COLLECTIONS[case.collection].search, features)):
         share = 0 if case.familiar else min(options.rule_weight, 1 - sum(weights.values()))
         weights |= dict.fromkeys(rules, share / len(rules))
@@ -82,11 +71,13 @@ def _build_fit(
 ) -> None:
     places = [(shard, index) for shard in shards for index in range(len(shard.graphs))]
     places = [(s, i) for s, i in places if s.graphs[i].has_plausible_runtimes] or places
-    places.sort(key=lambda place: place[0].graphs[place[1]].place)
+    places.sort(key=lambda place: place[0].graphs[place[1]].sort_key)
     graphs = []
     for shard, i in (places[n] for n in sorted(fixed_sample(len(places), _MOST_TO_WEIGH[kind]))):
         file = shard.graphs[i].file
-        graphs.append(HeldOutGraph(file.collection, architectures[file.family], shard.table(i)))
+        graphs.append(
+            HeldOutGraph(file.collection, architectures[file.family], shard.read_table(i))
+        )
     weights = blender.fit(graphs) if graphs else {case: {FIRST: 1.0} for case in blender.helpers}
     new, familiar = by_collection(weights, kind)
     blend = Blend(new, familiar, blender.models, blender.shortlist, stacked)
@@ -118,7 +109,3 @@ def _similarity(
         taus = [tau_between(table.by_row(one), table.by_row(other)) for table in tables]
         found[one][other] = found[other][one] = fmean(taus)
     return found
-
-
-def _build(shard: ScoredShard, blend: Blend, folder: Path) -> None:
-    write_tables(folder, (blend.completed(t, g.file.collection) for g, t in shard.tables()))

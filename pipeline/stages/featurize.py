@@ -1,7 +1,8 @@
-"""Stage 3: pruned graphs -> examples, with duplicate configs merged and counted."""
+"""Stage 3: pruned graphs become examples, in which duplicate configs are merged and counted."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from pipeline.data.prepared import EFFECTS, MERGED, MOMENTS, SIZES, MergedGraph,
 from pipeline.data.shards import PRUNED, Shard
 from pipeline.data.tree import GraphFile, protobuf_beside
 from pipeline.engine.cache import stamp
+from pipeline.engine.runner import Runner
 from pipeline.engine.task import Task
 from pipeline.features.example import Example
 from pipeline.features.featurizer import feature_key, feature_modules, featurize
@@ -29,54 +31,73 @@ from pipeline.support.entry import Entry
 from pipeline.support.files import read_json, write_json
 
 _WARNINGS = "warnings.json"
-_FACTS = ("labelled", "learnable", "fingerprint", "content")
 
 
-def task(shard: Shard, options: FeatureSettings) -> Task[list[PreparedGraph]]:
-    files = shard.files
-    kind, protobuf = files[0].kind, protobuf_beside(files[0].path) if options.protobuf else None
+def featurize_graphs(
+    runner: Runner, shards: Sequence[Shard], settings: FeatureSettings
+) -> list[PreparedGraph]:
+    by_shard = runner.run(_featurize_task(shard, settings) for shard in shards)
+    return [graph for graphs in by_shard for graph in graphs]
+
+
+def _featurize_task(shard: Shard, settings: FeatureSettings) -> Task[list[PreparedGraph]]:
+    kind = shard.files[0].kind
+    protobuf = protobuf_beside(shard.files[0].path) if settings.protobuf else None
+    modules = list(feature_modules(settings, kind))
+    if kind == "layout":
+        modules.append("scipy.stats")
     return Task(
         "featurize",
-        [
-            [shard.entry, shard.pruned, [(file.id, file.split) for file in files]],
-            [feature_key(options, kind), protobuf and stamp(protobuf)],
-        ],
-        partial(_build, shard, protobuf, options),
-        partial(_read, files, options),
-        modules=[*feature_modules(options, kind), *["scipy.stats"] * (kind == "layout")],
+        inputs={
+            "graphs": [shard.entry, shard.pruned],
+            "files": [(file.id, file.split) for file in shard.files],
+            "settings": feature_key(settings, kind),
+            "protobuf": stamp(protobuf) if protobuf else None,
+        },
+        build=partial(_write_examples, shard, protobuf, settings),
+        read=partial(_read_graphs, shard.files, settings),
+        modules=modules,
     )
 
 
-def _build(shard: Shard, protobuf: Path | None, options: FeatureSettings, folder: Path) -> None:
-    rows, moments, warnings = [], [], []
+def _write_examples(
+    shard: Shard, protobuf: Path | None, settings: FeatureSettings, folder: Path
+) -> None:
+    descriptions = []
+    moments = []
+    warnings = []
 
-    def records() -> Iterator[MergedGraph]:
+    def featurize_one_by_one() -> Iterator[MergedGraph]:
         assert shard.pruned
-        for index, (file, read) in enumerate(zip(shard.files, shard.graphs(), strict=True)):
+        for index, (file, graph) in enumerate(zip(shard.files, shard.graphs(), strict=True)):
+            if protobuf:
+                graph = with_exact_dimensions(graph, protobuf)
             pruned = read_record(Pruned, shard.pruned / PRUNED, index)
-            graph = with_exact_dimensions(read, protobuf) if protobuf else read
-            example, number = featurize(graph, pruned, options).distinct()
-            row, merged = _sizes(file, graph, example), MergedGraph(example, number, graph.runtime)
-            if file.kind == "layout" and row["learnable"]:  # its shard has no other graph
+            example, number = featurize(graph, pruned, settings).distinct()
+            description = _describe(file, graph, example)
+            if file.kind == "layout" and description["learnable"]:  # its shard has no other graph
                 effects = labels.graph_effects(example)
                 write_records(folder / EFFECTS, [effects])
-                row["ceiling"] = labels.additive_tau(effects, example, number, graph.runtime)
-                row["agreement"] = labels.agreement(number, graph.runtime)
-            rows.append(row)
+                description["ceiling"] = labels.additive_tau(
+                    effects, example, number, graph.runtime
+                )
+                description["agreement"] = labels.agreement(number, graph.runtime)
+            descriptions.append(description)
             warnings.append(graph_warnings(graph) | runtime_warnings(graph.runtime))
-            moments.append(moments_of(example if options.operand_slots else example.visible()[0]))
-            yield merged
+            moments.append(moments_of(example if settings.operand_slots else example.visible()[0]))
+            yield MergedGraph(example, number, graph.runtime)
 
-    write_records(folder / MERGED, records())
+    write_records(folder / MERGED, featurize_one_by_one())
     write_records(folder / MOMENTS, moments)
     write_json(folder / _WARNINGS, warnings)
-    # Later stages compute columns by these settings, and so their keys follow them.
-    write_json(folder / "settings.json", feature_key(options, shard.files[0].kind))
-    maybe_null = pl.col("spread", "ceiling", "agreement").cast(pl.Float64)
-    write_table(folder / SIZES, pl.DataFrame(rows).with_columns(maybe_null))
+    # Later stages compute columns by these settings, and so their keys must follow them.
+    write_json(folder / "settings.json", feature_key(settings, shard.files[0].kind))
+    nullable = pl.col("spread", "ceiling", "agreement").cast(pl.Float64)
+    write_table(folder / SIZES, pl.DataFrame(descriptions).with_columns(nullable))
 
 
-def _sizes(file: GraphFile, graph: Graph, example: Example) -> dict[str, Any]:
+def _describe(file: GraphFile, graph: Graph, example: Example) -> dict[str, Any]:
+    """Return the graph's row of `graphs.parquet`."""
     measured = example.runtime[~np.isnan(example.runtime)]
     return {
         "id": file.id,
@@ -90,28 +111,42 @@ def _sizes(file: GraphFile, graph: Graph, example: Example) -> dict[str, Any]:
         "learnable": bool(len(measured) and measured.min() < measured.max()),
         "exact": graph.exact is not None,
         "fingerprint": graph.fingerprint(),
-        "content": _content(graph),
+        "content": _hash_content(graph),
         "spread": float(np.divide(*np.quantile(measured, [0.99, 0.01]))) if len(measured) else None,
         "ceiling": None,
         "agreement": None,
     }
 
 
-def _content(graph: Graph) -> str:
-    """Equal for copies of a file, also with their rows in another order."""
+def _hash_content(graph: Graph) -> str:
+    """The hash is equal for copies of a file, also with their rows in another order."""
     described = graph.fingerprint().encode() + np.sort(graph.runtime).tobytes()
     return hashlib.sha256(described).hexdigest()[:12]
 
 
-def _read(
-    files: Sequence[GraphFile], options: FeatureSettings, entry: Entry
+def _read_graphs(
+    files: Sequence[GraphFile], settings: FeatureSettings, entry: Entry
 ) -> list[PreparedGraph]:
-    graphs, warnings = [], read_json(entry / _WARNINGS)
+    warnings = read_json(entry / _WARNINGS)
+    graphs = []
     for index, row in enumerate(scan_table(entry / SIZES).collect().to_dicts()):
-        tau, facts = row["ceiling"], {k: row[k] for k in _FACTS}
-        facts |= {"additive_tau": tau, "warnings": tuple(warnings[index].items())}
-        if tau is not None:
-            facts["weight"] = labels.label_weight(row["agreement"])
-            facts["effects_weight"] = labels.effects_weight(tau, row["agreement"])
-        graphs.append(PreparedGraph(files[index], entry, index, options, **facts))
+        graph = PreparedGraph(
+            file=files[index],
+            entry=entry,
+            index=index,
+            features=settings,
+            labelled=row["labelled"],
+            learnable=row["learnable"],
+            additive_tau=row["ceiling"],
+            fingerprint=row["fingerprint"],
+            content=row["content"],
+            warnings=tuple(warnings[index].items()),
+        )
+        if row["ceiling"] is not None:
+            graph = replace(
+                graph,
+                weight=labels.label_weight(row["agreement"]),
+                effects_weight=labels.effects_weight(row["ceiling"], row["agreement"]),
+            )
+        graphs.append(graph)
     return graphs

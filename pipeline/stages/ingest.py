@@ -1,4 +1,4 @@
-"""Stage 1: published files -> checked, compact graphs."""
+"""Stage 1: the published files are checked, and stored as compact graphs."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,7 @@ from pathlib import Path
 from pipeline.data.shards import GRAPHS, Shard
 from pipeline.data.tree import GraphFile, require_plain_name
 from pipeline.engine.cache import stamp
+from pipeline.engine.runner import Runner
 from pipeline.engine.task import Task
 from pipeline.formats.npz import read_npz
 from pipeline.formats.records import write_records
@@ -21,24 +22,32 @@ _PROBLEMS = "problems.json"
 _FILES_PER_SHARD = {"layout": 1, "tile": 128}
 
 
-def task(files: Sequence[GraphFile]) -> Task[Shard]:
-    """For one of `batches`. A bad file fails no task, so that one message can list them all."""
-    inputs = [(file.id, file.split, stamp(file.path)) for file in files]
-    return Task("ingest", inputs, partial(_build, files), partial(_read, files))
+def read_files(runner: Runner, files: Sequence[GraphFile]) -> list[Shard]:
+    """A bad file fails no task, but is listed in its shard, so that one message can name them all."""
+    return runner.run(ingest_task(batch) for batch in split_into_shards(files))
 
 
-def batches(files: Sequence[GraphFile]) -> Iterator[list[GraphFile]]:
-    """The files of each shard."""
-    for _, alike in groupby(files, key=lambda file: (file.collection, file.split)):
-        listed = list(alike)
-        size = _FILES_PER_SHARD[listed[0].kind]
-        yield from (listed[i : i + size] for i in range(0, len(listed), size))
+def split_into_shards(files: Sequence[GraphFile]) -> Iterator[list[GraphFile]]:
+    for _, group in groupby(files, key=lambda file: (file.collection, file.split)):
+        folder = list(group)
+        size = _FILES_PER_SHARD[folder[0].kind]
+        for start in range(0, len(folder), size):
+            yield folder[start : start + size]
 
 
-def _build(files: Sequence[GraphFile], folder: Path) -> None:
+def ingest_task(files: Sequence[GraphFile]) -> Task[Shard]:
+    return Task(
+        "ingest",
+        inputs=[(file.id, file.split, stamp(file.path)) for file in files],
+        build=partial(_write_graphs, files),
+        read=partial(_read_shard, files),
+    )
+
+
+def _write_graphs(files: Sequence[GraphFile], folder: Path) -> None:
     problems = {}
 
-    def graphs() -> Iterator[Graph]:
+    def read_graphs() -> Iterator[Graph]:
         for file in files:
             try:
                 require_plain_name(file.path.stem, listed=file.split != "train")
@@ -50,11 +59,11 @@ def _build(files: Sequence[GraphFile], folder: Path) -> None:
             else:
                 yield graph
 
-    write_records(folder / GRAPHS, graphs())
+    write_records(folder / GRAPHS, read_graphs())
     (folder / _PROBLEMS).write_text(json.dumps(problems))
 
 
-def _read(files: Sequence[GraphFile], entry: Entry) -> Shard:
+def _read_shard(files: Sequence[GraphFile], entry: Entry) -> Shard:
     problems = read_json(entry / _PROBLEMS)
-    bad = {file: problems[file.path.name] for file in files if file.path.name in problems}
-    return Shard([file for file in files if file not in bad], bad, entry)
+    unreadable = {file: problems[file.path.name] for file in files if file.path.name in problems}
+    return Shard([file for file in files if file not in unreadable], unreadable, entry)

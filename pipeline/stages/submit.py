@@ -1,32 +1,28 @@
-"""Stage 9: `submission.csv`, checked before it is written, with `bundle/` and `report.html`."""
+"""Stage 9: the rankings are checked and written, and so are the bundle and the run's tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-from pipeline.bundle.contents import StoredBundle, StoredModel, also_trained_on
+import polars as pl
+
+from pipeline.bundle.contents import StoredBundle, StoredModel, extend_training_record
 from pipeline.bundle.folder import write_bundle
-from pipeline.data.prepared import sizes_of
-from pipeline.engine.cache import files_of
-from pipeline.engine.task import Task
-from pipeline.ensemble.blend import FittedBlend
-from pipeline.ensemble.result import Result, ScoredShard
-from pipeline.ensemble.score_table import BLEND
+from pipeline.data.dataset import Dataset
+from pipeline.data.prepared import PreparedGraph, read_sizes
+from pipeline.ensemble.result import Result
+from pipeline.ensemble.score_table import BLEND, SCORES, write_scores
+from pipeline.ensemble.scored_shard import ScoredShard
+from pipeline.ensemble.scorers import all_scorers
 from pipeline.formats.checking import checked
+from pipeline.formats.parquet import write_table
 from pipeline.formats.submission import Row, submitted, write_submission
 from pipeline.graph.metrics import ranking_of
 from pipeline.models.gnn.settings import Prior
 from pipeline.models.serialization import redescribed
-from pipeline.report.sections import write_run_report
-from pipeline.rerank.fitting import FittedReranker
-from pipeline.support.entry import Entry
-from pipeline.support.plugins import allowed
-from pipeline.support.progress import log
+from pipeline.report.importances import list_importances
+from pipeline.support.progress import log, some
 from pipeline.support.settings import settings
-
-Files = dict[str, Path]  # by the name that each gets in the run's folder
 
 
 @settings
@@ -36,105 +32,130 @@ class SubmitSettings:
     scores: bool
 
 
-def csv_tasks(
-    results: Sequence[Result], options: SubmitSettings, order: Sequence[str]
-) -> list[Task[Files]]:
-    """The IDs in `order` come first, in that order."""
-    tasks, seed = [], results[0].trial.split.seed
-    names = {"test": "submission.csv"} | ({"valid": "valid.csv"} if options.valid_csv else {})
-    for split, name in names.items():
-        if shards := [s for result in results for s in result.targets if s.split == split]:
-            inputs = [name, [shard.key for shard in shards], order, seed]
-            build = partial(_build_csv, name, shards, order, seed)
-            tasks.append(Task("submit", inputs, build, partial(_files, "")))
-        else:
-            log.warning("there are no %s files, so %s is not written", split, name)
-    return tasks
-
-
-def bundle_task(
-    results: Sequence[Result], prior: Prior, init: StoredBundle | None, *, simulated: bool
-) -> Task[Files]:
-    """The bundle inherits the record of `init`, which its networks started from."""
-    training = [graph for result in results for graph in result.trial.split.training]
-    seen = also_trained_on(init.trained_on if init else (), training)
-    simulated = simulated or bool(init and init.simulated)
-    plugins = [plugin.digest for plugin in allowed().values()]
-    inputs = ["bundle", list(map(_key, results)), prior, seen, simulated, plugins]
-    build = partial(_build_bundle, results, prior, seen, simulated)
-    return Task("submit", inputs, build, partial(_files, "bundle/"))
-
-
-def report_task(
-    results: Sequence[Result],
-    metrics: Mapping[str, Any],
-    reproduction: Mapping[str, Any] | None,
-    published_in_full: Sequence[str],
-) -> Task[Files]:
-    shown = metrics, reproduction, published_in_full
-    shards = [shard.key for result in results for shard in result.shards]
-    inputs = ["report", list(map(_key, results)), shards, shown]
-    return Task("submit", inputs, partial(write_run_report, results, *shown), partial(_files, ""))
-
-
-def _key(result: Result) -> object:
-    models = {name: [m.config.prune, m.config.featurize] for name, m in result.trial.models.items()}
-    networks = [(member.name, member.model, each) for member, each in result.networks.items()]
-    return [models, networks, result.reranker, result.blend]
-
-
-def _files(prefix: str, entry: Entry) -> Files:
-    return {prefix + path.name: path for path in files_of(entry)}
-
-
-def _build_csv(
-    name: str, shards: Sequence[ScoredShard], order: Sequence[str], seed: int, folder: Path
+def write_rankings(
+    path: Path, split: str, results: Sequence[Result], first_ids: Sequence[str]
 ) -> None:
-    rankings = {
-        graph.file.id: submitted(graph.file.kind, ranking_of(table.by_row(BLEND), seed))
-        for shard in shards
-        for graph, table in shard.tables()
-    }
-    rankings = {each: rankings[each] for each in [*order, *rankings] if each in rankings}
-    graphs = [graph for shard in shards for graph in shard.graphs]
-    sizes = dict(sizes_of(graphs).select("id", "configs").iter_rows())
+    """Write the blend's rankings of one split as a CSV. The IDs of `first_ids` lead, in order."""
+    rankings = {}
+    graphs = []
+    for result in results:
+        shards = [shard for shard in result.target_shards if shard.split == split]
+        for graph, table in result.read_tables(shards):
+            ranking = ranking_of(table.by_row(BLEND), result.trial.seed)
+            rankings[graph.file.id] = submitted(graph.file.kind, ranking)
+            graphs.append(graph)
+    if not graphs:
+        log.warning("there are no %s files, so %s is not written", split, path.name)
+        return
+    rankings = {name: rankings[name] for name in [*first_ids, *rankings] if name in rankings}
+
+    # The same check as `tpurank check`, so that a fault of ours never reaches Kaggle.
+    configs = dict(read_sizes(graphs).select("id", "configs").iter_rows())
     rows = [Row(line, *row) for line, row in enumerate(rankings.items(), start=2)]
-    valid = checked(name, rows, {graph.file.id: sizes[graph.file.id] for graph in graphs})
-    assert not valid.notes, valid.notes
-    write_submission(folder / name, rankings)
+    verdict = checked(path.name, rows, {name: configs[name] for name in rankings})
+    assert not verdict.notes, verdict.notes
+    write_submission(path, rankings)
 
 
-def _build_bundle(
+def warn_if_kaggle_would_refuse(
+    dataset: Dataset, graphs: Sequence[PreparedGraph], sample_ids: Sequence[str]
+) -> None:
+    written = [graph.file.id for graph in graphs if graph.file.split == "test"]
+    lacking = dataset.lacking(written) if written else []
+    if lacking:
+        log.warning(
+            "Kaggle will not accept this submission alone: it has no rows for %s. "
+            "`tpurank blend` merges it with others.",
+            some(lacking),
+        )
+    unexpected = sorted(set(written) - set(sample_ids))
+    if sample_ids and unexpected:
+        log.warning("not in sample_submission.csv, so Kaggle will not accept: %s", some(unexpected))
+
+
+def write_trained_bundle(
+    folder: Path,
     results: Sequence[Result],
     prior: Prior,
-    seen: tuple[str, ...] | None,
+    init: StoredBundle | None,
+    *,
     simulated: bool,
-    folder: Path,
 ) -> None:
-    models, rerankers, blends = dict[str, StoredModel](), {}, {}
+    """The bundle inherits the record of `init`, which its networks started from."""
+    models: dict[str, StoredModel] = {}
+    rerankers = {}
+    blends = {}
     for result in results:
         kind = str(result.trial.kind)
-        blends[kind] = FittedBlend.read(result.blend).blend
-        if result.reranker:
-            reranker = FittedReranker.read(result.reranker.folder).reranker
-            if set(reranker.models) <= set(blends[kind].kept_models):
-                rerankers[kind] = reranker
-        for name in blends[kind].kept_models:
-            config = result.trial.models[name].config
-            networks = {**models[name].networks} if name in models else {}
-            networks |= _stored(result, name)
+        blends[kind] = result.blend.blend
+        kept_models = result.kept_models
+        if result.reranker and set(result.reranker.reranker.models) <= set(kept_models):
+            rerankers[kind] = result.reranker.reranker
+        for name in kept_models:
+            config = result.trial.models[name]
+            of_other_kind = models[name].networks if name in models else {}
+            networks = {**of_other_kind, **_serialise_networks(result, name)}
             models[name] = StoredModel(config.prune, config.featurize, networks)
-    write_bundle(folder, StoredBundle(models, prior, rerankers, blends, simulated, seen))
+    training = [graph for result in results for graph in result.trial.training]
+    bundle = StoredBundle(
+        models=models,
+        prior=prior,
+        rerankers=rerankers,
+        blends=blends,
+        simulated=simulated or bool(init and init.simulated),
+        trained_on=extend_training_record(init.trained_on if init else (), training),
+    )
+    write_bundle(folder, bundle)
 
 
-def _stored(result: Result, name: str) -> dict[str, list[bytes]]:
-    """A cached network may have been trained under other values of settings that it ignores."""
-    model, found = result.trial.models[name], {}
-    features = asdict(model.config.featurize)
-    for collection in [None, *model.own]:
-        members = [(member, result.networks[member]) for member in model.serving(collection)]
-        found[collection or result.trial.kind] = [
-            redescribed(each.content(), member.model | dict(each.calibrated), features=features)
-            for member, each in members
-        ]
-    return found
+def _serialise_networks(result: Result, model: str) -> dict[str, list[bytes]]:
+    """Return a model's networks by the kind, or by the collection, that they serve."""
+    trial = result.trial
+    features = asdict(trial.models[model].featurize)
+    collections = [member.collection for member in trial.members_of(model)]
+    networks: dict[str, list[bytes]] = {}
+    for collection in dict.fromkeys([None, *collections]):
+        contents = []
+        for member in trial.members_scoring(model, collection):
+            network = result.networks[member]
+            # A cached network may have been trained under other values of settings that it ignores.
+            model_section = member.model | dict(network.calibrated)
+            contents.append(redescribed(network.read_bytes(), model_section, features=features))
+        networks[collection or trial.kind] = contents
+    return networks
+
+
+def write_run_tables(out: Path, graphs: Sequence[PreparedGraph], results: Sequence[Result]) -> None:
+    """Write `graphs.parquet`, `curves.parquet` and `importances.parquet`."""
+    write_table(out / "graphs.parquet", read_sizes(graphs))
+    curves = []
+    for result in results:
+        for member, network in result.networks.items():
+            name = pl.lit(member.name).alias("member")
+            curves.append(network.read_curve().select(name, "step", "loss", "valid_score"))
+    write_table(out / "curves.parquet", pl.concat(curves))
+    importances = list_importances(results)
+    if len(importances):
+        write_table(out / "importances.parquet", importances)
+
+
+def write_score_table(
+    out: Path, models: Sequence[str], results: Sequence[Result], *, with_held_out: bool
+) -> None:
+    """Write `scores.parquet`, one shard at a time."""
+
+    def read_shards() -> Iterator[Iterator[pl.DataFrame]]:
+        for result in results:
+            held_out = result.held_out_shards if with_held_out else []
+            for shard in [*held_out, *result.target_shards]:
+                yield _read_frames(result, shard)
+
+    write_scores(out / SCORES, all_scorers(models), read_shards())
+
+
+def _read_frames(result: Result, shard: ScoredShard) -> Iterator[pl.DataFrame]:
+    trial = result.trial
+    fold = trial.cv_fold if shard.fold is None else shard.fold
+    for graph, table in result.read_tables([shard]):
+        frame = table.to_frame(id=graph.file.id, split=graph.file.split, seed=trial.seed, fold=fold)
+        yield frame.with_columns(config=None) if graph.uniform else frame  # a draw is no file's row

@@ -11,6 +11,7 @@ from pydantic import PositiveFloat
 
 from pipeline import DEFAULT_MEMORY_MB
 from pipeline.bundle.contents import StoredBundle
+from pipeline.bundle.migration.model import needs_history
 from pipeline.bundle.prior import named_bundle, untrained_bundle
 from pipeline.bundle.ranker import Ranker
 from pipeline.data.input_warnings import graph_warnings, log_input_warnings
@@ -86,7 +87,7 @@ class Bundle:
             history = bool(history)
         elif history is not None:
             history = self._checked_history(graph, read_graph(history))
-        return self._ranker.table(graph, collection, history, whole=whole)
+        return self._ranker.score(graph, collection, history, whole=whole)
 
     @failures_explained()
     def cost_model(
@@ -104,7 +105,7 @@ class Bundle:
         read, collection = self._open(graph, collection)
         name = self._ranker.runtime_model(read, collection)
         model, networks = self._stored.models[name], self._ranker.networks(name, read, collection)
-        if read.kind == "layout" and model.needs_history and not history:
+        if read.kind == "layout" and needs_history(model) and not history:
             log.warning("this older bundle needs history, so the untrained model stands in")
             return Bundle(untrained_bundle(), "cpu", self._memory_mb).cost_model(read, seed=seed)
         if len(self._stored.settings(read.kind)) > 1:

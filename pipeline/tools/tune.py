@@ -20,7 +20,7 @@ from pipeline.support.errors import InputError
 from pipeline.support.files import read_json
 from pipeline.support.settings import PositiveCount, packaged_conf, settings
 from pipeline.workflows.config import CvConfig
-from pipeline.workflows.warm_start import init_of, mismatches
+from pipeline.workflows.warm_start import find_mismatches, read_init_unchecked
 
 Setting = dict[str, Any]  # by dotted key
 _AT_RANDOM = 6  # trials, before there are enough scores to learn from
@@ -90,7 +90,9 @@ def why_untestable(key: str, configs: Sequence[CvConfig], kinds: Sequence[Kind])
         return "train.steps sets the length"
     if section == "rerank" and not any(each.rerank.enabled for each in configs):
         return "trials have no reranker"
-    if (bundle := init_of(first)) and any(mismatches(each, bundle, kinds) for each in configs):
+    if (bundle := read_init_unchecked(first)) and any(
+        find_mismatches(each, bundle, kinds) for each in configs
+    ):
         return "init holds it fixed"
     return None
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from pipeline.data.prepared import PreparedGraph
 from pipeline.features.example import Example
-from pipeline.features.moments import Moments
+from pipeline.features.moments import Moments, moments_of
 from pipeline.graph.graph import Kind
 from pipeline.graph.states import OverBudgetError
 from pipeline.models.device import floats, indices
@@ -24,11 +24,12 @@ from pipeline.models.network import Collator
 from pipeline.support.arrays import Floats, Ints, run_of, starts
 from pipeline.training.settings import Recipe, TrainSettings
 
-KEPT = 0.5  # the room for batches that are kept, relative to the memory budget
+CACHE_SHARE = 0.5  # the room for batches that are kept, relative to the memory budget
 _ORDER, _CONFIGS = range(2)  # separate random streams
-_TAKING_TURNS = 12  # batches
+_BATCHES_IN_TURN = 12
 _UNPAIRED = 0.25  # of the draws; a network must rank a random file that comes alone, too
-_RANKS_APART, _FINEST = 30, 5e-5  # a thirtieth of the list; the finest resolution, in nats
+_RANKS_APART = 30  # a list's resolution is measured over a thirtieth of its ranks
+_FINEST_RESOLUTION = 5e-5  # in nats
 
 
 @dataclass(frozen=True)
@@ -43,60 +44,74 @@ class Supervised:
         return Supervised(self.example.take(rows), teacher)
 
 
-def supervised(graph: PreparedGraph) -> Supervised:
-    return Supervised(graph.load().example)
+def load_supervised(graph: PreparedGraph) -> Supervised:
+    return Supervised(graph.load_example())
 
 
 @dataclass(frozen=True)
 class TrainingGraph:
-    """Loaded when a step needs it, so that memory does not grow with the number of graphs."""
+    """A graph is loaded when a step needs it, so that memory does not grow with their number."""
 
     load: Callable[[], Supervised]
-    moments: Callable[[], Moments] | None = None  # if they are stored; or else they are computed
-    visits: float = 1  # how often training comes to it, beside the others
+    read_moments: Callable[[], Moments] | None = None  # if they are stored
+    visits: float = 1  # how often training comes to it, relative to the others
+
+    def moments(self) -> Moments:
+        return self.read_moments() if self.read_moments else moments_of(self.load().example)
+
+    def signatures(self) -> Ints:
+        if self.read_moments:
+            return self.read_moments().signatures
+        return self.load().example.sites.signature
 
 
 @dataclass(frozen=True)
 class Lists:
-    """Each field is (lists, longest list)."""
+    """The labels of a batch, with one list of configs per graph. A field is (lists, longest list).
+
+    The places beyond the end of a shorter list hold NaN, as do those of configs without a label.
+    """
 
     index: Tensor  # where each config is among a batch's scores
-    sizes: Tensor  # (lists, 1, 1) without the padding
-    rank: Tensor  # how many distinct runtimes of its list are faster; NaN for no label or padding
-    teacher: Tensor  # a teacher's score, for distillation; NaN for none or padding
-    log_runtime: Tensor  # over the list's fastest; NaN for no label or padding
+    sizes: Tensor  # (lists, 1, 1) each list's own length
+    rank: Tensor  # how many distinct runtimes of its list are faster
+    teacher: Tensor  # a teacher's score, for distillation
+    log_runtime: Tensor  # over the list's fastest
     resolution: Tensor  # (lists, 1, 1) the gap in log runtime below which gaps count for little
 
 
 def lists_of(sources: Sequence[Supervised], device: torch.device) -> Lists:
     sizes = np.array([len(source.example.configs) for source in sources])
     rank, teacher, log_runtime = np.full((3, len(sizes), sizes.max()), np.nan)
-    for i, source in enumerate(sources):
+    for i, (source, size) in enumerate(zip(sources, sizes, strict=True)):
         runtime = source.example.runtime  # ranked here, while it is still float64
-        rank[i, : len(runtime)] = np.unique(runtime).searchsorted(runtime) + 0 * runtime
-        log_runtime[i, : len(runtime)] = np.log(runtime / np.fmin.reduce(runtime))
+        faster = np.unique(runtime).searchsorted(runtime)
+        rank[i, :size] = np.where(np.isnan(runtime), np.nan, faster)
+        log_runtime[i, :size] = np.log(runtime / np.fmin.reduce(runtime))
         if source.teacher is not None:
-            teacher[i, : len(runtime)] = source.teacher
+            teacher[i, :size] = source.teacher
     index = starts(sizes)[:-1, None] + np.arange(sizes.max()) % sizes[:, None]
+    resolution = np.array([_resolution(row) for row in log_runtime])
     return Lists(
-        indices(index, device),
-        indices(sizes, device)[:, None, None],
-        floats(rank, device),
-        floats(teacher, device),
-        floats(log_runtime, device),
-        floats(np.array([_resolution(each) for each in log_runtime]), device)[:, None, None],
+        index=indices(index, device),
+        sizes=indices(sizes, device)[:, None, None],
+        rank=floats(rank, device),
+        teacher=floats(teacher, device),
+        log_runtime=floats(log_runtime, device),
+        resolution=floats(resolution, device)[:, None, None],
     )
 
 
 def _resolution(log_runtime: Floats) -> float:
-    """A small gap for this list: about its noise where most configs are equally fast."""
+    """Return a gap that is small for this list: about its noise where most are equally fast."""
     measured = np.sort(log_runtime[~np.isnan(log_runtime)])
     apart = max(len(measured) // _RANKS_APART, 1)
     gaps = np.sort(measured[apart:] - measured[:-apart])
-    return max(float(gaps[len(gaps) // 4]) if len(gaps) else 0, _FINEST)
+    lower_quartile = float(gaps[len(gaps) // 4]) if len(gaps) else 0
+    return max(lower_quartile, _FINEST_RESOLUTION)
 
 
-Labelled = tuple[Any, Lists]  # a batch, and its labels
+LabelledBatch = tuple[Any, Lists]
 
 
 class Batches:
@@ -112,109 +127,131 @@ class Batches:
         graphs: Sequence[TrainingGraph],
         collator: Collator[Any],
         kind: Kind,
-        options: TrainSettings,
+        settings: TrainSettings,
         seed: int,
         memory: float,
         steps: int,
     ) -> None:
-        recipe = options.recipe(kind)
-        self._graphs, self._collator, self._recipe, self._seed = graphs, collator, recipe, seed
-        self._kind, self._memory = kind, memory
+        self.recipe = settings.recipe(kind)
+        self.graphs_per_step = settings.graphs_per_step(kind, len(graphs))
         self.cut_to = 0  # the configs that a graph last got to fit in `memory`, if fewer than asked
-        self.per_step = options.graphs_per_step(kind, len(graphs))
-        self._per_epoch = math.ceil(len(graphs) / self.per_step)
-        self._reuse = max(1, min(recipe.reuse, steps // self._per_epoch))
-        batch, use = np.divmod(np.arange(math.ceil(steps / self._reuse) * self._reuse), self._reuse)
-        due = batch + use * min(_TAKING_TURNS, self._per_epoch) / self._reuse
-        self._batch_at = batch[due.argsort(kind="stable")]  # by step
-        self._kept: LRUCache[tuple[int, ...], Any] = LRUCache(KEPT * memory, getsizeof=_nbytes)
+        self._graphs = graphs
+        self._collator = collator
+        self._kind = kind
+        self._seed = seed
+        self._memory = memory
+        self._draws_per_epoch = math.ceil(len(graphs) / self.graphs_per_step)
+        self._reuse = max(1, min(self.recipe.reuse, steps // self._draws_per_epoch))
+        self._draw_at_step = self._interleave_draws(steps)
+        self._cache: LRUCache[tuple[int, ...], Any] = LRUCache(CACHE_SHARE * memory, _nbytes)
 
-    def draw(self, step: int) -> Iterable[Labelled]:
-        """The batches of one step. Unless they are kept, each is made when its turn comes."""
-        turn, batch = divmod(int(self._batch_at[step]), self._per_epoch)
-        visited = self._keep((_ORDER, turn), lambda: self._schedule(turn))
-        made = self._batches(visited[batch].tolist(), self._rng(_CONFIGS, batch, turn))
-        return self._keep((_CONFIGS, batch, turn), lambda: list(made)) if self._reuse > 1 else made
+    def draw(self, step: int) -> Iterable[LabelledBatch]:
+        """Return the batches of one step. Unless they are reused, each is made when it is needed."""
+        epoch, draw = divmod(int(self._draw_at_step[step]), self._draws_per_epoch)
+        visits = self._get_or_make((_ORDER, epoch), lambda: self._plan_epoch(epoch))
+        batches = self._make_batches(visits[draw].tolist(), self._rng(_CONFIGS, draw, epoch))
+        if self._reuse == 1:
+            return batches
+        return self._get_or_make((_CONFIGS, draw, epoch), lambda: list(batches))
 
-    def _batches(self, graphs: Sequence[int], rng: np.random.Generator) -> Iterator[Labelled]:
-        joins = self._kind == "tile" or self._collator.joins_layouts
-        size = (self._recipe.graphs or len(graphs)) if joins else 1
-        for first in range(0, len(graphs), size):
-            sources = [
-                sampled(self._load(i), self._recipe, rng) for i in graphs[first : first + size]
-            ]
-            yield from self._affordable(sources)
+    def _interleave_draws(self, steps: int) -> Ints:
+        """Return (steps,) the number of the draw that each step uses; each is used `reuse` times."""
+        draws = math.ceil(steps / self._reuse)
+        draw, use = np.divmod(np.arange(draws * self._reuse), self._reuse)
+        in_turn = min(_BATCHES_IN_TURN, self._draws_per_epoch)
+        time = draw + use * in_turn / self._reuse
+        return draw[time.argsort(kind="stable")]
 
-    def _schedule(self, turn: int) -> Ints:
-        """(batches, graphs) the graphs that share a step."""
-        rng, count = self._rng(_ORDER, turn), self._per_epoch * self.per_step
+    def _plan_epoch(self, epoch: int) -> Ints:
+        """Return (draws, graphs per step) the graphs that share a step."""
+        rng = self._rng(_ORDER, epoch)
+        count = self._draws_per_epoch * self.graphs_per_step
         order = rng.permutation(len(self._graphs))
-        due = np.cumsum([self._graphs[i].visits for i in order])
-        # Evenly spaced draws, so each graph gets its due to within one visit.
-        marks = (np.arange(count) + rng.random()) / count * due[-1]
-        visited = rng.permutation(order[due.searchsorted(marks).clip(max=len(order) - 1)])
-        return visited.reshape(self._per_epoch, self.per_step)
+        cumulative = np.cumsum([self._graphs[i].visits for i in order])
+        # Systematic sampling: with evenly spaced points, each graph gets its share to within one.
+        points = (np.arange(count) + rng.random()) / count * cumulative[-1]
+        visited = order[cumulative.searchsorted(points).clip(max=len(order) - 1)]
+        return rng.permutation(visited).reshape(self._draws_per_epoch, self.graphs_per_step)
 
-    def _affordable(self, sources: Sequence[Supervised]) -> list[Labelled]:
+    def _make_batches(
+        self, graphs: Sequence[int], rng: np.random.Generator
+    ) -> Iterator[LabelledBatch]:
+        can_join = self._kind == "tile" or self._collator.joins_layouts
+        size = (self.recipe.graphs or len(graphs)) if can_join else 1
+        for start in range(0, len(graphs), size):
+            loaded = (self._load(graph) for graph in graphs[start : start + size])
+            sources = [sample_configs(source, self.recipe, rng) for source in loaded]
+            yield from self._collate_within_memory(sources)
+
+    def _collate_within_memory(self, sources: Sequence[Supervised]) -> list[LabelledBatch]:
         """Graphs that do not fit together go in turn. One that does not fit gets fewer configs."""
-        size = len(sources[0].example.configs)
-        memory = self._memory if len(sources) > 1 or size > 2 else math.inf
+        configs = len(sources[0].example.configs)
+        can_shrink = len(sources) > 1 or configs > 2
         with suppress(OverBudgetError):
-            batch = self._collator.collate([source.example for source in sources], memory)
+            examples = [source.example for source in sources]
+            batch = self._collator.collate(examples, self._memory if can_shrink else math.inf)
             return [(batch, lists_of(sources, self._collator.device))]
-        if half := len(sources) // 2:
-            return self._affordable(sources[:half]) + self._affordable(sources[half:])
-        self.cut_to = max(2, size // 2)
-        return self._affordable([sources[0].take(np.arange(self.cut_to))])
+        if len(sources) > 1:
+            half = len(sources) // 2
+            first = self._collate_within_memory(sources[:half])
+            return first + self._collate_within_memory(sources[half:])
+        self.cut_to = max(2, configs // 2)
+        return self._collate_within_memory([sources[0].take(np.arange(self.cut_to))])
 
     def _load(self, graph: int) -> Supervised:
-        """Graphs are kept only where batches are not, which they would crowd out."""
+        """Graphs are cached only where batches are not, since they would crowd those out."""
         load = self._graphs[graph].load
-        return load() if self._reuse > 1 else self._keep((graph,), load)
+        return load() if self._reuse > 1 else self._get_or_make((graph,), load)
 
-    def _keep(self, key: tuple[int, ...], make: Callable[[], Any]) -> Any:
-        if (value := self._kept.get(key)) is None:
+    def _get_or_make(self, key: tuple[int, ...], make: Callable[[], Any]) -> Any:
+        value = self._cache.get(key)
+        if value is None:
             value = make()
-            if _nbytes(value) <= self._kept.maxsize:
-                self._kept[key] = value
+            if _nbytes(value) <= self._cache.maxsize:
+                self._cache[key] = value
         return value
 
     def _rng(self, *stream: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, *stream])
 
 
-def sampled(source: Supervised, recipe: Recipe, rng: np.random.Generator) -> Supervised:
-    """The configs of one visit to a graph."""
+def sample_configs(source: Supervised, recipe: Recipe, rng: np.random.Generator) -> Supervised:
+    """Draw the configs of one visit to a graph."""
     if source.example.searched and rng.random() < _UNPAIRED:
         source = replace(source, example=replace(source.example, searched=None))
-    configs, wanted = source.example.configs, recipe.configs
+    configs = source.example.configs
+    wanted = recipe.configs
     if recipe.top and len(configs) > wanted:
-        return source.take(_favouring_the_fastest(source, wanted, rng))
+        return source.take(_sample_favouring_the_fastest(source, wanted, rng))
     if not recipe.reuse or configs.counts.sum() <= wanted:
         return source.take(rng.choice(len(configs), min(wanted, len(configs)), replace=False))
-    # As a test file is: a sample of the rows, in which duplicates keep their weight.
-    drawn = rng.choice(int(configs.counts.sum()), wanted, replace=False)
-    rows = run_of(drawn, configs.counts)
-    example, _ = source.example.drawn(rows)
-    source = replace(source.take(np.unique(rows)), example=example)
+    # Sample the file's rows, as a test file does, so that duplicates keep their weight.
+    rows = rng.choice(int(configs.counts.sum()), wanted, replace=False)
+    drawn = run_of(rows, configs.counts)
+    example, _ = source.example.drawn(drawn)
+    source = replace(source.take(np.unique(drawn)), example=example)
     return source.take(rng.permutation(len(example.configs)))
 
 
-def _favouring_the_fastest(source: Supervised, wanted: int, rng: np.random.Generator) -> Ints:
+def _sample_favouring_the_fastest(
+    source: Supervised, wanted: int, rng: np.random.Generator
+) -> Ints:
     """A uniform sample of a long list would seldom hold the configs that a top-k metric needs."""
-    speed = source.example.runtime if source.teacher is None else source.teacher
-    order = np.argpartition(speed, wanted // 2)
-    near_best = rng.choice(order[: wanted // 2], wanted // 4, replace=False)
-    slower = order[wanted // 2 :]
+    slowness = source.example.runtime if source.teacher is None else source.teacher
+    fastest, slower = np.split(np.argpartition(slowness, wanted // 2), [wanted // 2])
+    near_best = rng.choice(fastest, wanted // 4, replace=False)
     rest = rng.choice(slower, min(wanted - len(near_best), len(slower)), replace=False)
     return rng.permutation(np.concatenate([near_best, rest]))
 
 
 def _nbytes(value: Any) -> int:
-    if hasattr(value, "nbytes") and not is_dataclass(value):
-        return int(value.nbytes)
+    """Return the bytes of all the arrays and tensors in a nested value."""
     if is_dataclass(value):
         return sum(_nbytes(getattr(value, field.name)) for field in fields(value))
+    if hasattr(value, "nbytes"):
+        return int(value.nbytes)
     if isinstance(value, dict):
         return _nbytes(list(value.values()))
-    return sum(map(_nbytes, value)) if isinstance(value, list | tuple) else 0
+    if isinstance(value, list | tuple):
+        return sum(map(_nbytes, value))
+    return 0

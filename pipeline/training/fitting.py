@@ -1,11 +1,8 @@
 """Building and fitting a network: for training, fine-tuning, compression and the benchmarks."""
 
-import hashlib
-import io
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,168 +12,150 @@ from torch.nn.utils import clip_grad_norm_
 from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR, LRScheduler, SequentialLR
 
 from pipeline.features.example import Example
-from pipeline.features.moments import Moments, moments_of, pooled, sample_columns
+from pipeline.features.moments import pooled, sample_columns
 from pipeline.models.device import Resources, has_bfloat16
 from pipeline.models.network import Boosted, Boosting, Inputs, Network
-from pipeline.models.registry import ModelSpec, resolved
+from pipeline.models.registry import ModelSpec, resolve_auto_settings
 from pipeline.models.serialization import StorableNetwork
 from pipeline.support.errors import InputError
-from pipeline.support.files import write_bytes
 from pipeline.support.progress import log, track
-from pipeline.training.batches import Batches, Lists, TrainingGraph, sampled
+from pipeline.training.batches import Batches, TrainingGraph, sample_configs
+from pipeline.training.checkpoints import load_checkpoint, save_checkpoint
 from pipeline.training.losses import Objective, ranking_objective
 from pipeline.training.monitoring import History, Validation
 from pipeline.training.muon import Muon
 from pipeline.training.settings import Recipe, TrainSettings
 
-_DIGEST_BYTES = 32
 
-
-@dataclass(frozen=True)
-class NewNetwork:
-    """A network to build. The graphs that it is fitted on give its inputs and scalers."""
-
-    model: dict[str, Any]
-    collection: str | None = None
-
-
-@dataclass(frozen=True)
-class Schedule:
-    name: str
-    options: TrainSettings
-    steps: int
-    seed: int
-    checkpoint: Path | None = None
-    watched: Sequence[Callable[[], Example]] = ()  # graphs to follow the score on
-    watcher: Callable[[History], None] = lambda _: None  # called after each step
-    seconds: float | None = None  # after which it stops, but not before its first step
-
-
-def fit_network(
-    start: NewNetwork | StorableNetwork,
+def build_network(
+    model: dict[str, Any],
     graphs: Sequence[TrainingGraph],
-    schedule: Schedule,
-    resources: Resources,
-    objective: Objective | None = None,
-) -> tuple[StorableNetwork, History]:
-    """Build a network and train it, or train an existing one further, in place."""
-    deadline = time.monotonic() + (math.inf if schedule.seconds is None else schedule.seconds)
-    moments = pooled(g.moments() if g.moments else moments_of(g.load().example) for g in graphs)
-    if isinstance(start, NewNetwork):
-        start = _build(start, graphs, moments, schedule.seed, resources.claim())
-    network, options, kind = start.network, schedule.options, start.network.inputs.kind
-    if kind == "layout":
-        network.inputs.note_seen(moments.signatures)
-    if isinstance(network, Boosted):
-        return start, _boosted(network, graphs, schedule, deadline, resources.memory)
-    recipe = options.recipe(kind)
-    objective = objective or ranking_objective(recipe)
-    network.checkpointing, network.memory = options.checkpointing, resources.memory
-    batches = Batches(
-        graphs, network.collator(), kind, options, schedule.seed, resources.memory, schedule.steps
-    )
-    parameters = list(network.parameters())
-    rate, decay = recipe.learning_rate, recipe.weight_decay
-    optimizer = (
-        Muon(network, rate, decay)
-        if recipe.optimizer == "muon"
-        else torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=True)
-    )
-    scheduler, path = rate_scheduler(optimizer, recipe, schedule.steps), schedule.checkpoint
-    history = load_checkpoint(path, network, scheduler) if path else History()
-    if done := len(history.losses):
-        log.info("  %s: resuming after step %d of %d", schedule.name, done, schedule.steps)
-    validation = Validation(schedule.watched, options.validation)
-    network.train()
-    saved = time.monotonic()
-
-    def note() -> str:
-        return f", validation {[*history.scores.values()][-1]:.3f}" if history.scores else ""
-
-    for step in track(range(done, schedule.steps), schedule.name, schedule.steps - done, note):
-        if validation.has_stalled(history):
-            log.info("  %s: stopped early, after step %d", schedule.name, step)
-            break
-        _reseed(network.device, schedule.seed, step)
-        network.begin_step(step / schedule.steps)
-        optimizer.zero_grad()
-        loss = sum(
-            _backward(network, *batch, objective, options, 1 / batches.per_step)
-            for batch in batches.draw(step)
-        )
-        if not math.isfinite(loss + _finish_gradients(parameters, recipe)):
-            raise InputError(
-                f"{schedule.name}: the loss or its gradient is not finite at step {step + 1}, "
-                f"so this network is not used. Lower train.{kind}.learning_rate."
-            )
-        optimizer.step()
-        scheduler.step()
-        history.losses.append(loss)
-        if (batches.cut_to or network.short_of_memory) and history.cut_to > resources.memory:
-            history.cut_to = resources.memory
-            cut = f"a graph gets {batches.cut_to} configs a step, and not {recipe.configs},"
-            log.warning(
-                "%s: %s to fit in memory_mb=%d. Raise that to train it in full.",
-                schedule.name,
-                cut if batches.cut_to else "its table forgets the oldest configs",
-                resources.memory / 2**20,
-            )
-        if validation.is_due(step + 1, schedule.steps):
-            validation.record(network, history, resources.memory)
-        schedule.watcher(history)
-        if path and time.monotonic() - saved >= resources.checkpoint_seconds:
-            save_checkpoint(path, network, scheduler, history)
-            saved = time.monotonic()
-        if time.monotonic() > deadline:
-            history.out_of_time = step + 1 < schedule.steps
-            break
-    if history.best:
-        network.load_state_dict(history.best)
-    network.eval()
-    return start, history
-
-
-def _boosted(
-    model: Boosted[Any],
-    graphs: Sequence[TrainingGraph],
-    schedule: Schedule,
-    deadline: float,
-    memory: float,
-) -> History:
-    """All its steps are one call of LightGBM, so it has no checkpoints and is validated once."""
-    recipe, rng = schedule.options.recipe(model.inputs.kind), np.random.default_rng(schedule.seed)
-    shuffled = (graphs[i] for i in rng.permutation(len(graphs)))
-    examples = ((sampled(graph.load(), recipe, rng).example, graph.visits) for graph in shuffled)
-    rates = recipe.learning_rate, recipe.top
-    plan = Boosting(len(graphs), schedule.steps, *rates, schedule.seed, deadline - time.monotonic())
-    history = History(model.fit(examples, plan))
-    history.out_of_time = len(history.losses) < schedule.steps
-    if schedule.watched:
-        Validation(schedule.watched, schedule.options.validation).record(model, history, memory)
-    schedule.watcher(history)
-    return history
-
-
-def _build(
-    new: NewNetwork,
-    graphs: Sequence[TrainingGraph],
-    moments: Moments,
     seed: int,
     device: torch.device,
+    collection: str | None = None,
 ) -> StorableNetwork:
-    first = graphs[0].load().example
-    names = sample_columns(first).names
-    width = first.node_columns.shape[1]
-    inputs = Inputs(first.kind, first.features, width, names, new.collection)
-    spec = ModelSpec(resolved(new.model, first.kind, len(graphs)), inputs)
+    """Build an untrained network of that `model` section, with its scalers fitted to the graphs."""
+    moments = pooled(graph.moments() for graph in graphs)
+    example = graphs[0].load().example
+    inputs = Inputs(
+        kind=example.kind,
+        features=example.features,
+        node_width=example.node_columns.shape[1],
+        config_columns=sample_columns(example).names,
+        collection=collection,
+    )
+    spec = ModelSpec(resolve_auto_settings(model, example.kind, len(graphs)), inputs)
     torch.manual_seed(seed)
     network = spec.build().to(device)
     network.fit_scalers(moments)
     return StorableNetwork(spec, network)
 
 
+def fit_network(
+    network: Network[Any],
+    graphs: Sequence[TrainingGraph],
+    settings: TrainSettings,
+    resources: Resources,
+    *,
+    name: str,
+    steps: int,
+    seed: int,
+    objective: Objective | None = None,
+    validation_graphs: Sequence[Callable[[], Example]] = (),
+    checkpoint: Path | None = None,
+    deadline: float = math.inf,
+    after_step: Callable[[History], None] = lambda _: None,
+) -> History:
+    """Train the network in place. After its first step, it stops when `time.time()` > `deadline`."""
+    kind = network.inputs.kind
+    recipe = settings.recipe(kind)
+    validation = Validation(validation_graphs, settings.validation)
+    if kind == "layout":
+        network.inputs.note_seen(np.concatenate([graph.signatures() for graph in graphs]))
+
+    if isinstance(network, Boosted):  # one call of LightGBM, so it has no checkpoints
+        history = _fit_trees(network, graphs, recipe, steps, seed, deadline)
+        if validation_graphs:
+            validation.record(network, history, resources.memory)
+        after_step(history)
+        return history
+
+    objective = objective or ranking_objective(recipe)
+    network.checkpointing = settings.checkpointing
+    network.memory = resources.memory
+    batches = Batches(graphs, network.collator(), kind, settings, seed, resources.memory, steps)
+    optimizer = _make_optimizer(network, recipe)
+    scheduler = rate_scheduler(optimizer, recipe, steps)
+    history = load_checkpoint(checkpoint, network, scheduler) if checkpoint else History()
+    first_step = len(history.losses)
+    if first_step:
+        log.info("  %s: resuming after step %d of %d", name, first_step, steps)
+    saved_at = time.monotonic()
+
+    network.train()
+    for step in track(range(first_step, steps), name, steps - first_step, history.describe):
+        if validation.has_stalled(history):
+            log.info("  %s: stopped early, after step %d", name, step)
+            break
+        _reseed(network.device, seed, step)
+        network.begin_step(step / steps)
+        optimizer.zero_grad()
+        loss = _accumulate_gradients(network, batches, step, objective, settings.precision)
+        gradient_norm = _regularise_and_clip(network, recipe)
+        if not math.isfinite(loss + gradient_norm):
+            raise InputError(
+                f"{name}: the loss or its gradient is not finite at step {step + 1}, "
+                f"so this network is not used. Lower train.{kind}.learning_rate."
+            )
+        optimizer.step()
+        scheduler.step()
+
+        history.losses.append(loss)
+        _note_lack_of_memory(name, network, batches, history)
+        if validation.is_due(step + 1, steps):
+            validation.record(network, history, resources.memory)
+        after_step(history)
+        if checkpoint and time.monotonic() - saved_at >= resources.checkpoint_seconds:
+            save_checkpoint(checkpoint, network, scheduler, history)
+            saved_at = time.monotonic()
+        if time.time() > deadline:
+            history.out_of_time = step + 1 < steps
+            break
+
+    if history.best:
+        network.load_state_dict(history.best)
+    network.eval()
+    return history
+
+
+def _fit_trees(
+    model: Boosted[Any],
+    graphs: Sequence[TrainingGraph],
+    recipe: Recipe,
+    rounds: int,
+    seed: int,
+    deadline: float,
+) -> History:
+    rng = np.random.default_rng(seed)
+    shuffled = [graphs[i] for i in rng.permutation(len(graphs))]
+    examples = ((sample_configs(g.load(), recipe, rng).example, g.visits) for g in shuffled)
+    plan = Boosting(
+        len(graphs), rounds, recipe.learning_rate, recipe.top, seed, deadline - time.time()
+    )
+    losses = model.fit(examples, plan)
+    return History(losses, out_of_time=len(losses) < rounds)
+
+
+def _make_optimizer(network: Network[Any], recipe: Recipe) -> torch.optim.Optimizer:
+    if recipe.optimizer == "muon":
+        return Muon(network, recipe.learning_rate, recipe.weight_decay)
+    return torch.optim.AdamW(
+        network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
+    )
+
+
 def rate_scheduler(optimizer: torch.optim.Optimizer, recipe: Recipe, steps: int) -> LRScheduler:
-    """A linear warm-up, then a cosine down to 0."""
+    """The learning rate rises linearly in the warm-up, and then follows a cosine down to 0."""
     warmup = math.ceil(recipe.warmup * steps)
     rise = LinearLR(optimizer, 1 / max(warmup, 1), total_iters=max(warmup - 1, 1))
     if not recipe.cosine:
@@ -186,73 +165,61 @@ def rate_scheduler(optimizer: torch.optim.Optimizer, recipe: Recipe, steps: int)
 
 
 def _reseed(device: torch.device, seed: int, step: int) -> None:
-    """Not by `torch.manual_seed`, which records a traceback for each kind of device it lacks."""
+    """Give each step its own random numbers, so that a resumed run draws the same ones."""
     number = np.random.SeedSequence([seed, step]).generate_state(1).item()
+    # torch.manual_seed is slow, since it records a traceback for each kind of device that it lacks.
     torch.default_generator.manual_seed(number)
     if device.type == "cuda":
         torch.cuda.manual_seed_all(number)
 
 
-def _backward(
-    network: Network[Any],
-    batch: Any,
-    lists: Lists,
-    objective: Objective,
-    options: TrainSettings,
-    share: float,
+def _accumulate_gradients(
+    network: Network[Any], batches: Batches, step: int, objective: Objective, precision: str
 ) -> float:
-    """Add one batch's part of the step's gradient. Each of its graphs has that `share` of it."""
-    device = network.device
-    with torch.autocast(device.type, torch.bfloat16, _in_bfloat16(network, options)):
-        scores = network(batch).double()
-    listed = scores.index_select(0, lists.index.flatten()).view_as(lists.index)
-    loss = objective(listed, lists).sum() * share
-    loss.backward()
-    return loss.item()
+    """Backpropagate the mean loss of one step's graphs, a batch at a time, and return that loss."""
+    in_bfloat16 = _uses_bfloat16(network, precision)
+    share_per_graph = 1 / batches.graphs_per_step
+    total = 0.0
+    for batch, lists in batches.draw(step):
+        with torch.autocast(network.device.type, torch.bfloat16, in_bfloat16):
+            scores = network(batch).double()  # (configs,)
+        by_graph = scores.index_select(0, lists.index.flatten()).view_as(lists.index)
+        loss = objective(by_graph, lists).sum() * share_per_graph
+        loss.backward()
+        total += loss.item()
+    return total
 
 
-def _finish_gradients(parameters: Sequence[torch.Tensor], recipe: Recipe) -> float:
-    """Add the L2 penalty's, and clip them. The result is finite if they all are."""
+def _uses_bfloat16(network: Network[Any], precision: str) -> bool:
+    if precision == "auto":
+        would_gain = network.device.type == "cuda" or network.gains_from_bfloat16_on_cpu
+        return would_gain and has_bfloat16(network.device)
+    return precision == "bfloat16"
+
+
+def _regularise_and_clip(network: Network[Any], recipe: Recipe) -> float:
+    """Add the L2 penalty's gradient, clip the gradients, and return their norm before that."""
+    parameters = list(network.parameters())
     if recipe.l2:
-        for matrix in (each for each in parameters if each.ndim == 2 and each.grad is not None):
-            (recipe.l2 * matrix.square().sum()).backward()
-    groups = [[each] for each in parameters] if recipe.clip_each else [parameters]
+        for parameter in parameters:
+            if parameter.ndim == 2 and parameter.grad is not None:
+                (recipe.l2 * parameter.square().sum()).backward()
+    groups = [[parameter] for parameter in parameters] if recipe.clip_each else [parameters]
     return float(sum(clip_grad_norm_(group, recipe.clip, foreach=True) for group in groups))
 
 
-def _in_bfloat16(network: Network[Any], options: TrainSettings) -> bool:
-    if options.precision == "auto":
-        gains = network.device.type == "cuda" or network.gains_from_bfloat16_on_cpu
-        return gains and has_bfloat16(network.device)
-    return options.precision == "bfloat16"
-
-
-def save_checkpoint(
-    path: Path, network: Network[Any], scheduler: LRScheduler, history: History
+def _note_lack_of_memory(
+    name: str, network: Network[Any], batches: Batches, history: History
 ) -> None:
-    buffer = io.BytesIO()
-    states = [each.state_dict() for each in (network, scheduler.optimizer, scheduler)]
-    torch.save([*states, network.training_state(), vars(history)], buffer)
-    write_bytes(path, hashlib.sha256(buffer.getvalue()).digest() + buffer.getvalue())
-
-
-def load_checkpoint(path: Path, network: Network[Any], scheduler: LRScheduler) -> History:
-    """Restore the network and optimizer if there is a whole checkpoint; return its history."""
-    if not path.exists():
-        return History()
-    content = path.read_bytes()
-    digest, saved = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
-    if hashlib.sha256(saved).digest() != digest:
-        log.warning("the checkpoint %s is damaged; training starts again", path)
-        return History()
-    weights, moments, rates, extra, history = torch.load(
-        io.BytesIO(saved), network.device, weights_only=True
-    )
-    if history["cut_to"] < network.memory:
-        log.info("  %s was trained in less memory, so training starts again", path.name)
-        return History()
-    network.load_state_dict(weights)
-    network.load_training_state(extra)
-    scheduler.optimizer.load_state_dict(moments)
-    scheduler.load_state_dict(rates)
-    return History(**history)
+    """Warn once if the memory budget has changed what the network learns, and record that."""
+    if history.cut_by_memory <= network.memory:
+        return
+    if batches.cut_to:
+        effect = f"a graph gets {batches.cut_to} configs a step, and not {batches.recipe.configs},"
+    elif network.short_of_memory:
+        effect = "its table forgets the oldest configs"
+    else:
+        return
+    history.cut_by_memory = network.memory
+    message = "%s: %s to fit in memory_mb=%d. Raise that to train it in full."
+    log.warning(message, name, effect, network.memory / 2**20)

@@ -15,25 +15,26 @@ from pipeline.models.serialization import from_bytes, redescribed
 from pipeline.support.entry import Entry
 from pipeline.training.settings import TrainSettings
 
-WEIGHTS, CURVE = "network.safetensors", "curve.parquet"
+WEIGHTS = "network.safetensors"
+CURVE = "curve.parquet"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Member:
-    name: str
-    model: dict[str, Any]
-    options: TrainSettings
+    name: str  # for people, as in "layout fold 1"
+    model_name: str  # in the ensemble
+    model: dict[str, Any]  # the `model` section of its config
+    settings: TrainSettings
     graphs: Sequence[PreparedGraph]
-    visits: Sequence[float]  # per graph: how often training comes to it, beside the others
-    watched: Sequence[PreparedGraph]  # its validation graphs
+    visits: Sequence[float]  # per graph: how often training comes to it, relative to the others
+    validation: Sequence[PreparedGraph]
     seed: int
     steps: int
     fold: int | None  # the fold that it does not train on
-    vote: float  # its weight among its model's members, on valid and test graphs
+    vote: float
     collection: str | None  # set if it serves one collection only
     base: "Member | None" = None  # the member that it fine-tunes
     start: bytes | None = None  # or the stored network that it goes on from
-    seconds: float | None = None  # after which it stops, whatever its step
 
     @property
     def kind(self) -> Kind:
@@ -47,12 +48,20 @@ class TrainedNetwork:
     vote: float = 1
     calibrated: Mapping[str, float] = field(default_factory=dict)  # settings chosen after training
 
-    def content(self) -> bytes:
+    def read_bytes(self) -> bytes:
         return redescribed((self.entry / WEIGHTS).read_bytes(), self.calibrated, vote=self.vote)
 
     def load(self, device: torch.device) -> Network[Any]:
-        return from_bytes(self.content(), device).network
+        return from_bytes(self.read_bytes(), device).network
 
-    def curve(self) -> pl.DataFrame:
-        """One row per step."""
+    def read_curve(self) -> pl.DataFrame:
+        """Return one row per step. stages/train.py writes its columns."""
         return scan_table(self.entry / CURVE).collect()
+
+    @property
+    def cpu_seconds(self) -> float:
+        return float(self.read_curve()["cpu_seconds"][0])
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        return bool(self.read_curve()["out_of_time"][0])

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pipeline.features.example import Example
 from pipeline.graph.metrics import TILE_TOP
-from pipeline.models.inference import score
+from pipeline.models.inference import score_examples
 from pipeline.models.network import Network
 from pipeline.support.arrays import Floats, tau_between
 from pipeline.training.settings import ValidationSettings
@@ -27,60 +27,75 @@ class History:
     losses: list[float] = field(default_factory=list)  # by step
     scores: dict[int, float] = field(default_factory=dict)  # by the number of steps done
     best: dict[str, Tensor] | None = None  # the weights at the best score, if those are kept
-    cut_to: float = math.inf  # the memory budget, if that kept some steps from their recipe
+    cut_by_memory: float = math.inf  # the memory budget, if that kept some steps from their recipe
     out_of_time: bool = False  # it stopped before its last step
+
+    def describe(self) -> str:
+        """Return the note that follows the progress bar."""
+        if not self.scores:
+            return ""
+        return f", validation {self.scores[max(self.scores)]:.3f}"
 
 
 @dataclass(frozen=True)
 class Validation:
     graphs: Sequence[Callable[[], Example]]
-    options: ValidationSettings
+    settings: ValidationSettings
 
-    def is_due(self, done: int, steps: int) -> bool:
-        times = self.options.times
-        return bool(self.graphs) and done * times // steps > (done - 1) * times // steps
+    def is_due(self, steps_done: int, steps: int) -> bool:
+        """Validation happens `settings.times` times, evenly spaced, and last after the last step."""
+        times = self.settings.times
+        return bool(self.graphs) and steps_done * times // steps > (steps_done - 1) * times // steps
 
     def record(self, network: Network[Any], history: History, memory: float) -> None:
         examples = [load() for load in self.graphs]
-        passes, network.passes = network.passes, 1  # more would cost more than the training
-        scores = score([network], examples, memory)
-        network.train().passes = passes
-        mean = float(np.mean([_metric(e, s[0]) for e, s in zip(examples, scores, strict=True)]))
-        if self.options.keep_best and mean > max(history.scores.values(), default=-np.inf):
+        passes = network.passes
+        network.passes = 1  # more would cost more than the training
+        predictions = score_examples([network], examples, memory)
+        network.passes = passes
+        network.train()
+        scores = [_measure(e, p[0]) for e, p in zip(examples, predictions, strict=True)]
+        mean = float(np.mean(scores))
+        if self.settings.keep_best and mean > max(history.scores.values(), default=-np.inf):
             history.best = {name: value.clone() for name, value in network.state_dict().items()}
         history.scores[len(history.losses)] = mean
 
     def has_stalled(self, history: History) -> bool:
-        scores, patience = list(history.scores.values()), self.options.patience
-        return bool(patience and scores and len(scores) - 1 - np.argmax(scores) >= patience)
+        scores = list(history.scores.values())
+        if not (self.settings.patience and scores):
+            return False
+        since_best = len(scores) - 1 - int(np.argmax(scores))
+        return since_best >= self.settings.patience
 
 
-def _metric(example: Example, scores: Floats) -> float:
-    """As the competition's, but for ties and with duplicates at their mean runtime."""
-    counts = example.configs.counts * ~np.isnan(example.runtime)
-    scores, runtime = scores.repeat(counts), example.runtime.repeat(counts)
+def _measure(example: Example, scores: Floats) -> float:
+    """Return the competition's metric, but with ties kept and duplicates at their mean runtime."""
+    counts = np.where(np.isnan(example.runtime), 0, example.configs.counts)
+    by_row = scores.repeat(counts)
+    runtime = example.runtime.repeat(counts)
     if example.kind == "layout" or not len(runtime):
-        return tau_between(scores, runtime)
-    return float(2 - runtime[np.argsort(scores, kind="stable")[:TILE_TOP]].min() / runtime.min())
+        return tau_between(by_row, runtime)
+    picks = np.argsort(by_row, kind="stable")[:TILE_TOP]
+    return float(2 - runtime[picks].min() / runtime.min())
 
 
 @contextmanager
-def tracking(folder: Path | None) -> Iterator[Callable[[History], None]]:
-    """Each call of the watcher writes the steps that are new, also those from before a resume."""
+def tensorboard_logger(folder: Path | None) -> Iterator[Callable[[History], None]]:
+    """Give a function that logs the steps that are new, also those from before a resume."""
     if folder is None:
         yield lambda _: None
         return
     from torch.utils.tensorboard import SummaryWriter  # an extra
 
-    written = 0
+    logged = 0
 
-    def watch(history: History) -> None:
-        nonlocal written
-        for step, loss in enumerate(history.losses[written:], start=written + 1):
+    def log_new_steps(history: History) -> None:
+        nonlocal logged
+        for step, loss in enumerate(history.losses[logged:], start=logged + 1):
             writer.add_scalar("loss", loss, step)
             if step in history.scores:
                 writer.add_scalar("valid_score", history.scores[step], step)
-        written = len(history.losses)
+        logged = len(history.losses)
 
     with SummaryWriter(folder, flush_secs=_FLUSH_SECONDS) as writer:
-        yield watch
+        yield log_new_steps

@@ -85,29 +85,35 @@ class TrainSettings:
         return self.layout if kind == "layout" else self.tile
 
     def for_collection(self, collection: Collection | None) -> Self:
-        """The settings for a network that serves one layout collection, or all of them."""
-        if collection is None:
-            return self
+        """Return the settings of a network that serves one layout collection, or all of them."""
         recipe = self.layout
-        epochs = (collection.source == "nlp" and self.nlp_epochs) or recipe.epochs
-        configs = (collection.search == "random" and self.random_configs) or recipe.configs
-        return replace(self, layout=replace(recipe, epochs=epochs, configs=configs))
+        if collection and collection.source == "nlp" and self.nlp_epochs:
+            recipe = replace(recipe, epochs=self.nlp_epochs)
+        if collection and collection.search == "random" and self.random_configs:
+            recipe = replace(recipe, configs=self.random_configs)
+        return replace(self, layout=recipe)
 
-    def with_rates_times(self, factor: float, **changes: Any) -> Self:
-        """With the learning rates multiplied by `factor`, and those changes to both recipes."""
-        layout, tile = (
-            replace(recipe, learning_rate=factor * recipe.learning_rate, **changes)
-            for recipe in (self.layout, self.tile)
+    def with_recipes(self, **changes: Any) -> Self:
+        """Return the settings with those changes to both recipes."""
+        return replace(
+            self, layout=replace(self.layout, **changes), tile=replace(self.tile, **changes)
         )
+
+    def with_learning_rates_times(self, factor: float) -> Self:
+        layout = replace(self.layout, learning_rate=factor * self.layout.learning_rate)
+        tile = replace(self.tile, learning_rate=factor * self.tile.learning_rate)
         return replace(self, layout=layout, tile=tile)
 
     def graphs_per_step(self, kind: Kind, graphs: int) -> int:
-        """Learning goes by steps too, so the default recipe does not put a few graphs into one."""
-        if (each := self.recipe(kind).graphs) is None:
+        """Return how many of that many training graphs one step reads."""
+        recipe = self.recipe(kind)
+        if recipe.graphs is None:
             return graphs
-        wanted = each * self.accumulate
-        few = kind == "layout" and self.layout.reuse
-        return max(min(wanted, graphs // 2), 1) if few else wanted
+        wanted = recipe.graphs * self.accumulate
+        if kind == "layout" and recipe.reuse:
+            # Learning goes by steps too, so the default recipe does not put a few graphs into one.
+            return max(min(wanted, graphs // 2), 1)
+        return wanted
 
     def steps_for(self, kind: Kind, graphs: int, share_of_epochs: float = 1) -> int:
         recipe = self.recipe(kind)

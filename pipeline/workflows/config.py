@@ -11,15 +11,15 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
 from pipeline.bundle.prior import default_inputs
-from pipeline.ensemble.plan import ModelConfig
-from pipeline.ensemble.score_table import FIRST, RULES
+from pipeline.ensemble.trial import ModelConfig
+from pipeline.ensemble.score_table import ALL_RULES, FIRST
 from pipeline.features.settings import FeatureSettings
 from pipeline.graph.collections import CollectionName
 from pipeline.graph.graph import Kind
 from pipeline.graph.prune import PruneSettings
 from pipeline.models.device import Resources
 from pipeline.models.gnn.settings import Prior, prior_among
-from pipeline.models.registry import calibration_of
+from pipeline.models.gnn.shrinkage import has_shrinkage
 from pipeline.rerank.settings import RerankSettings
 from pipeline.stages.predict import PredictSettings
 from pipeline.stages.submit import SubmitSettings
@@ -32,6 +32,9 @@ Stage = Literal[
     "ingest", "prune", "featurize", "train", "predict", "rerank", "blend", "evaluate", "submit"
 ]
 STAGES: tuple[str, ...] = get_args(Stage)
+_SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+Reader = tuple[PruneSettings, FeatureSettings]  # how a model reads the graphs
 
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Collections = Annotated[
@@ -41,24 +44,25 @@ Collections = Annotated[
 ]
 
 
-def _readable_by_polars(path: Path) -> Path:
-    if not is_utf8(str(path)):
+def _require_utf8(path: Path) -> Path:
+    if not is_utf8(str(path)):  # polars could not read it
         raise ValueError(f"the path {os.fsencode(path)!r} is not UTF-8; choose another folder")
     return path
 
 
-def _installed(wanted: bool) -> bool:
+def _require_tensorboard(wanted: bool) -> bool:
     if wanted and not find_spec("tensorboard"):
         raise ValueError("it is not installed: run `pip install '.[tensorboard]'` in the checkout")
     return wanted
 
 
-def _seconds(limit: object) -> object:
+def _parse_duration(limit: object) -> object:
     if not isinstance(limit, str | bool):
         return limit
-    if not (found := re.fullmatch(r"(\d*\.?\d+) ?(|s|m|min|h|d)", str(limit).strip().lower())):
+    match = re.fullmatch(r"(\d*\.?\d+) ?(|s|m|min|h|d)", str(limit).strip().lower())
+    if not match:
         raise ValueError("give seconds, or a number with a unit, as in 90m or 8h")
-    return float(found[1]) * {"m": 60, "min": 60, "h": 3600, "d": 86400}.get(found[2], 1)
+    return float(match[1]) * _SECONDS_PER_UNIT[match[2]]
 
 
 @settings
@@ -80,7 +84,7 @@ class EvaluateSettings:
 
 @settings
 class LoggerSettings:
-    tensorboard: Annotated[bool, AfterValidator(_installed)]
+    tensorboard: Annotated[bool, AfterValidator(_require_tensorboard)]
 
 
 @settings
@@ -99,7 +103,7 @@ class ExecutorSettings:
 class CommonConfig:
     data: DataSettings
     out: Folder
-    cache: Annotated[Folder, AfterValidator(_readable_by_polars)]
+    cache: Annotated[Folder, AfterValidator(_require_utf8)]
     collections: Collections | None
     plugins: list[str]
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)]
@@ -123,9 +127,9 @@ class CommonConfig:
     def training_splits(self) -> tuple[str, ...]:
         return ("train", "valid") if self.train.include_valid else ("train",)
 
-    @property
-    def unwanted_stages(self) -> tuple[str, ...]:
-        return ()
+    def reaches(self, stage: Stage) -> bool:
+        """Return whether the command goes as far as that stage."""
+        return True
 
     def require_apart_from(self, bundle: Path, name: str) -> None:
         if bundle.resolve() in (self.out.resolve(), (self.out / "bundle").resolve()):
@@ -148,70 +152,83 @@ class RunConfig(CommonConfig):
     # `tune` has none of the last three keys.
     ensemble: dict[str, ModelConfig | None] = Field(default_factory=dict)  # see cli/ensemble.py
     dry_run: bool = False
-    time_limit: Annotated[PositiveFloat | None, BeforeValidator(_seconds)] = None
+    time_limit: Annotated[PositiveFloat | None, BeforeValidator(_parse_duration)] = None
 
     def __post_init__(self) -> None:
         if self.init:
             self.require_apart_from(self.init, "init")
 
-    @property
-    def unwanted_stages(self) -> tuple[str, ...]:
-        return STAGES[STAGES.index(self.until) + 1 :]
-
     def reaches(self, stage: Stage) -> bool:
-        return stage not in self.unwanted_stages
+        return STAGES.index(stage) <= STAGES.index(self.until)
 
     @property
     def models(self) -> dict[str, ModelConfig]:
         """The first model, and then the further ones."""
-        own = {key: getattr(self, key) for key in ("model", "prune", "featurize", "train")}
-        first = ModelConfig(**own, plugins=self.plugins, overrides=[])
-        return {FIRST: first} | {name: each for name, each in self.ensemble.items() if each}
+        first = ModelConfig(
+            model=self.model,
+            prune=self.prune,
+            featurize=self.featurize,
+            train=self.train,
+            plugins=self.plugins,
+            overrides=[],
+        )
+        return {FIRST: first} | {name: model for name, model in self.ensemble.items() if model}
 
     @property
-    def readers(self) -> dict[str, ModelConfig]:
-        """The models, and the rules if those read the graphs in another way than the first model.
+    def readers(self) -> dict[str, Reader]:
+        """How each model reads the graphs, and how the rules do if that is not as the first.
 
-        As baselines they get what the default model does. In a blend they must read as the first
-        model, since the bundle holds only its settings.
+        As baselines, the rules get what the default model does. In a blend they must read as the
+        first model, since the bundle holds only its settings.
         """
-        pruning, usual = default_inputs()
-        lacks = any(self.featurize.groups.get(name) != on for name, on in usual.groups.items())
-        if self.rerank.rules or (
-            not lacks and self.featurize.operand_slots and self.prune == pruning
-        ):
-            return self.models
-        rules = replace(self.models[FIRST], prune=pruning, featurize=usual)
-        return self.models | {RULES: rules}
+        readers = {name: (model.prune, model.featurize) for name, model in self.models.items()}
+        default_prune, default_features = default_inputs()
+        groups = self.featurize.groups
+        has_default_inputs = (
+            self.prune == default_prune
+            and self.featurize.operand_slots
+            and all(groups.get(name) == is_on for name, is_on in default_features.groups.items())
+        )
+        if self.rerank.rules or has_default_inputs:
+            return readers
+        return readers | {ALL_RULES: (default_prune, default_features)}
 
     @property
     def prior(self) -> Prior:
         """The coefficients of the untrained model."""
-        return prior_among(each.model for each in self.models.values())
+        return prior_among(model.model for model in self.models.values())
 
     @property
     def chooses_on_validation(self) -> bool:
-        return any(each.train.validation.chooses_weights for each in self.models.values())
+        return any(model.train.validation.chooses_weights for model in self.models.values())
 
     def needs_folds(self, kind: Kind) -> bool:
-        """Whether anything would learn from out-of-fold scores of that kind."""
-        calibrates = self.predict.calibrate and calibration_of(kind, self.model)
-        return bool(self.rerank.enabled or self.rerank.rules or calibrates or len(self.models) > 1)
+        """Return whether anything would learn from out-of-fold scores of that kind."""
+        fits_shrinkage = self.predict.calibrate and has_shrinkage(kind, self.model)
+        return self.rerank.enabled or self.rerank.rules or fits_shrinkage or len(self.models) > 1
 
-    def changed(self, model: str, values: Mapping[str, Any]) -> Self:
-        """With those keys, such as "train.seeds", changed for one of the models."""
-        config, prefix = self, "" if model == FIRST else f"ensemble.{model}."
+    def uses_folds(self, kind: Kind) -> bool:
+        if self.train.out_of_fold == "auto":
+            return self.needs_folds(kind)
+        return self.train.out_of_fold
+
+    def with_model_settings(self, model: str, values: Mapping[str, Any]) -> Self:
+        """Return the config with those keys, such as "train.seeds", changed for one model."""
+        prefix = [] if model == FIRST else ["ensemble", model]
+        config = self
         for key, value in values.items():
-            config = _with_value(config, (prefix + key).split("."), value)
+            config = _with_value(config, prefix + key.split("."), value)
         return config
 
 
 def _with_value(section: Any, path: list[str], value: Any) -> Any:
+    """Return a copy of nested dataclasses and dictionaries, with `value` at `path`."""
+    if not path:
+        return value
     name, *rest = path
     if isinstance(section, dict):
-        return section | {name: _with_value(section[name], rest, value) if rest else value}
-    changed = _with_value(getattr(section, name), rest, value) if rest else value
-    return replace(section, **{name: changed})
+        return section | {name: _with_value(section[name], rest, value)}
+    return replace(section, **{name: _with_value(getattr(section, name), rest, value)})
 
 
 @settings

@@ -3,16 +3,26 @@
 A warm start and a time limit change the plan, and a dry run prices it. The stages only follow it.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from pipeline.bundle.contents import StoredBundle
-from pipeline.ensemble.plan import Prepared, Split, Trial, plan_trial
-from pipeline.ensemble.score_table import RULES
+from pipeline.data.folds import (
+    FEWEST_TO_FOLD,
+    architectures_of,
+    assign_folds,
+    fold_units,
+    spread_over_folds,
+    units_like,
+)
+from pipeline.ensemble.score_table import FIRST
+from pipeline.ensemble.trial import Trial
+from pipeline.models.trees.lightgbm_process import require_lightgbm
+from pipeline.support.progress import log
 from pipeline.training.member import Member
 from pipeline.workflows.config import RunConfig
-from pipeline.workflows.warm_start import warm_started
+from pipeline.workflows.members import make_uniform_draws, plan_members
+from pipeline.workflows.warm_start import warm_start
 
 
 @dataclass(frozen=True)
@@ -20,37 +30,75 @@ class Plan:
     config: RunConfig
     trials: Sequence[Trial]
     init: StoredBundle | None
-    overrides: Sequence[str] = ()  # those that a time limit has added
-    shortened: bool = False  # by those
-
-    @classmethod
-    def of(
-        cls,
-        config: RunConfig,
-        splits: Sequence[Split],
-        prepared: Mapping[str, Prepared],
-        init: StoredBundle | None,
-    ) -> Self:
-        def trial(split: Split) -> Trial:
-            asked, kind = config.train.out_of_fold, split.training[0].file.kind
-            with_folds = config.needs_folds(kind) if asked == "auto" else asked
-            return plan_trial(split, config.models, prepared, with_folds=with_folds)
-
-        return cls(config, [warm_started(trial(split), init) for split in splits], init)
+    # A time limit sets the rest.
+    overrides: Sequence[str] = ()  # the changes that it made to the config
+    shortened: bool = False  # whether those train less than was asked for
+    deadlines: Mapping[Member, float] = field(default_factory=dict)  # as `time.time()` counts
 
     @property
     def members(self) -> list[Member]:
         return [member for trial in self.trials for member in trial.members]
 
-    def under(self, config: RunConfig) -> Self:
-        """The same graphs, planned anew for a config that trains more or less."""
-        prepared = {name: each.prepared for t in self.trials for name, each in t.models.items()}
-        prepared[RULES] = self.trials[0].rules.prepared
-        return self.of(config, [trial.split for trial in self.trials], prepared, self.init)
 
-    def with_members(self, change: Callable[[Member], Member]) -> Self:
-        trials = [
-            replace(trial, models={k: v.with_members(change) for k, v in trial.models.items()})
-            for trial in self.trials
-        ]
-        return replace(self, trials=trials)
+def make_plan(config: RunConfig, trials: Sequence[Trial], init: StoredBundle | None) -> Plan:
+    """Give each trial its folds and its members. A trial that has some is planned anew."""
+    return Plan(config, [_plan_trial(config, trial, init) for trial in trials], init)
+
+
+def _plan_trial(config: RunConfig, trial: Trial, init: StoredBundle | None) -> Trial:
+    """All models get the same folds. Without folds no blend can be fitted, so the first is alone."""
+    families = [graph.file.family for graph in trial.training]
+    architectures = dict(zip(families, architectures_of(trial.training), strict=True))
+    folds = _make_folds(config, trial) if config.uses_folds(trial.kind) else []
+    models = config.models if folds else {FIRST: config.models[FIRST]}
+    trial = replace(trial, architectures=architectures, folds=folds, models=models)
+    members = []
+    for name, model in models.items():
+        members += warm_start(plan_members(trial, name), model, init)
+    return replace(trial, members=members)
+
+
+def _make_folds(config, trial):
+    graphs, count = trial.training, config.train.folds
+    if trial.kind == "tile":
+        units, _ = fold_units(graphs, count)
+        numbers = assign_folds(units, count)
+    else:
+        names = architectures_of(graphs)
+        units = units_like(graphs, names, trial.targets)
+        numbers = spread_over_folds(graphs, units, names, count, config.train.enough_held_out)
+    if len(set(units)) < FEWEST_TO_FOLD:
+        return []
+    fold_of = {g.file.path: n for g, n in zip(graphs, numbers)}
+    every = [*graphs, *make_uniform_draws(graphs, config.train.uniform_draws)]
+    return [[g for g in every if fold_of[g.file.path] == f] for f in sorted(set(numbers) - {None})]
+
+
+def require_libraries(config: RunConfig) -> None:
+    """Refuse a run that would need LightGBM where that does not load, before it does any work."""
+    has_trees = any(model.model["name"] == "lightgbm" for model in config.models.values())
+    reranks = config.rerank.enabled and config.reaches("rerank")
+    if reranks or (has_trees and config.reaches("train")):
+        require_lightgbm()
+
+
+def announce_plan(plan: Plan, gpus: int) -> None:
+    """Say how many networks are trained and where, and why there are no folds if some were wanted."""
+    config = plan.config
+    count = len(plan.members)
+    if not (gpus and config.resources.demand.gpus):
+        place = "the CPU"
+    else:
+        place = "a GPU" if gpus == 1 else f"{gpus} GPUs"
+    log.info("train: %d members (member=0 to %d), on %s", count, count - 1, place)
+    if config.member is not None:
+        if config.member >= count:
+            log.info("train: there is no member %d, so there is nothing to do", config.member)
+        return
+    for kind in sorted({trial.kind for trial in plan.trials if not trial.folds}):
+        if not config.needs_folds(kind):
+            continue
+        cause = "train.out_of_fold=false"
+        if config.train.out_of_fold:
+            cause = f"there are fewer than three {kind} training graphs"
+        log.warning("%s, so no blend is fitted, and the first %s model is alone", cause, kind)

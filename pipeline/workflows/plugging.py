@@ -1,5 +1,6 @@
 """Importing the plug-ins that a config names, and checking each model's own settings."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -9,44 +10,56 @@ from pipeline.support import plugins
 from pipeline.support.errors import InputError
 
 
-def with_checked_models(values: dict[str, Any]) -> dict[str, Any]:
-    values, further = _with_plugins(values), {}
+def load_plugins(values: dict[str, Any]) -> dict[str, Any]:
+    """Import the plug-ins of every model, and return the config with what they add to it."""
+    values = _load_plugins_of_model(values)
+    further_models = {}
     for name, sections in values.get("ensemble", {}).items():
         try:
-            further[name] = _with_plugins(sections)
+            further_models[name] = _load_plugins_of_model(sections)
         except InputError as error:
             raise InputError(f"ensemble.{name}: {error}") from None
-    return values | {"ensemble": further} if further else values
+    return values | {"ensemble": further_models} if further_models else values
 
 
-def _with_plugins(values: dict[str, Any]) -> dict[str, Any]:
-    """A listed feature group is on unless it is switched off."""
-    entries = values.get("plugins") or []
-    entries = list(map(str, entries if isinstance(entries, list) else [entries]))
-    listed, values = list(map(_allow, entries)), values | {"plugins": entries}
+def _load_plugins_of_model(values: dict[str, Any]) -> dict[str, Any]:
+    given = values.get("plugins") or []
+    entries = [str(entry) for entry in (given if isinstance(given, list) else [given])]
+    listed = [_allow(entry) for entry in entries]
+    values = values | {"plugins": entries}
     try:
-        model, groups = dict(values["model"]), dict(values["featurize"]["groups"])
+        model = dict(values["model"])
+        groups = dict(values["featurize"]["groups"])
     except (KeyError, TypeError, ValueError):  # `compress` has neither; checking reports the rest
         return values
 
-    offered = plugins.installed().keys() - {each.name for each in listed}
-    for name in offered & {model.get("name"), *(name for name in groups if groups[name])}:
+    # An installed plug-in need not be listed: naming it as the model or as a group is enough.
+    installed = plugins.installed().keys() - {plugin.name for plugin in listed}
+    named = {model.get("name"), *(name for name, is_on in groups.items() if is_on)}
+    for name in installed & named:
         _allow(name)
-    groups = {each.name: True for each in listed if each.is_group} | groups
-    theirs = offered | plugins.allowed().keys()  # a bundle must not need one that is off
-    groups = {name: on for name, on in groups.items() if on or name not in theirs}
+
+    # A listed group is on by default. One that is off is removed, so that no bundle needs it.
+    groups = {plugin.name: True for plugin in listed if plugin.is_group} | groups
+    of_plugins = installed | plugins.allowed().keys()
+    groups = {name: is_on for name, is_on in groups.items() if is_on or name not in of_plugins}
 
     if model.get("name") is None:
-        if len(names := [each.name for each in listed if each.is_model]) != 1:
-            raise InputError(
-                f"model=plugin needs one model among plugins=[...], and there are {len(names)}; "
-                "list one, or choose with model.name=NAME"
-            )
-        model["name"] = names[0]
-    checked = model_settings(model)
+        model["name"] = _only_model_among(listed)
+    settings = model_settings(model)
     if str(model["name"]) not in BUILT_IN_MODELS:  # its bundle must outlast a change of defaults
-        model |= asdict(checked)
+        model |= asdict(settings)
     return values | {"model": model, "featurize": values["featurize"] | {"groups": groups}}
+
+
+def _only_model_among(listed: Sequence[plugins.Plugin]) -> str:
+    names = [plugin.name for plugin in listed if plugin.is_model]
+    if len(names) != 1:
+        raise InputError(
+            f"model=plugin needs one model among plugins=[...], and there are {len(names)}; "
+            "list one, or choose with model.name=NAME"
+        )
+    return names[0]
 
 
 def _allow(entry: str) -> plugins.Plugin:

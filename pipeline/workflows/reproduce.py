@@ -1,49 +1,62 @@
 """`evaluate.reproduce`: trials beside a run's own, to compare its recipe with published scores."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any, get_args
 
 from pipeline.data.dataset import Dataset
-from pipeline.data.prepared import PreparedGraph, sizes_of
-from pipeline.ensemble.plan import Split, Trial
+from pipeline.data.prepared import PreparedGraph
 from pipeline.ensemble.result import Result
 from pipeline.ensemble.score_table import BLEND, FIRST
+from pipeline.ensemble.trial import Trial
 from pipeline.formats.job import REPRODUCTION
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.graph import Kind
 from pipeline.models.rules import UNTRAINED
 from pipeline.report.intervals import within
-from pipeline.report.protocols import scores_by
+from pipeline.report.protocols import Indices, fitting_indices, measure_by_protocol
 from pipeline.report.quoted import Quoted, figures_for
 from pipeline.report.reproduction import Scored, show_prospects, verdicts
-from pipeline.stages.evaluate import Indices
 from pipeline.support.files import read_json, sha256_of
 from pipeline.support.progress import duration
 from pipeline.support.settings import packaged_conf
 from pipeline.training.member import Member
 from pipeline.workflows.config import RunConfig
 from pipeline.workflows.forecast import Forecaster
-from pipeline.workflows.plan import Plan
-from pipeline.workflows.warm_start import seen_by_init
+from pipeline.workflows.plan import Plan, make_plan
+from pipeline.workflows.warm_start import find_seen_by_init
 
 _EXPERIMENTS = {"tgraph": "winner", "gst": "paper_gst", "baseline": "paper_baseline"}
 
 
-def more_splits(config: RunConfig, own: Sequence[Split]) -> Iterator[Split]:
-    """Per seed and kind, from train to valid. The run's own count, unless they train on valid."""
-    seeds = range(config.seed, config.seed + config.evaluate.reproduce)
-    for seed in seeds[not config.train.include_valid :]:
-        for split in own:
-            training, valid = _of(split.training, "train"), _of(split.targets, "valid")
-            if training and valid:
-                watched = valid if config.chooses_on_validation else []
-                yield Split(training, valid, watched, seed, note=" (for the verdict)")
+def make_verdict_trials(config: RunConfig, trials: Sequence[Trial]) -> list[Trial]:
+    """Return further trials, which train on the train split and rank the valid one, for each seed.
+
+    The run's own trials serve as the first seed, unless they train on the valid split.
+    """
+    first_seed = config.seed if config.train.include_valid else config.seed + 1
+    verdict_trials = []
+    for seed in range(first_seed, config.seed + config.evaluate.reproduce):
+        for trial in trials:
+            training = _in_split(trial.training, "train")
+            valid = _in_split(trial.targets, "valid")
+            if not (training and valid):
+                continue
+            verdict_trial = replace(
+                trial,
+                training=training,
+                targets=valid,
+                validation=valid if config.chooses_on_validation else [],
+                seed=seed,
+                name_suffix=" (for the verdict)",
+            )
+            verdict_trials.append(verdict_trial)
+    return verdict_trials
 
 
 @dataclass(frozen=True)
@@ -57,163 +70,183 @@ class Reproduction:
         return figures_for(self.asked.config.model["name"])[0]
 
     def announce(self, plan: Plan, forecaster: Forecaster, place: str) -> None:
-        """Which rows can get a verdict, and what the full schedule would take."""
-        reasons = self._reasons()
-        shares = {n: self._share(n, plan.trials, lambda member: member.steps) for n in reasons}
-        seconds = forecaster.of(self._in_full).seconds
-        show_prospects(self.quoted, reasons, shares)
+        """Say which rows can get a verdict, and what the full schedule would take."""
+        shares = {name: self._share_of_schedule(name, plan.trials, {}) for name in self._obstacles}
+        seconds = forecaster.forecast(self._full_plan).seconds
+        show_prospects(self.quoted, self._obstacles, shares)
         print(f"The full schedule would take about {duration(seconds)} {place}.", flush=True)
 
-    def compared(self, results: Sequence[Result], submission: Path) -> dict[str, Any]:
-        """What `reproduction.json` holds. It keeps the other collections of the same recipe."""
-        config, earlier = self.asked.config, self._earlier()
-        fresh = self._scored([each for each in results if _is_judged(each.trial)])
-        scored = earlier["rows"] | fresh
+    def compare(self, results: Sequence[Result], submission: Path) -> dict[str, Any]:
+        """Return what `reproduction.json` holds. It keeps the recipe's other collections."""
+        config = self.asked.config
+        earlier = self._read_earlier_table()
+        new_rows = self._score_collections([r for r in results if _gives_verdict(r.trial)])
+        rows = earlier["rows"] | new_rows
         digest = sha256_of(submission) if submission.is_file() else None
-        graphs = [g for r in results for g in (*r.trial.split.training, *r.trial.split.targets)]
+        is_same_submission = earlier.get("submission") == digest
+        graphs = [graph for result in results for graph in result.trial.graphs]
         return {
-            "recipe": self._recipe,
-            "data": earlier["data"] | {name: self._data(name) for name in fresh},
-            "seeds": sorted({seed for each in scored.values() for seed, *_ in each["scores"]}),
+            "recipe": self._hash_recipe(),
+            "data": earlier["data"] | {name: self._hash_data(name) for name in new_rows},
+            "seeds": sorted({seed for row in rows.values() for seed, *_ in row["scores"]}),
             "chosen_on_valid": config.chooses_on_validation,
-            "rows": verdicts(scored, self.quoted),
-            "also_quoted": [each._asdict() for each in figures_for(config.model["name"])[1:]],
-            "submitted_without": _submitted_without(graphs),
+            "rows": verdicts(rows, self.quoted),
+            "also_quoted": [quoted._asdict() for quoted in figures_for(config.model["name"])[1:]],
+            "submitted_without": _find_missing_splits(graphs),
             "submission": digest,
-            "leaderboard": earlier.get("leaderboard")
-            if earlier.get("submission") == digest
-            else None,
+            "leaderboard": earlier.get("leaderboard") if is_same_submission else None,
         }
 
-    def _scored(self, results: Sequence[Result]) -> dict[str, Scored]:
-        protocol = self.quoted.protocol or "all configs"
-        networks = {member: each for r in results for member, each in r.networks.items()}
-        ours, untrained = dict[tuple[int, str], float](), dict[tuple[int, str], float]()
+    def _score_collections(self, results: Sequence[Result]) -> dict[str, Scored]:
+        blend = self._score_by_seed_and_graph(results, BLEND)
+        untrained = self._score_by_seed_and_graph(results, UNTRAINED)
+        stopped_after = {}  # a network that its patience stopped counts as whole
         for result in results:
-            seed, indices = result.trial.split.seed, self._fitting_indices(result.trial)
-            for scores, scorer in [(ours, BLEND), (untrained, UNTRAINED)]:
-                found = scores_by(protocol, result.targets, scorer, indices, seed)
-                scores |= {(seed, name): score for name, score in found.items()}
-
-        def steps(member: Member) -> int:  # a network that its patience stopped is whole
-            curve = networks[member].curve()
-            return len(curve) if curve["out_of_time"][0] else member.steps
-
+            for member, network in result.networks.items():
+                if network.ran_out_of_time:
+                    stopped_after[member] = len(network.read_curve())
+        trials = [result.trial for result in results]
         return {
             name: Scored(
-                scores=[(*key, score) for key, score in within(ours, name).items()],
+                scores=[
+                    (seed, graph, score) for (seed, graph), score in within(blend, name).items()
+                ],
                 untrained=fmean(within(untrained, name).values()),
-                schedule=self._share(name, [result.trial for result in results], steps),
-                reasons=reasons,
+                schedule=self._share_of_schedule(name, trials, stopped_after),
+                reasons=obstacles,
             )
-            for name, reasons in self._reasons().items()
+            for name, obstacles in self._obstacles.items()
         }
 
-    def _reasons(self) -> dict[str, list[str]]:
-        """For each collection that is scored, why it can get no verdict."""
-        trials, quoted, found = list(filter(_is_judged, self.asked.trials)), self.quoted, {}
-        simulated, seen = self.dataset.simulated, seen_by_init(trials, self.asked.init)
-        for trial in trials:
-            valid, listed = _of(trial.split.targets, "valid"), self._fitting_indices(trial)
-            for name in sorted({graph.file.collection for graph in valid}):
-                is_partial = not simulated and name not in self.dataset.complete
-                unlisted = [
-                    g for g in valid if g.file.collection == name and g.file.id not in listed
-                ]
-                applies = {
-                    "the data is simulated": simulated,
-                    "the data is not the full published collection": is_partial,
-                    "init had trained on valid graphs": seen,
-                    "no figure is quoted": name not in quoted.scores,
-                    quoted.why_not: quoted.protocol is None,
-                    "the figure is over the configs that evaluate.eval_indices=DIR must list": (
-                        quoted.protocol == "paper" and trial.kind == "layout" and unlisted
-                    ),
-                }
-                found[name] = [reason for reason, does in applies.items() if does]
-        return found
-
-    def _fitting_indices(self, trial: Trial) -> Indices:
-        sizes = dict(sizes_of(trial.split.targets).select("id", "configs").iter_rows())
-        return {
-            name: rows for name, rows in self.indices.items() if rows.max() < sizes.get(name, 0)
-        }
-
-    def _share(self, name: str, trials: Sequence[Trial], steps: Callable[[Member], int]) -> float:
-        """Of the visits to graphs that the full recipe makes, for that collection's networks."""
-
-        def visits(trials: Sequence[Trial], steps: Callable[[Member], int]) -> int:
-            members = {
-                each
-                for trial in trials
-                if _is_judged(trial) and trial.kind == COLLECTIONS[name].kind
-                for model in trial.models.values()
-                for member in model.serving(name)
-                for each in filter(None, [member, member.base])
-            }
-            return sum(steps(m) * m.options.graphs_per_step(m.kind, len(m.graphs)) for m in members)
-
-        full = visits(self._in_full.trials, lambda member: member.steps)
-        return min(visits(trials, steps) / full, 1)
+    def _score_by_seed_and_graph(
+        self, results: Sequence[Result], scorer: str
+    ) -> dict[tuple[int, str], float]:
+        protocol = self.quoted.protocol or "all configs"
+        scores = {}
+        for result in results:
+            for name, measures in measure_by_protocol(
+                protocol, result, scorer, self.indices
+            ).items():
+                scores[result.trial.seed, name] = measures["score"]
+        return scores
 
     @cached_property
-    def _in_full(self) -> Plan:
-        """With nothing cut, and at least the epochs and seeds of the first model's authors."""
+    def _obstacles(self) -> dict[str, list[str]]:
+        """For each collection that is scored, the reasons why it can get no verdict."""
+        quoted = self.quoted
+        trials = [trial for trial in self.asked.trials if _gives_verdict(trial)]
+        seen_by_init = find_seen_by_init(trials, self.asked.init)
+        obstacles: dict[str, list[str]] = {}
+        for trial in trials:
+            valid = _in_split(trial.targets, "valid")
+            listed = fitting_indices(self.indices, trial)
+            for name in sorted({graph.file.collection for graph in valid}):
+                reasons = obstacles[name] = []
+                if self.dataset.simulated:
+                    reasons.append("the data is simulated")
+                elif name not in self.dataset.complete:
+                    reasons.append("the data is not the full published collection")
+                if seen_by_init:
+                    reasons.append("init had trained on valid graphs")
+                if name not in quoted.scores:
+                    reasons.append("no figure is quoted")
+                if quoted.protocol is None:
+                    reasons.append(quoted.why_not)
+                all_listed = all(g.file.id in listed for g in valid if g.file.collection == name)
+                if quoted.protocol == "paper" and trial.kind == "layout" and not all_listed:
+                    reasons.append(
+                        "the figure is over the configs that evaluate.eval_indices=DIR must list"
+                    )
+        return obstacles
+
+    def _share_of_schedule(
+        self, collection: str, trials: Sequence[Trial], stopped_after: Mapping[Member, int]
+    ) -> float:
+        """Return the training of that collection's networks, as a share of the full recipe's."""
+        visits = _count_visits(collection, trials, stopped_after)
+        return min(visits / _count_visits(collection, self._full_plan.trials, {}), 1)
+
+    @cached_property
+    def _full_plan(self) -> Plan:
+        """The plan with nothing cut, and at least the epochs and seeds of the model's authors."""
         config = self.asked.config
         for name in config.models:
-            config = config.changed(name, {"train.steps": None, "train.length": 1})
-        theirs = packaged_conf("train/default") if config.model["name"] == "shared" else {}
-        if experiment := _EXPERIMENTS.get(config.model["name"]):
-            theirs = packaged_conf(f"experiment/{experiment}")["train"]
-        least = {"train.seeds": max(config.train.seeds, theirs.get("seeds", 1))}
+            config = config.with_model_settings(name, {"train.steps": None, "train.length": 1})
+        published = _read_published_schedule(config.model["name"])
+        least = {"train.seeds": max(config.train.seeds, published.get("seeds", 1))}
         for kind in get_args(Kind):
-            epochs = theirs.get(kind, {}).get("epochs", 1)
+            epochs = published.get(kind, {}).get("epochs", 1)
             least[f"train.{kind}.epochs"] = max(config.train.recipe(kind).epochs, epochs)
-        return self.asked.under(config.changed(FIRST, least))
+        config = config.with_model_settings(FIRST, least)
+        return make_plan(config, self.asked.trials, self.asked.init)
 
-    def _data(self, collection: str) -> str:
+    def _hash_data(self, collection: str) -> str:
         files = self.dataset.select([collection], ["train", "valid"])
-        return _digest([(file.id, file.path.stat().st_size) for file in files])
+        return _hash([(file.id, file.path.stat().st_size) for file in files])
 
-    @property
-    def _recipe(self) -> str:
-        """Without its length, since each collection may have been given another time."""
-        config = self._in_full.config
-        return _digest([config.models, config.rerank, config.init, self.dataset.simulated])
+    def _hash_recipe(self) -> str:
+        """The hash leaves out the length, since each collection may have been given another time."""
+        config = self._full_plan.config
+        return _hash([config.models, config.rerank, config.init, self.dataset.simulated])
 
-    def _earlier(self) -> dict[str, Any]:
-        """The folder's last table, without the rows of another recipe or of changed data."""
+    def _read_earlier_table(self) -> dict[str, Any]:
+        """Return the folder's last table, without the rows of another recipe or of changed data."""
         present = {file.collection for file in self.dataset.files}
         with suppress(OSError, ValueError, LookupError, TypeError):
             earlier = read_json(self.asked.config.out / REPRODUCTION)
-            rows = {
-                name: earlier["rows"][name]
-                for name, data in earlier["data"].items()
-                if earlier["recipe"] == self._recipe
-                and (name not in present or data == self._data(name))
-            }
-            return dict(earlier, rows=rows, data={name: earlier["data"][name] for name in rows})
+            rows = {}
+            data = {}
+            for name, data_hash in earlier["data"].items():
+                is_same_data = name not in present or data_hash == self._hash_data(name)
+                if is_same_data and earlier["recipe"] == self._hash_recipe():
+                    rows[name] = earlier["rows"][name]
+                    data[name] = data_hash
+            return dict(earlier, rows=rows, data=data)
         return {"rows": {}, "data": {}}
 
 
-def _digest(values: object) -> str:
-    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
+def _read_published_schedule(model: str) -> Any:
+    """Return the `train` section of the model's own recipe, which a plug-in does not have."""
+    if model in _EXPERIMENTS:
+        return packaged_conf(f"experiment/{_EXPERIMENTS[model]}")["train"]
+    return packaged_conf("train/default") if model == "shared" else {}
 
 
-def _is_judged(trial: Trial) -> bool:
-    return not _of(trial.split.training, "valid")
+def _count_visits(
+    collection: str, trials: Sequence[Trial], stopped_after: Mapping[Member, int]
+) -> int:
+    """Count the visits to graphs in the training of the networks that score the collection."""
+    members = set()
+    for trial in trials:
+        if _gives_verdict(trial) and trial.kind == COLLECTIONS[collection].kind:
+            for model in trial.models:
+                members.update(trial.members_scoring(model, collection))
+    members |= {member.base for member in members if member.base}
+    visits = 0
+    for member in members:
+        per_step = member.settings.graphs_per_step(member.kind, len(member.graphs))
+        visits += stopped_after.get(member, member.steps) * per_step
+    return visits
 
 
-def _submitted_without(graphs: Sequence[PreparedGraph]) -> Mapping[str, list[str]]:
-    have = {(graph.file.collection, graph.file.split) for graph in graphs}
-    splits = {"train": "training", "valid": "validation"}
-    lacking = {
-        name: [word for split, word in splits.items() if (name, split) not in have]
-        for name in COLLECTIONS
-        if (name, "test") in have
-    }
-    return {name: words for name, words in lacking.items() if words}
+def _find_missing_splits(graphs: Sequence[PreparedGraph]) -> dict[str, list[str]]:
+    """Return, for each collection that is submitted, whether it lacks training or validation."""
+    present = {(graph.file.collection, graph.file.split) for graph in graphs}
+    missing: dict[str, list[str]] = {}
+    for name in COLLECTIONS:
+        for split, word in [("train", "training"), ("valid", "validation")]:
+            if (name, "test") in present and (name, split) not in present:
+                missing.setdefault(name, []).append(word)
+    return missing
 
 
-def _of(graphs: Sequence[PreparedGraph], split: str) -> list[PreparedGraph]:
+def _gives_verdict(trial: Trial) -> bool:
+    return not _in_split(trial.training, "valid")
+
+
+def _in_split(graphs: Sequence[PreparedGraph], split: str) -> list[PreparedGraph]:
     return [graph for graph in graphs if graph.file.split == split]
+
+
+def _hash(values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]

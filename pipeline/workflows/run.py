@@ -1,163 +1,216 @@
-"""`tpurank run`: from the data to the submission, in five steps."""
+"""`tpurank run`: from the data to the submission. This is the place to start reading."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
 from pipeline.data.dataset import SPLITS, Dataset, open_dataset
-from pipeline.data.prepared import PreparedGraph, sizes_of
+from pipeline.data.prepared import PreparedGraph
 from pipeline.engine.runner import Runner
-from pipeline.ensemble.plan import Split
 from pipeline.ensemble.result import Result
+from pipeline.ensemble.trial import GraphsByModel, Trial
 from pipeline.formats.job import REPRODUCTION
-from pipeline.formats.parquet import write_table
-from pipeline.report.importances import importances
-from pipeline.report.metrics import run_metrics, show_scores, summary, valid_title
+from pipeline.report.metrics import run_metrics, show_scores, summarise, valid_title
+from pipeline.report.protocols import Indices, measure_as_the_paper, read_eval_indices
 from pipeline.report.reproduction import show_reproduction
-from pipeline.stages import evaluate, submit
-from pipeline.support.files import write_bytes, write_json
-from pipeline.support.progress import log, some
-from pipeline.workflows import steps
+from pipeline.report.sections import write_run_report
+from pipeline.stages import blend, evaluate, predict, rerank, shrinkage, submit, train
+from pipeline.support.files import write_json
+from pipeline.support.progress import log
+from pipeline.workflows.caveats import list_caveats
 from pipeline.workflows.config import RunConfig
-from pipeline.workflows.graphs import Preparer, training_set, warn_if_simulated
-from pipeline.workflows.plan import Plan
-from pipeline.workflows.reproduce import Reproduction, more_splits
-from pipeline.workflows.time_limit import require_time_to_read
+from pipeline.workflows.forecast import Forecaster, announce_duration, show_forecast
+from pipeline.workflows.graphs import GraphPreparer, select_training_graphs, warn_if_simulated
+from pipeline.workflows.plan import Plan, announce_plan, make_plan, require_libraries
+from pipeline.workflows.reproduce import Reproduction, make_verdict_trials
+from pipeline.workflows.time_limit import fit_to_time_limit, require_time_to_read
 from pipeline.workflows.warm_start import read_init
 
 
 def run(runner: Runner, config: RunConfig, out: Path) -> None:
     # All inputs are opened first, so that a mistake in one of them costs no training.
     dataset = open_dataset(config.data.root)
-    files, sample_ids = dataset.select(config.collections, SPLITS), dataset.sample_ids()
+    files = dataset.select(config.collections, SPLITS)
+    sample_ids = dataset.sample_ids()
     init = read_init(config, [file.kind for file in files])
-    indices = evaluate.read_eval_indices(config.evaluate.eval_indices)
+    indices = read_eval_indices(config.evaluate.eval_indices)
     warn_if_simulated(dataset)
+    require_libraries(config)
     require_time_to_read(runner, config, files)
 
-    # 1 and 2. Prune the graphs, and compute their features.
-    preparer = Preparer(runner, config.ingest, config.readers)
+    # Steps 1 and 2: prune the graphs, and compute their features.
+    preparer = GraphPreparer(runner, config.ingest, config.readers, config.until)
     graphs = preparer.prepare(files)
     if not config.reaches("train"):
         return
-    own = _splits(config, graphs, training_set(graphs, dataset, config, preparer.prepare))
-    splits = [*own, *more_splits(config, own)]
-    asked = Plan.of(config, splits, preparer.prepared, init)
-    judged = Reproduction(asked, dataset, indices or {}) if config.evaluate.reproduce else None
-    plan = steps.final_plan(runner, asked, judged)
 
-    # 3. Train the networks, and score the configs with them.
-    if not plan or not (results := steps.trained(runner, plan)):
+    # Plan the networks: one trial for layout and one for tile, each with its folds and members.
+    training = select_training_graphs(graphs, dataset, config, preparer)
+    trials = _make_trials(config, graphs, training, preparer.prepared)
+    plan = make_plan(config, [*trials, *make_verdict_trials(config, trials)], init)
+    reproduction = Reproduction(plan, dataset, indices) if config.evaluate.reproduce else None
+    forecaster = Forecaster(runner, config)
+    plan = fit_to_time_limit(runner, plan, forecaster)
+    if reproduction:
+        reproduction.announce(plan, forecaster, runner.executor.place)
+    if config.dry_run:
+        show_forecast(runner, plan, forecaster)
         return
-    results = steps.predicted(runner, config, results)
+    announce_duration(plan, forecaster)
 
-    # 4. Rerank with LightGBM, and blend all the scorers.
-    results = steps.reranked(runner, config, results)
-    results = steps.blended(runner, config, results)
+    # Steps 3 and 4: train the networks, and rerank and blend their scores.
+    all_results = train_and_score(runner, plan)
+    if not all_results:
+        return
+    results = all_results[: len(trials)]  # the others serve only the verdict of `make reproduce`
 
-    # 5. Measure the scores, and write the submission.
-    results = steps.evaluated(runner, results, indices)
-    caveats = steps.caveats(plan, results, simulated=dataset.simulated)
-    trials, results = results, results[: len(own)]
-    metrics = _metrics(config, results, caveats)
-    _write_results(out, config, graphs, results, metrics)
+    # Step 5: measure the scores on the valid split, and write the submission.
+    caveats = list_caveats(plan, all_results, simulated=dataset.simulated)
+    metrics = _compute_metrics(config, results, caveats, indices)
+    write_json(out / "metrics.json", metrics)
+    submit.write_run_tables(out, graphs, results)
+    if config.submit.scores:
+        submit.write_score_table(out, list(config.models), results, with_held_out=True)
     if config.reaches("submit"):
-        tasks = submit.csv_tasks(results, config.submit, sample_ids)
-        tasks.append(submit.bundle_task(results, config.prior, init, simulated=dataset.simulated))
-        _copy_into(out, runner.run(tasks))
-        _warn_if_partial(dataset, [g.file.id for g in graphs if g.file.split == "test"], sample_ids)
-    reproduction = judged.compared(trials, out / "submission.csv") if judged else None
-    if reproduction:
-        write_json(out / REPRODUCTION, reproduction)
-    if config.reaches("submit") and config.submit.report:
-        report = submit.report_task(results, metrics, reproduction, dataset.complete)
-        _copy_into(out, runner.run([report]))
-    warn_if_simulated(dataset)
-    if reproduction:
-        show_reproduction(reproduction)
-    show_scores(valid_title(metrics), metrics)
+        submit.write_rankings(out / "submission.csv", "test", results, sample_ids)
+        if config.submit.valid_csv:
+            submit.write_rankings(out / "valid.csv", "valid", results, sample_ids)
+        submit.write_trained_bundle(
+            out / "bundle", results, config.prior, init, simulated=dataset.simulated
+        )
+        submit.warn_if_kaggle_would_refuse(dataset, graphs, sample_ids)
+    verdict = reproduction.compare(all_results, out / "submission.csv") if reproduction else None
+    _report(out, config, dataset, results, metrics, verdict)
 
 
-def _splits(
-    config: RunConfig, graphs: Sequence[PreparedGraph], training: Sequence[PreparedGraph]
-) -> list[Split]:
-    """One for layout and one for tile."""
-    if names := [g.file.id for g in graphs if g.file.split == "valid" and not g.labelled]:
-        log.warning("valid files without runtimes are not evaluated: %s", ", ".join(names))
-    targets = [
-        g for g in graphs if g.file.split == "test" or (g.file.split == "valid" and g.labelled)
+def train_and_score(runner: Runner, plan: Plan) -> list[Result]:
+    """Run the stages from `train` to `blend`, for `run` and for `cv`; return a result per trial.
+
+    The list is empty if `until` or `member` ends the command before it has results.
+    """
+    config = plan.config
+    resources = config.resources
+    announce_plan(plan, runner.executor.gpus)
+
+    members = plan.members
+    if config.member is not None:
+        members = members[config.member : config.member + 1]
+    networks = train.train_networks(
+        runner,
+        members,
+        resources,
+        time_limit=config.time_limit,
+        deadlines=plan.deadlines,
+        logs=_choose_log_folder(config),
+    )
+    if config.until == "train" or config.member is not None:
+        return []
+
+    if config.predict.calibrate:
+        sample = config.predict.held_out_configs
+        networks = shrinkage.fit_shrinkage(runner, plan.trials, networks, sample, resources)
+    scores = predict.score_graphs(
+        runner, plan.trials, networks, config.prior, config.predict, resources
+    )
+    if config.until == "predict":
+        return []
+
+    reranked, rerankers = rerank.rerank_scores(runner, scores, config.prior, config.rerank)
+    if config.until == "rerank":
+        return []
+
+    blends = blend.fit_blends(runner, reranked, rerankers, config.rerank)
+    if config.until == "blend":
+        return []
+
+    return [
+        Result(
+            trial=trial,
+            networks={member: networks[member] for member in trial.members},
+            shards=reranked[trial],
+            reranker=rerankers.get(trial),
+            blend=blends[trial],
+        )
+        for trial in plan.trials
     ]
-    watched = [
-        graph for graph in targets if graph.file.split not in (*config.training_splits, "test")
-    ]
-    untaught = {g.file.collection for g in targets} - {g.file.collection for g in training}
-    for name in sorted(untaught):
+
+
+def _make_trials(
+    config: RunConfig,
+    graphs: Sequence[PreparedGraph],
+    training: Sequence[PreparedGraph],
+    prepared: GraphsByModel,
+) -> list[Trial]:
+    """Return one trial for layout and one for tile, which rank the valid and the test graphs."""
+    unlabelled = [graph for graph in graphs if graph.file.split == "valid" and not graph.labelled]
+    if unlabelled:
+        names = ", ".join(graph.file.id for graph in unlabelled)
+        log.warning("valid files without runtimes are not evaluated: %s", names)
+    targets = [graph for graph in graphs if graph.file.split != "train" and graph not in unlabelled]
+    for name in sorted(_collections(targets) - _collections(training)):
         log.warning("%s has no usable training graphs; the other collections' model ranks it", name)
-    splits = []
-    for kind in sorted({graph.file.kind for graph in training}):
-        own = [[g for g in each if g.file.kind == kind] for each in (training, targets, watched)]
-        splits.append(Split(own[0], own[1], own[2], config.seed))
-    return splits
+    validation = []
+    if not config.train.include_valid:
+        validation = [graph for graph in targets if graph.file.split == "valid"]
+    return [
+        Trial(
+            training=[graph for graph in training if graph.file.kind == kind],
+            targets=[graph for graph in targets if graph.file.kind == kind],
+            validation=[graph for graph in validation if graph.file.kind == kind],
+            prepared=prepared,
+            seed=config.seed,
+        )
+        for kind in sorted({graph.file.kind for graph in training})
+    ]
 
 
-def _metrics(
-    config: RunConfig, results: Sequence[Result], caveats: Mapping[str, Any]
+def _choose_log_folder(config: RunConfig) -> Path | None:
+    """TensorBoard's files go into `out` at once, and not with the results at the end."""
+    if not config.logger.tensorboard:
+        return None
+    folder = config.out / "tensorboard"
+    log.info("train: follow it with `tensorboard --logdir %s`", folder)
+    return folder / datetime.now().strftime("%Y-%m-%d_%H-%M-%S.%f")[:-3]
+
+
+def _compute_metrics(
+    config: RunConfig, results: Sequence[Result], caveats: Mapping[str, Any], indices: Indices
 ) -> dict[str, Any]:
-    chosen = config.chooses_on_validation
-    paper = {name: row for result in results for name, row in result.paper_protocol.items()}
+    """Return what `metrics.json` holds."""
+    measures = evaluate.measure_graphs(results)
+    training = [graph for result in results for graph in result.trial.training]
+    targets = [graph for result in results for graph in result.trial.targets]
+    tested = [graph for graph in targets if graph.file.split == "test"]
     return {
-        **summary(results, list(config.models)),
+        **summarise(results, measures, list(config.models)),
         **caveats,
         "trained_on_valid": config.train.include_valid,
-        "chosen_on_valid": chosen,
-        "submitted_without_training": _untaught(results),
-        "paper_protocol": paper if config.evaluate.eval_indices else None,
-        **run_metrics(results, chosen_on_valid=chosen),
+        "chosen_on_valid": config.chooses_on_validation,
+        "submitted_without_training": sorted(_collections(tested) - _collections(training)),
+        "paper_protocol": measure_as_the_paper(results, indices) if indices else None,
+        **run_metrics(results, measures, chosen_on_valid=config.chooses_on_validation),
     }
 
 
-def _untaught(results: Sequence[Result]) -> list[str]:
-    """The collections that have test graphs and no training graphs."""
-    splits = [result.trial.split for result in results]
-    tested = {g.file.collection for s in splits for g in s.targets if g.file.split == "test"}
-    return sorted(tested - {graph.file.collection for s in splits for graph in s.training})
-
-
-def _write_results(
+def _report(
     out: Path,
     config: RunConfig,
-    graphs: Sequence[PreparedGraph],
+    dataset: Dataset,
     results: Sequence[Result],
     metrics: Mapping[str, Any],
+    verdict: Mapping[str, Any] | None,
 ) -> None:
-    curves = (
-        network.curve().select(pl.lit(member.name).alias("member"), "step", "loss", "valid_score")
-        for result in results
-        for member, network in result.networks.items()
-    )
-    write_json(out / "metrics.json", metrics)
-    write_table(out / "graphs.parquet", sizes_of(graphs))
-    write_table(out / "curves.parquet", pl.concat(curves))
-    if len(table := importances(results)):
-        write_table(out / "importances.parquet", table)
-    if config.submit.scores:
-        steps.write_score_table(out, config, results, with_training=True)
+    """Write `report.html` and any verdict, and print the scores."""
+    if verdict:
+        write_json(out / REPRODUCTION, verdict)
+    if config.reaches("submit") and config.submit.report:
+        write_run_report(out / "report.html", results, metrics, verdict, dataset.complete)
+    warn_if_simulated(dataset)
+    if verdict:
+        show_reproduction(verdict)
+    show_scores(valid_title(metrics), metrics)
 
 
-def _copy_into(out: Path, written: Sequence[submit.Files]) -> None:
-    for files in written:
-        for name, cached in files.items():
-            write_bytes(out / name, cached.read_bytes())
-
-
-def _warn_if_partial(dataset: Dataset, written: Sequence[str], expected: Sequence[str]) -> None:
-    if written and (lacking := dataset.lacking(written)):
-        log.warning(
-            "Kaggle will not accept this submission alone: it has no rows for %s. "
-            "`tpurank blend` merges it with others.",
-            some(lacking),
-        )
-    if expected and (extra := sorted(set(written) - set(expected))):
-        log.warning("not in sample_submission.csv, so Kaggle will not accept: %s", some(extra))
+def _collections(graphs: Sequence[PreparedGraph]) -> set[str]:
+    return {graph.file.collection for graph in graphs}

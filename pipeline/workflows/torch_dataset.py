@@ -10,11 +10,12 @@ from torch.utils.data import Dataset
 
 from pipeline.data.dataset import open_dataset
 from pipeline.data.prepared import PreparedGraph
+from pipeline.ensemble.score_table import FIRST
 from pipeline.models.plugin import graph_tensors
 from pipeline.support.errors import InputError
 from pipeline.workflows.config import RunConfig
-from pipeline.workflows.executors import started
-from pipeline.workflows.graphs import featurized, usable
+from pipeline.workflows.executors import start_runner
+from pipeline.workflows.graphs import GraphPreparer, select_usable
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class GraphDataset(Dataset[dict[str, Any]]):
         return len(self.graphs)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        file, graph = self.graphs[index].file, self.graphs[index].load()
+        file = self.graphs[index].file
+        graph = self.graphs[index].load()
         rows = np.arange(len(graph.number))
         if self.configs and file.split != "test" and len(rows) > self.configs:
             rows = torch.randperm(len(rows))[: self.configs].sort().values.numpy()
@@ -40,9 +42,12 @@ class GraphDataset(Dataset[dict[str, Any]]):
 
 def open_split(config: RunConfig, split: str, configs: int | None) -> GraphDataset:
     dataset = open_dataset(config.data.root)
-    if not (files := dataset.select(config.collections, [split])):
+    files = dataset.select(config.collections, [split])
+    if not files:
         raise InputError(f"{dataset.root} has no {split} files in the chosen collections")
-    with started(config) as (runner, _):
-        (graphs,) = featurized(runner, config.ingest, [(config.prune, config.featurize)], files)
-    chosen = usable(graphs, config.ingest) if split == "train" else graphs
-    return GraphDataset(chosen, configs)
+    with start_runner(config) as (runner, _):
+        readers = {FIRST: config.readers[FIRST]}
+        graphs = GraphPreparer(runner, config.ingest, readers).prepare(files)
+    if split == "train":
+        graphs = select_usable(graphs, config.ingest)
+    return GraphDataset(graphs, configs)

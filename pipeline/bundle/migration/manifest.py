@@ -14,7 +14,7 @@ from pipeline.bundle.migration.model import EarlyModel
 from pipeline.bundle.migration.pairs import PairReranker
 from pipeline.bundle.migration.reranking import EarlyReranker, StandardScoreBlend
 from pipeline.ensemble.blend import Blend, Weights
-from pipeline.ensemble.score_table import FIRST, RERANKERS
+from pipeline.ensemble.score_table import FIRST, RERANKER
 from pipeline.features.settings import FeatureSettings
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.prune import PruneSettings
@@ -131,5 +131,5 @@ def _weights(
         uniform = name.replace(":default", ":random")
         found[name] = dict(stated.get(uniform, stated[name]) if as_random else stated[name])
         if not has_pairs and COLLECTIONS[name].kind == "layout":
-            found[name][RERANKERS[0]] = found[name].pop(RERANKERS[1], 0)
+            found[name][RERANKER] = found[name].pop("options", 0)
     return found

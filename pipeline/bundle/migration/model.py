@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from pipeline.bundle.contents import StoredModel
+from pipeline.bundle.contents import BundledModel, StoredModel
 from pipeline.bundle.migration.features import first_example
 from pipeline.bundle.migration.gnn import EarlyGnn, early_layers
 from pipeline.bundle.migration.published import early_published
@@ -17,7 +17,13 @@ from pipeline.graph.graph import Graph
 from pipeline.models.gnn.network import LayoutGnn
 from pipeline.models.network import Network
 from pipeline.models.registry import ModelSpec
-from pipeline.models.serialization import StorableNetwork, description_of, from_bytes, to_bytes
+from pipeline.models.serialization import (
+    StorableNetwork,
+    description_of,
+    from_bytes,
+    redescribed,
+    to_bytes,
+)
 from pipeline.support.arrays import Ints
 
 
@@ -34,10 +40,6 @@ class EarlyModel:
     def networks(self) -> Mapping[str, Sequence[bytes]]:
         return self.stored.networks
 
-    @property
-    def needs_history(self) -> bool:
-        return self.has_first_columns and self.features.uses("frequency")
-
     def example(self, graph: Graph) -> tuple[Example, Ints]:
         if self.has_first_columns:
             return first_example(graph, self.stored.prune, self.features).visible()
@@ -45,35 +47,54 @@ class EarlyModel:
 
     def load(self, content: bytes, device: torch.device) -> Network[Any]:
         early = description_of(content)["early"]
-        network = from_bytes(content, device, partial(_build, early)).network
+        network = from_bytes(content, device, partial(_build_network, early)).network
         if early and isinstance(network, LayoutGnn):
             network = EarlyGnn(network, early)
-        network.predicts_runtimes &= not self.has_first_columns
+        if self.has_first_columns:
+            network.predicts_runtimes = False
         return network.to(device).eval()
 
-    def trainable(self) -> StoredModel | None:
-        """Today's networks, with those of the weights that they have a place for."""
-        contents = [content for each in self.networks.values() for content in each]
-        designs = [description_of(content)["early"].get("first_design") for content in contents]
-        if self.has_first_columns or any(designs):
+
+def needs_history(model: BundledModel) -> bool:
+    """Return whether the model's layout scores mean nothing unless a search found the candidates."""
+    is_format_1 = isinstance(model, EarlyModel) and model.has_first_columns
+    return is_format_1 and model.features.uses("frequency")
+
+
+def to_trainable(model: BundledModel) -> StoredModel | None:
+    """Return the nearest model that today's code can train further, or None if there is none."""
+    if isinstance(model, EarlyModel):
+        contents = [content for networks in model.networks.values() for content in networks]
+        has_first_design = any(description_of(c)["early"].get("first_design") for c in contents)
+        if model.has_first_columns or has_first_design:
             return None
-        networks = {serves: list(map(_nearest, each)) for serves, each in self.networks.items()}
-        return replace(self.stored, networks=networks)
+        networks = {served: list(map(_convert, c)) for served, c in model.networks.items()}
+        model = replace(model.stored, networks=networks)
+    assert isinstance(model, StoredModel)
+    # The fold networks of formats 3 and 4 had a smaller vote, which further training must not keep.
+    networks = {
+        served: [redescribed(content, {}, vote=1) for content in contents]
+        for served, contents in model.networks.items()
+    }
+    return replace(model, networks=networks)
 
 
-def _build(early: Mapping[str, Any], spec: ModelSpec) -> Network[Any]:
+def _build_network(early: Mapping[str, Any], spec: ModelSpec) -> Network[Any]:
     if spec.model["name"] == "shared":
         return early_layers(spec, early)
     return early_published(spec) if early else spec.build()
 
 
-def _nearest(content: bytes) -> bytes:
-    build = partial(_build, description_of(content)["early"])
+def _convert(content: bytes) -> bytes:
+    """Return today's network, with those of the stored weights that it has a place for."""
+    build = partial(_build_network, description_of(content)["early"])
     old = from_bytes(content, torch.device("cpu"), build)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         network = old.spec.build()
-    own, weights = network.state_dict(), old.network.state_dict()
-    fitting = {k: v for k, v in weights.items() if k in own and v.shape == own[k].shape}
-    network.load_state_dict(own | fitting)
+    weights = network.state_dict()
+    for name, stored in old.network.state_dict().items():
+        if name in weights and stored.shape == weights[name].shape:
+            weights[name] = stored
+    network.load_state_dict(weights)
     return to_bytes(StorableNetwork(old.spec, network))

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.bundle.migration.pairs import PairReranker
 from pipeline.ensemble.blend import Blend, Weights, comparable, shortlisted
-from pipeline.ensemble.score_table import BLEND, FIRST, RERANKERS, ScoreTable
+from pipeline.ensemble.score_table import BLEND, FIRST, RERANKER, ScoreTable
 from pipeline.features.example import Example
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.effects import as_runtimes, fit_effects, over_the_best
@@ -28,6 +28,7 @@ class EarlyReranker:
     robust_fit: bool  # the networks' option effects were fitted by least absolute error
     is_additive: bool  # before format 3 the trees predicted whole effects
     models = ()
+    scorers = (RERANKER, "options")
 
     @property
     def nbytes(self) -> int:
@@ -44,9 +45,14 @@ class EarlyReranker:
         found = [self.by_pairs.scores(example, network.scores, memory)] if self.by_pairs else []
         how = self.by_options
         if self.is_additive and not how.option_trees:
-            return found or [network.scores]
+            return {RERANKER: (found or [network.scores])[0]}
         graph = self.candidates(example, network, prior)
-        return [*found, self._summed(graph) if self.is_additive else how.scores([graph])[0]]
+        return dict(
+            zip(
+                self.scorers,
+                [*found, self._summed(graph) if self.is_additive else how.scores([graph])[0]],
+            )
+        )
 
     def candidates(self, example: Example, network: NetworkScores, prior: Prior) -> Candidates:
         how = self.by_options
@@ -75,16 +81,16 @@ class StandardScoreBlend:
     shortlist: int | None
 
     def weights_of(self, table: ScoreTable, collection: str | None) -> Weights:
-        return {RERANKERS[0]: self.weight} if self.weight else {}
+        return {RERANKER: self.weight} if self.weight else {}
 
-    def completed(self, table: ScoreTable, collection: str | None) -> ScoreTable:
+    def apply(self, table: ScoreTable, collection: str | None) -> ScoreTable:
         alone = {name: {FIRST: 1.0} for name in COLLECTIONS}
-        completed = Blend(alone, alone, [FIRST], self.shortlist).completed(table, collection)
+        completed = Blend(alone, alone, [FIRST], self.shortlist).apply(table, collection)
         if not self.weight:
             return completed
         network, configs = table.scores[FIRST], shortlisted(table, [FIRST], self.shortlist)
-        parts = comparable(table, [FIRST, RERANKERS[0]], configs, "score")
-        mixed = (1 - self.weight) * parts[FIRST] + self.weight * parts[RERANKERS[0]]
+        parts = comparable(table, [FIRST, RERANKER], configs, "score")
+        mixed = (1 - self.weight) * parts[FIRST] + self.weight * parts[RERANKER]
         final = mixed.max() + 1 + network - network[configs].max()  # these follow the shortlist
         final[configs] = mixed
         return completed.with_scores({BLEND: final})

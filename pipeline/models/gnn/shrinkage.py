@@ -12,34 +12,38 @@ that its folds hold out, so it grows as far as the user's graphs teach each othe
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from pipeline.features.example import Example
+from pipeline.graph.graph import Kind
 from pipeline.models.gnn.settings import Settings
-from pipeline.models.network import Calibration, Inputs
+from pipeline.models.network import Inputs
+from pipeline.models.registry import find_model
 from pipeline.support.arrays import Floats
 
-STRENGTHS = (0, 0.1, 0.2, 0.4, 0.7, 1)  # those that a run tries
+STRENGTH = "strength_on_new_nodes"  # the setting that a run chooses
+STRENGTHS = (0, 0.1, 0.2, 0.4, 0.7, 1)  # the values that it tries
 _USUAL_LOSS = 0.15  # of tau, per squared distance from the best strength; seen on five real graphs
 
 
-def site_strengths(example: Example, inputs: Inputs, options: Settings) -> Floats:
-    """(sites,)."""
-    new = options.strength_on_new_nodes if options.caution else 1
-    sure = min(inputs.familiarity(example) / example.features.familiarity.enough, 1)
-    return new + (1 - new) * sure * inputs.familiar_sites(example)
+def has_shrinkage(kind: Kind, model: dict[str, Any]) -> bool:
+    """Return whether the networks of that kind and `model` section use a strength."""
+    return kind == "layout" and find_model(model).settings is Settings and model["caution"] > 0
 
 
-def fitted_strength(options: Settings, taus: Sequence[Floats]) -> float:
-    """The best strength, given each held-out architecture's taus under `STRENGTHS`.
+def site_strengths(example: Example, inputs: Inputs, settings: Settings) -> Floats:
+    """Return (sites,) the strengths of the formula above."""
+    new = settings.strength_on_new_nodes if settings.caution else 1
+    confidence = min(inputs.familiarity(example) / example.features.familiarity.enough, 1)
+    return new + (1 - new) * confidence * inputs.familiar_sites(example)
 
-    It imagines `caution` more architectures, on which the configured strength is the best.
+
+def choose_strength(settings: Settings, taus: Sequence[Floats]) -> float:
+    """Return the best of `STRENGTHS`, given each held-out architecture's taus under them.
+
+    The configured strength is a prior: it counts as the best one on `caution` more architectures.
     """
-    imagined = -_USUAL_LOSS * (np.array(STRENGTHS) - options.strength_on_new_nodes) ** 2
-    return STRENGTHS[np.argmax(sum(taus) + options.caution * imagined)]
-
-
-CALIBRATION = Calibration(
-    "strength_on_new_nodes", STRENGTHS, fitted_strength, lambda options: options.caution > 0
-)
+    prior = -_USUAL_LOSS * (np.array(STRENGTHS) - settings.strength_on_new_nodes) ** 2
+    return STRENGTHS[np.argmax(sum(taus) + settings.caution * prior)]

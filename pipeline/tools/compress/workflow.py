@@ -10,31 +10,36 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from pipeline.bundle.contents import StoredBundle, StoredModel, also_trained_on
+from pipeline.bundle.contents import StoredBundle, StoredModel, extend_training_record
 from pipeline.bundle.folder import write_bundle
+from pipeline.bundle.migration.model import needs_history, to_trainable
 from pipeline.bundle.prior import default_inputs, named_bundle
 from pipeline.data.dataset import SPLITS, open_dataset
-from pipeline.data.prepared import PreparedGraph, sizes_of
-from pipeline.data.tree import GraphFile
+from pipeline.data.prepared import PreparedGraph, read_sizes
 from pipeline.engine.runner import Runner
-from pipeline.ensemble.result import ScoredShard
 from pipeline.ensemble.score_table import BLEND, FIRST
+from pipeline.ensemble.scored_shard import ScoredShard
 from pipeline.formats.job import TRAINED_ON_IT, read_job
 from pipeline.graph.graph import Kind
 from pipeline.graph.metrics import competition_score, graph_score, kendall_tau, ranking_of
 from pipeline.models.gnn.settings import default_among, student_of
-from pipeline.models.registry import declared
+from pipeline.models.registry import find_model
 from pipeline.support.errors import InputError
 from pipeline.support.progress import log
 from pipeline.support.settings import settings
 from pipeline.tools.compress import report
 from pipeline.tools.compress.distillation import student_features
 from pipeline.tools.compress.report import COST_MODEL, TEACHER
-from pipeline.tools.compress.settings import CompressSettings
-from pipeline.tools.compress.steps import CompressionStep, as_graph, scoring_tasks, step_task
-from pipeline.training.fitting import NewNetwork
+from pipeline.tools.compress.settings import CompressSettings, Method
+from pipeline.tools.compress.steps import (
+    CompressionStep,
+    Start,
+    read_whole_graph,
+    score_with_bundle,
+    step_task,
+)
 from pipeline.workflows.config import CommonConfig, Folder
-from pipeline.workflows.graphs import featurized, training_set, warn_if_simulated
+from pipeline.workflows.graphs import GraphPreparer, select_training_graphs, warn_if_simulated
 
 _MEASURED_CONFIGS = 1000
 
@@ -49,188 +54,243 @@ class CompressConfig(CommonConfig):
 
 
 def compress(runner: Runner, config: CompressConfig, out: Path) -> None:
-    teacher, dataset = named_bundle(config.bundle), open_dataset(config.data.root)
+    teacher = named_bundle(config.bundle)
+    dataset = open_dataset(config.data.root)
     warn_if_simulated(dataset)
     files = [f for f in dataset.select(config.collections, SPLITS) if f.kind in teacher.kinds]
     if not files:
         raise InputError(f"the bundle is for {' and '.join(teacher.kinds)}; the data has none")
-    options, start = _starting_point(config.compress, teacher, {file.kind for file in files})
-    config = replace(config, compress=options)
+    config = replace(config, compress=_distil_first_if_needed(config.compress, teacher))
+    start = _choose_start(config.compress, teacher, {file.kind for file in files})
 
-    def prepare(some: Sequence[GraphFile]) -> list[PreparedGraph]:
-        return featurized(runner, config.ingest, [(start.prune, start.features)], some)[0]
-
-    graphs = prepare(files)
-    train = training_set(graphs, dataset, config, prepare)
-    kinds = sorted({graph.file.kind for graph in train})
+    preparer = GraphPreparer(runner, config.ingest, {FIRST: (start.prune, start.features)})
+    graphs = preparer.prepare(files)
+    training = select_training_graphs(graphs, dataset, config, preparer)
+    kinds = sorted({graph.file.kind for graph in training})
     for kind in set(teacher.kinds) - set(kinds):
         log.warning("there are no %s files, so the new bundle has no %s model", kind, kind)
 
-    unlabelled = [g for g in graphs if g.file.split == "test" and options.teaching.unlabelled]
-    drawn = [replace(graph, uniform=True) for graph in train if graph.file.kind == "layout"]
-    sampled = _sampled([*train, *drawn, *unlabelled], options.teaching.configs)
-    alone = _follows_cost_model(options, teacher)
-    taught = runner.run(scoring_tasks(teacher, sampled, config.resources, alone=alone))
-    by_kind = {k: [each for each in taught if each.graphs[0].file.kind == k] for k in kinds}
-    models = _models(runner, config, teacher, start, by_kind)
-    simulated = teacher.simulated or dataset.simulated
-    seen = also_trained_on(teacher.trained_on, train)
-    final = replace(list(models.values())[-1], simulated=simulated, trained_on=seen)
+    shards = _score_with_teacher(runner, config, teacher, graphs, training)
+    teacher_scores = {k: [s for s in shards if s.graphs[0].file.kind == k] for k in kinds}
+    bundles = _run_chain(runner, config, teacher, start, teacher_scores)
+    final_name = list(bundles)[-1]
+    final = replace(
+        bundles[final_name],
+        simulated=teacher.simulated or dataset.simulated,
+        trained_on=extend_training_record(teacher.trained_on, training),
+    )
     write_bundle(out / "bundle", final)
 
-    rows, measured_on = [], []
+    rows = []
+    measured = []
     for kind in kinds:
-        own = [graph for graph in graphs if graph.file.kind == kind]
-        held = [graph for graph in own if graph.file.split == "valid" and graph.learnable]
-        if not held:
+        valid = [
+            g for g in graphs if g.file.kind == kind and g.file.split == "valid" and g.learnable
+        ]
+        if not valid:
             log.warning("no valid %s file has labels, so the metric is of training graphs", kind)
-        measured_on += (held := held or [graph for graph in train if graph.file.kind == kind])
-        rows += _rows(runner, config, models, held)
-    # Kernels recur in many models, so only a layout graph's fingerprint shows that it was seen.
-    layouts = {graph.fingerprint for graph in measured_on if graph.file.kind == "layout"}
-    taught_layouts = layouts.intersection(seen or ())
-    is_seen = bool(taught_layouts or {g.file for g in measured_on} & {g.file for g in train})
-    is_seen |= _trained_on_valid(config.bundle)
-    caveats = {"simulated": simulated, "trained_on_valid": is_seen}
-    report.write(out, rows, list(models)[-1], options.tolerance, caveats)
+        targets = valid or [graph for graph in training if graph.file.kind == kind]
+        rows += _measure_bundles(runner, config, bundles, targets)
+        measured += targets
+    was_trained_on = _includes_seen_graphs(measured, training, final.trained_on or ())
+    caveats = {
+        "simulated": final.simulated,
+        "trained_on_valid": was_trained_on or _run_trained_on_valid(config.bundle),
+    }
+    report.write(out, rows, final_name, config.compress.tolerance, caveats)
 
 
-def _trained_on_valid(bundle: Path) -> bool:
-    """By the results of the run that made it, if those lie beside it."""
+def _includes_seen_graphs(
+    graphs: Sequence[PreparedGraph], training: Sequence[PreparedGraph], record: Sequence[str]
+) -> bool:
+    """Kernels recur in many models, so only a layout graph's fingerprint shows that it was seen."""
+    fingerprints = {graph.fingerprint for graph in graphs if graph.file.kind == "layout"}
+    shared_files = {graph.file for graph in graphs} & {graph.file for graph in training}
+    return bool(shared_files or fingerprints.intersection(record))
+
+
+def _run_trained_on_valid(bundle: Path) -> bool:
+    """Read that from the results of the run that made the bundle, if those lie beside it."""
     run = bundle.parent if bundle.name == "bundle" else bundle
     return TRAINED_ON_IT in read_job(run).caveats
 
 
-def _starting_point(
-    options: CompressSettings, teacher: StoredBundle, kinds: set[Kind]
-) -> tuple[CompressSettings, StoredModel]:
-    """The chain to run, and the model whose pruning and features the result will have.
+def _distil_first_if_needed(settings: CompressSettings, teacher: StoredBundle) -> CompressSettings:
+    can_shrink = any(isinstance(model, StoredModel) for model in teacher.models.values())
+    if can_shrink or settings.chain[0] == "distill":
+        return settings
+    log.warning("the teacher's networks are of an older design, so a student replaces them")
+    return replace(settings, chain=["distill", *settings.chain])
+
+
+def _choose_start(
+    settings: CompressSettings, teacher: StoredBundle, kinds: set[Kind]
+) -> StoredModel:
+    """Return the model whose pruning and features the result will have.
 
     A chain without distillation also starts from that model's networks.
     """
-    current = {name: m for name, m in teacher.models.items() if isinstance(m, StoredModel)}
-    if options.chain[0] != "distill" and not current:
-        log.warning("the teacher's networks are of an older design, so a student replaces them")
-        options = replace(options, chain=["distill", *options.chain])
-    if options.chain[0] == "distill":
-        _check_rounds(options, options.student.rounds)
-        sections, pruning, features = teacher.settings(min(kinds)), *default_inputs()
+    if settings.chain[0] == "distill":
+        _check_rounds(settings, settings.student.rounds)
+        pruning, features = default_inputs()
+        sections = teacher.settings(min(kinds))
         for name, section in sections.items():
-            model = teacher.models[name].trainable()
-            if model and section == default_among(sections.values()):
-                pruning, features = model.prune, model.features
-        return options, StoredModel(pruning, student_features(features, options.student), {})
-    resizes = bool({"channels", "layers"} & set(options.chain))
-    for name, model in current.items():
-        found = [teacher.settings(kind).get(name) for kind in kinds]
-        about = [each and declared(each) for each in found]
-        if all(each and each.has_weights and (each.resizable or not resizes) for each in about):
-            _check_rounds(options, min(each.get("rounds", 0) for each in found if each))
+            trainable = to_trainable(teacher.models[name])
+            if trainable and section == default_among(sections.values()):
+                pruning = trainable.prune
+                features = trainable.features
+        return StoredModel(pruning, student_features(features, settings.student), {})
+
+    resizes = bool({"channels", "layers"} & set(settings.chain))
+    for name, model in teacher.models.items():
+        if not isinstance(model, StoredModel) or not kinds <= model.networks.keys():
+            continue
+        sections = {kind: teacher.settings(kind)[name] for kind in kinds}
+        declared = find_model(sections[min(kinds)])
+        if declared.has_weights and (declared.resizable or not resizes):
+            _check_rounds(settings, min(section.get("rounds", 0) for section in sections.values()))
             if len(teacher.models) > 1:
                 log.info('compress: the chain starts from one network of the model "%s"', name)
-            return options, model
-    needs = "channels and layers can be pruned in model=shared only"
+            return model
+    needs = "only a network has weights to shrink"
+    if resizes:
+        needs = "channels and layers can be pruned in model=shared only"
     raise InputError(
-        f"{needs if resizes else 'only a network has weights to shrink'}, and the bundle has no "
-        "such model; begin compress.chain with distill"
+        f"{needs}, and the bundle has no such model; begin compress.chain with distill"
     )
 
 
-def _check_rounds(options: CompressSettings, rounds: int) -> None:
-    if (wanted := options.weight_pruning.layers * options.chain.count("layers")) > rounds:
+def _check_rounds(settings: CompressSettings, rounds: int) -> None:
+    dropped = settings.weight_pruning.layers * settings.chain.count("layers")
+    if dropped > rounds:
         raise InputError(
-            f"compress.weight_pruning.layers would drop {wanted} rounds of messages, but the "
+            f"compress.weight_pruning.layers would drop {dropped} rounds of messages, but the "
             f"network has {rounds}"
         )
 
 
-def _follows_cost_model(options: CompressSettings, teacher: StoredBundle) -> bool:
-    return options.gives_independent_scores and not teacher.models[FIRST].needs_history
+def _follows_cost_model(settings: CompressSettings, teacher: StoredBundle) -> bool:
+    return settings.gives_independent_scores and not needs_history(teacher.models[FIRST])
 
 
-def _sampled(graphs: Sequence[PreparedGraph], configs: int) -> list[PreparedGraph]:
+def _score_with_teacher(
+    runner: Runner,
+    config: CompressConfig,
+    teacher: StoredBundle,
+    graphs: Sequence[PreparedGraph],
+    training: Sequence[PreparedGraph],
+) -> list[ScoredShard]:
+    """The teacher ranks the training graphs, uniform draws for them, and the test graphs."""
+    teaching = config.compress.teaching
+    drawn = [replace(graph, uniform=True) for graph in training if graph.file.kind == "layout"]
+    unlabelled = [graph for graph in graphs if graph.file.split == "test" and teaching.unlabelled]
+    sampled = _sample_configs([*training, *drawn, *unlabelled], teaching.configs)
+    as_cost_model = _follows_cost_model(config.compress, teacher)
+    return score_with_bundle(
+        runner, teacher, sampled, config.resources, as_cost_model=as_cost_model
+    )
+
+
+def _sample_configs(graphs: Sequence[PreparedGraph], configs: int) -> list[PreparedGraph]:
     return [
         replace(graph, sample=configs if graph.file.kind == "layout" else None) for graph in graphs
     ]
 
 
-def _models(
+def _run_chain(
     runner: Runner,
     config: CompressConfig,
     teacher: StoredBundle,
     start: StoredModel,
-    taught: Mapping[Kind, Sequence[ScoredShard]],
+    teacher_scores: Mapping[Kind, Sequence[ScoredShard]],
 ) -> dict[str, StoredBundle]:
-    """The rows of the table. The last is the result."""
-    options, student = config.compress, config.compress.student
+    """Return a bundle for each row of the table, by that row's name. The last one is the result."""
+    settings = config.compress
 
-    def bundle_of(model: StoredModel) -> StoredBundle:
+    def bundle_of(networks: Mapping[str, bytes]) -> StoredBundle:
+        model = replace(start, networks={kind: [network] for kind, network in networks.items()})
         return replace(teacher, models={FIRST: model}, rerankers={}, blends={})
 
-    models = {TEACHER: teacher}
-    if _follows_cost_model(options, teacher):
-        models[COST_MODEL] = teacher
-    current: dict[str, bytes | NewNetwork] = {}
-    if options.chain[0] == "distill":
-        for kind in taught:
-            sections, attends = teacher.settings(kind).values(), not student.independent
-            section = student_of(sections, student.width, student.rounds, attention=attends)
-            current[kind] = NewNetwork(section)
+    def run_step(
+        method: Method, step_settings: CompressSettings, starts: Mapping[str, Start]
+    ) -> dict[str, bytes]:
+        tasks = {}
+        for kind, shards in teacher_scores.items():
+            step = CompressionStep(
+                method, step_settings, config.train, config.seed, starts[kind], shards
+            )
+            tasks[str(kind)] = step_task(step, config.resources)
+        return runner.run_by_key(tasks)
+
+    bundles = {TEACHER: teacher}
+    if _follows_cost_model(settings, teacher):
+        bundles[COST_MODEL] = teacher
+    current: Mapping[str, Start]
+    if settings.chain[0] == "distill":
+        current = {kind: _student_section(settings, teacher, kind) for kind in teacher_scores}
     else:
-        one = replace(start, networks={kind: start.networks[kind][:1] for kind in taught})
-        models["one of its networks"] = bundle_of(one)
-        current |= {kind: networks[0] for kind, networks in one.networks.items()}
-    for done, method in enumerate(options.chain, start=1):
-        variants = {" + ".join(options.chain[:done]): options}
-        if method == "distill" and options.compare and options.teaching.teacher_weight:
-            alone = replace(options, teaching=replace(options.teaching, teacher_weight=0))
-            variants = {"student on labels alone": alone} | variants
-        for name, each in variants.items():
-            steps = [
-                CompressionStep(method, each, config.train, config.seed, current[kind], shards)
-                for kind, shards in taught.items()
-            ]
-            results = runner.run(step_task(step, config.resources) for step in steps)
-            networks = {str(kind): [result] for kind, result in zip(taught, results, strict=True)}
-            models[name] = bundle_of(replace(start, networks=networks))
-        current = {kind: each[0] for kind, each in networks.items()}
-    return models
+        current = {str(kind): start.networks[kind][0] for kind in teacher_scores}
+        bundles["one of its networks"] = bundle_of(current)
+
+    for length, method in enumerate(settings.chain, start=1):
+        if method == "distill" and settings.compare and settings.teaching.teacher_weight:
+            untaught = replace(settings, teaching=replace(settings.teaching, teacher_weight=0))
+            bundles["student on labels alone"] = bundle_of(run_step(method, untaught, current))
+        current = run_step(method, settings, current)
+        bundles[" + ".join(settings.chain[:length])] = bundle_of(current)
+    return bundles
 
 
-def _rows(
+def _student_section(settings: CompressSettings, teacher: StoredBundle, kind: Kind) -> Start:
+    student = settings.student
+    teachers = teacher.settings(kind).values()
+    return student_of(teachers, student.width, student.rounds, attention=not student.independent)
+
+
+def _measure_bundles(
     runner: Runner,
     config: CompressConfig,
-    models: Mapping[str, StoredBundle],
-    held: Sequence[PreparedGraph],
+    bundles: Mapping[str, StoredBundle],
+    targets: Sequence[PreparedGraph],
 ) -> list[dict[str, Any]]:
-    """One per model, for graphs of one kind."""
-    graphs, kind, rankings = _sampled(held, _MEASURED_CONFIGS), held[0].file.kind, {}
-    for name, model in models.items():
-        tasks = scoring_tasks(model, graphs, config.resources, alone=name == COST_MODEL)
-        tables = [table for shard in runner.run(tasks) for _, table in shard.tables()]
-        rankings[name] = [ranking_of(table.by_row(BLEND), config.seed) for table in tables]
-    taught = [each.argsort().astype(float) for each in rankings[report.reference_among(models)]]
-    replace(config.resources, device="cpu").claim()  # the timing is on this machine's CPU
-    sizes = dict(sizes_of(graphs).select("id", "configs").iter_rows())
-    largest = max(graphs, key=lambda graph: sizes[graph.file.id])
-    timed, rows = as_graph(largest).sampled(_MEASURED_CONFIGS), []
-    for name, model in models.items():
-        measures: dict[str, dict[str, Any]] = {
-            graph.file.id: {
-                "collection": graph.file.collection,
-                "score": graph_score(kind, ranking, table.runtime),
-                "agreement": kendall_tau(ranking, places),
-            }
-            for graph, table, ranking, places in zip(
-                graphs, tables, rankings[name], taught, strict=True
-            )
-        }
-        score, _ = competition_score((g["collection"], g["score"]) for g in measures.values())
-        rows.append(
-            {"model": name, "kind": kind, "timed_on": largest.file.id}
-            | {"timed_configs": len(timed.configs)}
-            | report.costs(model, timed, config.memory_mb, alone=name == COST_MODEL)
-            | {"score": score, "agreement": fmean(g["agreement"] for g in measures.values())}
-            | {"graphs": measures}
+    """Return the table's row for each bundle, on graphs of one kind."""
+    graphs = _sample_configs(targets, _MEASURED_CONFIGS)
+    kind = graphs[0].file.kind
+    tables = {}  # by bundle and graph
+    for name, bundle in bundles.items():
+        as_cost_model = name == COST_MODEL
+        shards = score_with_bundle(
+            runner, bundle, graphs, config.resources, as_cost_model=as_cost_model
         )
+        tables[name] = {g.file: table for shard in shards for g, table in shard.read_tables()}
+    reference = tables[report.reference_among(bundles)]
+
+    replace(config.resources, device="cpu").claim()  # the timing is on this machine's CPU
+    sizes = dict(read_sizes(graphs).select("id", "configs").iter_rows())
+    largest = max(graphs, key=lambda graph: sizes[graph.file.id])
+    timed = read_whole_graph(largest).sampled(_MEASURED_CONFIGS)
+
+    rows = []
+    for name, bundle in bundles.items():
+        measures: dict[str, dict[str, Any]] = {}
+        for file, table in tables[name].items():
+            ranking = ranking_of(table.by_row(BLEND), config.seed)
+            reference_ranks = ranking_of(reference[file].by_row(BLEND), config.seed).argsort()
+            measures[file.id] = {
+                "collection": file.collection,
+                "score": graph_score(kind, ranking, table.runtime),
+                "agreement": kendall_tau(ranking, reference_ranks.astype(float)),
+            }
+        score, _ = competition_score((g["collection"], g["score"]) for g in measures.values())
+        row = {
+            "model": name,
+            "kind": kind,
+            "timed_on": largest.file.id,
+            "timed_configs": len(timed.configs),
+            **report.costs(bundle, timed, config.memory_mb, alone=name == COST_MODEL),
+            "score": score,
+            "agreement": fmean(graph["agreement"] for graph in measures.values()),
+            "graphs": measures,
+        }
+        rows.append(row)
     return rows
