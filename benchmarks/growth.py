@@ -20,7 +20,7 @@ from benchmarks.harness import (
 from benchmarks.tangles import CONFIG_COUNT, build_chain_graph, dense, hub
 from pipeline.formats.npz import write_graph
 from pipeline.graph.graph import Graph
-from pipeline.models.inference import score
+from pipeline.models.inference import score_examples
 
 _SCORED_GRAPHS: list[tuple[str, Callable[[int], Graph], tuple[int, ...]]] = [
     ("hub", hub, (60, 600, 6000)),
@@ -57,7 +57,7 @@ def _score_graph(build_graph: Callable[[int], Graph], size: int) -> list[float]:
     network = fitted([example_of(hub(2), config)], config, 0).network
 
     def featurize_and_score() -> None:
-        score([network], [example_of(graph, config)], config.memory)
+        score_examples([network], [example_of(graph, config)], config.memory)
 
     with added_memory() as added_bytes:
         seconds = cpu_seconds(featurize_and_score, 2)

@@ -20,7 +20,7 @@ from pipeline.graph.graph import Graph
 from pipeline.models.serialization import StorableNetwork
 from pipeline.support.processes import peak_memory, resident_bytes
 from pipeline.training.batches import Supervised, TrainingGraph
-from pipeline.training.fitting import NewNetwork, Schedule, fit_network
+from pipeline.training.fitting import build_network, fit_network
 from pipeline.workflows.config import RunConfig
 
 UNBOUNDED = "memory_mb=100000"  # so that a published model spends no time on saving memory
@@ -50,11 +50,19 @@ def example_of(graph: Graph, config: RunConfig) -> Example:
 def fitted(
     examples: Sequence[Example], config: RunConfig, steps: int, start: StorableNetwork | None = None
 ) -> StorableNetwork:
-    """A new network after that many steps, or `start` after that many more."""
+    """Return a new network after that many steps, or `start` after that many more."""
     graphs = [TrainingGraph(partial(Supervised, example)) for example in examples]
-    schedule = Schedule("benchmark", config.train, steps, config.seed)
-    new = NewNetwork(config.model)
-    return fit_network(start or new, graphs, schedule, config.resources)[0]
+    storable = start or build_network(config.model, graphs, config.seed, config.resources.claim())
+    fit_network(
+        storable.network,
+        graphs,
+        config.train,
+        config.resources,
+        name="benchmark",
+        steps=steps,
+        seed=config.seed,
+    )
+    return storable
 
 
 def cpu_seconds(work: Callable[[], object], repeats: int = 1) -> float:

@@ -10,7 +10,7 @@ from benchmarks.harness import Bench, table, tpurank
 from benchmarks.simulated import SCALE, like_the_dataset
 from pipeline.support.files import read_json
 from pipeline.support.progress import duration
-from pipeline.workflows.forecast import makespan
+from pipeline.workflows.forecast import assign_to_workers
 
 _RECIPES = (None, "leaderboard", "winner", "paper_baseline", "paper_gst")
 _CORES = (8, 64)
@@ -32,5 +32,11 @@ def _rows(bench: Bench) -> Iterator[list[object]]:
         plan = read_json(root / "plan/plan.json")
         networks = [each["seconds"] / SCALE for each in plan["networks"]]
         rest = plan["seconds"] / SCALE - sum(networks)
-        times = (makespan(networks, count) + rest / count for count in (1, *_CORES))
+        times = (_makespan(networks, count) + rest / count for count in (1, *_CORES))
         yield [recipe or "the default", len(networks), *map(duration, times)]
+
+
+def _makespan(seconds: list[float], workers: int) -> float:
+    return max(
+        sum(seconds[task] for task in queue) for queue in assign_to_workers(seconds, workers)
+    )

@@ -5,10 +5,10 @@ from functools import partial
 from pipeline.bundle.migration.features import first_example
 from pipeline.cli.hydra_commands import compose
 from pipeline.features.featurizer import distinct_example
-from pipeline.models.registry import ModelSpec, resolved
+from pipeline.models.registry import ModelSpec, resolve_auto_settings
 from pipeline.models.serialization import StorableNetwork
 from pipeline.training.batches import Supervised, TrainingGraph
-from pipeline.training.fitting import NewNetwork, Schedule, fit_network
+from pipeline.training.fitting import build_network, fit_network
 
 
 def configured(*overrides):
@@ -32,9 +32,11 @@ def training_graphs(examples):
 
 def trained_on(examples, config, steps, collection=None):
     """Build a network, and train it for that many steps."""
-    new = NewNetwork(config.model, collection)
-    schedule = Schedule("test", config.train, steps, config.seed)
-    return fit_network(new, training_graphs(examples), schedule, config.resources)[0].network
+    graphs = training_graphs(examples)
+    device = config.resources.claim()
+    network = build_network(config.model, graphs, config.seed, device, collection).network
+    train(network, examples, config, steps)
+    return network
 
 
 def network_for(example, config, collection=None):
@@ -43,11 +45,12 @@ def network_for(example, config, collection=None):
 
 
 def storable(network, config):
-    model = resolved(config.model, network.inputs.kind, 1)
+    model = resolve_auto_settings(config.model, network.inputs.kind, 1)
     return StorableNetwork(ModelSpec(model, network.inputs), network)
 
 
-def train(network, examples, config, steps):
-    """Train an existing network further, in place."""
-    schedule = Schedule("test", config.train, steps, config.seed)
-    fit_network(storable(network, config), training_graphs(examples), schedule, config.resources)
+def train(network, examples, config, steps, **keywords):
+    """Train an existing network further, in place, and return its history."""
+    graphs = training_graphs(examples)
+    keywords = {"name": "test", "steps": steps, "seed": config.seed} | keywords
+    return fit_network(network, graphs, config.train, config.resources, **keywords)

@@ -14,7 +14,7 @@ from pipeline.bundle.folder import read_bundle
 from pipeline.models.serialization import description_of
 from pipeline.support import plugins
 from tests.conftest import fail, quick, succeed
-from tests.workflows.test_run import LAYOUT, computed, rows
+from tests.runs import LAYOUT, computed, rows
 
 DOCS = (Path(__file__).parents[1] / "docs/python.md").read_text()
 EXAMPLES = dict(re.findall(r"This is `(\w+\.py)`:\s+```python\n(.*?)```", DOCS, re.S))

@@ -1,4 +1,5 @@
 # @package _global_
-# The network that the others are compared with. It is used alone, as with rerank=none.
+# The networks that the others are compared with: the default's own, with nothing fitted after them.
+train: {out_of_fold: true}
 rerank: {enabled: false, rules: false}
 predict: {calibrate: false}

@@ -9,5 +9,4 @@ ensemble:  # a short time_limit drops the last first
 train:
   per_collection: finetune
   layout: {epochs: 560, weight_decay: 0.1}
-  fold_epochs: 0.25  # with fewer than 140 epochs, the folds undersell this model beside tgraph
   include_valid: true  # the blend's weights still come from folds

@@ -11,6 +11,5 @@ featurize:
 train:
   seeds: 1
   per_collection: separate
-  fold_epochs: 0.2
   validation: {times: 0}
   layout: {epochs: 240, configs: 32, loss: logistic, optimizer: muon, learning_rate: 0.002}

@@ -16,7 +16,6 @@ model:
   segment_size: 5000  # layout: the nodes that get gradients in a step
 
 train:
-  fold_epochs: 0.5
   seeds: 2
   balance: false
   uniform_draws: 0

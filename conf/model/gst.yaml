@@ -21,7 +21,6 @@ model:
   head_finetune: 0.1  # the last fraction of the steps trains the head alone; 0 turns it off
 
 train:
-  fold_epochs: 0.5
   seeds: 2
   balance: false
   uniform_draws: 0

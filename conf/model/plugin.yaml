@@ -3,6 +3,5 @@
 model:
   name: null  # of a plug-in; null: the one model among `plugins`
 train:
-  fold_epochs: 0.5
   layout: {epochs: 120, graphs: 1, configs: 256, reuse: 3, loss: logistic, optimizer: adamw, learning_rate: 0.002}
   tile: {loss: logistic}

@@ -16,7 +16,6 @@ model:
 featurize:
   padding: axes
 train:
-  fold_epochs: 0.5
   seeds: 2
   balance: false
   uniform_draws: 0

@@ -1,5 +1,5 @@
 # @package _global_
-# The networks alone. Nothing is fitted out of fold, so a single model trains no fold networks.
+# The networks alone. Nothing is fitted out of fold, so a single model needs no folds.
 defaults:
   - lightgbm@rerank
   - _self_

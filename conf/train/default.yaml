@@ -1,17 +1,12 @@
 steps: null  # per network; null: max(min_steps, epochs x training graphs / graphs per step)
 length: 1.0  # multiplies the steps; time_limit changes it
-grow: true  # a generous time_limit adds fine-tuning, steps and seeds, unless `steps` is set
-seeds: 1  # networks trained on all graphs
-# A fold network leaves one fold of the training graphs out, and then scores it. The reranker, the
-# blend and predict.calibrate learn from those out-of-fold scores.
-out_of_fold: auto  # auto: if any of them needs it; true: always; false: never, and so none is fitted
+grow: true  # a generous time_limit may raise `length`, unless `steps` is set
+# With folds, each network leaves one fold of the training graphs out, and then scores it. The
+# reranker, the blend and predict.calibrate learn from those out-of-fold scores. The valid and test
+# graphs get the mean score of all the networks.
+out_of_fold: auto  # auto: if any of those three needs folds; true: always; false: never
 folds: 3
-enough_held_out: 16  # layout: only the folds that hold out this many familiar graphs are trained, and at least two; null: all
-fold_seeds: 1  # networks per fold
-# For layout, the fold networks train for this share of layout.epochs. In the scores they together
-# count as this share of one full network. With less, their scores undersell the model in a blend.
-fold_epochs: 0.4
-folds_vote: true  # they also take part in the scores of valid and test graphs
+seeds: 1  # networks per fold; without folds, networks that train on all graphs
 balance: true  # n sizes of one architecture get the steps of sqrt(n) graphs, and noisy graphs fewer
 uniform_draws: 4000  # with fitted labels, for a layout graph that has no random file; 0: none
 per_collection: joint  # layout: joint (one model), finetune (then a copy each) or separate

@@ -48,9 +48,6 @@ class BundledReranker(Protocol):
     @property
     def models(self) -> Sequence[str]: ...
 
-    @property
-    def scorers(self) -> Sequence[str]: ...
-
     def rerank(
         self,
         example: Example,
@@ -58,7 +55,7 @@ class BundledReranker(Protocol):
         further: Sequence[Floats],
         prior: Prior,
         memory: float,
-    ) -> dict[str, Floats]: ...
+    ) -> Floats: ...
 
 
 class BundledBlend(Protocol):
@@ -86,7 +83,7 @@ class StoredModel:
 class StoredBundle:
     models: Mapping[str, BundledModel]  # by name, the first model first
     prior: Prior  # of the untrained model, which the blend and the reranker may use
-    rerankers: Mapping[str, BundledReranker]  # by kind
+    rerankers: Mapping[str, Mapping[str, BundledReranker]]  # by kind, and by their scores' name
     blends: Mapping[str, BundledBlend]  # by kind; without one, the first model is alone
     simulated: bool
     trained_on: tuple[str, ...] | None  # the graphs' fingerprints, sorted, if it has a record

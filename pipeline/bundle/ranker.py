@@ -59,22 +59,21 @@ class Ranker:
     def score(
         self, graph: Graph, collection: str | None, history: History, *, whole: bool = False
     ) -> ScoreTable:
-        """Return the blend's scores and those that it needs, or for a `whole` table all scorers'."""
+        """Return the blend's scores and those that it needs. A `whole` table has all scorers'."""
         stored = self.stored
         networks = self.networks(FIRST, graph, collection)
         first = self._featurize(FIRST, graph, history)
         (table,) = score_with_model(FIRST, networks, [first], self.memory)
         blend = stored.blends.get(graph.kind)
-        reranker = stored.rerankers.get(graph.kind)
         if not len(graph.configs):
             return table.with_scores({BLEND: table.scores[FIRST]})
 
+        rerankers = stored.rerankers.get(graph.kind, {})
         wanted = set(blend.weights_of(table, collection)) if blend else set()
         if whole:
-            wanted.update(stored.models, RULES, reranker.scorers if reranker else ())
-        if reranker and wanted.isdisjoint(reranker.scorers):
-            reranker = None
-        if reranker:
+            wanted.update(stored.models, rerankers, RULES)
+        rerankers = {name: reranker for name, reranker in rerankers.items() if name in wanted}
+        for reranker in rerankers.values():
             wanted.update(reranker.models)
 
         further = {}
@@ -83,11 +82,11 @@ class Ranker:
             if name in wanted and networks:
                 merged = self._featurize(name, graph, history)
                 (further[name],) = score_with_model(name, networks, [merged], self.memory)
-        if reranker:
-            network = NetworkScores(table.scores[FIRST], table.familiarity)
+        network = NetworkScores(table.scores[FIRST], table.familiarity)
+        for name, reranker in rerankers.items():
             stacked = [table.average_by_config(further[n].by_row(n)) for n in reranker.models]
-            reranked = reranker.rerank(first.example, network, stacked, stored.prior, self.memory)
-            table = table.with_scores(reranked)
+            scores = reranker.rerank(first.example, network, stacked, stored.prior, self.memory)
+            table = table.with_scores({name: scores})
         rules = [name for name in RULES if name in wanted]
         of_rules = [score_with_rules(first, stored.prior, rules)] if rules else []
         table = reduce(ScoreTable.join, [*further.values(), *of_rules], table)

@@ -11,7 +11,7 @@ from pipeline.support.errors import InputError
 
 _SECTIONS = ("model", "prune", "featurize", "train")
 _MAY_CHANGE = (*_SECTIONS, "plugins", "experiment", "ablation")
-_SHARED_TRAINING = ("out_of_fold", "folds", "enough_held_out", "include_valid", "threads")
+_SHARED_TRAINING = ("out_of_fold", "folds", "include_valid", "threads")
 # A model's name becomes a column of scores.parquet, and a key of each graph in metrics.json.
 _TAKEN = (*FACTS, *all_scorers([FIRST]), BY_CHANCE)
 _TAKEN += ("collection", "configs", "ceiling", "baselines", "score", "tau")

@@ -47,7 +47,6 @@ def rank(
     best: Path | None,
 ) -> None:
     from pipeline.ensemble.score_table import write_scores  # `convert` does without polars
-    from pipeline.ensemble.scorers import all_scorers
     from pipeline.tools.loaded_bundle import load
 
     if seed < 0 or memory_mb < 1:
@@ -67,7 +66,7 @@ def rank(
     score_frames = job.rank_files(files, named_by_user=inputs)
     if scores:
         with replacing_own("rank", scores):
-            write_scores(scores, all_scorers(model.models), score_frames)
+            write_scores(scores, model.scorers, score_frames)
     else:
         for _ in score_frames:  # the graphs are ranked as their scores are taken
             pass

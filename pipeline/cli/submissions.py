@@ -103,10 +103,10 @@ def blend(
     fit: bool,
 ) -> None:
     # This imports polars, which is slow.
-    from pipeline.tools.blend.weights import fitted_weights, given_weights, merged
+    from pipeline.tools.blend.weights import fit_weights, merge_rankings, parse_weights
 
     if fit:
-        blend_weights = fitted_weights(submissions, by)
+        blend_weights = fit_weights(submissions, by)
         weights_file = _weights_file_beside(output)
         with replacing_own("blend", weights_file):
             write_json(weights_file, asdict(blend_weights))
@@ -115,8 +115,8 @@ def blend(
             log.info("the folders of `cv` rank no %s graphs, so %s is not written", split, output)
             return
     else:
-        blend_weights = given_weights(weights, len(submissions), by)
-    rankings = merged(submissions, blend_weights, split)
+        blend_weights = parse_weights(weights, len(submissions), by)
+    rankings = merge_rankings(submissions, blend_weights, split)
     with replacing_own("blend", output):
         write_submission(output, rankings)
     log.info("wrote %s (rows: %d)", output, len(rankings))

@@ -99,7 +99,7 @@ class PreparedGraph:
         return self.load().example
 
     def load_unmasked(self) -> MergedGraph:
-        """Return the chosen configs with nothing hidden. These rows are the same for every model."""
+        """Return the chosen configs with nothing hidden. Every model has these same rows."""
         graph = read_record(MergedGraph, self.entry / MERGED, self.index, features=self.features)
         if self.uniform and self.sample:
             effects = self.read_effects()

@@ -36,7 +36,7 @@ class Runner:
         return sum(stage["cpu_seconds"] for stage in self.stages.values())
 
     def run(self, tasks: Iterable[Task[T]]) -> list[T]:
-        """Return the tasks' results in order. Those that do not need each other run side by side."""
+        """Return the tasks' results in order. Independent tasks run side by side."""
         tasks = list(tasks)
         entries: dict[Task[Any], Entry] = {}
         results: dict[Task[Any], Any] = {}

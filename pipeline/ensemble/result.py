@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pipeline.data.prepared import PreparedGraph
 from pipeline.ensemble.blend import FittedBlend
-from pipeline.ensemble.score_table import ScoreTable
+from pipeline.ensemble.score_table import FIRST, RERANKER, ScoreTable
 from pipeline.ensemble.scored_shard import ScoredShard, out_of_fold
 from pipeline.ensemble.trial import Trial
 from pipeline.rerank.fitting import FittedReranker
@@ -32,7 +32,11 @@ class Result:
     @property
     def kept_models(self) -> list[str]:
         """The models that the blend needs. The bundle holds only these."""
-        return self.blend.blend.kept_models
+        all_weights = self.blend.blend.all_weights
+        weighted = {name for weights in all_weights for name in weights if weights[name]}
+        if RERANKER in weighted:  # it reads them all
+            return list(self.trial.models)
+        return [name for name in self.trial.models if name == FIRST or name in weighted]
 
     def read_tables(
         self, shards: Iterable[ScoredShard]

@@ -71,7 +71,7 @@ class ScoreTable:
         return replace(self, scores=scores, number=distinct.label)
 
     def average_by_config(self, row_scores: Floats) -> Floats:
-        """Turn (rows,) scores of the same graph into one score per distinct config of this table."""
+        """Turn (rows,) scores of the same graph into one per distinct config of this table."""
         return np.bincount(self.number, row_scores) / self.counts
 
     def to_frame(self, **facts: Any) -> pl.DataFrame:

@@ -7,6 +7,7 @@ from typing import Self
 
 from pipeline.data.prepared import PreparedGraph
 from pipeline.ensemble.score_table import ScoreTable, read_table
+from pipeline.support.arrays import fixed_sample
 from pipeline.support.entry import Entry
 
 
@@ -45,3 +46,13 @@ class ScoredShard:
 
 def out_of_fold(shards: Sequence[ScoredShard]) -> list[ScoredShard]:
     return [shard for shard in shards if shard.fold is not None]
+
+
+def sample_graphs(shards: Sequence[ScoredShard], most: int) -> list[tuple[ScoredShard, int]]:
+    """Choose at most that many graphs, each as its shard and its index in that.
+
+    The choice and its order depend on the graphs' contents, and not on their names.
+    """
+    places = [(shard, index) for shard in shards for index in range(len(shard.graphs))]
+    places.sort(key=lambda place: place[0].graphs[place[1]].sort_key)
+    return [places[i] for i in sorted(fixed_sample(len(places), most))]

@@ -77,9 +77,7 @@ class Trial:
         specialised = [member for member in members if member.collection == collection]
         joint = [member for member in members if member.collection is None]
         members = specialised or joint or members
-        return [
-            member for member in members if (member.vote if fold is None else member.fold == fold)
-        ]
+        return [member for member in members if fold in (None, member.fold)]
 
     def as_read_by(self, model: str, graph: PreparedGraph) -> PreparedGraph:
         """Return the same rows of the same file, with that model's pruning and features."""

@@ -26,9 +26,7 @@ from pipeline.features.example import (
     Nodes,
     Operands,
 )
-from pipeline.features.product_shapes import Axes as Axes
-from pipeline.features.product_shapes import Dot, convolution_fits, dot_solutions
-from pipeline.features.product_shapes import Shape as Shape
+from pipeline.features.product_shapes import Axes, Dot, Shape, convolution_fits, dot_solutions
 from pipeline.features.tensors import LARGEST_AXIS, along
 from pipeline.graph import columns, opcodes
 from pipeline.graph.configs import SLOTS

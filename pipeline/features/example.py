@@ -71,7 +71,6 @@ class Sites:
     signature: Ints  # (sites,) a hash of the surroundings; see graph/signatures.py
     producers: Producers | None = None
     executions: Floats | None = None  # (sites,) None if each runs once
-    feeders: Any = None  # only bundle/migration/features.py sets this
 
     @cached_property
     def bytes_moved(self) -> Floats:

@@ -7,7 +7,6 @@ import numpy as np
 
 from pipeline.features.example import Example
 from pipeline.features.featurizer import Table, site_states, tile_columns
-from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.states import Partitions
 from pipeline.support.arrays import Floats, Ints
 
@@ -20,7 +19,6 @@ class Moments:
     node: Floats  # (4, columns) the mean, the mean square, the least and the greatest
     config: Floats  # (4, columns) the same for the config columns
     signatures: Ints  # the distinct signatures of the sites
-    shapes: Floats  # a number for each distinct shape of the sites' tensors
 
 
 def sample_columns(example: Example) -> Table:
@@ -37,13 +35,10 @@ def sample_columns(example: Example) -> Table:
 
 def moments_of(example: Example) -> Moments:
     config_columns = sample_columns(example).values
-    # No two lists of whole numbers give the same polynomial in pi.
-    shape_keys = (example.sites.tensors.shape * np.pi ** np.arange(MAX_RANK)).sum(axis=-1)
     return Moments(
         node=_column_moments(example.node_columns),
         config=_column_moments(config_columns),
         signatures=np.unique(example.sites.signature),
-        shapes=np.unique(shape_keys),
     )
 
 
@@ -59,7 +54,6 @@ def pooled(graphs: Iterable[Moments]) -> Moments:
         node=_pool_columns([moments.node for moments in by_graph]),
         config=_pool_columns([moments.config for moments in by_graph]),
         signatures=np.unique(np.concatenate([moments.signatures for moments in by_graph])),
-        shapes=np.unique(np.concatenate([moments.shapes for moments in by_graph])),
     )
 
 

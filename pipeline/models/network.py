@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Footprint:
-    """The float32 values that are alive at once."""
+    """A network's memory, in float32 values that are alive at once."""
 
     per_config: int = 0
     per_node_and_config: int = 0
@@ -50,18 +50,18 @@ class Collator(ABC, Generic[Batch]):
 
     @abstractmethod
     def collate(self, examples: Sequence[Example], memory: float) -> Batch:
-        """A training batch of any number of kernels, or of one layout graph unless it joins them.
+        """Make a batch of any number of kernels, or of one layout graph unless it joins them.
 
         It may raise OverBudgetError if that would need more than `memory` bytes.
         """
 
     def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, Batch]]:
-        """Batches for scoring within about `memory` bytes, each with the configs it covers."""
+        """Yield batches for scoring within about `memory` bytes, each with its configs."""
         for rows in self.chunks(example, memory):
             yield rows, self.collate([example.take(rows)], memory)
 
     def chunks(self, example: Example, memory: float) -> list[Ints]:
-        """All its configs, in runs that each fit in `memory`."""
+        """Split the example's configs into runs that each fit in `memory`."""
         count = len(example.configs)
         step = int(np.clip(memory / self.footprint.config_bytes(example), 1, max(count, 1)))
         return np.split(np.arange(count), range(step, count, step))
@@ -77,23 +77,23 @@ class Inputs:
     config_columns: Sequence[str]
     collection: str | None  # set if the network is for one collection only
     seen: list[int] = field(default_factory=list)  # the signatures of the sites it trained on
-    vote: float = 1  # its weight in the mean of a model's networks
+    vote: float = 1  # its weight in its model's mean; only older bundles store another value
 
     def note_seen(self, signatures: Ints) -> None:
         self.seen[:] = sorted({*self.seen, *signatures.tolist()})
 
     def familiar_sites(self, example: Example) -> Bools:
-        """(sites,) whether it trained on a site with such surroundings; see graph/signatures.py."""
+        """Return (sites,) whether it trained on such surroundings; see graph/signatures.py."""
         return np.isin(example.sites.signature, self.seen)
 
     def familiarity(self, example: Example) -> float:
-        """The share of the graph's sites that are familiar."""
+        """Return the share of the graph's sites that are familiar."""
         familiar = self.familiar_sites(example)
         return float(familiar.mean()) if len(familiar) else 0
 
 
 class Scaler(nn.Module):
-    """Standardises columns by the moments of one network's own training graphs.
+    """A scaler standardises columns by the moments of one network's own training graphs.
 
     A column that was constant in training reads as 0 ever after, since its weights learnt nothing.
     """
@@ -115,8 +115,9 @@ class Scaler(nn.Module):
         self.scale.copy_(torch.from_numpy(varies / np.where(varies, deviation, 1)))
 
     def fit_range(self, moments: Floats) -> None:
-        """To 0 at the least value and 1 at the greatest, instead."""
-        least, span = moments[2], moments[3] - moments[2]
+        """Scale each column to 0 at its least value and to 1 at its greatest, instead."""
+        least, greatest = moments[2:]
+        span = greatest - least
         self.mean.copy_(torch.from_numpy(least))
         self.scale.copy_(torch.from_numpy((span > 0) / np.where(span > 0, span, 1)))
 
@@ -126,7 +127,7 @@ class Scaler(nn.Module):
 
 
 class Network(nn.Module, Generic[Batch]):
-    """Gives each config a score; lower is faster."""
+    """A network gives each config a score; lower is faster."""
 
     clips_inputs: ClassVar[bool] = False  # to `featurize.input_limit`
     gains_from_bfloat16_on_cpu: ClassVar[bool] = False  # its time goes to large dense products
@@ -150,35 +151,35 @@ class Network(nn.Module, Generic[Batch]):
         self.config_scaler.fit(moments.config)
 
     def collator(self) -> Collator[Batch]:
-        """What makes this network's batches, on the device that it is on now."""
+        """Return what makes this network's batches, on the device that it is on now."""
         raise NotImplementedError
 
     def forward(self, batch: Batch) -> Tensor:
-        """(configs,) the scores of the examples' configs, one example's after another."""
+        """Return (configs,) the scores of the examples' configs, one example's after another."""
         raise NotImplementedError
 
     def contribution(self, piece: Batch) -> Tensor:
-        """(configs, ...) what a piece adds to its configs' totals."""
+        """Return (configs, ...) what a piece adds to its configs' totals."""
         scores: Tensor = self(piece)
         return scores
 
     def finish(self, totals: Tensor) -> Tensor:
-        """Scores, from the sums of all pieces' contributions."""
+        """Turn the sums of all pieces' contributions into scores."""
         return totals
 
     def node_costs(self, example: Example, configs: Ints, memory: float) -> Floats | None:
-        """(len(configs), nodes) each node's part of the runtime, if the network can tell."""
+        """Return (len(configs), nodes) each node's part of the runtime, if the network can tell."""
         return None
 
     def begin_step(self, progress: float) -> None:
-        """Called before each training step, with the fraction of the steps that is done."""
+        """Training calls this before each step, with the fraction of the steps that is done."""
 
     def training_state(self) -> dict[str, Any]:
-        """Whatever a resumed run needs besides the weights."""
+        """Return whatever a resumed run needs besides the weights."""
         return {}
 
     def load_training_state(self, state: dict[str, Any]) -> None:
-        """The reverse of `training_state`."""
+        """Restore what `training_state` returned."""
 
     def run(self, block: Callable[..., T], *args: Any, recompute: bool = False) -> T:
         """Call a block; with checkpointing, its activations are recomputed and not kept."""
@@ -197,23 +198,24 @@ class Network(nn.Module, Generic[Batch]):
         return self.node_scaler.mean.device
 
 
-@dataclass(frozen=True)
-class Boosting:
-    """What a `Boosted` model reads of its training schedule."""
-
-    graphs: int
-    rounds: int
-    learning_rate: float
-    top: int  # the loss concentrates on this many fastest configs; 0: the whole list
-    seed: int
-    seconds: float
-
-
 class Boosted(Network[Batch]):
-    """Scores as a network does, but is fitted by boosting: it has trees and no weights."""
+    """It scores as a network does, but is fitted by boosting: it has trees and no weights."""
 
-    def fit(self, graphs: Iterable[tuple[Example, float]], plan: Boosting) -> list[float]:
-        """Add trees, from graphs in a random order with their weights. Gives each round's loss."""
+    def fit(
+        self,
+        graphs: Iterable[tuple[Example, float]],
+        *,
+        graph_count: int,
+        rounds: int,
+        learning_rate: float,
+        top: int,
+        seed: int,
+        seconds: float,
+    ) -> list[float]:
+        """Add trees, from weighted graphs in a random order, and return each round's loss.
+
+        The loss concentrates on the `top` fastest configs, or with 0 on none in particular.
+        """
         raise NotImplementedError
 
     @property

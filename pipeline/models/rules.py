@@ -10,6 +10,7 @@ from pipeline.features.frequency import OUTPUT
 from pipeline.features.settings import FeatureSettings
 from pipeline.features.tensors import full_tile_padding
 from pipeline.features.tile_sizes import covers, tile_costs
+from pipeline.graph.graph import Kind
 from pipeline.graph.metrics import BY_CHANCE
 from pipeline.models.gnn.settings import Prior
 from pipeline.models.gnn.untrained import untrained
@@ -18,11 +19,14 @@ from pipeline.support.arrays import Floats
 UNTRAINED = "untrained"
 RULES = ("counting", "padding", UNTRAINED)
 BASELINES = (BY_CHANCE, *RULES)  # what stands beside every score
-# By the search that found the candidates: the rules that suit them, and the features they need.
-_SUITED = {
-    "default": (("counting", UNTRAINED), "frequency"),
-    "random": (("padding", UNTRAINED), "physical"),
-    None: (("padding",), "tiling"),
+# The feature groups that each rule stands for. An ablation of one removes its rules too.
+_GROUPS = {
+    "layout": {
+        "counting": ["frequency"],
+        "padding": ["physical"],
+        UNTRAINED: ["frequency", "physical"],
+    },
+    "tile": {UNTRAINED: ["tiling"]},
 }
 
 
@@ -38,26 +42,26 @@ def rule_scores(example: Example, prior: Prior, rules: Sequence[str] = RULES) ->
     return {rule: by_name[rule](example) for rule in rules}
 
 
-def rules_for(search: str | None, features: FeatureSettings) -> Sequence[str]:
-    """Those that may join the blend. An ablation of a feature group removes its rules too."""
-    rules, group = _SUITED[search]
-    return rules if features.uses(group) else ()
+def rules_for(kind: Kind, features: FeatureSettings) -> list[str]:
+    """Return the rules that may join the blend."""
+    return [rule for rule, groups in _GROUPS[kind].items() if all(map(features.uses, groups))]
 
 
 def counting(example: Example) -> Floats:
-    """The sum over groups of 1 + r for a rare option, and of 0.05 r for another.
+    """Return the sum over groups of 1 + r for a rare option, and of 0.05 r for another.
 
     r is the log of the share of the group's commonest output layout over that of the chosen one.
     An option is rare below 0.15 of an even share.
     """
-    frequencies, options = example.frequencies, example.features.frequency
+    frequencies = example.frequencies
+    settings = example.features.frequency
     rarity = frequencies.rarity(OUTPUT)
-    rare = frequencies.share < options.rare_below * frequencies.even
-    return example.layouts.summed(np.where(rare, 1 + rarity, options.common_weight * rarity))
+    is_rare = frequencies.share < settings.rare_below * frequencies.even
+    return example.layouts.summed(np.where(is_rare, 1 + rarity, settings.common_weight * rarity))
 
 
 def padding(example: Example) -> Floats:
-    """The sum over convolutions and dots of multiply-adds times the output's tile padding."""
+    """Sum, over convolutions and dots, the multiply-adds times the output's tile padding."""
     by_option = np.zeros(len(example.layouts.options))
     for choices in option_choices(example):
         minor, second = choices.minor_sizes[:, 0].T

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from pipeline.data.prepared import PreparedGraph
-from pipeline.ensemble.result import ScoredShard, labelled_tables
+from pipeline.ensemble.result import Result
 from pipeline.ensemble.score_table import BLEND
 from pipeline.graph.collections import TEST_FILE
 from pipeline.graph.effects import as_runtimes, centred, fit_effects
@@ -33,16 +33,21 @@ _COLUMN_FORMATS = {
 }
 
 
-def diagnosis(shards: Sequence[ScoredShard]) -> list[Section]:
+def diagnosis(results: Sequence[Result], *, with_held_out: bool) -> list[Section]:
     """Return the report's section on the groups that lose the most tau, unless none loses any."""
-    layout_shards = [shard for shard in shards if shard.graphs[0].file.kind == "layout"]
-    step = len(layout_shards) // _EXAMINED_GRAPHS + 1
+    shards = []
+    for result in results:
+        if result.trial.kind == "layout":
+            held_out = result.held_out_shards if with_held_out else []
+            shards += [(result, shard) for shard in [*held_out, *result.target_shards]]
+    step = len(shards) // _EXAMINED_GRAPHS + 1
     faults = []
-    for graph, table in labelled_tables(layout_shards[::step]):
-        if graph.learnable:
-            wrong_groups = find_wrong_groups(graph, table.by_row(BLEND))
-            for fault in _select_worst(wrong_groups, _LISTED_PER_GRAPH):
-                faults.append(fault | {"graph": graph.file.id})
+    for result, shard in shards[::step]:
+        for graph, table in result.read_labelled_tables([shard]):
+            if graph.learnable:
+                wrong_groups = find_wrong_groups(graph, table.by_row(BLEND))
+                for fault in _select_worst(wrong_groups, _LISTED_PER_GRAPH):
+                    faults.append(fault | {"graph": graph.file.id})
     if not faults:
         return []
     rows = [
@@ -60,11 +65,11 @@ def diagnosis(shards: Sequence[ScoredShard]) -> list[Section]:
 def find_wrong_groups(graph: PreparedGraph, scores: Floats) -> Iterator[Row]:
     """Yield a row for each group that loses tau under `scores`, which are of the graph's rows."""
     rows = fixed_sample(len(scores), TEST_FILE)
-    sample = graph.measured().take(rows)
+    sample = graph.load_unmasked().take(rows)
     configs = sample.example.layouts
     config_scores = np.zeros(len(configs))
     config_scores[sample.number] = scores[rows]
-    effects = np.stack([graph.effects(), fit_effects(configs, as_runtimes(config_scores))])
+    effects = np.stack([graph.read_effects(), fit_effects(configs, as_runtimes(config_scores))])
     fitted, predicted = np.where(np.isnan(effects).any(axis=0), 0, effects)  # both (options,)
 
     def sum_by_row(effect: Floats) -> Floats:

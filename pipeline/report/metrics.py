@@ -218,7 +218,12 @@ def _cpu_seconds(networks: Iterable[TrainedNetwork]) -> float:
 
 
 def _mean_weight(scorer: str, results: Sequence[Result]) -> float:
-    return fmean(weights.get(scorer, 0) for r in results for weights in r.blend.blend.all_weights)
+    """Average the scorer's weight over the cases. A kernel is never familiar, so it has one."""
+    cases: list[Mapping[str, float]] = []
+    for result in results:
+        blend = result.blend.blend
+        cases += blend.all_weights if result.trial.kind == "layout" else blend.weights.values()
+    return fmean(weights.get(scorer, 0) for weights in cases)
 
 
 def _average_tables(

@@ -5,30 +5,28 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat
 
-from pipeline.support.settings import Fraction, PositiveCount, settings
+from pipeline.support.settings import PositiveCount, settings
 
 _MAX_ROWS_PER_QUERY = 10_000  # LightGBM's limit for lambdarank
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableSettings:
-    """Those that decide the tabular features. A fitted reranker keeps them."""
+    """These settings decide the reranker's columns. A fitted reranker keeps them."""
 
     shortlist: Annotated[int, Field(ge=5, le=_MAX_ROWS_PER_QUERY)]
     small_effect: PositiveFloat
     fitted_configs: PositiveCount
 
     @property
-    def for_tables(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(TableSettings)}
+    def table_settings(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(TableSettings)}
 
 
 @settings
 class RerankSettings(TableSettings):
     enabled: bool
     rules: bool
-    weight: Fraction
-    rule_weight: Fraction
     trees: PositiveCount
     leaves: Annotated[int, Field(ge=2, le=4096)]
     learning_rate: PositiveFloat

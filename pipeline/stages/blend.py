@@ -1,111 +1,109 @@
-"""Stage 7: the blend's weights are fitted out of fold, and every graph gets its final scores."""
+"""Stage 7: the blend's weights are fitted to the out-of-fold scores.
+
+Applying them is cheap, so the blend's own scores are computed when they are read; see `Result`.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
 
+from pipeline.engine.runner import Runner
 from pipeline.engine.task import Task
-from pipeline.ensemble.blend import Blend, FittedBlend, Weights
-from pipeline.ensemble.blend_fitting import Blender, Case, HeldOutGraph, by_collection
-from pipeline.ensemble.scored_shard import ScoredShard, out_of_fold
+from pipeline.ensemble.blend import Blend, FittedBlend
+from pipeline.ensemble.blend_fitting import HeldOutGraph, fit_blend
 from pipeline.ensemble.score_table import BLEND, FIRST, RERANKER
+from pipeline.ensemble.scored_shard import ScoredShard, out_of_fold, sample_graphs
+from pipeline.ensemble.trial import Trial
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.graph.graph import Kind
 from pipeline.models.rules import rules_for
-from pipeline.rerank.fitting import FittedReranker
 from pipeline.rerank.settings import RerankSettings
-from pipeline.support.arrays import fixed_sample, tau_between
+from pipeline.support.arrays import tau_between
 from pipeline.support.entry import Entry
+from pipeline.support.files import read_json, write_json
 
-_MOST_TO_WEIGH = {"layout": 400, "tile": 1500}  # graphs; more would change the weights little
-_MOST_TO_COMPARE = 100
-
-
-def fit_blends(runner, scores, rerankers, options):
-    return runner.run_by_key(
-        {t: _fit_task(t, out_of_fold(s), rerankers.get(t), options) for t, s in scores.items()}
-    )
+_BLEND = "blend.json"
+_MOST_GRAPHS = 2500  # whose scores are in memory at once
+_MOST_COMPARED = 100  # graphs, for the similarity of the scorers
 
 
-def _fit_task(trial, shards, reranker, options):
-    helpers = {
-        case: _default_weights(case, trial, reranker, options)
-        for name in COLLECTIONS
-        for case in (Case(name, False), Case(name, True))
-    }
-    shortlist = options.shortlist if trial.kind == "tile" else None
-    stacked = reranker.reranker.models if reranker else ()
-    full, *others = trial.members_of(FIRST)
-    share = next((min(each.steps / full.steps, 1) for each in others if each.fold is not None), 1)
-    blender = Blender(list(trial.models), helpers, shortlist, "rank", trial.seed, share)
-    decisive = [blender.models, list(helpers.values()), shortlist, blender.seed, share]
-    return Task(
-        "blend",
-        [trial.kind, [shard.key for shard in shards], trial.architectures, decisive],
-        partial(_build_fit, blender, trial.kind, shards, dict(trial.architectures), stacked),
-        FittedBlend.read,
-        modules=["scipy.stats"],
-    )
+def fit_blends(
+    runner: Runner, scores: Mapping[Trial, Sequence[ScoredShard]], settings: RerankSettings
+) -> dict[Trial, FittedBlend]:
+    tasks = {}
+    for trial, shards in scores.items():
+        scorers = list(trial.models)
+        if settings.enabled and trial.folds:
+            scorers.append(RERANKER)
+        if settings.rules and trial.folds:
+            scorers += rules_for(trial.kind, trial.models[FIRST].featurize)
+        collections = [name for name in COLLECTIONS if COLLECTIONS[name].kind == trial.kind]
+        held_out = out_of_fold(shards)
+        tasks[trial] = Task(
+            "blend",
+            inputs=[[shard.key for shard in held_out], trial.architectures, scorers, collections],
+            build=partial(_write_blend, held_out, trial.architectures, scorers, collections),
+            read=_read_blend,
+        )
+    return runner.run_by_key(tasks)
 
 
-def _default_weights(case, trial, reranker, options):
-    weights = {RERANKER: options.weight} if reranker else {}
-    features = trial.models[FIRST].featurize
-    if options.rules and (rules := rules_for(COLLECTIONS[case.collection].search, features)):
-        share = 0 if case.familiar else min(options.rule_weight, 1 - sum(weights.values()))
-        weights |= dict.fromkeys(rules, share / len(rules))
-    return weights
-
-
-def _build_fit(
-    blender: Blender,
-    kind: Kind,
+def _write_blend(
     shards: Sequence[ScoredShard],
     architectures: Mapping[str, str],
-    stacked: Sequence[str],
+    scorers: Sequence[str],
+    collections: Sequence[str],
     folder: Path,
 ) -> None:
-    places = [(shard, index) for shard in shards for index in range(len(shard.graphs))]
-    places = [(s, i) for s, i in places if s.graphs[i].has_plausible_runtimes] or places
-    places.sort(key=lambda place: place[0].graphs[place[1]].sort_key)
     graphs = []
-    for shard, i in (places[n] for n in sorted(fixed_sample(len(places), _MOST_TO_WEIGH[kind]))):
-        file = shard.graphs[i].file
-        graphs.append(
-            HeldOutGraph(file.collection, architectures[file.family], shard.read_table(i))
-        )
-    weights = blender.fit(graphs) if graphs else {case: {FIRST: 1.0} for case in blender.helpers}
-    new, familiar = by_collection(weights, kind)
-    blend = Blend(new, familiar, blender.models, blender.shortlist, stacked)
-    shown = _scores(blender, graphs, weights), _similarity(graphs, weights)
-    FittedBlend(blend, *shown).write(folder)
+    for shard, index in sample_graphs(shards, _MOST_GRAPHS):
+        graph = shard.graphs[index]
+        if graph.has_plausible_runtimes:
+            architecture = architectures[graph.file.family]
+            graphs.append(
+                HeldOutGraph(graph.file.collection, architecture, shard.read_table(index))
+            )
+    blend = fit_blend(graphs, scorers, collections)
+    fitted = FittedBlend(
+        blend=blend,
+        out_of_fold=_score_by_collection(graphs, scorers, blend),
+        similarity=_compare_scorers(graphs, scorers) if graphs else {},
+    )
+    write_json(folder / _BLEND, asdict(fitted))
 
 
-def _scores(
-    blender: Blender, graphs: Sequence[HeldOutGraph], weights: Mapping[Case, Weights]
+def _read_blend(entry: Entry) -> FittedBlend:
+    stored = read_json(entry / _BLEND)
+    return FittedBlend(Blend(**stored["blend"]), stored["out_of_fold"], stored["similarity"])
+
+
+def _score_by_collection(
+    graphs: Sequence[HeldOutGraph], scorers: Sequence[str], blend: Blend
 ) -> dict[str, dict[str, float]]:
-    """By collection: the score of each scorer that was weighed, and that of the blend."""
-    found = defaultdict[str, defaultdict[str, list[float]]](lambda: defaultdict(list))
+    """Return each scorer's mean metric on each collection, and the blend's."""
+    names = [*scorers, BLEND]
+    by_collection = defaultdict(list)
     for graph in graphs:
-        own = weights[graph.case]
-        for name, tried in ({name: {name: 1.0} for name in own} | {BLEND: own}).items():
-            models = [each for each in blender.models if tried.get(each)] or [FIRST]
-            found[graph.collection][name].append(blender.judge([graph], models).score(tried))
-    return {name: {k: fmean(v) for k, v in scores.items()} for name, scores in found.items()}
+        table = blend.apply(graph.table, graph.collection)
+        by_collection[graph.collection].append({n: graph.score(table.scores[n]) for n in names})
+    return {
+        collection: {name: fmean(row[name] for row in rows) for name in names}
+        for collection, rows in by_collection.items()
+    }
 
 
-def _similarity(
-    graphs: Sequence[HeldOutGraph], weights: Mapping[Case, Weights]
+def _compare_scorers(
+    graphs: Sequence[HeldOutGraph], scorers: Sequence[str]
 ) -> dict[str, dict[str, float]]:
-    """The mean Kendall tau between the rankings of each two scorers that were weighed."""
-    tables = [graph.table for graph in graphs[:: len(graphs) // _MOST_TO_COMPARE + 1]]
-    names = dict.fromkeys(name for graph in graphs for name in weights[graph.case])
-    found = {name: {name: 1.0} for name in names}
-    for one, other in combinations(names, 2):
-        taus = [tau_between(table.by_row(one), table.by_row(other)) for table in tables]
-        found[one][other] = found[other][one] = fmean(taus)
-    return found
+    """Return the mean Kendall tau between the rankings of each two scorers."""
+    stride = len(graphs) // _MOST_COMPARED + 1
+    tables = [graph.table for graph in graphs[::stride]]
+    similarity = {name: {name: 1.0} for name in scorers}
+    for one, other in combinations(scorers, 2):
+        tau = fmean(tau_between(table.by_row(one), table.by_row(other)) for table in tables)
+        similarity[one][other] = tau
+        similarity[other][one] = tau
+    return similarity

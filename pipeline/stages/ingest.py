@@ -23,7 +23,7 @@ _FILES_PER_SHARD = {"layout": 1, "tile": 128}
 
 
 def read_files(runner: Runner, files: Sequence[GraphFile]) -> list[Shard]:
-    """A bad file fails no task, but is listed in its shard, so that one message can name them all."""
+    """A bad file is listed in its shard and fails no task, so one message can name them all."""
     return runner.run(ingest_task(batch) for batch in split_into_shards(files))
 
 

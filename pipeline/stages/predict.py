@@ -72,8 +72,6 @@ def _model_task(
     graphs = [trial.as_read_by(model, graph) for graph in shard.graphs]
     members = trial.members_scoring(model, graphs[0].file.collection, shard.fold)
     scoring = [networks[member] for member in members]
-    if shard.fold is not None:
-        scoring = [replace(n, vote=1) for n in scoring]
     return Task(
         "predict",
         inputs=[model, [graph.key for graph in graphs], scoring],

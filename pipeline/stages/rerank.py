@@ -3,6 +3,7 @@
 A training graph is scored by trees that did not train on its fold, so the blend can trust that.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,15 +12,15 @@ from pathlib import Path
 from pipeline.engine.runner import Runner
 from pipeline.engine.task import Task
 from pipeline.ensemble.score_table import FIRST, RERANKER, read_table, write_tables
-from pipeline.ensemble.scored_shard import ScoredShard, out_of_fold
+from pipeline.ensemble.scored_shard import ScoredShard, out_of_fold, sample_graphs
 from pipeline.ensemble.trial import Trial
 from pipeline.features.featurizer import feature_modules
 from pipeline.features.moments import sample_columns
 from pipeline.formats.records import read_record, write_records
 from pipeline.models.gnn.settings import Prior
 from pipeline.models.inference import NetworkScores
-from pipeline.rerank.features import Candidates, candidates, plugin_columns
-from pipeline.rerank.fitting import FittedReranker, Fitter, HeldOut
+from pipeline.rerank.features import Candidates, describe_candidates, plugin_columns
+from pipeline.rerank.fitting import FittedReranker, Rows, fit_reranker, label_rows
 from pipeline.rerank.settings import RerankSettings
 from pipeline.support.entry import Entry
 
@@ -31,7 +32,7 @@ Scores = Mapping[Trial, Sequence[ScoredShard]]
 def rerank_scores(
     runner: Runner, scores: Scores, prior: Prior, settings: RerankSettings
 ) -> tuple[Scores, dict[Trial, FittedReranker]]:
-    """Return the scores with the reranker's added, and the reranker of each trial that has folds."""
+    """Return the scores with the reranker's added, and the reranker of each trial with folds."""
     trials = [trial for trial in scores if trial.folds and settings.enabled]
     shards = [(trial, shard) for trial in trials for shard in scores[trial]]
 
@@ -57,7 +58,7 @@ def _columns_task(shard: ScoredShard, prior: Prior, settings: RerankSettings) ->
     graph = shard.graphs[0]
     return Task(
         "rerank (columns)",
-        inputs=[shard.key, prior, settings.for_tables],
+        inputs=[shard.key, prior, settings.table_settings],
         build=partial(_write_columns, shard, prior, settings),
         modules=feature_modules(graph.features, graph.file.kind),
     )
@@ -71,18 +72,18 @@ def _write_columns(
         example = graph.load_example()
         network = NetworkScores(table.scores[FIRST], table.familiarity)
         added = plugin_columns(sample_columns(example).names) if example.kind == "layout" else []
-        records.append(candidates(example, network, prior, settings, added))
+        records.append(describe_candidates(example, network, prior, settings, added))
     write_records(folder / _CANDIDATES, records)
 
 
-def _read_candidates(shard: ScoredShard, columns: Entry, index: int, models) -> Candidates:
-    """Return one graph's columns, with those that describe the further models' scores."""
+def _read_candidates(shard: ScoredShard, columns: Entry, index: int) -> Candidates:
+    """Return one graph's columns, with those that describe the shard's further models."""
     first = read_table(shard.entries[FIRST].folder, index)
-    further_scores = []
-    for name in models:
-        table = read_table(shard.entries[name].folder, index)
-        further_scores.append(first.average_by_config(table.by_row(name)))
-    return read_record(Candidates, columns / _CANDIDATES, index).stacked(further_scores)
+    further = []
+    for model in list(shard.entries)[1:]:
+        table = read_table(shard.entries[model].folder, index)
+        further.append(first.average_by_config(table.by_row(model)))
+    return read_record(Candidates, columns / _CANDIDATES, index).with_further_models(further)
 
 
 def _fit_task(
@@ -91,41 +92,41 @@ def _fit_task(
     columns: Mapping[ScoredShard, Entry],
     settings: RerankSettings,
 ) -> Task[Entry]:
-    shards = [shard.with_only(list(trial.models)) for shard in held_out]
-    entries = [columns[shard] for shard in held_out]
-    settings = replace(settings, rules=False, weight=0, rule_weight=0)  # that key is the blend's
+    shards = {shard.with_only(list(trial.models)): columns[shard] for shard in held_out}
     return Task(
         "rerank (fit)",
-        inputs=[[(shard.fold, shard.key) for shard in shards], entries, settings, trial.seed],
-        build=partial(
-            _write_reranker, shards, entries, dict(trial.architectures), settings, trial.seed
-        ),
+        inputs={
+            "shards": [(shard.fold, shard.key, entry) for shard, entry in shards.items()],
+            "settings": replace(settings, rules=False),  # that key is the blend's
+            "seed": trial.seed,
+        },
+        build=partial(_write_reranker, shards, settings, trial.seed),
         modules=["scipy.stats", *feature_modules(trial.training[0].features, trial.kind)],
     )
 
 
-def _worth_stacking(shards: Sequence[ScoredShard]) -> list[str]:
-    from statistics import fmean
-    from pipeline.support.arrays import tau_between
-
-    if not (further := list(shards[0].entries)[1:]):
-        return []
-    tables = [t for shard in shards[:: len(shards) // 40 + 1] for _, t in shard.read_tables()]
-    taus = {n: fmean(tau_between(t.by_row(n), t.runtime) for t in tables) for n in tables[0].scores}
-    return [name for name in further if taus[name] > max(*taus.values(), 0) / 2]
-
-
-def _write_reranker(shards, columns, architectures, options, seed, folder):
-    models, placed = _worth_stacking(shards), []
-    for shard, entry in zip(shards, columns, strict=True):
-        for index, graph in enumerate(shard.graphs):
-            load = partial(_read_candidates, shard, entry, index, models)
-            held = HeldOut(architectures[graph.file.family], shard.fold, load, graph.weight)
-            placed.append((graph.sort_key, held))
-    graphs = [held for _, held in sorted(placed, key=lambda pair: pair[0])]
-    first = shards[0].graphs[0].load_example()
-    names = list(sample_columns(first).names)
-    Fitter(first.kind, names, models, options, seed).fit(graphs).write(folder)
+def _write_reranker(
+    shards: Mapping[ScoredShard, Entry], settings: RerankSettings, seed: int, folder: Path
+) -> None:
+    """`shards` are the held-out ones, each with the entry of its columns."""
+    first = next(iter(shards))
+    example = first.graphs[0].load_example()
+    most_graphs = len(shards)  # a layout shard is one graph
+    if example.kind == "tile":
+        most_graphs = math.ceil(settings.max_rows / settings.shortlist)
+    rows_by_fold: dict[int | None, list[Rows]] = {shard.fold: [] for shard in shards}
+    for shard, index in sample_graphs(list(shards), most_graphs):
+        candidates = _read_candidates(shard, shards[shard], index)
+        rows_by_fold[shard.fold].append(label_rows(candidates, shard.graphs[index].weight))
+    fitted = fit_reranker(
+        example.kind,
+        list(rows_by_fold.values()),
+        config_columns=sample_columns(example).names,
+        further_models=list(first.entries)[1:],
+        settings=settings,
+        seed=seed,
+    )
+    fitted.write(folder)
 
 
 def _score_task(trial: Trial, shard: ScoredShard, columns: Entry, fit: Entry) -> Task[Entry]:
@@ -141,9 +142,7 @@ def _write_scores(shard: ScoredShard, columns: Entry, fit: Entry, folder: Path) 
     fitted = FittedReranker.read(fit.folder)
     reranker = fitted.reranker if shard.fold is None else fitted.by_fold[shard.fold]
     indices = range(len(shard.graphs))
-    scores = reranker.scores(
-        [_read_candidates(shard, columns, index, reranker.models) for index in indices]
-    )
+    scores = reranker.score([_read_candidates(shard, columns, index) for index in indices])
     tables = []
     for index in indices:
         table = read_table(shard.entries[FIRST].folder, index)

@@ -45,7 +45,7 @@ def fit_shrinkage(
             for graph, fold in _graphs_of_new_architectures(trial):
                 members = trial.members_scoring(name, graph.file.collection, fold)
                 sample = replace(trial.as_read_by(name, graph), sample=configs_per_graph)
-                fold_networks = [replace(networks[member], vote=1) for member in members]
+                fold_networks = [networks[member] for member in members]
                 tasks[trial, name, graph] = _taus_task(sample, fold_networks, resources)
 
     taus = defaultdict[tuple[Trial, str], defaultdict[str, list[Floats]]](lambda: defaultdict(list))

@@ -11,7 +11,7 @@ from pipeline.bundle.folder import write_bundle
 from pipeline.data.dataset import Dataset
 from pipeline.data.prepared import PreparedGraph, read_sizes
 from pipeline.ensemble.result import Result
-from pipeline.ensemble.score_table import BLEND, SCORES, write_scores
+from pipeline.ensemble.score_table import BLEND, RERANKER, SCORES, write_scores
 from pipeline.ensemble.scored_shard import ScoredShard
 from pipeline.ensemble.scorers import all_scorers
 from pipeline.formats.checking import checked
@@ -90,7 +90,7 @@ def write_trained_bundle(
         blends[kind] = result.blend.blend
         kept_models = result.kept_models
         if result.reranker and set(result.reranker.reranker.models) <= set(kept_models):
-            rerankers[kind] = result.reranker.reranker
+            rerankers[kind] = {RERANKER: result.reranker.reranker}
         for name in kept_models:
             config = result.trial.models[name]
             of_other_kind = models[name].networks if name in models else {}

@@ -144,7 +144,7 @@ def _had_enough(memory: float, time_limit: float, entry: Entry) -> bool:
 def _read_network(
     member: Member, modules: Sequence[str], log_folder: Path | None, entry: Entry
 ) -> TrainedNetwork:
-    network = TrainedNetwork(entry, modules, member.vote)
+    network = TrainedNetwork(entry, modules)
     if log_folder and not log_folder.exists():  # it was reused, so TensorBoard has not seen it
         curve = network.read_curve()
         scores = dict(curve.select("step", "valid_score").drop_nulls().iter_rows())

@@ -18,6 +18,7 @@ from pipeline.data.input_warnings import graph_warnings, log_input_warnings
 from pipeline.data.inputs import Source, read_graph
 from pipeline.data.tree import collection_of, default_beside
 from pipeline.ensemble.score_table import BLEND, FIRST, ScoreTable
+from pipeline.ensemble.scorers import all_scorers
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph
 from pipeline.models.device import choose_device
@@ -56,6 +57,12 @@ class Bundle:
     def models(self) -> list[str]:
         """The names of its models. The first is "network"."""
         return list(self._stored.models)
+
+    @property
+    def scorers(self) -> list[str]:
+        """For `rank`: the columns that a whole table of scores can have."""
+        rerankers = [name for by_name in self._stored.rerankers.values() for name in by_name]
+        return list(dict.fromkeys([*all_scorers(self.models), *rerankers]))
 
     @failures_explained()
     def score(

@@ -146,7 +146,7 @@ class Batches:
         self._cache: LRUCache[tuple[int, ...], Any] = LRUCache(CACHE_SHARE * memory, _nbytes)
 
     def draw(self, step: int) -> Iterable[LabelledBatch]:
-        """Return the batches of one step. Unless they are reused, each is made when it is needed."""
+        """Return the batches of one step. Unless they are reused, each is made when needed."""
         epoch, draw = divmod(int(self._draw_at_step[step]), self._draws_per_epoch)
         visits = self._get_or_make((_ORDER, epoch), lambda: self._plan_epoch(epoch))
         batches = self._make_batches(visits[draw].tolist(), self._rng(_CONFIGS, draw, epoch))
@@ -155,7 +155,7 @@ class Batches:
         return self._get_or_make((_CONFIGS, draw, epoch), lambda: list(batches))
 
     def _interleave_draws(self, steps: int) -> Ints:
-        """Return (steps,) the number of the draw that each step uses; each is used `reuse` times."""
+        """Return (steps,) the draw that each step uses. Each draw is used `reuse` times."""
         draws = math.ceil(steps / self._reuse)
         draw, use = np.divmod(np.arange(draws * self._reuse), self._reuse)
         in_turn = min(_BATCHES_IN_TURN, self._draws_per_epoch)

@@ -14,7 +14,7 @@ from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR, LRScheduler, S
 from pipeline.features.example import Example
 from pipeline.features.moments import pooled, sample_columns
 from pipeline.models.device import Resources, has_bfloat16
-from pipeline.models.network import Boosted, Boosting, Inputs, Network
+from pipeline.models.network import Boosted, Inputs, Network
 from pipeline.models.registry import ModelSpec, resolve_auto_settings
 from pipeline.models.serialization import StorableNetwork
 from pipeline.support.errors import InputError
@@ -66,7 +66,7 @@ def fit_network(
     deadline: float = math.inf,
     after_step: Callable[[History], None] = lambda _: None,
 ) -> History:
-    """Train the network in place. After its first step, it stops when `time.time()` > `deadline`."""
+    """Train the network in place, until its last step or until `time.time()` passes `deadline`."""
     kind = network.inputs.kind
     recipe = settings.recipe(kind)
     validation = Validation(validation_graphs, settings.validation)
@@ -139,10 +139,15 @@ def _fit_trees(
     rng = np.random.default_rng(seed)
     shuffled = [graphs[i] for i in rng.permutation(len(graphs))]
     examples = ((sample_configs(g.load(), recipe, rng).example, g.visits) for g in shuffled)
-    plan = Boosting(
-        len(graphs), rounds, recipe.learning_rate, recipe.top, seed, deadline - time.time()
+    losses = model.fit(
+        examples,
+        graph_count=len(graphs),
+        rounds=rounds,
+        learning_rate=recipe.learning_rate,
+        top=recipe.top,
+        seed=seed,
+        seconds=deadline - time.time(),
     )
-    losses = model.fit(examples, plan)
     return History(losses, out_of_time=len(losses) < rounds)
 
 

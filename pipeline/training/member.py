@@ -31,7 +31,6 @@ class Member:
     seed: int
     steps: int
     fold: int | None  # the fold that it does not train on
-    vote: float
     collection: str | None  # set if it serves one collection only
     base: "Member | None" = None  # the member that it fine-tunes
     start: bytes | None = None  # or the stored network that it goes on from
@@ -45,11 +44,10 @@ class Member:
 class TrainedNetwork:
     entry: Entry
     modules: Sequence[str]  # its model's and its feature groups', which loading finds by name
-    vote: float = 1
     calibrated: Mapping[str, float] = field(default_factory=dict)  # settings chosen after training
 
     def read_bytes(self) -> bytes:
-        return redescribed((self.entry / WEIGHTS).read_bytes(), self.calibrated, vote=self.vote)
+        return redescribed((self.entry / WEIGHTS).read_bytes(), self.calibrated)
 
     def load(self, device: torch.device) -> Network[Any]:
         return from_bytes(self.read_bytes(), device).network

@@ -43,7 +43,7 @@ class Validation:
     settings: ValidationSettings
 
     def is_due(self, steps_done: int, steps: int) -> bool:
-        """Validation happens `settings.times` times, evenly spaced, and last after the last step."""
+        """Validation happens `settings.times` times, evenly spaced up to the last step."""
         times = self.settings.times
         return bool(self.graphs) and steps_done * times // steps > (steps_done - 1) * times // steps
 

@@ -61,10 +61,6 @@ class TrainSettings:
     seeds: PositiveCount
     out_of_fold: bool | Literal["auto"]
     folds: Annotated[int, Field(ge=2)]
-    enough_held_out: PositiveCount | None
-    fold_seeds: PositiveCount
-    fold_epochs: PositiveFloat
-    folds_vote: bool
     balance: bool
     uniform_draws: Count
     validation: ValidationSettings
@@ -115,9 +111,9 @@ class TrainSettings:
             return max(min(wanted, graphs // 2), 1)
         return wanted
 
-    def steps_for(self, kind: Kind, graphs: int, share_of_epochs: float = 1) -> int:
+    def steps_for(self, kind: Kind, graphs: int) -> int:
+        """Return the steps of a network that trains on that many graphs."""
         recipe = self.recipe(kind)
-        visits = share_of_epochs * recipe.epochs * graphs
-        scaled = math.ceil(visits / self.graphs_per_step(kind, graphs))
-        least = recipe.min_steps * min(2 * share_of_epochs, 1)
-        return math.ceil(self.length * (self.steps or max(least, scaled)))
+        for_the_epochs = math.ceil(recipe.epochs * graphs / self.graphs_per_step(kind, graphs))
+        steps = self.steps or max(recipe.min_steps, for_the_epochs)
+        return math.ceil(self.length * steps)

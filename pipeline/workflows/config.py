@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
 from pipeline.bundle.prior import default_inputs
-from pipeline.ensemble.trial import ModelConfig
 from pipeline.ensemble.score_table import ALL_RULES, FIRST
+from pipeline.ensemble.trial import ModelConfig
 from pipeline.features.settings import FeatureSettings
 from pipeline.graph.collections import CollectionName
 from pipeline.graph.graph import Kind

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.data.dataset import Dataset, open_dataset
-from pipeline.data.folds import architectures_of, assign_folds, fold_units
+from pipeline.data.folds import assign_folds, find_architectures, group_by_architecture
 from pipeline.data.prepared import PreparedGraph
 from pipeline.engine.runner import Runner
 from pipeline.ensemble.trial import Trial
@@ -119,7 +119,7 @@ def _make_trials(
             continue
         else:
             may_pool = config.cv.pool_valid and not config.train.include_valid
-            if may_pool and fold_units(pool, config.cv.folds)[1] == "kernel":
+            if may_pool and group_by_architecture(pool, config.cv.folds)[1] == "kernel":
                 log.warning("too few models to fold tile by: train and valid kernels are pooled")
                 files = dataset.select(None, ["train", "valid"])
                 pool = preparer.prepare([file for file in files if file.kind == kind])
@@ -161,21 +161,23 @@ def _split_graphs(config: CvConfig, pool: Sequence[PreparedGraph]) -> tuple[list
     graphs = [graph for graph in pool if graph.learnable]
     if config.cv.protocol == "sizes":
         graphs = _select_with_relatives(graphs)
-        units = [graph.file.family for graph in graphs]
-        unit_name = "size"
+        groups = [graph.file.family for graph in graphs]
+        group_name = "size"
     else:
-        units, unit_name = fold_units(graphs, config.cv.folds)
+        groups, group_name = group_by_architecture(graphs, config.cv.folds)
         # A copy of a kernel may bear another model's name, and must stay with its original.
-        unit_of_content = {graph.content: unit for graph, unit in zip(graphs, units, strict=True)}
-        units = [unit_of_content[graph.content] for graph in graphs]
-    if unit_name == "graph":
+        group_of_content = {
+            graph.content: group for graph, group in zip(graphs, groups, strict=True)
+        }
+        groups = [group_of_content[graph.content] for graph in graphs]
+    if group_name == "graph":
         log.warning("the layout graphs are sizes of one architecture, so none held out is new")
 
-    unit_count = len(set(units))
-    count = min(unit_count, config.cv.folds)
-    if unit_count <= config.cv.leave_one_out_up_to:
-        count = unit_count
-    fold_of = dict(zip((graph.key for graph in graphs), assign_folds(units, count), strict=True))
+    group_count = len(set(groups))
+    count = min(group_count, config.cv.folds)
+    if group_count <= config.cv.leave_one_out_up_to:
+        count = group_count
+    fold_of = dict(zip((graph.key for graph in graphs), assign_folds(groups, count), strict=True))
     usable = select_usable(pool, config.ingest)
     sample = config.cv.configs if kind == "layout" else None
     uniform = config.cv.protocol == "uniform"
@@ -190,14 +192,14 @@ def _split_graphs(config: CvConfig, pool: Sequence[PreparedGraph]) -> tuple[list
         held_out = [graph for graph in graphs if fold_of[graph.key] == fold]
         folds.append((training, [replace(g, sample=sample, uniform=uniform) for g in held_out]))
 
-    method = f"leave one {unit_name} out" if count == unit_count else f"by {unit_name}"
+    method = f"leave one {group_name} out" if count == group_count else f"by {group_name}"
     log.info("cv: %s has %d folds, %s", kind, count, method)
     return folds, f"{count} folds, {method}"
 
 
 def _select_with_relatives(graphs: Sequence[PreparedGraph]) -> list[PreparedGraph]:
     """Return the layout graphs whose architecture is there in more than one size."""
-    named = list(zip(architectures_of(graphs), graphs, strict=True))
+    named = list(zip(find_architectures(graphs), graphs, strict=True))
     # An architecture bears the name of its first family, so any other family is a second size.
     in_several_sizes = {name for name, graph in named if name != graph.file.family}
     if not in_several_sizes:

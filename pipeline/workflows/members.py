@@ -20,15 +20,21 @@ _KERNELS_PER_GRAPH = 16  # in validation, this many kernels count as one layout 
 
 
 def plan_members(trial: Trial, model: str) -> list[Member]:
-    """Return the model's members. One that fine-tunes another comes after that one."""
+    """Return `train.seeds` members per fold, or without folds that many on all the graphs.
+
+    A member that fine-tunes another comes after that one.
+    """
     settings = trial.models[model].train
     measured = [trial.as_read_by(model, graph) for graph in trial.training]
     graphs = [*measured, *make_uniform_draws(measured, settings.uniform_draws)]
+    folds: Sequence[int | None] = range(len(trial.folds)) or [None]
 
     def plan_for(collection: str | None) -> list[Member]:
-        slots = [(None, i) for i in range(settings.seeds)]
-        slots += [(f, i) for f in range(len(trial.folds)) for i in range(settings.fold_seeds)]
-        return [_plan_member(trial, model, graphs, collection, fold, i) for fold, i in slots]
+        return [
+            _plan_member(trial, model, graphs, collection, fold, replica)
+            for fold in folds
+            for replica in range(settings.seeds)
+        ]
 
     if settings.per_collection == "joint" or trial.kind == "tile":
         return plan_for(None)
@@ -71,8 +77,6 @@ def _plan_member(
     if settings.balance:
         visits = _balance_visits(training, trial.architectures)
     random_stream = [trial.seed, replica, 0 if fold is None else fold + 1]
-    is_lesser = fold is not None and trial.kind == "layout"
-    vote = settings.fold_epochs / settings.folds if is_lesser else 1
     return Member(
         name=_name_member(trial, model, collection, fold, replica),
         model_name=model,
@@ -82,11 +86,8 @@ def _plan_member(
         visits=visits,
         validation=_sample_validation(validation, settings.validation),
         seed=int(np.random.SeedSequence(random_stream).generate_state(1)[0]),
-        steps=settings.steps_for(
-            trial.kind, len(training), settings.fold_epochs if is_lesser else 1
-        ),
+        steps=settings.steps_for(trial.kind, len(training)),
         fold=fold,
-        vote=vote if fold is None or settings.folds_vote else 0,
         collection=collection,
     )
 
@@ -110,9 +111,9 @@ def _name_member(
 
 def _prefer_collection(
     graphs: Sequence[PreparedGraph], collection: str | None
-) -> Sequence[PreparedGraph]:
+) -> list[PreparedGraph]:
     """Return the graphs of that collection, or all of them if it has none."""
-    return [graph for graph in graphs if graph.file.collection == collection] or graphs
+    return [graph for graph in graphs if graph.file.collection == collection] or list(graphs)
 
 
 def make_uniform_draws(graphs: Sequence[PreparedGraph], draws: int) -> list[PreparedGraph]:
@@ -159,7 +160,7 @@ def _balance_visits(
 def _sample_validation(
     graphs: Sequence[PreparedGraph], settings: ValidationSettings
 ) -> list[PreparedGraph]:
-    """Choose evenly spaced graphs of each collection, with few enough configs to score them often."""
+    """Choose evenly spaced graphs of each collection, with few enough configs to score often."""
     if not settings.times:
         return []
     usable = [graph for graph in graphs if graph.learnable and graph.has_plausible_runtimes]

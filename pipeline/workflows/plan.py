@@ -7,14 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pipeline.bundle.contents import StoredBundle
-from pipeline.data.folds import (
-    FEWEST_TO_FOLD,
-    architectures_of,
-    assign_folds,
-    fold_units,
-    spread_over_folds,
-    units_like,
-)
+from pipeline.data.folds import find_architectures, split_into_folds
+from pipeline.data.prepared import PreparedGraph
 from pipeline.ensemble.score_table import FIRST
 from pipeline.ensemble.trial import Trial
 from pipeline.models.trees.lightgbm_process import require_lightgbm
@@ -46,9 +40,9 @@ def make_plan(config: RunConfig, trials: Sequence[Trial], init: StoredBundle | N
 
 
 def _plan_trial(config: RunConfig, trial: Trial, init: StoredBundle | None) -> Trial:
-    """All models get the same folds. Without folds no blend can be fitted, so the first is alone."""
+    """All models get the same folds. Without folds there is no blend, so the first is alone."""
     families = [graph.file.family for graph in trial.training]
-    architectures = dict(zip(families, architectures_of(trial.training), strict=True))
+    architectures = dict(zip(families, find_architectures(trial.training), strict=True))
     folds = _make_folds(config, trial) if config.uses_folds(trial.kind) else []
     models = config.models if folds else {FIRST: config.models[FIRST]}
     trial = replace(trial, architectures=architectures, folds=folds, models=models)
@@ -58,20 +52,10 @@ def _plan_trial(config: RunConfig, trial: Trial, init: StoredBundle | None) -> T
     return replace(trial, members=members)
 
 
-def _make_folds(config, trial):
-    graphs, count = trial.training, config.train.folds
-    if trial.kind == "tile":
-        units, _ = fold_units(graphs, count)
-        numbers = assign_folds(units, count)
-    else:
-        names = architectures_of(graphs)
-        units = units_like(graphs, names, trial.targets)
-        numbers = spread_over_folds(graphs, units, names, count, config.train.enough_held_out)
-    if len(set(units)) < FEWEST_TO_FOLD:
-        return []
-    fold_of = {g.file.path: n for g, n in zip(graphs, numbers)}
-    every = [*graphs, *make_uniform_draws(graphs, config.train.uniform_draws)]
-    return [[g for g in every if fold_of[g.file.path] == f] for f in sorted(set(numbers) - {None})]
+def _make_folds(config: RunConfig, trial: Trial) -> list[list[PreparedGraph]]:
+    """A graph's uniform draws are held out with it."""
+    folds = split_into_folds(trial.training, config.train.folds)
+    return [[*fold, *make_uniform_draws(fold, config.train.uniform_draws)] for fold in folds]
 
 
 def require_libraries(config: RunConfig) -> None:
@@ -83,7 +67,7 @@ def require_libraries(config: RunConfig) -> None:
 
 
 def announce_plan(plan: Plan, gpus: int) -> None:
-    """Say how many networks are trained and where, and why there are no folds if some were wanted."""
+    """Say how many networks are trained and where, and why any wanted folds are missing."""
     config = plan.config
     count = len(plan.members)
     if not (gpus and config.resources.demand.gpus):

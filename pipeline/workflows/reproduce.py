@@ -185,7 +185,7 @@ class Reproduction:
         return _hash([(file.id, file.path.stat().st_size) for file in files])
 
     def _hash_recipe(self) -> str:
-        """The hash leaves out the length, since each collection may have been given another time."""
+        """The hash leaves out the length, since each collection may have had another time."""
         config = self._full_plan.config
         return _hash([config.models, config.rerank, config.init, self.dataset.simulated])
 

@@ -120,7 +120,7 @@ def train_and_score(runner: Runner, plan: Plan) -> list[Result]:
     if config.until == "rerank":
         return []
 
-    blends = blend.fit_blends(runner, reranked, rerankers, config.rerank)
+    blends = blend.fit_blends(runner, reranked, config.rerank)
     if config.until == "blend":
         return []
 

@@ -82,8 +82,8 @@ def _choose_models_and_factor(runner: Runner, plan: Plan, forecaster: Forecaster
     if least > _seconds_left(runner, plan.config):
         raise InputError(
             f"time_limit is {duration(plan.config.time_limit or 0)}, but with hardly any training "
-            f"the rest of this run would still take about {duration(least)}. Raise it, choose fewer "
-            "collections, or score with fewer networks (train.seeds=1, rerank=none, and for "
+            f"the rest of this run would still take about {duration(least)}. Raise it, choose "
+            "fewer collections, or score with fewer networks (train.seeds=1, rerank=none, and for "
             "tgraph model.shuffles=1)."
         )
     return models, factor
@@ -150,7 +150,7 @@ def _seconds_left(runner: Runner, config: RunConfig) -> float:
 
 
 def describe_time_limit(plan: Plan, results: Sequence[Result]) -> dict[str, Any] | None:
-    """Return what the limit did to the run, for its metrics, and warn of networks that it stopped."""
+    """Return what the limit did to the run, and warn of any networks that it stopped."""
     if not plan.config.time_limit:
         return None
     stopped = []

@@ -7,7 +7,8 @@ import pytest
 
 import pipeline
 from pipeline import InputError
-from pipeline.bundle.folder import FORMAT, read_bundle, write_bundle
+from pipeline.bundle.folder import read_bundle, write_bundle
+from pipeline.bundle.manifest import FORMAT
 from pipeline.demo import programs
 from tests.builders import layout_arrays, save, tile_arrays, with_configs, with_nodes_shuffled
 

@@ -10,7 +10,7 @@ from tests.conftest import CASES, fail, quick, succeed
 
 PROGRAM = CASES / "no_header/program.hlo"
 WRITE_NOTHING = {"explain", "score", "check", "cache", "earlier"}
-TESTED_WITH_A_SERVER = {"download", "submit"}  # in tests/data/test_download.py
+TESTED_WITH_A_SERVER = {"download", "submit"}  # in tests/data/test_download.py and test_kaggle.py
 TILE = "collections=[tile:xla]", "rerank=none", "train.steps=2"
 
 

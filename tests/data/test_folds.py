@@ -1,39 +1,35 @@
+from collections import Counter
 from pathlib import Path
-from types import SimpleNamespace
 
-import numpy as np
-
-from pipeline.data.folds import spread_over_folds, units_like
+from pipeline.data.folds import assign_folds, group_by_architecture, split_into_folds
+from pipeline.data.prepared import PreparedGraph
 from pipeline.data.tree import GraphFile
 from pipeline.graph.collections import COLLECTIONS
 
 
-def graph(name, split="train"):
-    """The name's letter is the architecture. Graphs with the same first digit have like shapes."""
-    file = GraphFile.at(Path(f"{name}.npz"), COLLECTIONS["layout:xla:random"], split)
-    moments = SimpleNamespace(signatures=np.array([ord(name[0])]), shapes=np.array([int(name[1])]))
-    return SimpleNamespace(file=file, moments=lambda: moments)
+def graph(stem, collection="tile:xla"):
+    file = GraphFile.at(Path(f"{stem}.npz"), COLLECTIONS[collection], "train")
+    return PreparedGraph(file, None, 0, None, labelled=True, learnable=True)
 
 
-NAMES = "a10 a11 a12 a20 a21 a22 a30 a31 a32 b10 b11 c10".split()
-GRAPHS, ARCHITECTURES = list(map(graph, NAMES)), [name[0] for name in NAMES]
+def test_a_group_stays_together_and_the_folds_are_even():
+    groups = list("aaaabbccdefg")
+    folds = assign_folds(groups, 3)
+    assert len(set(zip(groups, folds, strict=True))) == len(set(groups))
+    assert Counter(folds) == {0: 4, 1: 4, 2: 4}
+    assert assign_folds(groups[::-1], 3) == folds[::-1]
 
 
-def whole_architectures(*targets):
-    units = units_like(GRAPHS, ARCHITECTURES, [graph(name, "test") for name in targets])
-    return {unit for unit in units if len(unit) == 1}
+def test_both_files_of_a_layout_graph_are_in_one_fold():
+    graphs = [
+        graph(stem, f"layout:xla:{search}") for search in ("default", "random") for stem in "abc"
+    ]
+    folds = split_into_folds(graphs, 5)
+    assert sorted([g.file.path.stem for g in fold] for fold in folds) == [[s, s] for s in "abc"]
+    assert split_into_folds([g for g in graphs if g.file.path.stem != "c"], 2) == []
 
 
-def test_as_large_a_share_is_held_out_whole_as_is_new_among_the_targets():
-    assert whole_architectures("a40", "b40") == set()
-    assert whole_architectures("a40", "a41", "b40", "z10") == {"b", "c"}
-
-
-def test_like_sizes_go_to_different_folds():
-    folds = spread_over_folds(GRAPHS, NAMES, ARCHITECTURES, 3, None)
-    assert [sorted(folds[i : i + 3]) for i in (0, 3, 6)] == [[0, 1, 2]] * 3
-
-
-def test_no_more_folds_are_used_than_hold_enough_graphs_and_every_new_one():
-    folds = spread_over_folds(GRAPHS, NAMES, ARCHITECTURES, 3, 4)
-    assert set(folds) == {0, 1, None} and folds[NAMES.index("c10")] is not None
+def test_kernels_fold_by_model_where_there_are_enough():
+    kernels = [graph(f"{model}_-{i:x}") for model in ("a.1", "b_2", "c") for i in range(3)]
+    assert group_by_architecture(kernels, 3) == (["a.1"] * 3 + ["b_2"] * 3 + ["c"] * 3, "model")
+    assert group_by_architecture(kernels, 5)[1] == "kernel"

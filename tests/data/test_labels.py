@@ -6,9 +6,10 @@ import pytest
 from pipeline.data.dataset import open_dataset
 from pipeline.demo import costs, programs
 from pipeline.engine.local import Workers
-from pipeline.engine.runner import running
-from pipeline.ensemble.plan import Split, plan_trial
-from pipeline.workflows.graphs import featurized
+from pipeline.engine.runner import open_runner
+from pipeline.ensemble.trial import Trial
+from pipeline.workflows.graphs import GraphPreparer
+from pipeline.workflows.plan import make_plan
 from tests.builders import layout_arrays, save, with_configs
 from tests.networks import configured
 
@@ -33,9 +34,9 @@ def graphs(tmp_path_factory):
         made[name]["node_feat"][0, 1] = number  # an unused column, so that they are not one graph
         save(root / f"layout/xla/default/train/{name}.npz", made[name])
     save(root / "layout/xla/random/train/both.npz", made["both"])
-    with running(root / "cache", Workers(1)) as runner:
-        inputs = [(CONFIG.prune, CONFIG.featurize)]
-        (prepared,) = featurized(runner, CONFIG.ingest, inputs, open_dataset(root).files)
+    with open_runner(root / "cache", Workers(1)) as runner:
+        preparer = GraphPreparer(runner, CONFIG.ingest, CONFIG.readers)
+        prepared = preparer.prepare(open_dataset(root).files)
     return {graph.file.id.removeprefix("layout:xla:"): graph for graph in prepared}
 
 
@@ -53,31 +54,32 @@ def test_noise_lowers_a_graphs_weight_but_not_the_worth_of_its_effects(graphs):
 def trial_of(graphs, *overrides):
     config = configured(*overrides)
     prepared = {"network": {graph.file.path: graph for graph in graphs.values()}}
-    split = Split(list(graphs.values()), [], [], 0)
-    return plan_trial(split, config.models, prepared, with_folds=True)
+    training = list(graphs.values())
+    trial = Trial(training=training, targets=[], validation=[], prepared=prepared, seed=0)
+    return make_plan(config, [trial], None).trials[0]
 
 
 def test_uniform_draws_stand_in_for_missing_random_files_in_their_graphs_fold(graphs):
     trial = trial_of(graphs)
-    drawn = [graph for graph in trial.members[0].graphs if graph.uniform]
-    assert [(g.file.path.stem, g.file.search) for g in drawn] == [
+    drawn = [graph for graph in trial.held_out if graph.uniform]
+    assert sorted((g.file.path.stem, g.file.search) for g in drawn) == [
         ("additive", "random"),
         ("noisy", "random"),
     ]
-    folds = {(g.file.family, fold) for g, fold in trial.held_out}
+    folds = {(g.file.family, fold) for fold, held_out in enumerate(trial.folds) for g in held_out}
     assert len(folds) == 4 and len(trial.held_out) == 7
     loaded = drawn[0].load()
     assert len(loaded.number) == CONFIG.train.uniform_draws and loaded.example.search_evidence == 0
     assert not any(g.uniform for g in trial_of(graphs, "train.uniform_draws=0").members[0].graphs)
 
 
-def test_fold_networks_get_their_share_of_the_epochs_and_of_one_vote(graphs):
-    whole, half = (
-        trial_of(graphs, "train.layout.epochs=4000", f"train.fold_epochs={share}").members
-        for share in (1, 0.5)
-    )
-    assert [member.vote for member in half] == [1, 1 / 6, 1 / 6, 1 / 6]
-    assert [a.steps / b.steps for a, b in zip(half, whole, strict=True)] == [1, 0.5, 0.5, 0.5]
+def test_a_fold_network_visits_each_graph_as_often_as_one_without_folds(graphs):
+    def visits_per_graph(out_of_fold):
+        overrides = ["train.layout.epochs=4000", "train.layout.graphs=1", out_of_fold]
+        return [m.steps / len(m.graphs) for m in trial_of(graphs, *overrides).members]
+
+    assert visits_per_graph("train.out_of_fold=true") == [4000] * 3
+    assert visits_per_graph("train.out_of_fold=false") == [4000]
 
 
 def test_four_sizes_of_one_architecture_count_as_two_graphs_and_a_noisy_one_for_less(graphs):
@@ -85,7 +87,9 @@ def test_four_sizes_of_one_architecture_count_as_two_graphs_and_a_noisy_one_for_
         return dict(
             zip(
                 graphs,
-                trial_of(graphs, "train.uniform_draws=0", *overrides).members[0].visits,
+                trial_of(graphs, "train.uniform_draws=0", "rerank=none", *overrides)
+                .members[0]
+                .visits,
                 strict=True,
             )
         )

@@ -8,8 +8,8 @@ import pytest
 from pipeline.engine import cache
 from pipeline.engine.code import code_of
 from pipeline.engine.local import Workers
-from pipeline.engine.runner import running
-from pipeline.engine.task import Gathered, Task
+from pipeline.engine.runner import open_runner
+from pipeline.engine.task import Task
 from tests.conftest import fail, succeed
 
 
@@ -57,7 +57,7 @@ def test_clearing_deletes_entries_and_nothing_else(folder, tmp_path):
 
 def test_a_cache_that_runs_are_using_is_not_cleared(folder, tmp_path):
     ensure(folder)
-    with running(tmp_path, Workers(1)), running(tmp_path, Workers(1)):
+    with open_runner(tmp_path, Workers(1)), open_runner(tmp_path, Workers(1)):
         assert "a run is using" in fail("cache", tmp_path, "--clear")
         assert folder.exists()
     succeed("cache", tmp_path, "--clear")
@@ -75,14 +75,14 @@ def task(label, setting, text, *needs):
 def test_work_that_is_redone_to_the_same_bytes_disturbs_nothing_after_it(tmp_path):
     def run(setting, text):
         second = task("second", None, "b", task("first", setting, text))
-        with running(tmp_path, Workers(1)) as runner:
-            (result,) = runner.run([Gathered([second], str.upper)])
+        with open_runner(tmp_path, Workers(1)) as runner:
+            (result,) = runner.run([second])
         return result, [stage["computed"] for stage in runner.stages.values()]
 
     assert [run(1, "a"), run(2, "a"), run(3, "x")] == [
-        ("AB", [1, 1]),
-        ("AB", [1, 0]),
-        ("XB", [1, 1]),
+        ("ab", [1, 1]),
+        ("ab", [1, 0]),
+        ("xb", [1, 1]),
     ]
 
 
@@ -103,5 +103,5 @@ def test_a_task_waits_only_for_what_it_needs(tmp_path):
     slow = Task("train", "slow", partial(wait_for, tmp_path / "tuned"))
     base = Task("train", "base", partial(leave_mark, tmp_path / "base"))
     tuned = Task("train", "tuned", partial(leave_mark, tmp_path / "tuned"), needs=[base])
-    with running(tmp_path, Workers(2)) as runner:
+    with open_runner(tmp_path, Workers(2)) as runner:
         assert all((entry / "done").exists() for entry in runner.run([slow, tuned]))

@@ -19,7 +19,7 @@ PACKAGE = Path(pipeline.__file__).parent
 
 
 @pytest.fixture(scope="module")
-def watched(data, tmp_path_factory):
+def traced(data, tmp_path_factory):
     """The tasks of a real run, and by stage the modules whose functions ran in their builds."""
     tasks, ran, key, ensure = [], {}, Task.key, entries.ensure
 
@@ -35,7 +35,7 @@ def watched(data, tmp_path_factory):
             names = {".".join(p.relative_to(PACKAGE.parent).with_suffix("").parts) for p in ours}
             ran.setdefault(folder.parent.name, set()).update(names - set(covered.modules))
 
-    folder = tmp_path_factory.mktemp("watched")
+    folder = tmp_path_factory.mktemp("traced")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Task, "key", lambda task, needed: tasks.append(task) or key(task, needed))
         patch.setattr(entries, "ensure", tracing)
@@ -56,17 +56,17 @@ def stages_that_follow(tasks, module, edit):
         code.code_of.cache_clear()
 
 
-def test_an_edit_changes_the_keys_that_follow_it_and_a_comment_none(watched):
+def test_an_edit_changes_the_keys_that_follow_it_and_a_comment_none(traced):
     for module in ("pipeline.rerank", "pipeline.rerank.settings"):  # a package's __init__.py too
-        edited = stages_that_follow(watched[0], module, b"\nEDITED = 1\n")
-        assert edited == {"rerank", "blend", "submit"}
-    assert not stages_that_follow(watched[0], "pipeline.support.arrays", b"\n\n# edited\n")
+        edited = stages_that_follow(traced[0], module, b"\nEDITED = 1\n")
+        assert edited == {"rerank", "blend"}
+    assert not stages_that_follow(traced[0], "pipeline.support.arrays", b"\n\n# edited\n")
 
 
-def test_all_code_that_runs_in_a_task_is_in_its_key(watched):
-    assert set(watched[1]) == set(STAGES)
+def test_all_code_that_runs_in_a_task_is_in_its_key(traced):
+    assert set(traced[1]) == set(STAGES) - {"evaluate", "submit"}  # those two are no tasks
     inert = {"engine", "entry", "files", "plugins", "processes", "progress", "settings"}
-    for stage, names in watched[1].items():
+    for stage, names in traced[1].items():
         assert not [name for name in names if not inert & set(name.split(".")[1:3])], stage
 
 

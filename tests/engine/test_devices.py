@@ -17,8 +17,7 @@ from pipeline.engine.local import Workers
 from pipeline.models.device import Resources, choose_device, gpus_for, has_bfloat16
 from pipeline.stages import train
 from pipeline.support.processes import Demand, local_rank, with_local_rank
-from pipeline.workflows import steps
-from pipeline.workflows.plan import Plan
+from pipeline.workflows.plan import Plan, announce_plan
 from tests.builders import layout_arrays, tile_arrays
 from tests.conftest import fail, quick, succeed
 from tests.networks import configured
@@ -59,9 +58,8 @@ def test_ranks_go_round_the_gpus(three_gpus, device, indices, at_once):
 def test_a_run_says_where_it_trains(three_gpus, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("pipeline"), "handlers", [caplog.handler])
     with caplog.at_level(logging.INFO, "pipeline"):
-        runner = mock.MagicMock(executor=Workers(1, gpus_for("auto")))
-        steps.trained(runner, Plan(configured("device=auto"), [], None))
-        steps.trained(runner, Plan(configured(), [], None))
+        announce_plan(Plan(configured("device=auto"), [], None), gpus_for("auto"))
+        announce_plan(Plan(configured(), [], None), gpus_for("auto"))
     assert "on 3 GPUs" in caplog.text and "on the CPU" in caplog.text
 
 
@@ -144,12 +142,12 @@ def test_only_as_many_tasks_run_as_the_device_can_take(tmp_path):
 
 
 def test_a_gpu_that_runs_out_of_memory_gives_one_message(data, run, tmp_path, monkeypatch):
-    def full(*_):
+    def full(*_, **__):
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
 
     monkeypatch.setattr(train, "fit_network", full)
     said = fail("run", *quick(data, tmp_path, tmp_path / "cache"), "collections=[tile:xla]")
     assert "GPU ran out of memory. Lower memory_mb" in said
-    monkeypatch.setattr("pipeline.models.inference.score", full)
+    monkeypatch.setattr("pipeline.models.inference.score_examples", full)
     with pytest.raises(pipeline.InputError, match="GPU ran out of memory"):
         pipeline.load(run.out).score(data / "npz/tile/xla/test/kernel13.npz")

@@ -14,7 +14,7 @@ from pipeline.bundle.folder import read_bundle
 from pipeline.cli.hydra_commands import compose
 from pipeline.models import registry
 from tests.conftest import fail, quick, succeed
-from tests.workflows.test_run import LAYOUT, computed, read, rows
+from tests.runs import LAYOUT, computed, read, rows
 
 TGRAPH = ["model=tgraph", "model.width=8", "model.shuffles=1", "train.steps=2", "train.seeds=1"]
 GOOD = ["model.width=16", "train.steps=80", "prune.hops=2", "train.uniform_draws=0"]
@@ -42,28 +42,28 @@ def test_every_model_is_scored_and_the_best_gets_the_weight(mixed):
     scores = {
         k: v["collections"].get("layout:xla:default") for k, v in mixed.metrics["scorers"].items()
     }
-    assert list(scores) == ["network", "good", "noise", "reranker", "options", "blend"]
+    assert list(scores) == ["network", "good", "noise", "reranker", "blend"]
     assert scores["blend"] > scores["good"] - 0.05 > scores["network"]
     about = mixed.metrics["models"]["good"]["layout"]
-    assert (
-        about["weight"] > 0.5 and about["networks"] == 4 - 1 and about["training_cpu_seconds"] > 0
-    )
+    assert about["weight"] > 0.5 and about["networks"] == 2 and about["training_cpu_seconds"] > 0
     assert set(pipeline.read_run(mixed.out)["scores"]) >= set(scores)
 
 
-def test_a_model_without_weight_scores_no_test_graph_and_is_not_stored(mixed):
-    layout = mixed.table.filter(pl.col("id").str.starts_with("layout"))
-    assert not mixed.metrics["models"]["noise"]["layout"]["kept"]
-    assert layout["noise"].is_null().equals(layout["split"] == "test", check_names=False)
-    assert not layout["good"].has_nulls()
-    assert list(read_bundle(mixed.out).settings("layout")) == ["network", "good"]
+def test_every_model_scores_every_graph(mixed):
+    assert not any(mixed.table[name].has_nulls() for name in ("network", "good", "noise"))
 
 
-def test_the_reranker_stacks_the_models_that_are_better_than_chance(mixed):
+def test_a_model_that_the_blend_does_not_need_is_not_stored(data, cache, tmp_path):
+    overrides = [*quick(data, tmp_path, cache), LAYOUT, "rerank=none", *further(noise=NOISE)]
+    assert not pipeline.run(overrides)["models"]["noise"]["layout"]["kept"]
+    assert list(read_bundle(tmp_path).settings("layout")) == ["network"]
+
+
+def test_the_reranker_reads_every_model(mixed):
     columns = set(
         pipeline.read_run(mixed.out)["importances"].query("trees == 'layout options'")["column"]
     )
-    assert {"good_rank", "disagreement", "familiarity"} < columns and "noise_rank" not in columns
+    assert {"good_rank", "noise_rank", "disagreement", "familiarity"} < columns
 
 
 def test_the_bundle_gives_the_runs_own_scores(mixed, data, tmp_path):
@@ -129,7 +129,7 @@ def test_cv_scores_every_model(data, cache, tmp_path):
     overrides = [*quick(data, tmp_path, cache), LAYOUT, "cv.seeds=1", "train.steps=1"]
     result = pipeline.cv([*overrides, "cv.protocol=seen", *further(noise=NOISE)])
     assert result["scorers"]["noise"]["score"] is not None
-    assert result["models"]["noise"]["layout"]["networks"] == 3
+    assert result["models"]["noise"]["layout"]["networks"] == 2
     assert not pl.read_parquet(tmp_path / "scores.parquet")["noise"].has_nulls()
 
 
@@ -147,12 +147,13 @@ def test_the_four_things_that_folds_serve_are_switched_apart(data, cache, tmp_pa
         networks = metrics["models"]["network"]["layout"]["networks"]
         return networks, set(weights.get("layout:xla:random", ())), valid.to_list()
 
-    one, none, alone = ran("ablation=reference")
-    assert (one, none) == (1, set()) and ran("rerank=none") == (one, none, alone)
-    assert ran("ablation=reranker") == (3, {"network", "reranker"}, alone)
-    assert ran("rerank.enabled=false")[:2] == (3, {"network", "padding", "untrained"})
+    assert ran("rerank=none")[:2] == (1, set())
+    networks, scorers, alone = ran("ablation=reference")
+    assert (networks, scorers) == (2, {"network"})
+    assert ran("ablation=reranker") == (2, {"network", "reranker"}, alone)
+    assert ran("rerank.enabled=false")[:2] == (2, {"network", "padding", "untrained"})
     for switch in ("predict.calibrate=true", "train.out_of_fold=true"):
-        assert ran("rerank=none", switch)[:2] == (3, {"network"})
+        assert ran("rerank=none", switch)[:2] == (2, {"network"})
 
 
 def test_a_further_model_has_only_its_own_overrides_and_the_runs_folds(tmp_path):

@@ -11,7 +11,7 @@ from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.graph import opcodes
 from pipeline.models.gnn.shrinkage import STRENGTHS, fitted_strength
 from pipeline.models.gnn.untrained import untrained as untrained_with
-from pipeline.models.inference import mean_scores, score
+from pipeline.models.inference import mean_scores, score_examples
 from pipeline.models.registry import model_settings
 from pipeline.models.rules import padding
 from pipeline.models.serialization import from_bytes, redescribed, to_bytes
@@ -34,7 +34,7 @@ def real(sample, name, folder="default/train"):
 
 
 def scores(network, example):
-    return score([network], [example], np.inf)[0][0]
+    return score_examples([network], [example], np.inf)[0][0]
 
 
 def tau(example, said):

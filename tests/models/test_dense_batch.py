@@ -4,7 +4,7 @@ import torch
 
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.models import dense_batch
-from pipeline.models.inference import score
+from pipeline.models.inference import score_examples
 from tests.builders import tile_arrays
 from tests.models.published.builders import REPEATING, build_network
 from tests.networks import example_of, train
@@ -80,8 +80,10 @@ def test_a_kernel_scores_the_same_alone_as_beside_others(overrides):
     graphs = [graph_from_arrays(tile_arrays(seed, configs=5 + 9 * seed)) for seed in range(4)]
     network, _, config = build_network(*overrides, "model.width=16", graph=graphs[3])
     examples = [example_of(graph, config) for graph in graphs]
-    for example, together in zip(examples, score([network], examples, np.inf), strict=True):
+    for example, together in zip(
+        examples, score_examples([network], examples, np.inf), strict=True
+    ):
         np.testing.assert_allclose(
-            together, score([network], [example], 1)[0], atol=1e-4, rtol=1e-4
+            together, score_examples([network], [example], 1)[0], atol=1e-4, rtol=1e-4
         )
         assert together.std() > 0

@@ -8,7 +8,7 @@ from pipeline.features.tensors import tile_padding
 from pipeline.features.tile_sizes import covers, tile_costs
 from pipeline.formats.npz import read_npz
 from pipeline.models.rules import rule_scores
-from tests.features.test_features import SWAPPED, USUAL, two_dots
+from tests.features.builders import SWAPPED, USUAL, two_dots
 from tests.networks import PRIOR, configured, example_of, format_1_example
 
 CONFIG = configured()

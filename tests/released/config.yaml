@@ -28,13 +28,9 @@ run:
     steps: null
     seeds: 2
     out_of_fold: true
-    folds_vote: false
     folds: 3
-    fold_seeds: 2
-    fold_epochs: 0.5
     length: 0.5
     grow: false
-    enough_held_out: 8
     balance: true
     uniform_draws: 4000
     warm: {learning_rate: 0.3, length: 0.5}
@@ -55,8 +51,8 @@ run:
       top: 5, learning_rate: 0.002, weight_decay: 0.01, warmup: 0.05, cosine: true, clip: 1.0, clip_each: false, l2: 0.0,
       optimizer: adamw}
   predict: {held_out_configs: 1000, calibrate: false}
-  rerank: {enabled: true, rules: false, weight: 0.25, trees: 200, leaves: 15, learning_rate: 0.05, max_rows: 100000,
-    rule_weight: 0.15, shortlist: 32}
+  rerank: {enabled: true, rules: false, trees: 200, leaves: 15, learning_rate: 0.05, max_rows: 100000,
+    shortlist: 32}
   evaluate: {eval_indices: null, reproduce: 0}
   submit: {valid_csv: true, report: true, scores: true}
   model: {name: shared, width: 64, rounds: 2, attention: true, operand_messages: false, dropout: 0.1, pooled: 8, caution: 5.0,

@@ -13,7 +13,7 @@ import torch
 import yaml
 
 import pipeline
-from pipeline.bundle.folder import copy_bundle, read_bundle
+from pipeline.bundle.folder import read_bundle
 from pipeline.bundle.migration import manifest
 from pipeline.models.gnn.shrinkage import site_strengths
 from pipeline.models.gnn.untrained import untrained
@@ -29,7 +29,8 @@ CONSTANTS = [each.partition("=")[0] for each in overrides(manifest.CONSTANTS)]
 
 REMOVED = (
     *("featurize.revision", "model.padding_prior", "model.readout"),
-    *("rerank.pairs", "rerank.anchors"),
+    *("rerank.pairs", "rerank.anchors", "rerank.weight", "rerank.rule_weight"),
+    *("train.fold_epochs", "train.fold_seeds", "train.folds_vote"),
 )
 
 
@@ -93,11 +94,6 @@ def test_a_bundle_of_format_4_mixes_each_collections_weights_as_it_always_did(co
     np.testing.assert_allclose(scores, expected, atol=1e-5)
 
 
-def test_an_ordinary_bundle_of_format_3_needs_none_of_the_migrations_own_parts(tmp_path):
-    copy_bundle(STORED / "format3/run", tmp_path)
-    assert read_bundle(tmp_path) == read_bundle(STORED / "format3/run")
-
-
 def test_run_folders_of_format_1_still_open():
     frames = pipeline.read_run(STORED / "format1/run")
     assert set(frames["scores"].index) == {"layout:xla:default", "tile:xla"}
@@ -132,10 +128,10 @@ def all_scores(graph):
     if graph.kind == "layout":
         scores, reranker = (
             NetworkScores(np.cos(np.arange(len(example.configs))), 0),
-            contents.rerankers["layout"],
+            contents.rerankers["layout"]["reranker"],
         )
-        found.append(reranker.candidates(example, scores, prior).columns.ravel())
-        found += reranker.rerank(example, scores, [], prior, np.inf)
+        found.append(reranker.describe(example, scores, prior).columns.ravel())
+        found.append(reranker.rerank(example, scores, [], prior, np.inf))
         found.append(untrained(replace(example, searched=example, history=False), prior))
         networks = [model.load(each, torch.device("cpu")) for each in model.networks["layout"]]
         networks[0].inputs.note_seen(example.sites.signature[:1])
@@ -244,7 +240,9 @@ def test_a_reranker_with_the_robust_fit_reads_the_effects_that_it_always_read():
     graph = pipeline.read_graph(STORED / "format2/searched.npz")
     example, _ = contents.models["network"].example(graph)
     scores = NetworkScores(np.cos(np.arange(len(example.configs))), 0)
-    rows = contents.rerankers["layout"].candidates(example, scores, contents.prior).columns
+    rows = (
+        contents.rerankers["layout"]["reranker"].describe(example, scores, contents.prior).columns
+    )
     np.testing.assert_allclose(
         rows[:8, 0], [10.047, 0.0, 6.432, 5.54, 0.0, 8.592, 5.301, 0.0], atol=2e-3
     )

@@ -165,7 +165,7 @@ def test_python_names_for_runs_and_cost_models(run, data, cache, tmp_path):
         "opcode nodes edge_index sites options choices id kind config runtime".split()
     )
     rows = pipeline.read_run(run.out, predictions=True)["predictions"]
-    assert set(rows) >= set("id split config seed runtime network reranker options blend".split())
+    assert set(rows) >= set("id split config seed runtime network reranker blend".split())
     bundle = pipeline.load(run.out, plugins=())
     model = bundle.cost_model(graph=path, history=True, collection=None, seed=0).afresh(seed=1)
     configs = model.propose(n=2, among=None, short=True)
@@ -199,7 +199,8 @@ def test_a_run_folder_has_all_that_a_released_one_had(run, release):
         old, new = (json.loads((folder / name).read_text()) for folder in (released, run.out))
         assert new.keys() >= old.keys()
     old, new = pipeline.read_run(released), pipeline.read_run(run.out)
-    assert all(set(new[name]) >= set(old[name]) for name in old)
+    removed = {"options"}  # CHANGELOG.md has the upgrade step
+    assert all(set(new[name]) >= set(old[name]) - removed for name in old)
 
 
 def test_the_config_and_python_have_one_memory_budget():

@@ -19,8 +19,8 @@ def test_a_group_that_is_predicted_backwards_is_named():
     effect = np.random.default_rng(0).uniform(0, 0.1, len(configs.options))
     runtime = 1 + configs.summed(effect)
     graph = SimpleNamespace(
-        measured=lambda: MergedGraph(example, np.arange(len(runtime)), runtime),
-        effects=lambda: fit_effects(configs, runtime),
+        load_unmasked=lambda: MergedGraph(example, np.arange(len(runtime)), runtime),
+        read_effects=lambda: fit_effects(configs, runtime),
     )
     assert not list(find_wrong_groups(graph, np.log(runtime)))
     wrong = configs.option_group == np.argmax(configs.option_counts)

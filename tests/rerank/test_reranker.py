@@ -11,9 +11,8 @@ from pipeline.features.moments import sample_columns
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph.metrics import kendall_tau, ranking_of
 from pipeline.models.inference import NetworkScores
-from pipeline.rerank.features import candidates
-from pipeline.rerank.fitting import Fitter, HeldOut
-from pipeline.support.arrays import tau_between
+from pipeline.rerank.features import describe_candidates
+from pipeline.rerank.fitting import fit_reranker, label_rows
 from tests.builders import layout_arrays, tile_arrays
 from tests.networks import PRIOR, configured, example_of
 
@@ -21,18 +20,19 @@ CONFIG = configured("rerank.trees=30", "rerank.learning_rate=0.2")
 
 
 def columns(example, scores, options=CONFIG.rerank):
-    return candidates(example, NetworkScores(scores, 0), PRIOR, options, [])
+    return describe_candidates(example, NetworkScores(scores, 0), PRIOR, options, [])
 
 
 def fitted(make, graphs, further=None):
     """The fit to `graphs` graphs on which the network is noise, and the columns of one more."""
     examples = [example_of(graph_from_arrays(make(seed)), CONFIG) for seed in range(graphs + 1)]
     *tables, unseen = (
-        columns(e, noise(e)).stacked([further(e)] if further else []) for e in examples
+        columns(e, noise(e)).with_further_models([further(e)] if further else []) for e in examples
     )
     names, kind = list(sample_columns(examples[0]).names), examples[0].kind
-    held = [HeldOut(f"design {i}", i % 3, partial(replace, t)) for i, t in enumerate(tables)]
-    return Fitter(kind, names, ["other"] * bool(further), CONFIG.rerank, 0).fit(held), unseen
+    folds = [[label_rows(table, 1) for table in tables[fold::3]] for fold in range(3)]
+    further_models = ["other"] if further else []
+    return fit_reranker(kind, folds, names, further_models, CONFIG.rerank, 0), unseen
 
 
 def noise(example):
@@ -40,7 +40,7 @@ def noise(example):
 
 
 def tau(fit, graph):
-    return kendall_tau(ranking_of(fit.reranker.scores([graph])[0], 0), graph.runtime)
+    return kendall_tau(ranking_of(fit.reranker.score([graph])[0], 0), graph.runtime)
 
 
 def cnn_with_hidden_effects(seed):
@@ -73,17 +73,20 @@ def test_it_learns_what_only_a_further_model_knows(make, graphs):
     assert max(gains, key=gains.get).startswith("other_rank") and "disagreement" in gains
 
 
-def test_the_errors_on_new_architectures_do_not_correct_a_familiar_one():
-    fit, unseen = fitted(partial(layout_arrays, family=programs.cnn), 4)
-    new, familiar = fit.reranker.scores([unseen, replace(unseen, familiarity=1)])
-    assert tau_between(new, unseen.network) < 0.95
-    assert tau_between(familiar, unseen.network) == pytest.approx(1)
+def test_the_trees_that_score_a_fold_never_read_its_labels():
+    examples = [example_of(graph_from_arrays(CNN(seed)), CONFIG) for seed in range(3)]
+    names = list(sample_columns(examples[0]).names)
+    folds = [[label_rows(columns(example, noise(example)), 1)] for example in examples]
+    before = fit_reranker("layout", folds, names, [], CONFIG.rerank, 0).by_fold
+    folds[1] = [rows._replace(labels=-rows.labels) for rows in folds[1]]
+    after = fit_reranker("layout", folds, names, [], CONFIG.rerank, 0).by_fold
+    assert [old == new for old, new in zip(before, after, strict=True)] == [False, True, False]
 
 
 def test_a_kernels_other_configs_follow_its_shortlist_in_the_networks_order():
     fit, unseen = fitted(partial(tile_arrays, configs=200), 3)
     order = unseen.network.argsort()
-    (scores,) = fit.reranker.scores([replace(unseen, rows=order[:8], columns=unseen.columns[:8])])
+    (scores,) = fit.reranker.score([replace(unseen, rows=order[:8], columns=unseen.columns[:8])])
     assert len(order) > 12 and (scores.argsort()[8:] == order[8:]).all()
 
 

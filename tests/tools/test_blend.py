@@ -8,7 +8,7 @@ from pipeline.formats.submission import read_submission
 from pipeline.graph.metrics import kendall_tau
 from tests.conftest import fail, quick, succeed
 from tests.released.test_stored import STORED
-from tests.workflows.test_run import LAYOUT
+from tests.runs import LAYOUT
 
 RUNTIME = np.linspace(1, 2, 200)
 DEFAULT, RANDOM = "layout:xla:default", "layout:xla:random"
@@ -66,14 +66,15 @@ def test_weights_reads_what_fit_writes(tmp_path, by):
         assert "no file of --fit" in fail("blend", *runs, "--weights", wrong, "-o", tmp_path / "c")
 
 
-def test_a_collection_without_labels_follows_its_kin_and_not_equal_weights(tmp_path):
+def test_a_collection_without_labels_gets_the_first_run_alone(tmp_path):
     nlp = "layout:nlp:random"
     runs = [
         made_up_run(tmp_path / str(i), {RANDOM: size, nlp: size}, i, unlabelled=[nlp])
         for i, size in enumerate([50, 0.05])
     ]
     succeed("blend", *runs, "--fit", "-o", tmp_path / "a.csv")
-    assert min(taus(tmp_path / "a.csv")) > 0.85
+    weights = json.loads((tmp_path / "a.weights.json").read_text())["weights"]
+    assert (weights[RANDOM], weights[nlp]) == ([0, 1], [1, 0])
 
 
 def test_runs_that_trained_on_valid_are_fitted_on_their_out_of_fold_rows(tmp_path):

@@ -11,14 +11,14 @@ from pipeline.bundle.folder import read_bundle
 from pipeline.formats.job import read_job
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph.metrics import kendall_tau, ranking_of
-from pipeline.models.inference import score
+from pipeline.models.inference import score_examples
 from pipeline.models.serialization import from_bytes, to_bytes
 from pipeline.tools.compress import weight_pruning
 from pipeline.tools.compress.distillation import distillation_objective, teacher_logits
 from pipeline.tools.compress.settings import CompressSettings
 from pipeline.tools.compress.steps import apply_method
 from pipeline.training.batches import Supervised, TrainingGraph
-from pipeline.training.fitting import Schedule, fit_network
+from pipeline.training.fitting import fit_network
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import fail, succeed
 from tests.networks import configured, example_of, network_for, storable, train
@@ -60,7 +60,7 @@ class Subject:
         )
 
     def scores(self, saved):
-        return score([saved.network], [self.example], np.inf)[0][0]
+        return score_examples([saved.network], [self.example], np.inf)[0][0]
 
     def train(self, subject, fraction):
         self.trainings += 1
@@ -142,10 +142,9 @@ def test_a_student_follows_its_teacher_against_the_labels(subject):
     example, teaching = subject.example, replace(options().teaching, teacher_weight=0.9)
     taught = Supervised(example, teacher_logits(example, -example.runtime))
     objective = distillation_objective(CONFIG.train.layout, teaching)
-    schedule = Schedule("", CONFIG.train, 120, 0)
-    fit_network(
-        subject.saved, [TrainingGraph(lambda: taught)], schedule, CONFIG.resources, objective
-    )
+    graphs = [TrainingGraph(lambda: taught)]
+    schedule = {"name": "", "steps": 120, "seed": 0, "objective": objective}
+    fit_network(subject.saved.network, graphs, CONFIG.train, CONFIG.resources, **schedule)
     assert kendall_tau(ranking_of(subject.scores(subject.saved), 0), example.runtime) < -0.5
 
 

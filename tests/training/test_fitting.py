@@ -9,9 +9,8 @@ import torch
 from pipeline import InputError
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph.metrics import kendall_tau, ranking_of
-from pipeline.models.inference import score
+from pipeline.models.inference import score_examples
 from pipeline.training.batches import Batches, Supervised, TrainingGraph
-from pipeline.training.fitting import NewNetwork, Schedule, fit_network
 from pipeline.training.losses import ranking_objective
 from pipeline.training.muon import orthogonalised
 from tests.builders import layout_arrays, tile_arrays
@@ -19,7 +18,6 @@ from tests.networks import (
     configured,
     example_of,
     network_for,
-    storable,
     train,
     trained_on,
     training_graphs,
@@ -86,7 +84,7 @@ def test_every_model_learns_a_graph(model, overrides, kind):
     ]
     network, examples, config = prepared(model, kind, *settings, graphs=1)
     train(network, examples, config, 120)
-    scores = score([network], examples, np.inf)[0][0]
+    scores = score_examples([network], examples, np.inf)[0][0]
     # Beside the summed nodes, raw tile sizes that join late are all but lost on the head.
     least = 0.25 if kind == "tile" and "model.join=late" in overrides else 0.5
     assert kendall_tau(ranking_of(scores, 0), examples[0].runtime) > least
@@ -99,12 +97,13 @@ def test_a_resumed_fit_ends_as_an_undisturbed_one(model, tmp_path):
             model, "layout", *["model.segment_size=30"] * (model == "gst")
         )
         left, loss = iter(range(steps_left)), ranking_objective(config.train.layout)
-        _, history = fit_network(
-            storable(network, config),
-            training_graphs(examples),
-            Schedule("test", config.train, 10, 0, checkpoint),
-            replace(config.resources, checkpoint_seconds=0),
-            lambda *a: (next(left), loss(*a))[1],
+        history = train(
+            network,
+            examples,
+            replace(config, checkpoint_seconds=0),
+            10,
+            checkpoint=checkpoint,
+            objective=lambda *a: (next(left), loss(*a))[1],
         )
         return history.losses, network.state_dict()
 
@@ -138,10 +137,8 @@ def test_a_checkpoint_that_a_smaller_budget_cut_is_not_resumed(tmp_path):
     def steps_taken(memory_mb):
         config, taken = configured(f"memory_mb={memory_mb}", "checkpoint_seconds=0"), []
         example = example_of(graph_from_arrays(layout_arrays(tied=False, configs=400)), config)
-        schedule = Schedule("test", config.train, 2, 0, tmp_path / "saved", watcher=taken.append)
-        fit_network(
-            NewNetwork(config.model), training_graphs([example]), schedule, config.resources
-        )
+        network = network_for(example, config)
+        train(network, [example], config, 2, checkpoint=tmp_path / "saved", after_step=taken.append)
         return len(taken)
 
     assert [steps_taken(each) for each in (8, 8, 384, 8)] == [2, 0, 2, 0]
@@ -204,7 +201,7 @@ def test_graphs_that_do_not_fit_together_go_in_turn_and_teach_the_same():
         return (
             len(list(batches.draw(0))),
             batches.cut_to,
-            score([network], examples[:1], np.inf)[0],
+            score_examples([network], examples[:1], np.inf)[0],
         )
 
     (one, _, together), (several, were_cut, apart) = trained(384), trained(7)
@@ -217,23 +214,21 @@ def test_graphs_that_do_not_fit_together_go_in_turn_and_teach_the_same():
     [("keep_best=false", 80, 80), ("keep_best=true", 80, 10), ("patience=2", 30, 30)],
 )
 def test_validation_is_followed_and_chooses_only_if_asked(switch, steps, ends_as_after):
-    """The watched graph gets worse with every look, as its labels are set just before each."""
+    """The validation graph gets worse with every look, as its labels are set just before each."""
     network, (example,), config = prepared(
         "shared", "layout", f"train.validation.{switch}", graphs=1
     )
     said = []
 
-    def watched():
-        said.append(score([network], [example], np.inf)[0][0])
+    def validation_graph():
+        said.append(score_examples([network], [example], np.inf)[0][0])
         return replace(example, runtime=said[-1] * (1 if len(said) == 1 else -1) + 99)
 
-    schedule = Schedule("test", config.train, 80, 0, watched=[watched])
-    graphs = training_graphs([example])
-    history = fit_network(storable(network, config), graphs, schedule, config.resources)[1]
+    history = train(network, [example], config, 80, validation_graphs=[validation_graph])
     assert len(history.losses) == steps and list(history.scores) == list(range(10, steps + 1, 10))
     assert history.scores[10] == pytest.approx(1)
     np.testing.assert_array_equal(
-        score([network], [example], np.inf)[0][0], said[ends_as_after // 10 - 1]
+        score_examples([network], [example], np.inf)[0][0], said[ends_as_after // 10 - 1]
     )
 
 
@@ -242,9 +237,9 @@ def test_validation_is_followed_and_chooses_only_if_asked(switch, steps, ends_as
 def test_scores_in_bfloat16_do_not_tie(model, kind):
     network, examples, config = prepared(model, kind)
     train(network, examples, config, 2)
-    (exact,) = score([network], examples[:1], np.inf)[0]
+    (exact,) = score_examples([network], examples[:1], np.inf)[0]
     with torch.autocast("cpu", torch.bfloat16):
-        (halved,) = score([network], examples[:1], np.inf)[0]
+        (halved,) = score_examples([network], examples[:1], np.inf)[0]
     assert len(set(halved)) >= 0.9 * len(set(exact)) > 9
 
 
@@ -254,6 +249,8 @@ def test_scores_in_bfloat16_do_not_tie(model, kind):
 def test_cuda_trains_and_scores_as_the_cpu_does(model, kind):
     network, examples, config = prepared(model, kind)
     train(network.cuda(), examples, config, 3)
-    on_gpu = score([network], examples, np.inf)
-    for expected, found in zip(score([network.cpu()], examples, np.inf), on_gpu, strict=True):
+    on_gpu = score_examples([network], examples, np.inf)
+    for expected, found in zip(
+        score_examples([network.cpu()], examples, np.inf), on_gpu, strict=True
+    ):
         np.testing.assert_allclose(found, expected, atol=1e-3, rtol=1e-3)

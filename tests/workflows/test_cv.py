@@ -1,31 +1,16 @@
 import json
-from pathlib import Path
+import shutil
 
 import numpy as np
 import pytest
 
 import pipeline
-from pipeline.data.folds import fold_units
 from pipeline.data.labels import first_half
-from pipeline.data.prepared import PreparedGraph
-from pipeline.data.tree import GraphFile
 from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays
-from pipeline.graph.collections import COLLECTIONS
 from tests.builders import copy_of, layout_arrays, save
 from tests.conftest import fail, quick, succeed
 from tests.networks import configured, example_of
-
-
-def kernel(stem):
-    file = GraphFile.at(Path(f"{stem}.npz"), COLLECTIONS["tile:xla"], "train")
-    return PreparedGraph(file, None, 0, None, labelled=True, learnable=True)
-
-
-def test_kernels_fold_by_model_where_there_are_enough():
-    kernels = [kernel(f"{model}_-{i:x}") for model in ("a.1", "b_2", "c") for i in range(3)]
-    assert fold_units(kernels, 3) == (["a.1"] * 3 + ["b_2"] * 3 + ["c"] * 3, "model")
-    assert fold_units(kernels, 5)[1] == "kernel"
 
 
 def test_cv_scores_every_graph_for_every_seed(data, cache, tmp_path):
@@ -105,3 +90,15 @@ def test_the_labels_of_unseen_configs_do_not_reach_their_scores(tmp_path, cache)
         results.append(json.loads((tmp_path / "out/cv.json").read_text())["layout"].popitem()[1])
     for name in ("network", "ceiling"):
         assert results[0][name] == pytest.approx(-results[1][name]) and results[0][name] > 0.2
+
+
+def test_a_renamed_copy_is_no_new_size(data, cache, tmp_path):
+    root = copy_of(data, tmp_path)
+    shutil.copy(
+        root / "npz/layout/xla/default/train/graph1.npz",
+        root / "npz/layout/xla/default/train/twin.npz",
+    )
+    sizes = "cv.protocol=sizes", "cv.seeds=1", "collections=[layout:xla:default]", "rerank=none"
+    succeed("cv", *quick(root, tmp_path / "out", cache), *sizes, "train.steps=1")
+    folds = pipeline.read_run(tmp_path / "out")["predictions"].groupby("id", observed=True)["fold"]
+    assert folds.first()["layout:xla:default:twin"] == folds.first()["layout:xla:default:graph1"]

@@ -27,11 +27,11 @@ def seen(monkeypatch):
 
     def watching(folder, build, code):
         inner, needed = build.args
-        if inner.func is train._build:
+        if inner.func is train._train_member:
             found.trained_on[folder] |= {family(graph.file) for graph in inner.args[0].graphs}
             for base in needed:
                 found.trained_on[folder] |= found.trained_on[base.entry.folder]
-        if inner.func is predict._build_by_model:
+        if inner.func is predict._write_model_scores:
             _, graphs, networks = inner.args[:3]
             found.scored += [(g.file, [n.entry.folder for n in networks]) for g in graphs]
         return ensure(folder, build, code)
@@ -108,4 +108,4 @@ def test_a_network_knows_nothing_of_the_graphs_that_it_holds_out(data, tmp_path,
     other_size["node_feat"][:, 21:29] *= 2
     other_size["config_runtime"] = other_size["config_runtime"][::-1]
     save(root / "npz/layout/xla/default/train/graph1.npz", other_size)
-    assert sorted(old == new for old, new in zip(before, networks(), strict=True)) == [0, 0, 1]
+    assert sorted(old == new for old, new in zip(before, networks(), strict=True)) == [0, 1]

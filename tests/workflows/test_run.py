@@ -9,30 +9,12 @@ from scipy.stats import kendalltau
 
 import pipeline
 from pipeline.bundle.folder import read_bundle
-from pipeline.formats.submission import read_submission
 from pipeline.graph.metrics import kendall_tau, ranking_of
 from pipeline.models.rules import padding
 from tests.builders import copy_of, layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import fail, quick, succeed
 from tests.networks import configured, example_of
-
-LAYOUT = "collections=[layout:xla:default]"
-
-
-def read(path):
-    return json.loads(path.read_text())
-
-
-def rows(path):
-    return {row.id: row.ranking.tolist() for row in read_submission(path).rows}
-
-
-def computed(out):
-    return {
-        name.split()[0]
-        for name, stage in read(out / "job.json")["stages"].items()
-        if stage["computed"]
-    } - {"blend", "evaluate", "submit"}
+from tests.runs import LAYOUT, computed, read, rows
 
 
 def test_the_submission_has_a_valid_row_per_test_file(run, data):
@@ -57,7 +39,7 @@ def test_score_on_the_valid_csv_equals_the_metrics(run, data):
     scored = json.loads(succeed("score", run.out / "valid.csv", "--data", data, "--json").out)
     metrics = read(run.out / "metrics.json")
     assert (scored["score"], scored["collections"]) == (metrics["score"], metrics["collections"])
-    assert set(metrics["scorers"]) == {"network", "reranker", "options", "blend"}
+    assert set(metrics["scorers"]) == {"network", "reranker", "blend"}
     assert metrics["rerankers"]["tile"]["chosen"] == "chosen out of fold"
 
 
@@ -111,7 +93,7 @@ def test_another_seed_gives_another_submission(run, data, cache, tmp_path):
     ("override", "rerun"),
     [
         ("seed=0", ""),
-        ("rerank.weight=0.9", ""),
+        ("rerank.rules=false", ""),
         ("rerank.leaves=4", "rerank"),
         ("train.layout.learning_rate=0.02", "train predict rerank"),
         ("featurize.padding=axes", "featurize train predict rerank"),
@@ -289,7 +271,7 @@ def test_the_papers_protocol_reads_only_the_listed_configs(run, data, cache, tmp
 
 def test_a_diverging_member_never_reaches_a_submission(data, cache, tmp_path):
     said = fail("run", *quick(data, tmp_path, cache), "train.layout.learning_rate=1e30")
-    assert "layout seed 0" in said and "not finite" in said
+    assert "layout fold" in said and "not finite" in said
     assert not (tmp_path / "submission.csv").exists() and not (tmp_path / "bundle").exists()
 
 
@@ -301,7 +283,6 @@ def test_every_experiment_runs(data, cache, tmp_path, name):
         "train.steps=2",
         "train.seeds=1",
         "rerank.trees=3",
-        "train.fold_seeds=1",
     ]
     if name == "leaderboard":
         shrunk.append("ensemble.tgraph=['experiment=small_tgraph','train.steps=2']")
@@ -320,3 +301,17 @@ def test_the_real_sample_gives_eight_valid_rows(sample, tmp_path):
     succeed("check", tmp_path / "submission.csv", "--data", sample)
     lengths = sorted(map(len, rows(tmp_path / "submission.csv").values()))
     assert len(lengths) == 8 and lengths[-1] == 1001
+
+
+def test_the_untrained_model_is_the_same_beside_every_model(data, cache, tmp_path):
+    root = copy_of(data, tmp_path)
+    for search in ("default", "random"):  # the random file reads the default one's frequencies
+        arrays = layout_arrays(8, configs=300, search=search)
+        save(root / f"npz/layout/xla/{search}/valid/twins.npz", arrays)
+    brief = "collections=[layout:xla:random]", "train.steps=1", "rerank=none", "until=evaluate"
+    found = []
+    for model in (["model=shared"], ["model=tgraph", "model.width=8", "model.shuffles=1"]):
+        succeed("run", *quick(root, tmp_path / "out", cache), *brief, *model)
+        baselines = json.loads((tmp_path / "out/metrics.json").read_text())["baselines"]
+        found.append({name: each["score"] for name, each in baselines.items()})
+    assert found[1] == pytest.approx(found[0])

@@ -10,7 +10,7 @@ import pipeline
 from pipeline.graph.metrics import graph_score, ranking_of
 from tests.builders import copy_of, layout_arrays, save
 from tests.conftest import fail, quick, succeed
-from tests.workflows.test_run import LAYOUT, rows
+from tests.runs import LAYOUT, rows
 
 
 def test_the_table_gives_the_submission_and_the_metrics(run):

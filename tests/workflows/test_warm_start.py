@@ -10,9 +10,9 @@ from pipeline.bundle.folder import read_bundle
 from pipeline.models.serialization import model_of
 from tests.builders import copy_of
 from tests.conftest import fail, quick, succeed
+from tests.runs import LAYOUT
 
 STORED = Path(__file__).parents[1] / "stored"
-LAYOUT = "collections=[layout:xla:default]"
 
 
 def network_scores(out, split):

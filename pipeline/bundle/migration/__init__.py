@@ -1,5 +1,6 @@
-"""Opening bundles of formats 1 to 3. Their scores must never change.
+"""Opening what earlier releases stored: bundles of formats 1 to 4, and the folders of `tune`.
 
-Whatever today's classes can express is converted to them. For the rest, this package has its own
-parts, which fit the protocols of bundle/contents.py and can only score. Nothing else knows of them.
+A bundle's scores must never change. Whatever today's classes can express is converted to them. For
+the rest, this package has its own parts, which fit the protocols of bundle/contents.py and can only
+score.
 """

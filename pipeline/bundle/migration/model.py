@@ -56,7 +56,7 @@ class EarlyModel:
 
 
 def needs_history(model: BundledModel) -> bool:
-    """Return whether the model's layout scores mean nothing unless a search found the candidates."""
+    """Return whether its layout scores mean nothing unless a search found the candidates."""
     is_format_1 = isinstance(model, EarlyModel) and model.has_first_columns
     return is_format_1 and model.features.uses("frequency")
 

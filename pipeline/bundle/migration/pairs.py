@@ -1,5 +1,6 @@
 """The second layout reranker of formats 1 to 3, whose trees compare two configs in one row."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,9 @@ from pipeline.features.example import Example
 from pipeline.features.featurizer import SiteStates, site_states
 from pipeline.graph import opcodes
 from pipeline.graph.states import Budget, OverBudgetError, Partitions
+from pipeline.models.gnn.settings import Prior
 from pipeline.models.gnn.untrained import implied_copies
+from pipeline.models.inference import NetworkScores
 from pipeline.models.trees.lightgbm_process import predict_trees, rounded
 from pipeline.support.arrays import Floats, Ints, standardised
 
@@ -23,13 +26,26 @@ class PairReranker:
     anchors: int
     reads_copies: bool  # from format 3
 
-    def scores(self, example: Example, network: Floats, memory: float) -> Floats:
+    models = ()
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.trees)
+
+    def rerank(
+        self,
+        example: Example,
+        network: NetworkScores,
+        further: Sequence[Floats],
+        prior: Prior,
+        memory: float,
+    ) -> Floats:
         """Return each config's mean log-odds of being slower than an anchor."""
         counts = example.configs.counts
         columns = rounded(_layout_table(example, memory))
         if not self.reads_copies:
             columns = columns[:, :-_COPY_COLUMNS]
-        network_column = standardised(network, counts).astype(np.float32)
+        network_column = standardised(network.scores, counts).astype(np.float32)
         table = np.column_stack([network_column, columns])
         anchors = _choose_anchors(table, counts, self.anchors)
         log_odds = [

@@ -1,38 +1,40 @@
-"""The layout rerankers and the blend of older bundles, where they differ from today's."""
+"""The layout reranker of formats 1 to 4, where it differs from today's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.bundle.migration.pairs import PairReranker
-from pipeline.ensemble.blend import Blend, Weights, comparable, shortlisted
-from pipeline.ensemble.score_table import BLEND, FIRST, RERANKER, ScoreTable
+from pipeline.ensemble.score_table import RERANKER
 from pipeline.features.example import Example
-from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.effects import as_runtimes, fit_effects, over_the_best
 from pipeline.models.gnn.settings import Prior
 from pipeline.models.inference import NetworkScores
 from pipeline.models.trees.lightgbm_process import predict_trees
-from pipeline.rerank.features import Candidates, candidates
+from pipeline.rerank.features import Candidates, describe_candidates
 from pipeline.rerank.reranker import Reranker
 from pipeline.support.arrays import Floats
 
-_OPTION_COLUMNS = 16
+RERANKERS = (RERANKER, "options")  # before format 4, a bundle could have two; see pairs.py
+_ADDITIVE_COLUMNS = 16
 
 
 @dataclass(frozen=True)
-class EarlyReranker:
-    by_options: Reranker
-    by_pairs: PairReranker | None
-    robust_fit: bool  # the networks' option effects were fitted by least absolute error
-    is_additive: bool  # before format 3 the trees predicted whole effects
-    models = ()
-    scorers = (RERANKER, "options")
+class OptionReranker:
+    """It has one set of trees for new architectures, and one for familiar ones."""
+
+    if_new: Reranker
+    if_familiar: Reranker
+    robust_fit: bool = False  # the networks' option effects were fitted by least absolute error
+    is_additive: bool = False  # before format 3, the one set of trees predicted whole effects
 
     @property
     def nbytes(self) -> int:
-        return self.by_options.nbytes + (len(self.by_pairs.trees) if self.by_pairs else 0)
+        return self.if_new.nbytes + self.if_familiar.nbytes
+
+    @property
+    def models(self) -> Sequence[str]:
+        return self.if_new.models
 
     def rerank(
         self,
@@ -41,56 +43,29 @@ class EarlyReranker:
         further: Sequence[Floats],
         prior: Prior,
         memory: float,
-    ) -> list[Floats]:
-        found = [self.by_pairs.scores(example, network.scores, memory)] if self.by_pairs else []
-        how = self.by_options
-        if self.is_additive and not how.option_trees:
-            return {RERANKER: (found or [network.scores])[0]}
-        graph = self.candidates(example, network, prior)
-        return dict(
-            zip(
-                self.scorers,
-                [*found, self._summed(graph) if self.is_additive else how.scores([graph])[0]],
-            )
-        )
+    ) -> Floats:
+        if self.is_additive and not self.if_new.trees:
+            return network.scores
+        candidates = self.describe(example, network, prior).with_further_models(further)
+        if self.is_additive:
+            return self._sum_effects(candidates)
+        reranker = self.if_familiar if network.familiarity > 0.5 else self.if_new
+        return reranker.score([candidates])[0]
 
-    def candidates(self, example: Example, network: NetworkScores, prior: Prior) -> Candidates:
-        how = self.by_options
-        graph = candidates(example, network, prior, how, ())
-        if self.robust_fit and how.option_trees:
+    def describe(self, example: Example, network: NetworkScores, prior: Prior) -> Candidates:
+        settings = self.if_new
+        graph = describe_candidates(example, network, prior, settings, settings.plugin_columns)
+        if self.robust_fit and settings.trees:
             runtimes = as_runtimes(network.scores)[graph.rows]
             fit = fit_effects(example.take(graph.rows).layouts, runtimes)
-            effects = over_the_best(example.frequencies.configs, fit) / how.small_effect
+            effects = over_the_best(example.frequencies.configs, fit) / settings.small_effect
             graph.columns[:, 0] = np.log1p(effects).round(3)
         return graph
 
-    def _summed(self, graph: Candidates) -> Floats:
-        trees = self.by_options.option_trees
+    def _sum_effects(self, graph: Candidates) -> Floats:
+        trees = self.if_new.trees
         assert graph.layouts is not None and trees
         if not len(graph.columns):
             return np.zeros(len(graph.counts))
-        effects = np.expm1(predict_trees(trees, graph.columns[:, :_OPTION_COLUMNS]))
-        return graph.layouts.summed(self.by_options.small_effect * effects)
-
-
-@dataclass(frozen=True)
-class StandardScoreBlend:
-    """Format 1 blends the standardised scores of the networks and one reranker."""
-
-    weight: float  # of the reranker
-    shortlist: int | None
-
-    def weights_of(self, table: ScoreTable, collection: str | None) -> Weights:
-        return {RERANKER: self.weight} if self.weight else {}
-
-    def apply(self, table: ScoreTable, collection: str | None) -> ScoreTable:
-        alone = {name: {FIRST: 1.0} for name in COLLECTIONS}
-        completed = Blend(alone, alone, [FIRST], self.shortlist).apply(table, collection)
-        if not self.weight:
-            return completed
-        network, configs = table.scores[FIRST], shortlisted(table, [FIRST], self.shortlist)
-        parts = comparable(table, [FIRST, RERANKER], configs, "score")
-        mixed = (1 - self.weight) * parts[FIRST] + self.weight * parts[RERANKER]
-        final = mixed.max() + 1 + network - network[configs].max()  # these follow the shortlist
-        final[configs] = mixed
-        return completed.with_scores({BLEND: final})
+        effects = np.expm1(predict_trees(trees, graph.columns[:, :_ADDITIVE_COLUMNS]))
+        return graph.layouts.summed(self.if_new.small_effect * effects)

@@ -141,7 +141,8 @@ class Indexer:
 
 def make_indexers(settings: Settings, example: Example) -> list[Indexer]:
     """Return an indexer for each branch: every site with messages, and every site alone."""
-    for_messages = replace(example, sites=replace(example.sites, feeders=None))
+    isolated = example.isolate_sites()
+    for_messages = isolated
     if not settings.operand_messages:
         for_messages = for_messages.without_operand_slots()
     sites_by_group = example.layouts.nodes[np.argsort(example.layouts.group, kind="stable")]
@@ -154,25 +155,14 @@ def make_indexers(settings: Settings, example: Example) -> list[Indexer]:
         site_class=_classify_sites(for_messages),
     )
     alone = replace(with_messages, example=example, rounds=0, targets=sites_by_group)
-    if example.sites.feeders:
+    if isolated is not example:
         alone = replace(alone, site_class=_classify_sites(example))
     return [with_messages, alone]
 
 
 def _classify_sites(example: Example) -> Ints:
     """Return (sites,) classes, by all that a feature may read of a site."""
-    sites = example.sites
-    facts = [
-        sites.tensors.shape,
-        sites.tensors.layout,
-        sites.bytes_moved,
-        sites.role,
-        sites.opcode,
-        sites.signature,
-        example.layouts.group,
-    ]
-    if sites.feeders:
-        facts.append(sites.feeders.signature)
+    facts = example.site_inputs()
     count = len(example.layouts.group)
     # The width is written out, as numpy cannot infer it for a graph without sites.
     columns = [fact.reshape(count, fact.size // max(count, 1)) for fact in facts]

@@ -55,7 +55,7 @@ from pipeline.models.gnn.collators import StateCollator, TileCollator
 from pipeline.models.gnn.dedup import make_indexers
 from pipeline.models.gnn.prior import COPY_TERMS, NODE_TERMS
 from pipeline.models.gnn.settings import Settings, auto_settings
-from pipeline.models.gnn.shrinkage import CALIBRATION, site_strengths
+from pipeline.models.gnn.shrinkage import site_strengths
 from pipeline.models.layers import ChannelGate, LayoutEmbedding, apply_head, mlp, opcode_embedding
 from pipeline.models.network import Footprint, Inputs, Model, Network
 from pipeline.support.arrays import Floats, Ints
@@ -367,5 +367,17 @@ def build(settings: Settings, inputs: Inputs) -> Network[Any]:
     return TileGnn(settings, inputs)
 
 
-_LAYOUT_ONLY = "attention operand_messages pooled strength_on_new_nodes caution prior".split()
-MODEL = Model(Settings, build, _LAYOUT_ONLY, auto_settings, CALIBRATION, resizable=True)
+MODEL = Model(
+    Settings,
+    build,
+    layout_only=(
+        "attention",
+        "operand_messages",
+        "pooled",
+        "strength_on_new_nodes",
+        "caution",
+        "prior",
+    ),
+    auto_settings=auto_settings,
+    resizable=True,
+)

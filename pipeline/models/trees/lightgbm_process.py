@@ -3,6 +3,7 @@
 On macOS each of the two loads its own OpenMP runtime, and together they are reported to crash.
 """
 
+import math
 import multiprocessing
 import os
 import sys
@@ -25,7 +26,6 @@ _REPRODUCIBLE = {"deterministic": True, "force_row_wise": True, "verbosity": -1}
 _PAIRS_TO_SAMPLE = 10**5
 
 Gains = dict[str, float]  # LightGBM's total gain, by column
-Trained = tuple[str, Gains]  # the first is the model as text
 
 
 @dataclass(frozen=True)
@@ -73,24 +73,22 @@ def rounded(rows: Floats, decimals: int = 5) -> Floats:
 
 def train_trees(
     rows: Floats,
-    labels: Floats,
     names: Sequence[str],
     params: Mapping[str, Any],
     *,
+    labels: Floats | None = None,
     queries: Ints | None = None,
     weights: Floats | None = None,
-) -> Trained:
-    """Train a model. For a ranking objective, `queries` has the size of each group of rows."""
-    data = {"data": rows, "label": labels, "group": queries, "weight": weights}
-    model, gains = _call(_train, data, dict(params))
-    return model, dict(zip(names, gains, strict=True))
-
-
-def train_ranker(
-    rows: Floats, names: Sequence[str], pairs: Pairs, params: Mapping[str, Any], seconds: float
+    pairs: Pairs | None = None,
+    seconds: float = math.inf,
 ) -> tuple[str, Gains, list[float]]:
-    """Train on `pairs` for at most `seconds`. Return the model, its gains and each round's loss."""
-    model, gains, losses = _call(_train_ranker, rows, pairs, dict(params), seconds)
+    """Train for at most `seconds`. Return the model as text, its gains, and each round's pair loss.
+
+    The objective is `pairs`, or else the one in `params`, which reads `labels`. For a ranking
+    objective, `queries` has the size of each group of rows.
+    """
+    data = {"data": rows, "label": labels, "group": queries, "weight": weights}
+    model, gains, losses = _call(_train, data, dict(params), pairs, seconds)
     return model, dict(zip(names, gains, strict=True)), losses
 
 
@@ -172,15 +170,8 @@ def _run_and_time(function: Callable[..., Any], *arguments: Any) -> tuple[Any, f
     return result, time.process_time() - began
 
 
-def _train(data: dict[str, Any], params: dict[str, Any]) -> tuple[str, list[float]]:
-    import lightgbm
-
-    booster = lightgbm.train(params | _REPRODUCIBLE, lightgbm.Dataset(**data))
-    return booster.model_to_string(), booster.feature_importance("gain").tolist()
-
-
-def _train_ranker(
-    rows: Floats, pairs: Pairs, params: dict[str, Any], seconds: float
+def _train(
+    data: dict[str, Any], params: dict[str, Any], pairs: Pairs | None, seconds: float
 ) -> tuple[str, list[float], list[float]]:
     import lightgbm
 
@@ -188,6 +179,7 @@ def _train_ranker(
     losses = []
 
     def objective(predicted: Floats, _: object) -> tuple[Floats, Floats]:
+        assert pairs
         loss, gradient, hessian = pairs.derivatives(predicted)
         losses.append(loss)
         return gradient, hessian
@@ -196,8 +188,10 @@ def _train_ranker(
         if time.monotonic() > deadline:
             raise lightgbm.EarlyStopException(state.iteration, [])
 
-    params |= _REPRODUCIBLE | {"objective": objective, "feature_pre_filter": False}
-    booster = lightgbm.train(params, lightgbm.Dataset(rows), callbacks=[stop_when_late])
+    params |= _REPRODUCIBLE
+    if pairs:
+        params |= {"objective": objective, "feature_pre_filter": False}
+    booster = lightgbm.train(params, lightgbm.Dataset(**data), callbacks=[stop_when_late])
     return booster.model_to_string(), booster.feature_importance("gain").tolist(), losses
 
 

@@ -26,8 +26,8 @@ from torch import Tensor
 
 from pipeline.features.example import Example
 from pipeline.models.gnn.settings import Prior, default_among
-from pipeline.models.network import Boosted, Boosting, Collator, Footprint, Inputs, Model
-from pipeline.models.trees.lightgbm_process import Pairs, predict_trees, rounded, train_ranker
+from pipeline.models.network import Boosted, Collator, Footprint, Inputs, Model
+from pipeline.models.trees.lightgbm_process import Pairs, predict_trees, rounded, train_trees
 from pipeline.models.trees.tables import Parts, Tables, build_tables, config_names, part_names
 from pipeline.support.arrays import Floats, Ints, starts, weighted_rank
 from pipeline.support.settings import PositiveCount, settings
@@ -105,18 +105,28 @@ class BoostedTrees(Boosted[Batch]):
             scores += part_scores + predict_trees(trees.on_configs, rows)
         return scores
 
-    def fit(self, graphs: Iterable[tuple[Example, float]], plan: Boosting) -> list[float]:
-        deadline = time.monotonic() + plan.seconds
-        tables, pairs = self._draw_training_set(graphs, plan)
+    def fit(
+        self,
+        graphs: Iterable[tuple[Example, float]],
+        *,
+        graph_count: int,
+        rounds: int,
+        learning_rate: float,
+        top: int,
+        seed: int,
+        seconds: float,
+    ) -> list[float]:
+        deadline = time.monotonic() + seconds
+        tables, pairs = self._draw_training_set(graphs, graph_count, top, seed)
         scores = self._score(tables)
-        params = self._lightgbm_params(plan)
+        params = self._lightgbm_params(rounds, learning_rate, seed)
         names = config_names(self.inputs.kind, self.inputs.config_columns)
         parts = _parts_of(tables)
         importances = {}
 
         on_parts = None
         if parts:
-            on_parts, importances["layout parts"], part_losses = train_ranker(
+            on_parts, importances["layout parts"], part_losses = train_trees(
                 rows=np.vstack([table.columns for table in parts]),
                 names=part_names(self.inputs.config_columns),
                 pairs=Pairs(pairs, scores, block_diag([table.by_config for table in parts], "csr")),
@@ -126,7 +136,7 @@ class BoostedTrees(Boosted[Batch]):
             names = [*_SUM_COLUMNS, *names]
 
         rows, part_scores = _config_rows(tables, on_parts)
-        on_configs, importances[f"{self.inputs.kind} configs"], losses = train_ranker(
+        on_configs, importances[f"{self.inputs.kind} configs"], losses = train_trees(
             rows=rows,
             names=names,
             pairs=Pairs(pairs, scores + part_scores),
@@ -137,11 +147,11 @@ class BoostedTrees(Boosted[Batch]):
         # A round counts as done only if both steps had the time for it.
         return losses[: len(part_losses)] if parts else losses
 
-    def _lightgbm_params(self, plan: Boosting) -> dict[str, Any]:
+    def _lightgbm_params(self, rounds: int, learning_rate: float, seed: int) -> dict[str, Any]:
         return {
-            "num_iterations": plan.rounds,
-            "learning_rate": plan.learning_rate,
-            "seed": plan.seed % 2**31,
+            "num_iterations": rounds,
+            "learning_rate": learning_rate,
+            "seed": seed % 2**31,
             "num_threads": torch.get_num_threads(),
             "num_leaves": self.settings.width,
             "extra_trees": True,
@@ -149,21 +159,21 @@ class BoostedTrees(Boosted[Batch]):
         }
 
     def _draw_training_set(
-        self, graphs: Iterable[tuple[Example, float]], plan: Boosting
+        self, graphs: Iterable[tuple[Example, float]], graph_count: int, top: int, seed: int
     ) -> tuple[list[Tables], Ints]:
         """Sample configs from the graphs, until either table has `max_rows` rows.
 
         Return each graph's tables, and (2, pairs) a slower and a faster one among all the configs.
         """
-        rng = np.random.default_rng(plan.seed)
-        configs_per_graph = max(self.settings.max_rows // plan.graphs, _FEWEST_CONFIGS)
+        rng = np.random.default_rng(seed)
+        configs_per_graph = max(self.settings.max_rows // graph_count, _FEWEST_CONFIGS)
         tables, pairs = [], []
         config_count = 0
         part_count = 0
         for example, weight in graphs:
             rows = np.sort(rng.permutation(len(example.configs))[:configs_per_graph])
             pair_count = math.ceil(weight * min(self.settings.pairs, _PAIRS_PER_CONFIG * len(rows)))
-            pairs.append(config_count + _draw_pairs(example.take(rows), pair_count, plan.top, rng))
+            pairs.append(config_count + _draw_pairs(example.take(rows), pair_count, top, rng))
             table = build_tables(example, self.settings.prior).take(rows)
             tables.append(table)
             config_count += len(rows)

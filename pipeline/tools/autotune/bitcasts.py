@@ -9,7 +9,7 @@ from operator import mul
 
 import numpy as np
 
-from pipeline.features.dots import Axes, Shape
+from pipeline.features.product_shapes import Axes, Shape
 
 
 @cache

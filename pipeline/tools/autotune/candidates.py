@@ -20,9 +20,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.features.dots import Axes, Shape, read_operands
+from pipeline.features.dots import read_operands
 from pipeline.features.example import COLUMN, CONTRACTED, ROW
 from pipeline.features.filler import ranks
+from pipeline.features.product_shapes import Axes, Shape
 from pipeline.features.settings import Tpu
 from pipeline.features.tensors import tensors_of, tile_padding
 from pipeline.graph import opcodes

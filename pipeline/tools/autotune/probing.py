@@ -195,7 +195,7 @@ def _find_linked_pairs(example: Example, option_counts: Ints) -> Ints:
 
     Those that pass the most bytes come first, and there are as many as can be probed.
     """
-    site, slot, source_group = _find_links(example)
+    site, slot, source_group = example.operand_sources()
     ends = np.sort(np.column_stack([example.layouts.group[site], source_group]), axis=1)
     joins_two_groups = (ends[:, 0] >= 0) & (ends[:, 0] < ends[:, 1])
     kept = joins_two_groups & (option_counts[ends] > 1).all(axis=1)
@@ -204,14 +204,3 @@ def _find_linked_pairs(example: Example, option_counts: Ints) -> Ints:
     pair_bytes = np.bincount(pair_of_link, link_bytes, minlength=len(pairs))
     pairs = pairs[np.argsort(-pair_bytes, kind="stable")]
     return pairs[np.cumsum(option_counts[pairs].prod(axis=1)) <= _MAX_PAIR_PROBES]
-
-
-def _find_links(example: Example) -> tuple[Ints, Ints, Ints]:
-    """Return, per link, a site, its operand's slot, and the group that feeds it or else -1."""
-    producers = example.sites.producers
-    if producers:
-        return producers.site, producers.slot, producers.group
-    feeders = example.sites.feeders
-    links = feeders.links if feeders else np.zeros((0, 3), int)
-    site, slot, source_site = links.T
-    return site, slot, example.layouts.group[source_site]

@@ -1,14 +1,14 @@
 """The inputs' weights, as `--weights` gives them or `--fit` chooses them, and their rankings."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 from pydantic import NonNegativeFloat
 
-from pipeline.ensemble.blend import Blend, Scale, Weights, comparable, weighted_mean
-from pipeline.ensemble.blend_fitting import Blender, Case, HeldOutGraph, by_case
+from pipeline.ensemble.blend import Blend, Scale, Weights, rescale_scores, weighted_mean
+from pipeline.ensemble.blend_fitting import HeldOutGraph, fit_blend, group_by_case, select_weights
 from pipeline.ensemble.score_table import SCORES, ScoreTable
 from pipeline.formats.submission import kind_of, submitted
 from pipeline.graph.collections import COLLECTIONS, collection_in
@@ -18,7 +18,7 @@ from pipeline.support.errors import InputError
 from pipeline.support.files import read_json
 from pipeline.support.progress import print_table, some
 from pipeline.support.settings import parse, settings
-from pipeline.tools.blend.inputs import held_out_graphs, tables_of_scores, tables_of_submissions
+from pipeline.tools.blend.inputs import read_held_out_graphs, read_score_tables, read_submissions
 
 _FOLDS = 5
 _HEADER = ("collection", "graphs", "weights", "best run", "equal", "fitted", "gain")
@@ -33,17 +33,20 @@ class RunWeights:
     weights: dict[str, list[NonNegativeFloat]]  # by collection, for new architectures
     weights_if_familiar: dict[str, list[NonNegativeFloat]]
 
-    def of(self, name: str, table: ScoreTable) -> Weights:
-        kin = [each for each in COLLECTIONS if each.startswith(kind_of(name))]
-        new, familiar = (
-            {each: {str(i): weight for i, weight in enumerate(by_name[each])} for each in kin}
-            for by_name in (self.weights, self.weights_if_familiar)
-        )
-        return Blend(new, familiar, [], None).weights_of(table, collection_in(name))
+    def of_graph(self, graph_id: str, table: ScoreTable) -> Weights:
+        def name_by_place(lists: Mapping[str, list[float]]) -> dict[str, Weights]:
+            return {
+                name: {str(place): weight for place, weight in enumerate(lists[name])}
+                for name in COLLECTIONS
+                if COLLECTIONS[name].kind == kind_of(graph_id)
+            }
+
+        blend = Blend(name_by_place(self.weights), name_by_place(self.weights_if_familiar))
+        return blend.weights_of(table, collection_in(graph_id))
 
 
-def given_weights(words: Sequence[str] | None, inputs: int, by: Scale) -> RunWeights:
-    """From `--weights`: nothing for equal ones, one number per input, or a file of `--fit`."""
+def parse_weights(words: Sequence[str] | None, inputs: int, by: Scale) -> RunWeights:
+    """Read `--weights`: nothing for equal ones, one number per input, or a file of `--fit`."""
     try:
         numbers = list(map(float, words)) if words else [1.0] * inputs
     except ValueError:
@@ -54,75 +57,84 @@ def given_weights(words: Sequence[str] | None, inputs: int, by: Scale) -> RunWei
         raise InputError(f"--weights needs {inputs} numbers from 0 up, one per file")
     if not any(numbers):
         raise InputError("--weights cannot all be 0")
-    alike = {name: [weight / max(numbers) for weight in numbers] for name in COLLECTIONS}
-    return RunWeights(runs=[], by=by, weights=alike, weights_if_familiar=alike)
+    weights = {name: [number / max(numbers) for number in numbers] for name in COLLECTIONS}
+    return RunWeights(runs=[], by=by, weights=weights, weights_if_familiar=weights)
 
 
 def _read_weights(path: Path, inputs: int) -> RunWeights:
     try:
-        found = parse(RunWeights, read_json(path))
+        stored = parse(RunWeights, read_json(path))
     except (OSError, ValueError, TypeError, InputError) as error:
         raise InputError(f"--weights {path} is no number, and no file of --fit: {error}") from None
-    for by_name in (found.weights, found.weights_if_familiar):
-        if [len(by_name.get(name, ())) for name in COLLECTIONS] != [inputs] * len(COLLECTIONS):
+    for lists in (stored.weights, stored.weights_if_familiar):
+        if any(len(lists.get(name, ())) != inputs for name in COLLECTIONS):
             raise InputError(
                 f"{path} needs {inputs} weights for every collection, one per input; "
-                f"it was fitted for {some(found.runs)}"
+                f"it was fitted for {some(stored.runs)}"
             )
-    return found
+    return stored
 
 
-def fitted_weights(runs: Sequence[Path], by: Scale) -> RunWeights:
-    """By the blender that a run uses for its own models. It prints what they gain."""
-    graphs, places = held_out_graphs(runs), list(map(str, range(len(runs))))
-    blender = Blender(places, scale=by)
-    fitted = blender.fit(graphs)
-    listed = {case: [float(each.get(p, 0)) for p in places] for case, each in fitted.items()}
-    rows = [
-        [
-            case.collection + " (familiar)" * case.familiar,
-            str(len(alike)),
-            " ".join(f"{weight:.2f}" for weight in listed[case]),
-            *_cross_validated(blender, alike),
-        ]
-        for case, alike in sorted(by_case(graphs).items())
-    ]
+def fit_weights(runs: Sequence[Path], by: Scale) -> RunWeights:
+    """Choose the weights as a run does for its own models, and print what they gain."""
+    graphs = read_held_out_graphs(runs)
+    places = [str(place) for place in range(len(runs))]
+    blend = fit_blend(graphs, places, list(COLLECTIONS), by)
+    rows = []
+    for (collection, is_familiar), case in sorted(group_by_case(graphs).items()):
+        label = f"{collection} (familiar)" if is_familiar else collection
+        weights = blend.weights_of(case[0].table, collection)
+        listed = " ".join(f"{weights.get(place, 0):.2f}" for place in places)
+        rows.append([label, str(len(case)), listed, *_cross_validate(case, by)])
     print("Each score is on graphs that chose neither the weights nor the best run.")
     print_table(_HEADER, rows)
-    print("Any other collection follows the nearest of these.")
-    new, familiar = ({n: listed[Case(n, known)] for n in COLLECTIONS} for known in (False, True))
-    return RunWeights(runs=list(map(str, runs)), by=by, weights=new, weights_if_familiar=familiar)
+    print("Any other collection is ranked by the first run alone.")
+    return RunWeights(
+        runs=[str(run) for run in runs],
+        by=by,
+        weights={name: list(w.values()) for name, w in blend.weights.items()},
+        weights_if_familiar={n: list(w.values()) for n, w in blend.weights_if_familiar.items()},
+    )
 
 
-def _cross_validated(blender: Blender, graphs: Sequence[HeldOutGraph]) -> list[str]:
-    """The scores of the best single run, of equal weights and of fitted ones; and the gain."""
-    if (folds := min(_FOLDS, len(graphs))) < 2:
+def _cross_validate(graphs: Sequence[HeldOutGraph], by: Scale) -> list[str]:
+    """Return the scores of the best run, of equal weights and of fitted ones; and the gain."""
+    folds = min(_FOLDS, len(graphs))
+    if folds < 2:
         return ["-"] * 4
-    runs, scores = list(graphs[0].table.scores), list[tuple[float, ...]]()
+    runs = list(graphs[0].table.scores)
+
+    def score(graph: HeldOutGraph, weights: Weights) -> float:
+        return graph.score(weighted_mean(rescale_scores(graph.table, runs, by), weights))
+
+    scores = []  # per graph: by the best run, by equal weights, and by fitted ones
     for fold in range(folds):
-        others = [graph for i, graph in enumerate(graphs) if i % folds != fold]
-        alone = max(({run: 1.0} for run in runs), key=blender.judge(others, runs).score)
-        tried = alone, dict.fromkeys(runs, 1 / len(runs)), blender.fit_case(others)
-        scores += zip(*map(blender.judge(graphs[fold::folds], runs).scores, tried), strict=True)
-    best, equal, fitted = map(fmean, zip(*scores, strict=True))
+        training = [graph for i, graph in enumerate(graphs) if i % folds != fold]
+        by_run = {run: fmean(score(graph, {run: 1}) for graph in training) for run in runs}
+        best_run = max(runs, key=by_run.__getitem__)
+        variants = [{best_run: 1.0}, dict.fromkeys(runs, 1.0), select_weights(training, runs, by)]
+        for graph in graphs[fold::folds]:
+            scores.append([score(graph, weights) for weights in variants])
+    best, equal, fitted = np.mean(scores, axis=0)
     return [f"{best:.4f}", f"{equal:.4f}", f"{fitted:.4f}", f"{fitted - best:+.4f}"]
 
 
-def merged(inputs: Sequence[Path], weights: RunWeights, split: str) -> dict[str, Ints]:
+def merge_rankings(inputs: Sequence[Path], weights: RunWeights, split: str) -> dict[str, Ints]:
     """Weights that were fitted on runs' scores apply to those, if the inputs have scores.
 
     An input without weight still decides a graph that the others lack. Earlier inputs break ties.
     """
     has_scores = all((path / SCORES).is_file() for path in inputs)
-    from_scores = weights.by == "score" or (bool(weights.runs) and has_scores)
-    tables = (tables_of_scores if from_scores else tables_of_submissions)(inputs, split)
+    uses_scores = weights.by == "score" or (bool(weights.runs) and has_scores)
+    tables = read_score_tables(inputs, split) if uses_scores else read_submissions(inputs, split)
     rankings = {}
     for name, table in tables.items():
-        having = list(table.scores)
-        own = {place: each for place, each in weights.of(name, table).items() if place in having}
-        alike = comparable(table, having, table.number, weights.by) if from_scores else table.scores
-        keys = [*map(table.by_row, having[::-1]), weighted_mean(alike, own or {having[0]: 1})]
+        present = list(table.scores)
+        weighted = {p: w for p, w in weights.of_graph(name, table).items() if p in present}
+        scores = rescale_scores(table, present, weights.by) if uses_scores else table.scores
+        mean = weighted_mean(scores, weighted or {present[0]: 1})
+        sort_keys = [*(table.by_row(place) for place in reversed(present)), mean]  # the last leads
         shuffle = ranking_of(np.zeros(len(table.number)), 0)
-        order = shuffle[np.lexsort([key[shuffle] for key in keys])]
+        order = shuffle[np.lexsort([key[shuffle] for key in sort_keys])]
         rankings[name] = submitted(kind_of(name), table.config[order])
     return rankings

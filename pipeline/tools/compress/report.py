@@ -43,8 +43,7 @@ def costs(stored: StoredBundle, graph: Graph, memory_mb: int, *, alone: bool) ->
     """
     parameter_counts = _count_parameters(stored, graph.kind)
     nbytes = sum(len(content) for content in parameter_counts)
-    reranker = stored.rerankers.get(graph.kind)
-    if reranker:
+    for reranker in stored.rerankers.get(graph.kind, {}).values():
         nbytes += reranker.nbytes
     bundle = Bundle(stored, "cpu", memory_mb)
     seconds = _time_fastest_run(partial(bundle.cost_model if alone else bundle.score, graph))

@@ -248,7 +248,7 @@ def _write_scores(
 
 
 def read_whole_graph(prepared: PreparedGraph) -> Graph:
-    """Return the unpruned graph with the chosen rows as its configs, so that any model can read it."""
+    """Return the unpruned graph with the chosen rows as its configs, for any model to read."""
     rows = prepared.load_unmasked()
     configs = replace(rows.example.configs.take(rows.number), counts=np.ones(len(rows.number), int))
     if isinstance(configs, LayoutConfigs):

@@ -6,7 +6,7 @@ from benchmarks.tangles import dense
 from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.models.gnn.plain import plain_scores
-from pipeline.models.inference import score
+from pipeline.models.inference import score_examples
 from tests.builders import layout_arrays
 from tests.models.gnn.builders import build_network
 from tests.networks import configured, example_of
@@ -29,14 +29,16 @@ def test_messages_that_are_made_a_few_at_a_time_give_the_same_scores():
     network, example = build_network(dense(30_000, nodes=300))
     ((_, piece),) = network.collator().pieces(example, 2**25)
     assert len(piece.rounds[0].messages.blocks) > 1
-    roomy, tight = (score([network], [example], memory)[0] for memory in (np.inf, 2**25))
+    roomy, tight = (score_examples([network], [example], memory)[0] for memory in (np.inf, 2**25))
     np.testing.assert_allclose(tight, roomy, atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize("tied", [True, False])
 def test_the_memory_budget_does_not_change_the_scores(tied):
     network, example = build_network(graph_from_arrays(layout_arrays(tied=tied)))
-    roomy = score([network], [example], np.inf)[0]
+    roomy = score_examples([network], [example], np.inf)[0]
     for memory in (1, 300_000):
         assert len(list(network.collator().pieces(example, memory))) > 4
-        np.testing.assert_allclose(score([network], [example], memory)[0], roomy, atol=1e-6, rtol=0)
+        np.testing.assert_allclose(
+            score_examples([network], [example], memory)[0], roomy, atol=1e-6, rtol=0
+        )

@@ -7,7 +7,7 @@ import torch
 from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.models.gnn.plain import plain_scores
-from pipeline.models.inference import score
+from pipeline.models.inference import score_examples
 from tests.builders import layout_arrays, with_configs
 from tests.models.gnn.builders import build_network
 from tests.networks import configured, example_of, format_1_example, network_for
@@ -66,7 +66,7 @@ def test_a_new_graph_with_its_searched_file_scores_as_in_the_plain_computation()
     example = replace(uniform, searched=searched)
     assert example.paired and network.strengths(example).max() < 1
     plain = plain_scores(network, example).detach()
-    np.testing.assert_allclose(score([network], [example], np.inf)[0][0], plain, atol=1e-6)
+    np.testing.assert_allclose(score_examples([network], [example], np.inf)[0][0], plain, atol=1e-6)
 
 
 def test_attention_that_reaches_its_limit_has_the_plain_gradient():
@@ -85,7 +85,7 @@ def test_only_attention_and_the_pooled_head_let_a_config_see_the_others(attentio
     alone = example_of(
         graph_from_arrays(with_configs(layout_arrays(), [0])), configured(*overrides)
     )
-    together, apart = (score([network], [e], np.inf)[0][0] for e in (example, alone))
+    together, apart = (score_examples([network], [e], np.inf)[0][0] for e in (example, alone))
     is_same = np.allclose(together[graph.configs.merged()[1][0]], apart, atol=1e-6, rtol=0)
     assert is_same != bool(attention or pooled)
 
@@ -95,5 +95,5 @@ def test_with_no_strength_a_trained_network_is_the_untrained_model():
     network, example = build_network(graph, "model.strength_on_new_nodes=0")
     network.inputs.seen.clear()
     untrained = network_for(example, configured("model.width=16"))
-    scores = score([network], [example], np.inf)[0]
-    np.testing.assert_allclose(scores, score([untrained], [example], np.inf)[0], atol=1e-9)
+    scores = score_examples([network], [example], np.inf)[0]
+    np.testing.assert_allclose(scores, score_examples([untrained], [example], np.inf)[0], atol=1e-9)

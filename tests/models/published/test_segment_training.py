@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from pipeline.models.inference import score
+from pipeline.models.inference import score_examples
 from tests.models.published.builders import build_gst
 from tests.networks import train
 
@@ -13,7 +13,9 @@ def test_gst_without_gradients_for_the_others_gives_the_full_score():
     partial = network(batch)
     full = network.eval()(batch)
     torch.testing.assert_close(partial, full)
-    np.testing.assert_allclose(score([network], [batch.example], 1)[0][0], full.detach(), atol=1e-5)
+    np.testing.assert_allclose(
+        score_examples([network], [batch.example], 1)[0][0], full.detach(), atol=1e-5
+    )
     bias = network.head[-1].bias  # each segment with a gradient adds 1 to it per config
     gradients = [torch.autograd.grad(s.mean(), bias)[0].item() for s in (partial, full)]
     assert gradients == pytest.approx([1, len(batch.segments)])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from pipeline.models.inference import score
+from pipeline.models.inference import score_examples
 from pipeline.training.monitoring import History, Validation
 from tests.models.published.builders import KERNEL, build_network
 
@@ -41,5 +41,5 @@ def test_the_winners_checkpoints_are_chosen_on_all_configs_in_one_pass():
     network.register_forward_hook(lambda *_: calls.append(1))
     Validation([lambda: example], config.train.validation).record(network, History(), np.inf)
     assert len(calls) == 1
-    score([network], [example], np.inf)
+    score_examples([network], [example], np.inf)
     assert len(calls) == 1 + 10

@@ -8,11 +8,10 @@ import pipeline
 from pipeline.demo import programs
 from pipeline.features.moments import sample_columns
 from pipeline.formats.npz import graph_from_arrays
-from pipeline.models.inference import score
+from pipeline.models.inference import score_examples
 from pipeline.models.serialization import from_bytes, to_bytes
 from pipeline.models.trees.tables import build_tables, config_names
 from pipeline.support.arrays import tau_between
-from pipeline.training.fitting import NewNetwork, Schedule, fit_network
 from tests.builders import layout_arrays, tile_arrays, with_nodes_shuffled
 from tests.conftest import fail, quick, succeed
 from tests.models.trees.builders import CONFIG, cnn
@@ -22,13 +21,12 @@ from tests.networks import (
     storable,
     train,
     trained_on,
-    training_graphs,
 )
-from tests.workflows.test_run import LAYOUT, rows
+from tests.runs import LAYOUT, rows
 
 
 def scores(model, example, memory=np.inf):
-    return score([model], [example], memory)[0][0]
+    return score_examples([model], [example], memory)[0][0]
 
 
 @pytest.fixture(scope="module")
@@ -81,9 +79,8 @@ def test_training_again_goes_on_from_the_trees_that_it_has():
 
 
 def test_it_stops_when_its_time_is_up():
-    schedule = Schedule("test", CONFIG.train, 500, 0, seconds=0)
-    graphs, new = training_graphs([cnn()]), NewNetwork(CONFIG.model)
-    _, history = fit_network(new, graphs, schedule, CONFIG.resources)
+    example = cnn()
+    history = train(trained_on([example], CONFIG, 0), [example], CONFIG, 500, deadline=0)
     assert history.out_of_time and len(history.losses) == 1
 
 
