@@ -1,11 +1,11 @@
 """The default beside the untrained model: on the valid split, and on what it did not train on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
-from benchmarks.harness import Bench, table, tpurank
-from benchmarks.held_out import ALONE, layout_graphs
+from benchmarks.harness import Bench, print_table, run_tpurank
+from benchmarks.held_out import ALONE, hold_out_layout_graphs
 from pipeline.support.files import read_json
 
 _SCORERS = ("counting", "padding", "untrained", "network", "blend", "ceiling")
@@ -17,55 +17,65 @@ _CANDIDATES = {
 
 
 def main(bench: Bench) -> None:
-    runs = [_command(bench, "run", f"seed={seed}", "until=evaluate") for seed in range(3)]
-    table("The valid split.", ["collection", "scorer", "mean", "0", "1", "2"], _valid(runs))
-    held = {
-        each.file.path.stem: read_json(each.root / "run/metrics.json")["graphs"]
-        for each in layout_graphs(bench)
-    }
+    _measure_valid_split(bench)
+    _measure_new_architectures(bench)
+    _measure_new_configs(bench)
+    _measure_tile(bench)
+
+
+def _measure_valid_split(bench: Bench) -> None:
+    runs = [_run_command(bench, "run", f"seed={seed}", "until=evaluate") for seed in range(3)]
+    by_seed = [run["baselines"] | run["scorers"] for run in runs]
+    rows = []
+    for collection in runs[0]["collections"]:
+        for scorer in ("counting", "padding", "untrained", "network", "reranker", "blend"):
+            scores = [scorers[scorer]["collections"].get(collection) for scorers in by_seed]
+            if None not in scores:
+                rows.append([collection, scorer, fmean(scores), *scores])
+    print_table("The valid split.", ["collection", "scorer", "mean", "0", "1", "2"], rows)
+
+
+def _measure_new_architectures(bench: Bench) -> None:
+    by_stem = {}
+    for held_out in hold_out_layout_graphs(bench):
+        by_stem[held_out.file.path.stem] = read_json(held_out.root / "run/metrics.json")["graphs"]
     for title, name in _CANDIDATES.items():
-        graphs = {stem: _by_scorer(scores[name.format(stem)]) for stem, scores in held.items()}
-        _by_graph(f"Graphs left out of training, with {title}.", graphs)
-    seen = _command(bench, "cv", "cv.protocol=seen", "cv.seeds=1", "rerank=none")["layout"]
-    searched = {name: each for name, each in seen.items() if name.startswith("layout:xla:default")}
-    _by_graph("New configs of training graphs, by one network.", searched)
-    tile = _command(bench, "cv", "collections=[tile:xla]")
-    table(
-        f"Slowdown in % on tile:xla ({tile['folds']['tile']}).",
-        ["", "the default", "the rule", "a random order", "kernels"],
-        (
-            [k, *(100 * top[key] for key in ("slowdown", "rule", "random_order")), top["kernels"]]
-            for k, top in tile["tile"].items()
-        ),
-    )
+        graphs = {stem: _list_taus(scores[name.format(stem)]) for stem, scores in by_stem.items()}
+        _print_by_graph(f"Graphs left out of training, with {title}.", graphs)
 
 
-def _command(bench: Bench, command: str, *overrides: str) -> Any:
-    out, cache = bench.scratch / f"accuracy-{command}", bench.scratch / "cache"
-    places = f"data.root={bench.dataset.root}", f"out={out}", f"cache={cache}"
-    tpurank(command, *places, *bench.overrides, *overrides)
+def _measure_new_configs(bench: Bench) -> None:
+    graphs = _run_command(bench, "cv", "cv.protocol=seen", "cv.seeds=1", "rerank=none")["layout"]
+    searched = {name: graphs[name] for name in graphs if name.startswith("layout:xla:default")}
+    _print_by_graph("New configs of training graphs, by one network.", searched)
+
+
+def _measure_tile(bench: Bench) -> None:
+    result = _run_command(bench, "cv", "collections=[tile:xla]")
+    rows = []
+    for picks, measures in result["tile"].items():
+        percentages = [100 * measures[key] for key in ("slowdown", "rule", "random_order")]
+        rows.append([picks, *percentages, measures["kernels"]])
+    header = ["", "the default", "the rule", "a random order", "kernels"]
+    print_table(f"Slowdown in % on tile:xla ({result['folds']['tile']}).", header, rows)
+
+
+def _run_command(bench: Bench, command: str, *overrides: str) -> Any:
+    out = bench.scratch / f"accuracy-{command}"
+    places = f"data.root={bench.dataset.root}", f"out={out}", f"cache={bench.scratch}/cache"
+    run_tpurank(command, *places, *bench.overrides, *overrides)
     return read_json(out / ("cv.json" if command == "cv" else "metrics.json"))
 
 
-def _by_scorer(graph: Mapping[str, Any]) -> dict[str, float]:
+def _list_taus(graph: Mapping[str, Any]) -> dict[str, float]:
     measures = {**graph["baselines"], "network": graph["network"], "blend": graph}
-    return {name: each["score"] for name, each in measures.items()} | {"ceiling": graph["ceiling"]}
+    return {name: measures[name]["score"] for name in measures} | {"ceiling": graph["ceiling"]}
 
 
-def _by_graph(title: str, graphs: Mapping[str, Mapping[str, float]]) -> None:
+def _print_by_graph(title: str, graphs: Mapping[str, Mapping[str, float]]) -> None:
     rows = {name: [graph[name] for graph in graphs.values()] for name in _SCORERS}
-    table(
+    print_table(
         title,
         ["Kendall tau", "mean", *(name.rpartition(":")[2] for name in graphs)],
         ([name, fmean(taus), *taus] for name, taus in rows.items() if None not in taus),
     )
-
-
-def _valid(runs: Sequence[Any]) -> Iterator[list[object]]:
-    """A column per seed."""
-    columns = [run["baselines"] | run["scorers"] for run in runs]
-    for name in runs[0]["collections"]:
-        for scorer in ("counting", "padding", "untrained", "network", "reranker", "blend"):
-            scores = [each[scorer]["collections"].get(name) for each in columns]
-            if None not in scores:
-                yield [name, scorer, fmean(scores), *scores]

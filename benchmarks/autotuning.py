@@ -11,8 +11,8 @@ from scipy.stats import rankdata
 
 import pipeline
 from benchmarks import searchers
-from benchmarks.harness import Bench, configured, cpu_seconds, label, table
-from benchmarks.held_out import HeldOut, hold_out_tile_kernels, layout_graphs
+from benchmarks.harness import Bench, compose_config, label, print_table, time_cpu
+from benchmarks.held_out import HeldOut, hold_out_layout_graphs, hold_out_tile_kernels
 from benchmarks.searchers import Problem, Searcher
 from pipeline.features.frequency import OptionFrequencies
 from pipeline.graph.columns import MAX_RANK
@@ -64,37 +64,37 @@ Scorer = Callable[[Case, Ints, Ints], Floats]
 
 
 def main(bench: Bench) -> None:
-    graphs = [Case(held_out) for held_out in layout_graphs(bench)]
+    graphs = [Case(held_out) for held_out in hold_out_layout_graphs(bench)]
     graph_names = [case.name for case in graphs]
-    table(
+    print_table(
         f"Tau on {_TEST_CONFIGS:,} configs, after measuring others. Means of {_REPEATS} draws.",
         ["scorer", "measurements", "mean", *graph_names],
         _measure_learning(graphs),
     )
-    table(
+    print_table(
         "Speed on one core.",
         ["graph", "prepare: ms", "options/s", "int8 rows/s", "float32 rows/s", "update of 600: ms"],
         (_measure_speed(case) for case in graphs),
     )
-    table(
+    print_table(
         "Explanations beside FITTED effects.",
         ["graph", "measurements", "the worst group is named", "error, of the difference"],
         chain.from_iterable(_measure_explanations(case) for case in graphs),
     )
-    table(
+    print_table(
         "The share of measured differences that the 80 % interval holds.",
         ["history", "measurements", "mean", *graph_names],
         _measure_coverage(graphs, histories=(False, True)),
     )
     kernels = [Case(held_out) for held_out in hold_out_tile_kernels(bench, _MIN_TILE_CONFIGS)]
     kernel_names = [case.name for case in kernels]
-    table(
+    print_table(
         "The same for tile.",
         ["history", "measurements", "mean", *kernel_names],
         _measure_coverage(kernels, histories=(False,)),
     )
     largest = max(graphs, key=lambda case: len(case.layouts.option_counts))
-    table(
+    print_table(
         f"Per cent above the optimum of {largest.name}'s FITTED effects, from the same start.",
         ["noise", "method", *(f"after {budget}" for budget in _BUDGETS)],
         _compare_from_the_same_start(largest),
@@ -104,7 +104,7 @@ def main(bench: Bench) -> None:
         ("Layout, by replay", graphs, _make_replay_problem),
         ("Tile, by replay", kernels, _make_replay_problem),
     ]:
-        table(
+        print_table(
             f"{title}: measurements to come within 1 % of the optimum, counted up to "
             f"{_MAX_TRIALS}. Geometric means of {_REPEATS} searches.",
             ["graph", "ours", "with history", "random", "hill climbing", "TPE"],
@@ -167,7 +167,7 @@ def _ridge_features(configs: LayoutConfigs, rows: Ints) -> Floats:
     output_layout = configs.option_classes[SLOT_SETS.index((0,))]  # (options,)
     one_hot_options = np.eye(len(configs.options))[chosen].sum(axis=1)
     one_hot_layouts = np.eye(output_layout.max() + 1)[output_layout[chosen]].sum(axis=1)
-    frequencies = OptionFrequencies(configs, configured().featurize.frequency)
+    frequencies = OptionFrequencies(configs, compose_config().featurize.frequency)
     rarity = frequencies.rarity((0,))[chosen].sum(axis=1, keepdims=True)
     return np.hstack([one_hot_options, one_hot_layouts, rarity])
 
@@ -211,11 +211,11 @@ def _measure_speed(case: Case) -> list[object]:
     keys = keys_of(configs)[:20_000]
     rows = configs.take(np.arange(min(2000, len(configs)))).expand()
     rates = [
-        len(batch) / cpu_seconds(partial(model.predict, batch), 3)
+        len(batch) / time_cpu(partial(model.predict, batch), 3)
         for batch in (keys, rows, rows.astype(np.float32))
     ]
-    update_seconds = cpu_seconds(lambda: model.update(keys[:2000], case.graph.runtime[:2000]))
-    prepare_seconds = cpu_seconds(lambda: case.bundle.cost_model(case.graph, history=True))
+    update_seconds = time_cpu(lambda: model.update(keys[:2000], case.graph.runtime[:2000]))
+    prepare_seconds = time_cpu(lambda: case.bundle.cost_model(case.graph, history=True))
     return [case.name, 1e3 * prepare_seconds, *rates, 1e3 * update_seconds]
 
 

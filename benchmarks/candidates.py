@@ -5,7 +5,7 @@ from collections.abc import Set
 import numpy as np
 
 import pipeline
-from benchmarks.harness import Bench, label, table
+from benchmarks.harness import Bench, label, print_table
 from pipeline.data.tree import GraphFile
 from pipeline.graph.configs import Configs, LayoutConfigs
 from pipeline.support.arrays import Ints
@@ -15,7 +15,7 @@ _MAX_FILES = 60
 
 def main(bench: Bench) -> None:
     files = [file for file in bench.dataset.files if file.kind == "layout"]
-    table(
+    print_table(
         "Of (node, option) pairs, and of pairs of tied nodes.",
         ["graph", "configs", "options found", "made that are real", "ties found", "ties real"],
         (_compare_spaces(file) for file in files[:_MAX_FILES]),

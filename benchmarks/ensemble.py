@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from benchmarks.harness import Bench, table, tpurank
+from benchmarks.harness import Bench, print_table, run_tpurank
 from pipeline.support.files import read_json
 
 _NOISE = '+ensemble.noise=["model=plugin","plugins=[benchmarks.noise]","train.steps=1"]'
@@ -13,7 +13,7 @@ def main(bench: Bench) -> None:
     def run(name: str, *overrides: str) -> Any:
         out = bench.scratch / f"ensemble-{name}"
         places = f"data.root={bench.dataset.root}", f"out={out}", f"cache={bench.scratch}/cache"
-        tpurank("run", *places, "workers=1", "until=evaluate", *overrides, *bench.overrides)
+        run_tpurank("run", *places, "workers=1", "until=evaluate", *overrides, *bench.overrides)
         return read_json(out / "metrics.json") | read_json(out / "job.json")
 
     alone = run("default")
@@ -24,7 +24,7 @@ def main(bench: Bench) -> None:
     for times in _LONGER:
         limit = f"time_limit={times * alone['cpu_seconds']:.0f}"
         rows[f"{times} times the time"] = run(str(times), limit)
-    table(
+    print_table(
         "The valid split, for one seed.",
         ["", *alone["collections"], "CPU seconds"],
         (

@@ -9,15 +9,15 @@ import torch
 
 from benchmarks.harness import (
     Bench,
-    added_memory,
-    configured,
-    cpu_seconds,
-    example_of,
-    fitted,
-    table,
-    tpurank,
+    build_example,
+    compose_config,
+    print_table,
+    run_tpurank,
+    time_cpu,
+    train_network,
+    watch_added_memory,
 )
-from benchmarks.tangles import CONFIG_COUNT, build_chain_graph, dense, hub
+from benchmarks.stress_graphs import CONFIG_COUNT, build_chain_graph, dense, hub
 from pipeline.formats.npz import write_graph
 from pipeline.graph.graph import Graph
 from pipeline.models.inference import score_examples
@@ -29,12 +29,12 @@ _SCORED_GRAPHS: list[tuple[str, Callable[[int], Graph], tuple[int, ...]]] = [
 
 
 def main(bench: Bench) -> None:
-    table(
+    print_table(
         f"Scoring {CONFIG_COUNT} configs of a MADE-UP graph, each in a new process.",
         ["graph", "nodes", "edges", "ms", "added MB"],
         _measure_scoring(),
     )
-    table(
+    print_table(
         "Whole commands on a MADE-UP chain, from `prior`.",
         ["work", "untied sites", "configs", "seconds", "peak GB"],
         _measure_commands(bench),
@@ -52,33 +52,33 @@ def _measure_scoring() -> Iterator[list[object]]:
 def _score_graph(build_graph: Callable[[int], Graph], size: int) -> list[float]:
     """Return the graph's nodes and edges, and the milliseconds and megabytes of scoring it."""
     torch.set_num_threads(1)
-    config = configured()
+    config = compose_config()
     graph = build_graph(size)
-    network = fitted([example_of(hub(2), config)], config, 0).network
+    network = train_network([build_example(hub(2), config)], config, 0).network
 
     def featurize_and_score() -> None:
-        score_examples([network], [example_of(graph, config)], config.memory)
+        score_examples([network], [build_example(graph, config)], config.memory)
 
-    with added_memory() as added_bytes:
-        seconds = cpu_seconds(featurize_and_score, 2)
+    with watch_added_memory() as added_bytes:
+        seconds = time_cpu(featurize_and_score, 2)
     return [len(graph.opcode), len(graph.edges), 1e3 * seconds, added_bytes() / 1e6]
 
 
 def _measure_commands(bench: Bench) -> Iterator[list[object]]:
     for sites in (700, 7000):
         path = _write_chain(bench.scratch / f"chain-{sites}", sites, configs=100)
-        seconds, peak_gb = tpurank("explain", "prior", path, "--config=0")
+        seconds, peak_gb = run_tpurank("explain", "prior", path, "--config=0")
         yield ["explain", sites, 100, seconds, peak_gb]
 
     root = bench.scratch / "chain-3000"
     _write_chain(root, sites=3000, configs=100)
     folders = [f"data.root={root}", f"out={root}/out", f"cache={root}/cache"]
-    seconds, peak_gb = tpurank("compress", "bundle=prior", *folders, "workers=1")
+    seconds, peak_gb = run_tpurank("compress", "bundle=prior", *folders, "workers=1")
     yield ["compress", 3000, 100, seconds, peak_gb]
 
     path = _write_chain(bench.scratch / "chain-848", sites=848, configs=100_000)
     output = f"--output={bench.scratch}/replay"
-    seconds, peak_gb = tpurank("search", "prior", path, "--replay", "--budget=5", output)
+    seconds, peak_gb = run_tpurank("search", "prior", path, "--replay", "--budget=5", output)
     yield ["search --replay", 848, 100_000, seconds, peak_gb]
 
 

@@ -1,5 +1,6 @@
 """What the benchmarks share: real configs, networks ready to run, clocks and memory gauges."""
 
+import math
 import subprocess
 import sys
 import time
@@ -15,7 +16,7 @@ from pipeline.cli.hydra_commands import compose
 from pipeline.data.dataset import Dataset
 from pipeline.data.tree import GraphFile
 from pipeline.features.example import Example
-from pipeline.features.featurizer import distinct_example
+from pipeline.features.featurizer import build_distinct_example
 from pipeline.graph.graph import Graph
 from pipeline.models.serialization import StorableNetwork
 from pipeline.support.processes import peak_memory, resident_bytes
@@ -35,19 +36,19 @@ class Bench:
 
     def layout_files(self, *splits: str, most: int = 12) -> list[GraphFile]:
         files = [f for f in self.dataset.files if f.kind == "layout" and f.split in splits]
-        return files[:: -(-len(files) // most) or 1]
+        return files[:: math.ceil(len(files) / most) or 1]
 
 
-def configured(*overrides: str) -> RunConfig:
+def compose_config(*overrides: str) -> RunConfig:
     config: RunConfig = compose("run", overrides)
     return config
 
 
-def example_of(graph: Graph, config: RunConfig) -> Example:
-    return distinct_example(graph, config.prune, config.featurize)[0]
+def build_example(graph: Graph, config: RunConfig) -> Example:
+    return build_distinct_example(graph, config.prune, config.featurize)[0]
 
 
-def fitted(
+def train_network(
     examples: Sequence[Example], config: RunConfig, steps: int, start: StorableNetwork | None = None
 ) -> StorableNetwork:
     """Return a new network after that many steps, or `start` after that many more."""
@@ -65,8 +66,8 @@ def fitted(
     return storable
 
 
-def cpu_seconds(work: Callable[[], object], repeats: int = 1) -> float:
-    """The least process time of `repeats` calls."""
+def time_cpu(work: Callable[[], object], repeats: int = 1) -> float:
+    """Return the least process time of `repeats` calls."""
     times = []
     for _ in range(repeats):
         began = time.process_time()
@@ -76,33 +77,34 @@ def cpu_seconds(work: Callable[[], object], repeats: int = 1) -> float:
 
 
 @contextmanager
-def added_memory() -> Iterator[Callable[[], int]]:
-    """Gives a function that says how far this process's resident bytes rose in the block."""
+def watch_added_memory() -> Iterator[Callable[[], int]]:
+    """Yield a function that says how far this process's resident bytes rose in the block."""
     before = resident_bytes()
     with peak_memory() as peak:
         yield lambda: peak() - before
 
 
-def tpurank(*arguments: object) -> tuple[float, float]:
-    """Run a command. Returns its seconds, and the peak resident GB of all its processes."""
-    began, peak = time.perf_counter(), 0
+def run_tpurank(*arguments: object) -> tuple[float, float]:
+    """Run a command, and return its seconds, and the peak resident GB of all its processes."""
+    began = time.perf_counter()
+    peak = 0
     command = [sys.executable, "-m", "pipeline", *map(str, arguments)]
     process = psutil.Popen(command, stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.Error):
             family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(each.memory_info().rss for each in family))
+            peak = max(peak, sum(member.memory_info().rss for member in family))
         time.sleep(0.1)
     if process.returncode:
         sys.exit(f"failed: {' '.join(command)}")
     return time.perf_counter() - began, peak / 1e9
 
 
-def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """As Markdown, a row at a time."""
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print it as Markdown, a row at a time."""
     print(f"\n{title}\n\n| {' | '.join(header)} |\n|{' --- |' * len(header)}", flush=True)
     for row in rows:
-        print(f"| {' | '.join(map(_cell, row))} |", flush=True)
+        print(f"| {' | '.join(map(_format_cell, row))} |", flush=True)
 
 
 def label(file: GraphFile) -> str:
@@ -110,7 +112,7 @@ def label(file: GraphFile) -> str:
     return f"{file.source}:{file.search or file.kind}:{stem}"
 
 
-def _cell(value: object) -> str:
+def _format_cell(value: object) -> str:
     if isinstance(value, float) and abs(value) < 100:
         return f"{value:.3g}"
     return f"{value:,.0f}" if isinstance(value, int | float) else str(value)

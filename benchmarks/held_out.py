@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import Bench, tpurank
+from benchmarks.harness import Bench, run_tpurank
 from pipeline.data.tree import GraphFile
 from pipeline.formats.npz import read_npz, read_runtime, write_npz
 from pipeline.graph.collections import COLLECTIONS, TEST_FILE
 from pipeline.graph.configs import LayoutConfigs
-from pipeline.graph.effects import fit_effects, fitted_runtime, uniform_draws
+from pipeline.graph.effects import draw_uniformly, fit_effects, fitted_runtime
 
 ALONE = ".alone"  # ends the name of uniform draws that are not paired with their searched file
 _MAX_HELD_OUT = 6
@@ -33,7 +33,7 @@ class HeldOut:
         return f"data.root={self.root}", f"cache={self.root.parent}/cache"
 
 
-def layout_graphs(bench: Bench) -> list[HeldOut]:
+def hold_out_layout_graphs(bench: Bench) -> list[HeldOut]:
     """Train a bundle per graph, on all other layout graphs.
 
     Its valid split has uniform draws of that graph too.
@@ -61,7 +61,7 @@ def _train_bundle(
     held_out = [HeldOut(file, root) for file in held_files]
     if held_out and not held_out[0].bundle.exists():
         _link_dataset(root, files, held_files)
-        tpurank(
+        run_tpurank(
             "run",
             *held_out[0].folder_overrides,
             f"out={held_out[0].bundle.parent}",
@@ -88,7 +88,7 @@ def _write_uniform_draws(searched: Path, folder: Path) -> None:
     graph = read_npz(searched)
     assert isinstance(graph.configs, LayoutConfigs)
     effects = fit_effects(graph.configs, graph.runtime)
-    drawn = uniform_draws(effects, graph.configs, TEST_FILE)
+    drawn = draw_uniformly(effects, graph.configs, TEST_FILE)
     with np.load(searched) as file:
         arrays = {key: file[key] for key in file if key != "node_config_feat"}
     arrays["config_runtime"] = (1e9 * fitted_runtime(effects, drawn)).astype(np.int64)

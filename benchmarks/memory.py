@@ -14,13 +14,13 @@ import torch
 from benchmarks.harness import (
     UNBOUNDED,
     Bench,
-    added_memory,
-    configured,
-    example_of,
-    fitted,
+    build_example,
+    compose_config,
     label,
-    table,
-    tpurank,
+    print_table,
+    run_tpurank,
+    train_network,
+    watch_added_memory,
 )
 from pipeline.demo import costs, programs
 from pipeline.formats.hlo import Module
@@ -61,12 +61,12 @@ _WORST_CASES = [
 
 def main(bench: Bench) -> None:
     largest = max(bench.layout_files("train"), key=lambda file: len(read_npz(file.path).opcode))
-    table(
+    print_table(
         f"Training on {label(largest)}, each in a new process.",
         ["overrides", "added MB", "seconds per step"],
         _measure_models(largest.path),
     )
-    table(
+    print_table(
         "The worst cases.",
         ["SIMULATED file", "inflated GB", "command", "seconds", "peak GB, all processes"],
         _measure_worst_cases(bench.scratch),
@@ -85,13 +85,13 @@ def _measure_training(path: Path, overrides: Sequence[str]) -> tuple[float, floa
     torch.set_num_threads(1)
     if "model=gst" in overrides:
         overrides = [*overrides, "model.head_finetune=0"]
-    config = configured(*overrides)
-    example = example_of(read_npz(path), config)
-    untrained = fitted([example], config, 0)  # the first optimizer imports 100 MB of torch
+    config = compose_config(*overrides)
+    example = build_example(read_npz(path), config)
+    untrained = train_network([example], config, 0)  # the first optimizer imports 100 MB of torch
     steps = 8 if "model=shared" in overrides else 2
     began = time.perf_counter()
-    with added_memory() as added:
-        fitted([example] * 4, config, steps, untrained)
+    with watch_added_memory() as added:
+        train_network([example] * 4, config, steps, untrained)
     return added() / 1e6, (time.perf_counter() - began) / steps
 
 
@@ -102,7 +102,7 @@ def _measure_worst_cases(scratch: Path) -> Iterator[list[object]]:
         description = f"{case.name}: {case.configs:,} configs, {case.sites:,} configurable nodes"
         gigabytes = case.configs * case.sites * _BYTES_PER_CHOICE / 1e9
         for workers in (1, 2):
-            seconds, peak = tpurank(
+            seconds, peak = run_tpurank(
                 "run",
                 f"data.root={root}",
                 f"out={root}/out",
@@ -111,7 +111,7 @@ def _measure_worst_cases(scratch: Path) -> Iterator[list[object]]:
                 f"train.steps={case.steps}",
             )
             yield [description, gigabytes, f"run workers={workers}", seconds, peak]
-        seconds, peak = tpurank("rank", root / "out", path, "-o", root / "ranked.csv")
+        seconds, peak = run_tpurank("rank", root / "out", path, "-o", root / "ranked.csv")
         yield [description, gigabytes, "rank", seconds, peak]
 
 
@@ -122,7 +122,7 @@ def _write_dataset(case: _WorstCase, root: Path) -> Path:
     program.sites = program.sites[: case.sites]
     if not case.has_ties:
         program.sites = [replace(site, tie=site.row) for site in program.sites]
-    configs, runtime = costs.layout_runs(program, "random", case.configs, rng)
+    configs, runtime = costs.simulate_layout_runs(program, "random", case.configs, rng)
     arrays = Module(program.module).arrays() | {
         "node_config_ids": configs.nodes,
         "config_runtime": runtime,

@@ -6,10 +6,10 @@ files, and the networks are then shared out among the cores.
 
 from collections.abc import Iterator
 
-from benchmarks.harness import Bench, table, tpurank
-from benchmarks.simulated import SCALE, like_the_dataset
+from benchmarks.harness import Bench, print_table, run_tpurank
+from benchmarks.simulated import SCALE, simulate_dataset
 from pipeline.support.files import read_json
-from pipeline.support.progress import duration
+from pipeline.support.progress import format_duration
 from pipeline.workflows.forecast import assign_to_workers
 
 _RECIPES = (None, "leaderboard", "winner", "paper_baseline", "paper_gst")
@@ -18,22 +18,24 @@ _CORES = (8, 64)
 
 def main(bench: Bench) -> None:
     header = ["recipe", "networks", "CPU time", *(f"on {count} cores" for count in _CORES)]
-    table("One `make submission`, EXTRAPOLATED to the real list of files.", header, _rows(bench))
+    print_table(
+        "One `make submission`, EXTRAPOLATED to the real list of files.", header, _rows(bench)
+    )
 
 
 def _rows(bench: Bench) -> Iterator[list[object]]:
-    root = like_the_dataset(bench)
+    root = simulate_dataset(bench)
     places = f"data.root={root}/data", f"out={root}/plan", f"cache={root}/forecasts"
     for recipe in _RECIPES:
         # The least number of steps would not grow with the files.
         scaled = "train.layout.min_steps=1", "train.tile.min_steps=1"
         chosen = [f"experiment={recipe}"] if recipe else []
-        tpurank("run", *places, *chosen, *scaled, "dry_run=true", "workers=1")
+        run_tpurank("run", *places, *chosen, *scaled, "dry_run=true", "workers=1")
         plan = read_json(root / "plan/plan.json")
-        networks = [each["seconds"] / SCALE for each in plan["networks"]]
+        networks = [network["seconds"] / SCALE for network in plan["networks"]]
         rest = plan["seconds"] / SCALE - sum(networks)
         times = (_makespan(networks, count) + rest / count for count in (1, *_CORES))
-        yield [recipe or "the default", len(networks), *map(duration, times)]
+        yield [recipe or "the default", len(networks), *map(format_duration, times)]
 
 
 def _makespan(seconds: list[float], workers: int) -> float:

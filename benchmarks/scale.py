@@ -4,9 +4,9 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import Bench, configured, table, tpurank
+from benchmarks.harness import Bench, compose_config, print_table, run_tpurank
 from pipeline.data.dataset import open_dataset
-from pipeline.engine.cache import usage
+from pipeline.engine.cache import measure_usage
 from pipeline.support.files import read_json
 
 _STAGES = ("ingest", "featurize", "train", "predict", "rerank", "submit")
@@ -14,12 +14,12 @@ _STAGES = ("ingest", "featurize", "train", "predict", "rerank", "submit")
 
 def main(bench: Bench) -> None:
     root = bench.scratch / "scale"
-    table(
+    print_table(
         "SIMULATED data, default settings.",
         ["scale", "files", "seconds", *_STAGES, "peak GB", "cache GB", "validation score"],
         (_measure_run(root, scale) for scale in bench.scales),
     )
-    table(
+    print_table(
         f"One layout network at scale {bench.scales[-1]}.",
         ["layout steps per graph", "network's validation tau"],
         _sweep_training_length(root),
@@ -32,15 +32,15 @@ def _folder_overrides(root: Path) -> list[str]:
 
 def _measure_run(root: Path, scale: float) -> list[object]:
     shutil.rmtree(root, ignore_errors=True)
-    tpurank("demo", "--to", root / "data", "--scale", scale)
-    seconds, peak_gb = tpurank("run", *_folder_overrides(root))
+    run_tpurank("demo", "--to", root / "data", "--scale", scale)
+    seconds, peak_gb = run_tpurank("run", *_folder_overrides(root))
     stages = read_json(root / "out/job.json")["stages"]
     stage_seconds = [
         sum(stage["seconds"] for name, stage in stages.items() if name.startswith(prefix))
         for prefix in _STAGES
     ]
     file_count = len(open_dataset(root / "data").files)
-    cache_gb = sum(size for _, size in usage(root / "cache").values()) / 1e9
+    cache_gb = sum(size for _, size in measure_usage(root / "cache").values()) / 1e9
     score = read_json(root / "out/metrics.json")["score"]
     return [scale, file_count, seconds, *stage_seconds, peak_gb, cache_gb, score]
 
@@ -49,9 +49,9 @@ def _sweep_training_length(root: Path) -> Iterator[list[object]]:
     """Show where the score levels off, on the data that the last run left in `root`."""
     files = open_dataset(root / "data").files
     collections = sorted({file.collection for file in files if file.kind == "layout"})
-    default = configured().train.layout.epochs
+    default = compose_config().train.layout.epochs
     epochs_by_job = [default * 2, default, default // 2, default // 4, default // 8]
-    tpurank(
+    run_tpurank(
         "run",
         "-m",
         *_folder_overrides(root),

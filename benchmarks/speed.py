@@ -6,7 +6,15 @@ from itertools import product
 
 import torch
 
-from benchmarks.harness import Bench, configured, cpu_seconds, example_of, fitted, label, table
+from benchmarks.harness import (
+    Bench,
+    build_example,
+    compose_config,
+    label,
+    print_table,
+    time_cpu,
+    train_network,
+)
 from pipeline.data.tree import GraphFile
 from pipeline.formats.npz import read_npz
 
@@ -18,7 +26,7 @@ _PRECISIONS = ("float32", "bfloat16")
 
 def main(bench: Bench) -> None:
     header = ["graph", "recipe", "precision", "seconds per step", "% of the matrix-product rate"]
-    table("On one core.", header, _measure_all(bench))
+    print_table("On one core.", header, _measure_all(bench))
 
 
 def _measure_all(bench: Bench) -> Iterator[list[object]]:
@@ -36,15 +44,15 @@ def _largest_by_source(bench: Bench) -> list[GraphFile]:
 
 def _measure_step(file: GraphFile, recipe: str, precision: str) -> tuple[float, int]:
     """Return the seconds of a training step, and the operations of its matrix products."""
-    config = configured(recipe, f"train.precision={precision}")
-    examples = [example_of(read_npz(file.path), config)]
+    config = compose_config(recipe, f"train.precision={precision}")
+    examples = [build_example(read_npz(file.path), config)]
     with torch.profiler.profile(with_flops=True) as profile:
-        network = fitted(examples, config, 1)
-    seconds = cpu_seconds(partial(fitted, examples, config, _STEPS, network), 2) / _STEPS
+        network = train_network(examples, config, 1)
+    seconds = time_cpu(partial(train_network, examples, config, _STEPS, network), 2) / _STEPS
     return seconds, sum(event.flops for event in profile.events() if "mm" in event.name)
 
 
 def _measure_product_rate(dtype: torch.dtype) -> float:
     """Return the operations per second of a large matrix product."""
     square = torch.randn(_MATRIX_SIZE, _MATRIX_SIZE, dtype=dtype)
-    return 2 * _MATRIX_SIZE**3 / cpu_seconds(lambda: square @ square, 3)
+    return 2 * _MATRIX_SIZE**3 / time_cpu(lambda: square @ square, 3)

@@ -2,17 +2,7 @@ defaults:
   - common
   - constants
   - _self_
-  - ingest: default
-  - prune: default
-  - featurize: default
-  - train: default
-  - predict: default
-  - rerank: lightgbm
-  - evaluate: default
-  - submit: default
-  - logger: none
-  - model: shared  # after the stages, since a published model brings its own features and recipe
-  - experiment: null
+  - stages
   - ablation: null
   - launcher: null
   - sweeper: null
@@ -20,14 +10,8 @@ defaults:
   - override hydra/hydra_logging: none
 
 out: outputs/cv
-# Further models, each a name and the overrides of a run with that model alone, as in
-# small: [model=tgraph, model.width=64]. See docs/ensembles.md.
-ensemble: {}
-init: null  # a bundle whose networks the training starts from
-until: submit  # the last stage to run
-member: null  # train only the network of this number, and stop; for fanning out with a launcher
 dry_run: false  # train nothing, and say what time and memory to expect
-time_limit: null  # seconds, or such as 90m or 8h; networks, models and steps are cut to fit
+time_limit: null  # seconds, or such as 90m or 8h; the steps are scaled, and further models dropped, to fit
 
 cv:
   # unseen: new architectures, with their own candidates. uniform: the same with uniform draws and

@@ -2,28 +2,15 @@ defaults:
   - common
   - constants
   - _self_
-  - ingest: default
-  - prune: default
-  - featurize: default
-  - train: default
-  - predict: default
-  - rerank: lightgbm
-  - evaluate: default
-  - submit: default
-  - logger: none
-  - model: shared
-  - experiment: null
+  - stages
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
 out: outputs/tune
-ensemble: {}  # the trials leave these models out, and the experiment file keeps them
-init: null
-until: submit
-member: null
 
 cv: {protocol: unseen, seeds: 1, folds: 3, leave_one_out_up_to: 0, configs: 1000}  # see cv.yaml
 
+# The trials leave the further models of `ensemble` out, and the experiment file keeps them.
 tune:
   trials: 30  # in all, with those that `out` has already
   hours: null  # start no more trials after this long

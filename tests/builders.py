@@ -16,7 +16,7 @@ def layout_arrays(
     program = family(rng, sites, 5 * sites)
     if not tied:
         program.sites = [replace(site, tie=site.row) for site in program.sites]
-    layouts, runtime = costs.layout_runs(program, search, configs, rng)
+    layouts, runtime = costs.simulate_layout_runs(program, search, configs, rng)
     module = Module(program.module)
     return module.arrays() | {
         "node_config_ids": layouts.nodes,
@@ -29,7 +29,7 @@ def layout_arrays(
 def tile_arrays(seed=0, *, configs=30):
     rng = np.random.default_rng(seed)
     program = programs.kernel(rng)
-    bounds, runtime = costs.tile_runs(program, configs, rng)
+    bounds, runtime = costs.simulate_tile_runs(program, configs, rng)
     return Module(program.module).arrays() | {
         "config_feat": bounds,
         "config_runtime": runtime,

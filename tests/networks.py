@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from pipeline.bundle.migration.features import first_example
+from pipeline.bundle.migration.features import build_format_1_example
 from pipeline.cli.hydra_commands import compose
-from pipeline.features.featurizer import distinct_example
+from pipeline.features.featurizer import build_distinct_example
 from pipeline.models.registry import ModelSpec, resolve_auto_settings
 from pipeline.models.serialization import StorableNetwork
 from pipeline.training.batches import Supervised, TrainingGraph
@@ -19,11 +19,11 @@ PRIOR = configured().prior
 
 
 def example_of(graph, config):
-    return distinct_example(graph, config.prune, config.featurize)[0]
+    return build_distinct_example(graph, config.prune, config.featurize)[0]
 
 
 def format_1_example(graph, config):
-    return first_example(graph, config.prune, config.featurize).visible()[0]
+    return build_format_1_example(graph, config.prune, config.featurize).as_model_reads()[0]
 
 
 def training_graphs(examples):

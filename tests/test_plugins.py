@@ -59,7 +59,7 @@ def test_a_further_model_brings_its_own_plug_ins(data, cache):
     succeed("run", *quick(data, "out", cache), *untrained, f"+ensemble.mine={json.dumps(further)}")
     first, mine = read_bundle(Path("out")).models.values()
     assert mine.features.uses("odd_sizes") and not first.features.uses("odd_sizes")
-    plugins.allowed().clear()
+    plugins.allowed_plugins().clear()
     command = ["rank", "out", *data.glob("npz/**/test"), "-o", "a.csv"]
     assert "needs the plug-ins ['site_sum', 'odd_sizes']" in fail(*command)
     tpurank = Path(sys.executable).with_name("tpurank")
@@ -113,7 +113,7 @@ def test_an_entry_point_serves_a_config_but_never_a_bundle(data, cache, folder, 
     succeed("run", *overrides, "+featurize.groups.odd=false", "out=off")
     assert "odd_sizes" not in sys.modules
     succeed("run", *overrides, "+featurize.groups.odd=true")
-    plugins.allowed().clear()
+    plugins.allowed_plugins().clear()
     pipeline.load("off")
     with pytest.raises(InputError, match=r"needs the plug-ins \['odd'\]"):
         pipeline.load("out")

@@ -14,7 +14,7 @@ from pipeline.data.prepared import PreparedGraph
 from pipeline.ensemble.blend import Weights
 from pipeline.ensemble.score_table import FIRST, ScoreTable
 from pipeline.features.example import Example
-from pipeline.features.featurizer import distinct_example
+from pipeline.features.featurizer import build_distinct_example
 from pipeline.features.settings import FeatureSettings
 from pipeline.graph.graph import Graph
 from pipeline.graph.prune import PruneSettings
@@ -73,7 +73,7 @@ class StoredModel:
     networks: Mapping[str, Sequence[bytes]]
 
     def example(self, graph: Graph) -> tuple[Example, Ints]:
-        return distinct_example(graph, self.prune, self.features)
+        return build_distinct_example(graph, self.prune, self.features)
 
     def load(self, content: bytes, device: torch.device) -> Network[Any]:
         return from_bytes(content, device).network

@@ -19,7 +19,7 @@ from pipeline.bundle.manifest import FORMAT, from_manifest, to_manifest
 from pipeline.bundle.migration.manifest import migrate
 from pipeline.support.errors import InputError
 from pipeline.support.files import write_bytes, write_json
-from pipeline.support.plugins import allowed
+from pipeline.support.plugins import allowed_plugins
 from pipeline.support.progress import log
 
 MANIFEST = "bundle.json"
@@ -89,7 +89,7 @@ def _read_checked_file(folder: Path, name: str) -> bytes:
 
 
 def _require_plugins(folder: Path, needed: Mapping[str, Mapping[str, str]]) -> None:
-    missing = [plugin["entry"] for name, plugin in needed.items() if name not in allowed()]
+    missing = [plugin["entry"] for name, plugin in needed.items() if name not in allowed_plugins()]
     if missing:
         raise InputError(
             f"the bundle {folder} needs the plug-ins {missing}, and never imports code by itself. "
@@ -97,7 +97,7 @@ def _require_plugins(folder: Path, needed: Mapping[str, Mapping[str, str]]) -> N
             "in pipeline.load."
         )
     for name, plugin in needed.items():
-        if allowed()[name].digest != plugin["digest"]:
+        if allowed_plugins()[name].digest != plugin["digest"]:
             log.warning("the plug-in %s has been edited since %s was trained", name, folder)
 
 

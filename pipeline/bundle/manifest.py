@@ -11,7 +11,7 @@ from pipeline.features.settings import FeatureSettings
 from pipeline.graph.prune import PruneSettings
 from pipeline.models.gnn.settings import Prior
 from pipeline.rerank.reranker import Reranker
-from pipeline.support.plugins import allowed
+from pipeline.support.plugins import allowed_plugins
 from pipeline.support.settings import parse
 
 FORMAT = 5
@@ -89,6 +89,6 @@ def _list_plugins(bundle: StoredBundle) -> dict[str, dict[str, str]]:
     names |= {group for model in bundle.models.values() for group in model.features.groups}
     return {
         name: {"entry": plugin.entry, "digest": plugin.digest}
-        for name, plugin in allowed().items()
+        for name, plugin in allowed_plugins().items()
         if name in names
     }

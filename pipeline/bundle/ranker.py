@@ -111,6 +111,6 @@ class Ranker:
         if not isinstance(history, Graph):
             example = replace(example, history=history)
         elif model.features.pairs_files:
-            searched, _ = model.example(history.sampled(TEST_FILE))
+            searched, _ = model.example(history.sample_configs(TEST_FILE))
             example = replace(example, searched=searched)
         return MergedGraph(example, number, graph.runtime)

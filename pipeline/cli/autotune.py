@@ -16,7 +16,7 @@ from pipeline.support.arrays import fixed_sample
 from pipeline.support.errors import InputError
 from pipeline.support.outputs import require_apart
 from pipeline.support.progress import log, print_table
-from pipeline.tools.autotune.candidates import or_candidates
+from pipeline.tools.autotune.candidates import ensure_candidates
 from pipeline.tools.autotune.cost_model import CostModel
 from pipeline.tools.autotune.measuring import Command, Replay
 from pipeline.tools.autotune.search import OUTPUT_FILES, Search, read_graph_to_search
@@ -117,7 +117,7 @@ def _load_cost_model(
     collection_name = collection.name if collection else None
     try:
         model = bundle.cost_model(graph, history, collection=collection_name, seed=seed)
-        return model, or_candidates(graph)
+        return model, ensure_candidates(graph)
     except InputError as error:
         raise InputError(f"{graph_path}: {error}") from None
 

@@ -19,7 +19,7 @@ _TAKEN += ("collection", "configs", "ceiling", "baselines", "score", "tau")
 Compose = Callable[[list[str]], dict[str, Any]]  # the values of `run`, from overrides
 
 
-def with_further_models(values: dict[str, Any], compose: Compose) -> dict[str, Any]:
+def resolve_further_models(values: dict[str, Any], compose: Compose) -> dict[str, Any]:
     """A further model is what `run` would train with its overrides alone, on this run's data."""
     if not isinstance(values["ensemble"], dict):
         raise InputError(
@@ -31,7 +31,7 @@ def with_further_models(values: dict[str, Any], compose: Compose) -> dict[str, A
         try:
             if given is not None:
                 _check_name(name)
-                models[name] = _sections(_overrides(given), values, compose)
+                models[name] = _compose_sections(_parse_overrides(given), values, compose)
         except InputError as error:
             raise InputError(f"ensemble.{name}: {error}") from None
     return values | {"ensemble": models}
@@ -44,7 +44,7 @@ def _check_name(name: object) -> None:
         raise InputError("the results use that name themselves; choose another")
 
 
-def _overrides(given: object) -> list[str]:
+def _parse_overrides(given: object) -> list[str]:
     if isinstance(given, dict):  # from a run's config.yaml, which holds what this module made
         given = given.get("overrides")
     listed = [given] if isinstance(given, str) else given
@@ -60,8 +60,10 @@ def _overrides(given: object) -> list[str]:
     return list(map(str, listed))
 
 
-def _sections(overrides: list[str], run: dict[str, Any], compose: Compose) -> dict[str, Any]:
+def _compose_sections(
+    overrides: list[str], run: dict[str, Any], compose: Compose
+) -> dict[str, Any]:
     alone = compose(overrides)
     alone["train"] |= {key: run["train"][key] for key in _SHARED_TRAINING}
-    own = {"overrides": overrides, "plugins": alone["plugins"] or run["plugins"]}
-    return own | {section: alone[section] for section in _SECTIONS}
+    sections = {section: alone[section] for section in _SECTIONS}
+    return {"overrides": overrides, "plugins": alone["plugins"] or run["plugins"], **sections}

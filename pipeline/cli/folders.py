@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline.data.dataset import collections_named
+from pipeline.data.dataset import parse_collections
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.support.errors import InputError
 from pipeline.support.progress import log, print_table
@@ -21,7 +21,7 @@ def download(to: Path, collections: Sequence[str] | None, kaggle: bool, url: str
             )
         download_competition(to)
     else:
-        wanted = collections_named(collections) or list(COLLECTIONS)
+        wanted = parse_collections(collections) or list(COLLECTIONS)
         official.download(url or official.OFFICIAL_URL, wanted, to)
 
 
@@ -47,13 +47,13 @@ def cache(folder: Path, clear: bool, stage: str | None) -> None:
 
     if not folder.is_dir():
         raise InputError(f"there is no cache at {folder}; name the folder that runs had as cache=")
-    by_stage = stage_cache.usage(folder)
+    by_stage = stage_cache.measure_usage(folder)
     if stage and stage not in by_stage:
         stages = ", ".join(by_stage) or "none"
         raise InputError(f"{folder} has no {stage} entries; it has: {stages}")
     if clear:
         stage_cache.clear(folder, stage)
-        by_stage = stage_cache.usage(folder)
+        by_stage = stage_cache.measure_usage(folder)
     rows = [
         [name, str(count), f"{size / 1e6:,.1f}"]
         for name, (count, size) in by_stage.items()
@@ -63,7 +63,7 @@ def cache(folder: Path, clear: bool, stage: str | None) -> None:
 
 
 def earlier(out: Path, clear: bool) -> None:
-    from pipeline.engine.run_folder import list_backups, locked
+    from pipeline.engine.run_folder import list_backups, lock_folder
 
     backups = list_backups(out)
     rows = []
@@ -73,5 +73,5 @@ def earlier(out: Path, clear: bool) -> None:
     print_table(["deleted" if clear else "kept", "files"], rows)
     if clear:
         for backup in backups:
-            with locked(backup.parents[1]):  # the run folder that holds `earlier/N`
+            with lock_folder(backup.parents[1]):  # the run folder that holds `earlier/N`
                 shutil.rmtree(backup)

@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, NonNegativeInt
 
-from pipeline.data.input_warnings import InputWarnings, graph_warnings, log_input_warnings
-from pipeline.data.inputs import Source, files_under, programs_under, read_graph, read_graphs
+from pipeline.data.input_warnings import InputWarnings, find_graph_warnings, log_input_warnings
+from pipeline.data.inputs import Source, find_graph_files, find_programs, read_graph, read_graphs
 from pipeline.data.tree import collection_of, require_plain_name
 from pipeline.formats.npz import write_graph, write_npz
 from pipeline.formats.npz_schema import LIMITS
 from pipeline.formats.protobuf import ConvertedModule, read_protobuf
-from pipeline.formats.submission import submitted, write_submission
+from pipeline.formats.submission import cut_to_submission, write_submission
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph
 from pipeline.graph.metrics import ranking_of
 from pipeline.support.arrays import Ints
-from pipeline.support.errors import InputError, bulleted, failures_explained
+from pipeline.support.errors import InputError, explain_failures, format_bullets
 from pipeline.support.files import write_json
-from pipeline.support.outputs import replacing_own, require_apart
+from pipeline.support.outputs import protect_user_files, require_apart
 from pipeline.support.progress import log, track
-from pipeline.support.settings import argument, path_argument
-from pipeline.tools.autotune.candidates import NoChoiceError, or_candidates, with_candidates
+from pipeline.support.settings import parse_argument, parse_path
+from pipeline.tools.autotune.candidates import NoChoiceError, draw_candidates, ensure_candidates
 
 if TYPE_CHECKING:
     import polars as pl
@@ -51,7 +51,7 @@ def rank(
 
     if seed < 0 or memory_mb < 1:
         raise InputError("--seed must be at least 0, and --memory-mb at least 1")
-    files = files_under(inputs)
+    files = find_graph_files(inputs)
     require_apart(files, [path for path in (output, scores, best) if path])
     model = load(bundle, device=device, memory_mb=memory_mb, plugins=plugins)
     if model.simulated:
@@ -65,15 +65,15 @@ def rank(
     )
     score_frames = job.rank_files(files, named_by_user=inputs)
     if scores:
-        with replacing_own("rank", scores):
+        with protect_user_files("rank", scores):
             write_scores(scores, model.scorers, score_frames)
     else:
         for _ in score_frames:  # the graphs are ranked as their scores are taken
             pass
     if best:
-        with replacing_own("rank", best):
+        with protect_user_files("rank", best):
             write_json(best, job.best_layouts)
-    with replacing_own("rank", output):
+    with protect_user_files("rank", output):
         write_submission(output, job.rankings)
     log.info("wrote %s (rows: %d)", output, len(job.rankings))
 
@@ -118,7 +118,7 @@ class _RankJob:
         log_input_warnings(self.warnings)
         if problems:
             heading = "Nothing was written, since these cannot be ranked:"
-            raise InputError(bulleted(heading, problems))
+            raise InputError(format_bullets(heading, problems))
         if not self.rankings:
             raise InputError("none of the programs has a convolution, dot or reshape to lay out")
 
@@ -132,10 +132,12 @@ class _RankJob:
         require_plain_name(name)
         if graph_id in self.rankings:
             raise InputError(f"another input has the ID {graph_id} too; rename one")
-        self.warnings[graph_id] = graph_warnings(graph)
-        history = self.model.searched_beside(path, graph) if self.history is None else self.history
+        self.warnings[graph_id] = find_graph_warnings(graph)
+        history = (
+            self.model.read_searched_file(path, graph) if self.history is None else self.history
+        )
         table = self.model.score_table(graph, collection, history, whole=self.needs_all_scores)
-        ranking = submitted(graph.kind, ranking_of(table.by_row(BLEND), self.seed))
+        ranking = cut_to_submission(graph.kind, ranking_of(table.by_row(BLEND), self.seed))
         self.rankings[graph_id] = ranking
         if self.needs_layouts:
             self.best_layouts[graph_id] = self.model.layouts(graph, int(ranking[0]))
@@ -152,7 +154,7 @@ def _read_with_configs(path: Path, *, is_named: bool) -> Iterator[tuple[str, Gra
     graphs = read_graphs(path)
     for name, original in graphs.items():
         try:
-            graph = or_candidates(original)
+            graph = ensure_candidates(original)
         except NoChoiceError as error:
             if is_named and len(graphs) == 1:
                 raise
@@ -163,18 +165,18 @@ def _read_with_configs(path: Path, *, is_named: bool) -> Iterator[tuple[str, Gra
         yield name, graph
 
 
-@failures_explained()
+@explain_failures()
 def candidates(
     program: Source, n: int = 1000, *, seed: int = 0, output: str | PathLike[str] | None = None
 ) -> Graph:
     """Return the program with n layout configs: the compiler's choice, then uniform draws."""
-    n = argument("n", n, Annotated[int, Field(ge=1, le=LIMITS["configs"])])
-    graph = with_candidates(read_graph(program), n, argument("seed", seed, NonNegativeInt))
+    n = parse_argument("n", n, Annotated[int, Field(ge=1, le=LIMITS["configs"])])
+    graph = draw_candidates(read_graph(program), n, parse_argument("seed", seed, NonNegativeInt))
     if output is not None:
-        path = path_argument("output", output)
+        path = parse_path("output", output)
         inputs = [Path(program)] if isinstance(program, str | PathLike) else []
         require_apart(inputs, [path])
-        with replacing_own("candidates", path):
+        with protect_user_files("candidates", path):
             write_graph(path, graph)
         log.info("wrote %s (%d nodes, %d configs)", path, len(graph.opcode), n)
     return graph
@@ -196,11 +198,11 @@ def convert(inputs: Sequence[Path], output: Path) -> None:
             if first_source != path:
                 problems.append(f"{path}: {first_source} also gives {target.name}; rename one")
                 continue
-            warnings[str(target)] = graph_warnings(module.graph)
+            warnings[str(target)] = find_graph_warnings(module.graph)
             _write_module(target, module)
     log_input_warnings(warnings)
     if problems:
-        raise InputError(bulleted("These were not converted:", problems))
+        raise InputError(format_bullets("These were not converted:", problems))
 
 
 def _write_module(target: Path, module: ConvertedModule) -> None:
@@ -208,7 +210,7 @@ def _write_module(target: Path, module: ConvertedModule) -> None:
     # `write_npz` makes node_config_feat from the layouts, in the published dtype.
     arrays = {key: array for key, array in module.arrays.items() if key != "node_config_feat"}
     layouts = configs if isinstance(configs, LayoutConfigs) else None
-    with replacing_own("convert", target):
+    with protect_user_files("convert", target):
         write_npz(target, arrays, layouts)
     log.info("wrote %s (%d nodes, %d configs)", target, len(module.graph.opcode), len(configs))
     if not len(configs):
@@ -223,7 +225,7 @@ def _output_folders(inputs: Sequence[Path], output: Path) -> dict[Path, Path]:
     folders = {}
     for file_or_folder in inputs:
         if file_or_folder.is_dir():
-            for path in programs_under(file_or_folder):
+            for path in find_programs(file_or_folder):
                 folders[path] = output / path.parent.relative_to(file_or_folder)
         else:
             folders[file_or_folder] = output

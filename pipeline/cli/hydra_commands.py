@@ -15,7 +15,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from pipeline.cli.jobs import checked, execute
+from pipeline.cli.jobs import execute, parse_config
 from pipeline.cli.overrides import (
     PATHS,
     choose_out,
@@ -82,7 +82,7 @@ def launch(command: str, arguments: Sequence[str]) -> None:
 def compose(command: str, overrides: Sequence[str]) -> Any:
     """Return the typed config that the command would run with."""
     values, _ = compose_values(command, overrides)
-    return checked(command, values)
+    return parse_config(command, values)
 
 
 def compose_values(command: str, arguments: Sequence[str]) -> tuple[dict[str, Any], dict[str, str]]:
@@ -119,7 +119,7 @@ def _compose_with_hydra(
 def _add_ensemble_models(values: dict[str, Any], hydra_config: Any) -> dict[str, Any]:
     if not values.get("ensemble"):
         return values
-    from pipeline.cli.ensemble import with_further_models
+    from pipeline.cli.ensemble import resolve_further_models
 
     sources = hydra_config.runtime.config_sources
     config_dirs = [f"file://{source.path}" for source in sources if source.schema == "file"]
@@ -127,7 +127,7 @@ def _add_ensemble_models(values: dict[str, Any], hydra_config: Any) -> dict[str,
     def compose_run(arguments: Sequence[str]) -> dict[str, Any]:
         return _compose_with_hydra("run", config_dirs, arguments).values
 
-    return with_further_models(values, compose_run)
+    return resolve_further_models(values, compose_run)
 
 
 @contextlib.contextmanager
@@ -167,7 +167,7 @@ def _run_single_job(command: str, composition: _Composition) -> float | None:
     values, overrides, hydra_config = composition
     values["out"] = choose_out(values["out"], hydra_config.run.dir, overrides)
     values = _add_ensemble_models(values, hydra_config)
-    config = checked(command, values)  # so that a typo leaves `out` untouched
+    config = parse_config(command, values)  # so that a typo leaves `out` untouched
     if command == "tune":
         from pipeline.cli.tuning import tune
 

@@ -10,13 +10,13 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from pipeline.formats.job import CONFIG, PLAN, RESULT_OF
-from pipeline.support.errors import InputError, memory_explained
+from pipeline.support.errors import InputError, explain_memory_errors
 from pipeline.support.files import read_json, write_text
 from pipeline.support.progress import log
 
 
-def checked(command: str, values: dict[str, Any]) -> Any:
-    """The command's typed config."""
+def parse_config(command: str, values: dict[str, Any]) -> Any:
+    """Check the values, and return them as the command's config class."""
     from pipeline.models.device import choose_device
     from pipeline.support.settings import parse
     from pipeline.tools.compress.workflow import CompressConfig
@@ -43,9 +43,9 @@ def checked(command: str, values: dict[str, Any]) -> Any:
 def execute(
     command: str, values: dict[str, Any], out: Path, overrides: dict[str, str]
 ) -> dict[str, Any]:
-    """Returns its results' JSON file, with `score` in it; nothing if it stopped before that."""
+    """Run the job, and return its results' JSON file. That is empty if it stopped before them."""
     from pipeline.bundle.folder import copy_bundle
-    from pipeline.engine.run_folder import writing_to
+    from pipeline.engine.run_folder import open_draft
     from pipeline.tools.compress.workflow import compress
     from pipeline.workflows import cv, run
     from pipeline.workflows.executors import start_runner
@@ -56,13 +56,13 @@ def execute(
         "compress": compress,
     }
     if values.get("dry_run"):  # it leaves the folder's run as it is
-        config = checked(command, values)
-        with start_runner(config) as (runner, config), memory_explained():
+        config = parse_config(command, values)
+        with start_runner(config) as (runner, config), explain_memory_errors():
             workflows[command](runner, config, out)
         return dict(read_json(out / PLAN)) if config.reaches("train") else {}
     job = {"command": command, "overrides": overrides, "seed": values["seed"]}
-    with writing_to(out, job, copy_bundle) as draft, memory_explained():
-        config = checked(command, values)
+    with open_draft(out, job, copy_bundle) as draft, explain_memory_errors():
+        config = parse_config(command, values)
         with start_runner(config) as (runner, config):
             workflows[command](runner, config, draft.folder)
         write_text(draft.folder / CONFIG, OmegaConf.to_yaml(values))

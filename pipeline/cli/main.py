@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.cli.parser import HYDRA_COMMANDS, build_parser
-from pipeline.support.errors import InputError, failures_explained
+from pipeline.support.errors import InputError, explain_failures
 from pipeline.support.processes import collect_garbage_less_often, has_lean_heap, lean_heap
 
 _OUTPUT_FLAGS = ("output", "scores", "best")
@@ -41,7 +41,7 @@ def _is_hydra_command(arguments: list[str]) -> bool:
     return bool(arguments) and arguments[0] in HYDRA_COMMANDS
 
 
-@failures_explained()
+@explain_failures()
 def _dispatch(arguments: list[str]) -> None:
     if _is_hydra_command(arguments):
         from pipeline.cli.hydra_commands import launch

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import PositiveInt
 
 from pipeline.cli.hydra_commands import compose, compose_values
-from pipeline.cli.jobs import checked, execute
+from pipeline.cli.jobs import execute, parse_config
 from pipeline.engine.code import sources_at_start
-from pipeline.support.errors import failures_explained
+from pipeline.support.errors import explain_failures
 from pipeline.support.progress import log, log_to_terminal
-from pipeline.support.settings import argument
+from pipeline.support.settings import parse_argument
 
 if TYPE_CHECKING:
     from pipeline.workflows.torch_dataset import GraphDataset
@@ -32,8 +32,8 @@ def torch_dataset(
     overrides: Sequence[str] = (), split: str = "train", *, configs: int | None = 1000
 ) -> "GraphDataset":
     """Return a split's pruned, featurized graphs, as `run` with those overrides would see them."""
-    split = argument("split", split, Literal["train", "valid", "test"])
-    configs = argument("configs", configs, PositiveInt | None)
+    split = parse_argument("split", split, Literal["train", "valid", "test"])
+    configs = parse_argument("configs", configs, PositiveInt | None)
     with _preserve_caller_state():
         from pipeline.workflows.torch_dataset import open_split
 
@@ -43,12 +43,12 @@ def torch_dataset(
 def _run_command(command: str, arguments: Sequence[str]) -> dict[str, Any]:
     with _preserve_caller_state():
         values, overrides = compose_values(command, _check_overrides(arguments))
-        out = checked(command, values).out
+        out = parse_config(command, values).out
         return execute(command, values, out, overrides) | {"out": out}
 
 
 def _check_overrides(overrides: Sequence[str]) -> list[str]:
-    return [str(override) for override in argument("overrides", overrides, list[str | Path])]
+    return [str(override) for override in parse_argument("overrides", overrides, list[str | Path])]
 
 
 @contextmanager
@@ -61,7 +61,7 @@ def _preserve_caller_state() -> Iterator[None]:
         log_to_terminal()
     threads = torch.get_num_threads()
     try:
-        with failures_explained(), torch.random.fork_rng(devices=[]):
+        with explain_failures(), torch.random.fork_rng(devices=[]):
             yield
     finally:
         torch.set_num_threads(threads)

@@ -8,20 +8,20 @@ from typing import Literal
 
 import numpy as np
 
-from pipeline.data.dataset import PUBLISHED_COUNTS, collections_named, open_dataset
-from pipeline.data.input_warnings import log_input_warnings, runtime_warnings
+from pipeline.data.dataset import PUBLISHED_COUNTS, open_dataset, parse_collections
+from pipeline.data.input_warnings import find_runtime_warnings, log_input_warnings
 from pipeline.data.tree import GraphFile, require_plain_name
-from pipeline.formats.checking import checked
+from pipeline.formats.checking import check_rows
 from pipeline.formats.job import REPRODUCTION, RESULT_OF
 from pipeline.formats.npz import read_runtime
 from pipeline.formats.submission import Row, read_submission, write_submission
 from pipeline.graph.collections import collection_in
 from pipeline.graph.metrics import competition_score, graph_score
 from pipeline.support.arrays import Floats, Ints
-from pipeline.support.errors import InputError, bulleted
+from pipeline.support.errors import InputError, format_bullets
 from pipeline.support.files import is_stream, read_json, sha256_of, write_json
-from pipeline.support.outputs import replacing_own
-from pipeline.support.progress import log, print_table, some
+from pipeline.support.outputs import protect_user_files
+from pipeline.support.progress import join_first_few, log, print_table
 
 _KAGGLE_ROWS = sum(test for *_, test in PUBLISHED_COUNTS.values())
 
@@ -35,7 +35,7 @@ def score(
 ) -> None:
     dataset = open_dataset(data)
     rows = read_submission(submission).rows
-    chosen = collections_named(collections)
+    chosen = parse_collections(collections)
     files = dataset.select(chosen, [split])
     if not files:
         raise InputError(f"{dataset.root} has no {split} files")
@@ -44,7 +44,7 @@ def score(
     if unlabelled:
         raise InputError(
             f"these {split} files are unlabelled (no runtimes), so they cannot be scored: "
-            f"{some(unlabelled)}. Only Kaggle can score the test split."
+            f"{join_first_few(unlabelled)}. Only Kaggle can score the test split."
         )
     if chosen:  # a row of no known collection stays, so that it is reported
         rows = [row for row in rows if collection_in(row.id) in (*chosen, None)]
@@ -53,7 +53,7 @@ def score(
     except InputError as error:
         hint = f"\nThis is against the {split} split; --split and --collections choose other files."
         raise InputError(f"{error}{hint}") from None
-    log_input_warnings({str(file.path): runtime_warnings(runtimes[file.id]) for file in files})
+    log_input_warnings({str(file.path): find_runtime_warnings(runtimes[file.id]) for file in files})
 
     by_graph = {
         file.id: graph_score(file.kind, rankings[file.id], runtimes[file.id]) for file in files
@@ -70,19 +70,19 @@ def score(
 
 
 def check(submission: Path, data: Path | None) -> None:
-    for caveat in _checked(submission, data):
+    for caveat in _check_submission(submission, data):
         log.warning("%s", caveat)
     print(f"{submission} has a valid row for every test file")
 
 
 def submit(submission: Path, data: Path | None, message: str) -> None:
-    from pipeline.data.kaggle import PAGE, scores_of, upload
+    from pipeline.data.kaggle import PAGE, upload, wait_for_scores
     from pipeline.report.quoted import LEADERBOARD
 
-    if caveats := _checked(submission, data):
-        raise InputError(bulleted(f"{submission} was not uploaded:", caveats))
+    if caveats := _check_submission(submission, data):
+        raise InputError(format_bullets(f"{submission} was not uploaded:", caveats))
     reference = upload(submission, message)
-    kaggle_scores = scores_of(reference) if reference else None
+    kaggle_scores = wait_for_scores(reference) if reference else None
     if not kaggle_scores:
         log.warning("Kaggle has not given its scores; see %s/submissions", PAGE)
         return
@@ -108,7 +108,7 @@ def blend(
     if fit:
         blend_weights = fit_weights(submissions, by)
         weights_file = _weights_file_beside(output)
-        with replacing_own("blend", weights_file):
+        with protect_user_files("blend", weights_file):
             write_json(weights_file, asdict(blend_weights))
         log.info("wrote %s, which --weights reads", weights_file)
         if all((folder / RESULT_OF["cv"]).is_file() for folder in submissions):
@@ -117,7 +117,7 @@ def blend(
     else:
         blend_weights = parse_weights(weights, len(submissions), by)
     rankings = merge_rankings(submissions, blend_weights, split)
-    with replacing_own("blend", output):
+    with protect_user_files("blend", output):
         write_submission(output, rankings)
     log.info("wrote %s (rows: %d)", output, len(rankings))
 
@@ -146,7 +146,7 @@ def _add_to_reproduction(submission: Path, public: str, private: str) -> None:
         show_reproduction(result)
 
 
-def _checked(path: Path, data: Path | None) -> list[str]:
+def _check_submission(path: Path, data: Path | None) -> list[str]:
     """Raise if a row is wrong, and return the reasons why Kaggle might refuse the file even so."""
     dataset = open_dataset(data)
     submission = read_submission(path)
@@ -161,8 +161,10 @@ def _checked(path: Path, data: Path | None) -> list[str]:
     ]
     if dataset.simulated:
         caveats.append("the data is SIMULATED, so Kaggle knows none of these IDs")
-    if lacking := dataset.lacking(list(runtimes)):
-        caveats.append(f"Kaggle also needs rows for {some(lacking)}, which this data lacks")
+    if lacking := dataset.find_missing(list(runtimes)):
+        caveats.append(
+            f"Kaggle also needs rows for {join_first_few(lacking)}, which this data lacks"
+        )
     elif len(runtimes) != _KAGGLE_ROWS and not dataset.simulated:  # Kaggle itself is the judge
         log.warning(
             "Kaggle needs %d rows, and this data has %d test files", _KAGGLE_ROWS, len(runtimes)
@@ -175,7 +177,7 @@ def _check_rows_against_data(
 ) -> dict[str, Ints]:
     """Raise unless each graph has one valid row, and return the rankings that count."""
     config_counts = {graph_id: len(runtime) for graph_id, runtime in runtimes.items()}
-    valid = checked(str(path), rows, config_counts)
+    valid = check_rows(str(path), rows, config_counts)
     for note in valid.notes:
         log.info("note: %s", note)
     return valid.rankings
@@ -191,5 +193,5 @@ def _read_runtimes(files: Sequence[GraphFile]) -> dict[str, Floats]:
         except InputError as error:
             problems.append(f"{file.path}: {str(error).removeprefix(f'{file.path}: ')}")
     if problems:
-        raise InputError(bulleted("Bad files in the data:", problems))
+        raise InputError(format_bullets("Bad files in the data:", problems))
     return runtimes

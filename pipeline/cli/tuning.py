@@ -16,16 +16,16 @@ from omegaconf import OmegaConf
 
 from pipeline.bundle.migration.study import keep_earlier_defaults, migrate_study
 from pipeline.cli.folders import summarize
-from pipeline.cli.jobs import checked, execute
+from pipeline.cli.jobs import execute, parse_config
 from pipeline.data.dataset import open_dataset
 from pipeline.data.tree import GraphFile
-from pipeline.engine.run_folder import locked
-from pipeline.formats.job import FORMAT, JOB, STUDY, flattened, read_job
+from pipeline.engine.run_folder import lock_folder
+from pipeline.formats.job import FORMAT, JOB, STUDY, flatten_config, read_job
 from pipeline.formats.npz import read_runtime
 from pipeline.report.sweep import verdict_of
-from pipeline.support.errors import InputError, bulleted
+from pipeline.support.errors import InputError, format_bullets
 from pipeline.support.files import read_json, write_json, write_text
-from pipeline.support.outputs import replacing_own, set_aside
+from pipeline.support.outputs import protect_user_files, set_aside
 from pipeline.support.progress import log
 from pipeline.tools.tune import (
     Setting,
@@ -60,18 +60,18 @@ def tune(
 ) -> float:
     """Run the search, and return its best score. `model` is the choice in that config group."""
     out = config.out
-    base = flattened({key: values[key] for key in values if key not in ("tune", "ensemble")})
+    base = flatten_config({key: values[key] for key in values if key not in ("tune", "ensemble")})
     base = keep_earlier_defaults(out / STUDY, base)
     further = {f"ensemble.{name}": m["overrides"] for name, m in values["ensemble"].items()}
-    in_trials = base | flattened(config.tune.in_trials) | _IN_EVERY_TRIAL
+    in_trials = base | flatten_config(config.tune.in_trials) | _IN_EVERY_TRIAL
     dataset = open_dataset(config.data.root)
     train_files = dataset.select(config.collections, ["train"])
-    listed_space = _list_space(flattened(config.tune.space), base, overrides)
+    listed_space = _list_space(flatten_config(config.tune.space), base, overrides)
     space = _drop_untestable_keys(listed_space, in_trials, train_files)
     deadline = time.monotonic() + 3600 * (config.tune.hours or math.inf)
 
     tried: list[Tried] = []
-    with locked(out):
+    with lock_folder(out):
         ended = _resume(out, _describe_study(in_trials, listed_space, train_files), space)
         for number in range(max([config.tune.trials - 1, *ended]) + 1):
             if number in ended:
@@ -93,7 +93,7 @@ def tune(
     if not _scores_of(tried[1:] or tried):
         causes = {number: read_job(out / str(number)).error for number in range(len(tried))}
         problems = [f"trial {number}: {cause}" for number, cause in causes.items() if cause]
-        raise InputError(bulleted("No proposal gave a score:", problems))
+        raise InputError(format_bullets("No proposal gave a score:", problems))
 
     finding = _write_experiment(out, tried, base | further, model, compose_run)
     summarize(out, None)
@@ -126,7 +126,7 @@ def _drop_untestable_keys(listed: Space, in_trials: Setting, train: Sequence[Gra
     kinds = sorted({file.kind for file in train})
     space = {}
     for key, values in listed.items():
-        configs = [checked("cv", _nest(in_trials | {key: value})) for value in values]
+        configs = [parse_config("cv", _nest(in_trials | {key: value})) for value in values]
         reason = why_untestable(key, configs, kinds)
         if reason:
             log.info("tune: %s is not searched, since %s", key, reason)
@@ -204,7 +204,7 @@ def _write_experiment(
     best = max(scores, key=lambda number: scores[number])
     if not (files("pipeline.conf") / "model" / f"{model}.yaml").is_file():
         model = "plugin"
-    defaults = flattened(compose_run(f"model={model}"))
+    defaults = flatten_config(compose_run(f"model={model}"))
     changed = {}
     for key, value in base.items():
         is_default = key in defaults and defaults[key] == value
@@ -213,7 +213,7 @@ def _write_experiment(
     body = {"defaults": [{"override /model": model}]} | _nest(changed | tried[best].setting)
     finding = _describe_finding(out, scores, best, len(tried))
     content = yaml.safe_dump(body, sort_keys=False)
-    with replacing_own("tune", out / _EXPERIMENT):
+    with protect_user_files("tune", out / _EXPERIMENT):
         write_text(out / _EXPERIMENT, f"# @package _global_\n# {finding}\n{content}")
     return finding
 

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from pipeline.data.tree import is_clutter
 from pipeline.support.errors import InputError
-from pipeline.support.outputs import replacing_own
+from pipeline.support.outputs import protect_user_files
 
 
 def unpack(archive: Path, to: Path) -> None:
@@ -64,7 +64,7 @@ def _move_files(folder: Path, to: Path) -> None:
         target = to / relative
         target.parent.mkdir(parents=True, exist_ok=True)
         replaced = [target] if target.exists() else []
-        with replacing_own("download", *replaced):
+        with protect_user_files("download", *replaced):
             shutil.move(path, target)
 
 

@@ -29,7 +29,7 @@ DEFAULT_ROOTS = (
 _ARCHIVE_ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz")
 
 
-def collections_named(words: Sequence[str] | None) -> list[str] | None:
+def parse_collections(words: Sequence[str] | None) -> list[str] | None:
     """Parse collections from a command line, where commas may part them as well as spaces."""
     names = []
     for word in words or ():
@@ -66,7 +66,7 @@ class Dataset:
                 return [row.id for row in read_submission(path).rows]
         return []
 
-    def lacking(self, ids: Sequence[str]) -> list[str]:
+    def find_missing(self, ids: Sequence[str]) -> list[str]:
         """Return the collections, or else the single IDs, that Kaggle expects besides `ids`."""
         present = {collection_in(graph_id) for graph_id in ids}
         absent = [name for name in COLLECTIONS if name not in present]

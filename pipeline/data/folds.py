@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline.data.prepared import PreparedGraph
-from pipeline.graph.signatures import relatives
+from pipeline.graph.signatures import label_relatives
 
 _FEWEST_GROUPS = 3
 
@@ -72,6 +72,6 @@ def find_architectures(graphs: Sequence[PreparedGraph]) -> list[str]:
     signatures = [graph_of_family[family].read_moments().signatures for family in families]
     first_family: dict[int, str] = {}
     architecture = {}
-    for family, component in zip(families, relatives(signatures).tolist(), strict=True):
+    for family, component in zip(families, label_relatives(signatures).tolist(), strict=True):
         architecture[family] = first_family.setdefault(component, family)
     return [architecture[graph.file.family] for graph in graphs]

@@ -6,10 +6,10 @@ import numpy as np
 
 from pipeline.features.filler import ranks
 from pipeline.graph import columns
-from pipeline.graph.configs import SLOTS, LayoutConfigs, impossible
+from pipeline.graph.configs import SLOTS, LayoutConfigs, is_impossible
 from pipeline.graph.graph import Graph
 from pipeline.support.arrays import Floats, Ints, ranges
-from pipeline.support.progress import log, some
+from pipeline.support.progress import join_first_few, log
 
 InputWarnings = dict[str, str]  # by kind, where the first instance is
 
@@ -28,7 +28,7 @@ _ABSURD_LEAD = 20  # times faster than the next config
 _ROWS_TO_JUDGE_BY = 1000
 
 
-def graph_warnings(graph: Graph) -> InputWarnings:
+def find_graph_warnings(graph: Graph) -> InputWarnings:
     """Check all of a graph but its runtimes."""
     if _has_scaled_features(graph):
         return {"features": "columns 2 to 26"}  # the other checks would only repeat this
@@ -43,7 +43,7 @@ def graph_warnings(graph: Graph) -> InputWarnings:
     return warnings
 
 
-def runtime_warnings(runtime: Floats) -> InputWarnings:
+def find_runtime_warnings(runtime: Floats) -> InputWarnings:
     """Look for a gap among the fastest quarter. Very slow configs are usual, and very fast not."""
     ascending = np.sort(runtime[~np.isnan(runtime)])
     if len(ascending) < 3:
@@ -62,7 +62,7 @@ def log_input_warnings(by_name: Mapping[str, InputWarnings]) -> None:
             f"{name} ({warnings[kind]})" for name, warnings in by_name.items() if kind in warnings
         ]
         if places:
-            log.warning("in %s: %s.", some(places), message)
+            log.warning("in %s: %s.", join_first_few(places), message)
 
 
 def _has_scaled_features(graph: Graph) -> bool:
@@ -87,10 +87,10 @@ def _find_impossible_layout(graph: Graph) -> str | None:
     rank = _slot_ranks(graph, configs.nodes)
     least_rank = np.full((len(configs.option_counts), SLOTS), columns.MAX_RANK)  # by group
     np.minimum.at(least_rank, configs.group, rank)
-    for option in np.flatnonzero(impossible(configs.options, least_rank[configs.option_group])):
+    for option in np.flatnonzero(is_impossible(configs.options, least_rank[configs.option_group])):
         config = configs.option_example[option]
         if config >= 0:
-            at_fault = impossible(configs.options[option], rank)
+            at_fault = is_impossible(configs.options[option], rank)
             at_fault &= configs.group == configs.option_group[option]
             return f"config {config}, node {configs.nodes[at_fault.argmax()]}"
     return None

@@ -10,9 +10,9 @@ from pipeline.formats.npz import read_mapping, read_npz
 from pipeline.formats.protobuf import IN_A_DUMP, read_lowered, read_protobuf, with_exact_dimensions
 from pipeline.formats.unpacking import unpacked_stem
 from pipeline.graph.graph import Graph
-from pipeline.support.errors import InputError, failures_explained
+from pipeline.support.errors import InputError, explain_failures
 from pipeline.support.outputs import was_set_aside
-from pipeline.support.settings import path_argument
+from pipeline.support.settings import parse_path
 
 
 @runtime_checkable
@@ -39,7 +39,7 @@ def read_graphs(path: Path) -> dict[str, Graph]:
     return {path.stem: with_exact_dimensions(graph, protobuf) if protobuf else graph}
 
 
-@failures_explained()
+@explain_failures()
 def read_graph(path: Source) -> Graph:
     """Read the one graph in a file, in the arrays of an .npz, or in a lowered JAX function."""
     if isinstance(path, Graph):
@@ -53,7 +53,7 @@ def read_graph(path: Source) -> Graph:
             f"a {type(path).__name__} is no graph; give a path, a mapping of an .npz's arrays, "
             "or jax.jit(f).lower(...)"
         )
-    graphs = list(read_graphs(path_argument("graph", path)).values())
+    graphs = list(read_graphs(parse_path("graph", path)).values())
     rankable = [graph for graph in graphs if graph.has_a_choice] or graphs
     graph, *others = rankable
     if others:
@@ -61,18 +61,18 @@ def read_graph(path: Source) -> Graph:
     return graph
 
 
-def files_under(paths: Sequence[Path]) -> list[Path]:
+def find_graph_files(paths: Sequence[Path]) -> list[Path]:
     """Replace each folder among `paths` by the .npz files under it, or else by its programs."""
     files = []
     for path in paths:
         if path.is_dir():
-            files += _find_files(path, (".npz",)) or programs_under(path)
+            files += _find_files(path, (".npz",)) or find_programs(path)
         else:
             files.append(path)
     return list(dict.fromkeys(files))
 
 
-def programs_under(folder: Path) -> list[Path]:
+def find_programs(folder: Path) -> list[Path]:
     """Return one file for each program under `folder`, even if it is there in several forms.
 
     In a dump of XLA's, only the programs from before its optimizations count.

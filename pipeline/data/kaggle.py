@@ -50,7 +50,7 @@ def upload(submission: Path, message: str) -> str | None:
     return new[0] if len(new) == 1 else None
 
 
-def scores_of(reference: str) -> tuple[str, str] | None:
+def wait_for_scores(reference: str) -> tuple[str, str] | None:
     """Wait for a submission's public and private scores. None means that they did not come."""
     for wait in _WAITS:
         time.sleep(wait)

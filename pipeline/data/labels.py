@@ -27,7 +27,7 @@ class GraphEffects:
     of_first_half: Floats  # (options,)
 
 
-def first_half(example: Example) -> Bools:
+def mark_first_half(example: Example) -> Bools:
     """Mark a fixed half of the distinct configs, so that no config is measured in both halves."""
     config_count = len(example.configs)
     is_in_first_half = np.zeros(config_count, bool)
@@ -35,8 +35,8 @@ def first_half(example: Example) -> Bools:
     return is_in_first_half
 
 
-def graph_effects(example: Example) -> GraphEffects:
-    half = example.take(np.flatnonzero(first_half(example)))
+def fit_graph_effects(example: Example) -> GraphEffects:
+    half = example.take(np.flatnonzero(mark_first_half(example)))
     return GraphEffects(
         of_all=fit_effects(example.layouts, example.runtime),
         of_first_half=fit_effects(half.layouts, half.runtime),
@@ -48,12 +48,12 @@ def additive_tau(effects: GraphEffects, example: Example, number: Ints, runtime:
 
     For each of the file's rows, `number` has its config in `example`, and `runtime` its runtime.
     """
-    is_held_out = ~first_half(example)[number]
+    is_held_out = ~mark_first_half(example)[number]
     fitted = fitted_runtime(effects.of_first_half, example.layouts)
     return tau_between(fitted[number[is_held_out]], runtime[is_held_out])
 
 
-def agreement(number: Ints, runtime: Floats) -> float | None:
+def estimate_agreement(number: Ints, runtime: Floats) -> float | None:
     """Estimate the tau between two measurements of all rows, from the repeated configs.
 
     Rows with equal `number` have the same config. Returns None if too few configs are repeated.

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from pipeline.data.labels import GraphEffects, first_half
+from pipeline.data.labels import GraphEffects, mark_first_half
 from pipeline.data.tree import GraphFile
 from pipeline.features.example import Example
 from pipeline.features.moments import Moments
@@ -19,7 +19,7 @@ from pipeline.features.settings import FeatureSettings
 from pipeline.formats.parquet import scan_table
 from pipeline.formats.records import read_record
 from pipeline.graph.collections import TEST_FILE
-from pipeline.graph.effects import fitted_runtime, uniform_draws
+from pipeline.graph.effects import draw_uniformly, fitted_runtime
 from pipeline.support.arrays import Floats, Ints, fixed_sample
 from pipeline.support.entry import Entry
 
@@ -44,7 +44,7 @@ class MergedGraph:
         return np.arange(len(self.number)) if self.taken is None else self.taken
 
     def take(self, rows: Ints) -> "MergedGraph":
-        example, number = self.example.drawn(self.number[rows])
+        example, number = self.example.draw_rows(self.number[rows])
         return MergedGraph(example, number, self.runtime[rows], self.rows[rows])
 
 
@@ -88,7 +88,7 @@ class PreparedGraph:
         """Return the chosen configs as the graph's model sees them."""
         graph = self.load_unmasked()
         if not self.features.operand_slots:
-            example, number = graph.example.visible()
+            example, number = graph.example.as_model_reads()
             graph = replace(graph, example=example, number=number[graph.number])
         searched = self.search_history()
         if searched and self.features.pairs_files:
@@ -103,12 +103,14 @@ class PreparedGraph:
         graph = read_record(MergedGraph, self.entry / MERGED, self.index, features=self.features)
         if self.uniform and self.sample:
             effects = self.read_effects()
-            configs = uniform_draws(effects, graph.example.layouts, self.sample)
+            configs = draw_uniformly(effects, graph.example.layouts, self.sample)
             runtime = fitted_runtime(effects, configs)
-            example, number = replace(graph.example, configs=configs, runtime=runtime).distinct()
+            example, number = replace(
+                graph.example, configs=configs, runtime=runtime
+            ).merge_duplicates()
             return MergedGraph(example, number, runtime)
         if self.half:
-            is_wanted = first_half(graph.example) == (self.half == "first")
+            is_wanted = mark_first_half(graph.example) == (self.half == "first")
             graph = graph.take(np.flatnonzero(is_wanted[graph.number]))
         if self.sample is None or len(graph.number) <= self.sample:
             return graph

@@ -20,7 +20,7 @@ _DUPLICATE_SHARE = 0.15
 _FAST_MEMORY_BLOCKS = 600
 
 
-def layout_runs(
+def simulate_layout_runs(
     program: Program, search: str, count: int, rng: np.random.Generator
 ) -> tuple[LayoutConfigs, Ints]:
     """Draw configs, and runtimes that consist of tile padding, copies between layouts and noise."""
@@ -40,7 +40,9 @@ def layout_runs(
     return as_configs(program, options, choices), add_noise(runtime + runtime.min(), 0.001, rng)
 
 
-def tile_runs(program: Program, count: int, rng: np.random.Generator) -> tuple[Floats, Ints]:
+def simulate_tile_runs(
+    program: Program, count: int, rng: np.random.Generator
+) -> tuple[Floats, Ints]:
     """Draw tile bounds and runtimes. Small tiles cost overhead, and ones that spill cost more."""
     extent = np.ceil(np.array(program.shapes[-1]) / [1, 1, _SUBLANES, _LANES])
     tile = np.ceil(extent ** rng.random((count, len(extent))))

@@ -14,11 +14,11 @@ from pipeline.demo import architectures, autotuner, costs, programs
 from pipeline.demo.catalogue import Listing, list_graphs, scaled_counts
 from pipeline.formats.hlo import Module
 from pipeline.formats.npz import write_npz
-from pipeline.formats.submission import submitted, write_submission
+from pipeline.formats.submission import cut_to_submission, write_submission
 from pipeline.graph.collections import COLLECTIONS, TEST_FILE, Collection
 from pipeline.support.errors import InputError
 from pipeline.support.files import write_text
-from pipeline.support.outputs import replacing_own
+from pipeline.support.outputs import protect_user_files
 from pipeline.support.progress import log, track
 
 _SMALL_COUNTS = {"layout": (12, 3, 1), "tile": (64, 16, 8)}  # files per split
@@ -67,11 +67,13 @@ def generate(to: Path, scale: float | None, seed: int) -> None:
     results = in_parallel(delayed(_write_file)(file, to) for file in files)
     config_counts = list(track(results, "demo", len(files)))
     sample_rows = {
-        f"{file.collection.name}:{file.stem}": submitted(file.collection.kind, np.arange(count))
+        f"{file.collection.name}:{file.stem}": cut_to_submission(
+            file.collection.kind, np.arange(count)
+        )
         for file, count in zip(files, config_counts, strict=True)
         if file.split == "test"
     }
-    with replacing_own("demo", to / "sample_submission.csv"):
+    with protect_user_files("demo", to / "sample_submission.csv"):
         write_submission(to / "sample_submission.csv", sample_rows)
     log.info("demo: %d SIMULATED files are in %s", len(files), to)
 
@@ -125,7 +127,7 @@ def _choose_config_count(file: _File, rng: np.random.Generator) -> int:
 
 def _write_kernel(path: Path, file: _File, config_count: int, rng: np.random.Generator) -> None:
     program = programs.kernel(rng)
-    bounds, runtime = costs.tile_runs(program, config_count, rng)
+    bounds, runtime = costs.simulate_tile_runs(program, config_count, rng)
     runs = {
         "config_feat": bounds,
         "config_runtime": runtime if file.is_labelled else np.zeros_like(runtime),
@@ -143,7 +145,7 @@ def _write_layout_graph(
         configs, runtime = autotuner.run_search(program, machine, search, config_count, rng)
     else:
         program = _build_small_program(file)
-        configs, runtime = costs.layout_runs(program, search, config_count, rng)
+        configs, runtime = costs.simulate_layout_runs(program, search, config_count, rng)
     module = Module(program.module)
     runs = {
         "node_config_ids": configs.nodes,

@@ -41,7 +41,7 @@ def is_whole(folder: Path) -> bool:
         return False
 
 
-def ensure(folder: Path, build: Callable[[Path], None], code: Code) -> bool:
+def build_unless_cached(folder: Path, build: Callable[[Path], None], code: Code) -> bool:
     """Build the entry unless it is there, perhaps from another job. Return whether it was built."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
@@ -124,7 +124,7 @@ def in_use(root: Path, mode: int = fcntl.LOCK_SH) -> Iterator[None]:
         yield
 
 
-def usage(root: Path) -> dict[str, tuple[int, int]]:
+def measure_usage(root: Path) -> dict[str, tuple[int, int]]:
     """Return each stage's number of entries and its bytes, with drafts and checkpoints."""
     by_stage: dict[str, tuple[int, int]] = {}
     for path in _list_contents(root):

@@ -20,7 +20,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pipeline.engine.executor import Call, start_worker, worker_environment
 from pipeline.support import plugins
-from pipeline.support.errors import LESS_MEMORY, InputError, bulleted
+from pipeline.support.errors import LESS_MEMORY, InputError, format_bullets
 from pipeline.support.processes import Demand, make_waits_interruptible
 
 T = TypeVar("T")
@@ -67,7 +67,7 @@ class Cluster:
         while waiting or self._submitted:
             while waiting:
                 call = waiting.popleft()
-                allowed_plugins = list(plugins.allowed().values())
+                allowed_plugins = list(plugins.allowed_plugins().values())
                 reference = _remote_function(call.demand).remote(allowed_plugins, call.function)
                 self._submitted[reference] = call
             (finished,), _ = ray.wait(list(self._submitted))
@@ -94,7 +94,7 @@ class Cluster:
                 problems.append(f"{name}: this version of tpurank does not run there: {cause}")
         if problems:
             heading = "Every node needs the same data, cache, code and plug-ins as this machine:"
-            raise InputError(bulleted(heading, problems))
+            raise InputError(format_bullets(heading, problems))
 
     def close(self, *, kill: bool) -> None:
         for reference in self._submitted:

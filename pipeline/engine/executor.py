@@ -45,5 +45,5 @@ def worker_environment() -> dict[str, str]:
 
 
 def start_worker(allowed_plugins: Sequence[plugins.Plugin]) -> None:
-    plugins.adopt(allowed_plugins)
+    plugins.adopt_plugins(allowed_plugins)
     log_to_terminal()

@@ -18,7 +18,7 @@ from pipeline.support.errors import LESS_MEMORY, InputError
 from pipeline.support.processes import (
     Demand,
     has_lean_heap,
-    interrupts_held,
+    hold_interrupts,
     local_rank,
     make_waits_interruptible,
     process_pool,
@@ -86,7 +86,7 @@ class Workers:
 
     def _run_in_pools(self, waiting: deque[Call]) -> Iterator[tuple[Call, Any]]:
         while waiting or self._submitted:
-            with interrupts_held():  # so that Ctrl-C cannot hit a worker that is starting
+            with hold_interrupts():  # so that Ctrl-C cannot hit a worker that is starting
                 self._submit_while_ranks_are_free(waiting)
             for future in wait(self._submitted, return_when=FIRST_COMPLETED).done:
                 _, call = self._submitted.pop(future)
@@ -116,7 +116,7 @@ class Workers:
         """
         if rank not in self._pools:
             initializer = partial(
-                _start_and_preload, list(plugins.allowed().values()), self._preload
+                _start_and_preload, list(plugins.allowed_plugins().values()), self._preload
             )
             count = self.count if rank is None else 1
             self._pools[rank] = process_pool(count, worker_environment(), initializer)

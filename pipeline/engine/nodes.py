@@ -11,17 +11,17 @@ from tempfile import TemporaryDirectory
 from pipeline.engine.code import sources_at_start
 from pipeline.support import plugins
 from pipeline.support.files import sha256_of
-from pipeline.support.progress import some
+from pipeline.support.progress import join_first_few
 
 _DISTRIBUTIONS = ("tpurank", "lightgbm", "numpy", "polars", "scipy", "torch")
 
 
 @contextmanager
-def comparison(data: Sequence[Path], cache: Path) -> Iterator[Callable[[], list[str]]]:
+def open_node_comparison(data: Sequence[Path], cache: Path) -> Iterator[Callable[[], list[str]]]:
     """Yield a function that lists how the machine that runs it differs from this one."""
     data_sizes = {path: _file_size(path) for path in data}
     plugin_hashes = {}
-    for plugin in plugins.allowed().values():
+    for plugin in plugins.allowed_plugins().values():
         for source in plugin.sources:
             plugin_hashes[source.path] = hashlib.sha256(source.content).hexdigest()
     cache.mkdir(parents=True, exist_ok=True)
@@ -52,7 +52,7 @@ class _Snapshot:
         files = [path for path, size in self.data_sizes.items() if _file_size(path) != size]
         if files:
             differences.append(
-                f"data files are missing there, or of another size: {some(files, 2)}"
+                f"data files are missing there, or of another size: {join_first_few(files, 2)}"
             )
 
         try:
@@ -68,7 +68,7 @@ class _Snapshot:
 
         modules = {name for name, _ in self.source_hashes.items() ^ _source_hashes().items()}
         if modules:
-            differences.append(f"its code differs in {some(sorted(modules))}")
+            differences.append(f"its code differs in {join_first_few(sorted(modules))}")
 
         for path, digest in self.plugin_hashes.items():
             if not path.is_file() or sha256_of(path) != digest:

@@ -19,8 +19,8 @@ from filelock import FileLock, Timeout
 from pipeline.formats.job import CONFIG, FORMAT, JOB, RESULTS
 from pipeline.support.errors import InputError
 from pipeline.support.files import move, read_json, sha256_of, write_json
-from pipeline.support.outputs import EARLIER, replacing_own, set_aside, was_set_aside
-from pipeline.support.processes import interrupts_held
+from pipeline.support.outputs import EARLIER, protect_user_files, set_aside, was_set_aside
+from pipeline.support.processes import hold_interrupts
 
 # Two runs are the same if these files are. The others hold times, which differ in every run.
 _DECISIVE = (CONFIG, "bundle/bundle.json", "submission.csv", "valid.csv", "scores.parquet")
@@ -33,7 +33,7 @@ class Draft:
 
 
 @contextmanager
-def writing_to(
+def open_draft(
     out: Path,
     job: Mapping[str, Any],
     copy_folder: Callable[[Path, Path], None],
@@ -42,7 +42,7 @@ def writing_to(
 
     job.json records `job` and how it ended. `copy_folder` publishes a result that is a folder.
     """
-    with locked(out):
+    with lock_folder(out):
         earlier_job = _read_last_success(out)
         draft = Draft(out / ".draft", {"format": FORMAT, **job})
         began = monotonic()
@@ -53,7 +53,7 @@ def writing_to(
         try:
             draft.folder.mkdir()
             yield draft
-            with interrupts_held():
+            with hold_interrupts():
                 names = _publish(draft.folder, out, copy_folder, earlier_job)
                 draft.job.update(status="done", seconds=monotonic() - began, files=names)
                 # By these, the next run tells this one's files from a user's.
@@ -68,7 +68,7 @@ def writing_to(
 
 
 @contextmanager
-def locked(out: Path) -> Iterator[None]:
+def lock_folder(out: Path) -> Iterator[None]:
     out.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:
@@ -153,7 +153,7 @@ def _publish(
         replaceable = _compute_checksums(out, earlier_names)  # they need no second backup
 
     targets = [out / name for name in files]
-    with replacing_own("run", *targets, recorded=replaceable):
+    with protect_user_files("run", *targets, recorded=replaceable):
         for name in folders:
             copy_folder(draft / name, out / name)
         for name in earlier_names:

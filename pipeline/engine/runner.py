@@ -101,7 +101,9 @@ class Runner:
                     finish(task, folder)
                 else:
                     build = partial(_build, task.build, [results[need] for need in task.needs])
-                    call = Call(partial(cache.ensure, folder, build, task.code), task.demand)
+                    call = Call(
+                        partial(cache.build_unless_cached, folder, build, task.code), task.demand
+                    )
                     queue.append(call)
                     folder_of[call] = folder
                     waiting_for[folder] = [task]

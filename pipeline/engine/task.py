@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from pipeline.engine.code import Code, code_of
 from pipeline.support.entry import Entry
-from pipeline.support.plugins import allowed
+from pipeline.support.plugins import allowed_plugins
 from pipeline.support.processes import Demand
 
 T = TypeVar("T")
@@ -37,7 +37,9 @@ class Task(Generic[T]):
 
     @property
     def code(self) -> Code:
-        plugins = tuple(plugin for plugin in allowed().values() if plugin.module in self.modules)
+        plugins = tuple(
+            plugin for plugin in allowed_plugins().values() if plugin.module in self.modules
+        )
         return code_of(self.build.func.__module__, *self.modules, plugins=plugins)
 
     def key(self, needed: Sequence[Entry]) -> str:

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from pipeline.ensemble.score_table import BLEND, FIRST, ScoreTable
-from pipeline.support.arrays import Floats, Ints, score_ranks, standardised, weighted_rank
+from pipeline.support.arrays import Floats, Ints, score_ranks, standardise, weighted_rank
 
 Weights = dict[str, float]  # by scorer; they add up to 1
 Scale = Literal["rank", "score"]  # what is averaged: ranks, or standardised scores
@@ -63,7 +63,7 @@ class FittedBlend:
 
 def rescale_scores(table: ScoreTable, scorers: Sequence[str], scale: Scale) -> dict[str, Floats]:
     """Return each scorer's (configs,) scores on a scale that they all share."""
-    rescale = score_ranks if scale == "rank" else standardised
+    rescale = score_ranks if scale == "rank" else standardise
     return {name: rescale(table.scores[name], table.counts) for name in scorers}
 
 

@@ -14,7 +14,7 @@ from pipeline.formats.parquet import scan_table, write_table
 from pipeline.formats.records import read_record, write_records
 from pipeline.graph.configs import partition
 from pipeline.support.arrays import Floats, Ints
-from pipeline.support.files import replacing
+from pipeline.support.files import replace_atomically
 
 SCORES = "scores.parquet"
 FIRST = "network"  # the name of the first model
@@ -105,7 +105,7 @@ def write_scores(
             part = Path(folder, str(len(parts)))
             write_table(part, batch.select(empty.columns))
             parts.append(scan_table(part))
-        with replacing(path) as draft, draft.open("wb") as file:
+        with replace_atomically(path) as draft, draft.open("wb") as file:
             try:
                 pl.concat(parts).sink_parquet(file)
             except pl.exceptions.ComputeError as error:  # polars reports a failed write as this

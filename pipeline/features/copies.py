@@ -24,7 +24,7 @@ from pipeline.features.example import (
     Producers,
 )
 from pipeline.features.settings import FeatureSettings, Tpu
-from pipeline.features.tensors import Tensors, along, tile_padding
+from pipeline.features.tensors import Tensors, take_axes, tile_padding
 from pipeline.graph import columns, opcodes
 from pipeline.graph.configs import SLOTS, LayoutConfigs
 from pipeline.graph.graph import Graph
@@ -184,7 +184,7 @@ def _renumber_transposed_axes(graph: Graph, rank: Ints, nodes: Ints, labels: Int
     return labels
 
 
-def copy_edges(example: Example) -> Ints:
+def find_copy_edges(example: Example) -> Ints:
     """Return the configurable rows of `sites.producers`, those with the same ends together."""
     if example.sites.producers is None:
         return np.zeros(0, np.int64)
@@ -199,7 +199,7 @@ def edge_ends(example: Example, edges: Ints) -> Ints:
     return np.column_stack([consumer_group, producers.slot[edges], producers.group[edges]])
 
 
-def copy_rows(example: Example, edges: Ints, config: Ints) -> tuple[Floats, Ints, Floats]:
+def describe_copies(example: Example, edges: Ints, config: Ints) -> tuple[Floats, Ints, Floats]:
     """Describe copy edges, each under one config. Returns three arrays:
 
     - (rows, COPY_COLUMNS) columns of about unit size;
@@ -225,7 +225,9 @@ def copy_rows(example: Example, edges: Ints, config: Ints) -> tuple[Floats, Ints
     source_axes = configs.options[source_option, :2]
     source_given = source_axes[:, 0] >= 0
     axis_map = producers.axes[edges]
-    made = np.where(source_given[:, None], along(axis_map, source_axes, -1), tensor.layout[:, :2])
+    made = np.where(
+        source_given[:, None], take_axes(axis_map, source_axes, -1), tensor.layout[:, :2]
+    )
 
     differs = made != wanted
     opcode = example.sites.opcode[choices.site]
@@ -267,7 +269,7 @@ def copy_rows(example: Example, edges: Ints, config: Ints) -> tuple[Floats, Ints
 
 
 def _half_log_padding(tensor: Tensors, minor_axes: Ints, tpu: Tpu) -> Floats:
-    minor, second = along(tensor.shape, minor_axes, 1).T
+    minor, second = take_axes(tensor.shape, minor_axes, 1).T
     return np.log(tile_padding(minor, second, tensor.itemsize, tpu)) / 2
 
 

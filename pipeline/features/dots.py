@@ -27,7 +27,7 @@ from pipeline.features.example import (
     Operands,
 )
 from pipeline.features.product_shapes import Axes, Dot, Shape, convolution_fits, dot_solutions
-from pipeline.features.tensors import LARGEST_AXIS, along
+from pipeline.features.tensors import LARGEST_AXIS, take_axes
 from pipeline.graph import columns, opcodes
 from pipeline.graph.configs import SLOTS
 from pipeline.graph.graph import Graph
@@ -73,7 +73,7 @@ def node_columns(nodes: Nodes) -> Columns:
 def layout_columns(choices: Choices) -> Columns:
     """Say what the most minor axis is for. That carries over between graphs; its number doesn't."""
     roles = choices.example.sites.role[choices.site]
-    role = along(roles, choices.minor_axes[..., :1], 0)[..., 0]  # (rows, 3)
+    role = take_axes(roles, choices.minor_axes[..., :1], 0)[..., 0]  # (rows, 3)
     return {
         "output_minor_is_row": role[:, 0] == ROW,
         "output_minor_is_column": role[:, 0] == COLUMN,

@@ -13,7 +13,7 @@ import numpy as np
 
 from pipeline.features.frequency import OptionFrequencies, robust_counts
 from pipeline.features.settings import FeatureSettings, Tpu
-from pipeline.features.tensors import Tensors, along, tensors_of, tile_padding
+from pipeline.features.tensors import Tensors, take_axes, tensors_of, tile_padding
 from pipeline.graph import columns, opcodes
 from pipeline.graph.configs import SLOTS, Configs, LayoutConfigs, TileConfigs
 from pipeline.graph.graph import Graph, Kind
@@ -160,25 +160,25 @@ class Example:
         """Return the same graph with only those of its configs."""
         return replace(self, configs=self.configs.take(rows), runtime=self.runtime[rows])
 
-    def distinct(self) -> tuple[Self, Ints]:
+    def merge_duplicates(self) -> tuple[Self, Ints]:
         """Return the same graph with duplicates merged, and each config's number in it.
 
         A merged config has the summed count and the mean runtime of those it stands for.
         """
-        configs, number = self.configs.merged()
+        configs, number = self.configs.merge_duplicates()
         weight = self.configs.counts * ~np.isnan(self.runtime)
         total = np.bincount(number, np.nan_to_num(self.runtime) * weight)
         with np.errstate(invalid="ignore"):
             runtime = total / np.bincount(number, weight)
         return replace(self, configs=configs, runtime=runtime), number
 
-    def visible(self) -> tuple[Self, Ints]:
+    def as_model_reads(self) -> tuple[Self, Ints]:
         """Hide the operands' layouts if `featurize.operand_slots` is off, then merge duplicates."""
         if self.kind == "tile" or self.features.operand_slots:
-            return self.distinct()
-        return replace(self, configs=self.layouts.without_operand_slots()).distinct()
+            return self.merge_duplicates()
+        return replace(self, configs=self.layouts.without_operand_slots()).merge_duplicates()
 
-    def drawn(self, rows: Ints) -> tuple[Self, Ints]:
+    def draw_rows(self, rows: Ints) -> tuple[Self, Ints]:
         """Return the graph with one candidate per entry of `rows`, and each entry's number in it.
 
         Entries that repeat a row are merged and counted.
@@ -329,7 +329,7 @@ class Choices:
     @cached_property
     def minor_sizes(self) -> Floats:
         """(rows, 3, 2) The two most minor axes have these sizes."""
-        return along(self.tensors.shape, self.minor_axes, 1)
+        return take_axes(self.tensors.shape, self.minor_axes, 1)
 
     @cached_property
     def padding(self) -> Floats:
@@ -354,7 +354,7 @@ class Choices:
     @cached_property
     def pads_less(self) -> Bools:
         """(rows, 3) The layout pads least, and less than one with the graph's own minor axis."""
-        graph_minor_size = along(self.tensors.shape, self.tensors.layout[..., :1], 1)[..., 0]
+        graph_minor_size = take_axes(self.tensors.shape, self.tensors.layout[..., :1], 1)[..., 0]
         usual = self.padding_with(graph_minor_size, self.minor_sizes[..., 0])
         return np.asarray((self.padding <= self.least_padding) & (self.padding < usual * 0.999))
 

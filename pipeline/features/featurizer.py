@@ -21,11 +21,11 @@ from pipeline.graph import columns
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph, Kind
 from pipeline.graph.prune import Pruned, PruneSettings, prune
-from pipeline.graph.signatures import signatures
+from pipeline.graph.signatures import compute_signatures
 from pipeline.graph.states import Partitions
 from pipeline.support.arrays import Floats, Ints, distinct_rows, read_only, signed_log, starts
 from pipeline.support.errors import InputError
-from pipeline.support.plugins import allowed
+from pipeline.support.plugins import allowed_plugins
 
 # The settings that only layout graphs read.
 _LAYOUT_SETTINGS = ("operand_slots", "protobuf", "familiarity", "trace", "frequency")
@@ -60,7 +60,7 @@ def featurize(graph: Graph, pruned: Pruned, features: FeatureSettings) -> Exampl
     if isinstance(graph.configs, LayoutConfigs):
         positions = np.searchsorted(nodes.rows, graph.configs.nodes)
     else:
-        positions = tile_sizes.tiled_nodes(nodes)
+        positions = tile_sizes.find_tiled_nodes(nodes)
     return build_example(nodes, pruned.edges, nodes.sites(positions), features)
 
 
@@ -79,7 +79,9 @@ def describe_nodes(graph: Graph, pruned: Pruned, features: FeatureSettings) -> N
         rows=pruned.nodes,
         rank=rank,
         operands=operands,
-        signature=signatures(graph, rank, hops=features.familiarity.hops if is_layout else 0),
+        signature=compute_signatures(
+            graph, rank, hops=features.familiarity.hops if is_layout else 0
+        ),
         producers=producers,
         tpu=features.tpu,
     )
@@ -120,11 +122,11 @@ def build_example(
     )
 
 
-def distinct_example(
+def build_distinct_example(
     graph: Graph, pruning: PruneSettings, features: FeatureSettings
 ) -> tuple[Example, Ints]:
     """Prune, featurize and merge duplicates. Returns the example and each config's number in it."""
-    return featurize(graph, prune(graph, pruning), features).visible()
+    return featurize(graph, prune(graph, pruning), features).as_model_reads()
 
 
 def layout_columns(choices: Choices) -> Table:
@@ -174,7 +176,7 @@ def feature_key(features: FeatureSettings, kind: Kind) -> list[Any]:
 def feature_modules(features: FeatureSettings, kind: Kind) -> list[str]:
     """Return the plug-in groups' modules. A cache key cannot find them by following imports."""
     groups = _groups_for_kind(features, kind)
-    return [allowed()[name].module for name in groups if name not in _BUILT_IN_HOOKS]
+    return [allowed_plugins()[name].module for name in groups if name not in _BUILT_IN_HOOKS]
 
 
 def _groups_for_kind(features: FeatureSettings, kind: Kind) -> list[str]:
@@ -186,7 +188,10 @@ def _enabled_groups(features: FeatureSettings, example_class: type[Example]) -> 
     """Return the hooks of the groups that are switched on, in the order of their columns."""
     built_in = example_class.choose_hooks(_BUILT_IN_HOOKS)
     names = sorted(name for name in features.groups if features.uses(name))
-    return {name: built_in[name] if name in built_in else allowed()[name].hooks for name in names}
+    return {
+        name: built_in[name] if name in built_in else allowed_plugins()[name].hooks
+        for name in names
+    }
 
 
 def _encode(values: Floats, features: FeatureSettings) -> Floats:

@@ -154,6 +154,6 @@ def robust_counts(configs: LayoutConfigs, settings: FrequencySettings) -> Ints:
     if not trim_count:
         return counts
     times_chosen = configs.option_totals(counts > 0)
-    log_likelihood = configs.summed(np.log(times_chosen.clip(min=1))).round(9)
+    log_likelihood = configs.sum_by_config(np.log(times_chosen.clip(min=1))).round(9)
     threshold = np.sort(log_likelihood[counts > 0])[trim_count]
     return np.where(log_likelihood >= threshold, counts, 0)

@@ -33,7 +33,7 @@ def sample_columns(example: Example) -> Table:
     return site_states(sample, sites, Partitions(sample.layouts)).table
 
 
-def moments_of(example: Example) -> Moments:
+def compute_moments(example: Example) -> Moments:
     config_columns = sample_columns(example).values
     return Moments(
         node=_column_moments(example.node_columns),
@@ -47,7 +47,7 @@ def _column_moments(table: Floats) -> Floats:
     return np.stack([values.mean(0), np.square(values).mean(0), values.min(0), values.max(0)])
 
 
-def pooled(graphs: Iterable[Moments]) -> Moments:
+def pool_moments(graphs: Iterable[Moments]) -> Moments:
     """Pool the moments of many graphs. Every graph counts the same, as it does in the metric."""
     by_graph = list(graphs)
     return Moments(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pipeline.features.example import PRODUCER_KINDS, Choices, Columns, Nodes
-from pipeline.features.tensors import along, tile_padding
+from pipeline.features.tensors import take_axes, tile_padding
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.support.arrays import Floats
 
@@ -12,7 +12,7 @@ _SMALLEST_SHARE = 1e-7
 
 def node_columns(nodes: Nodes) -> Columns:
     output = nodes.tensors[:, 0]
-    sizes = along(output.shape, output.layout[:, :2], 1)
+    sizes = take_axes(output.shape, output.layout[:, :2], 1)
     return {
         "bytes": np.log1p(output.nbytes),
         "multiply_adds": np.log1p(nodes.multiply_adds),

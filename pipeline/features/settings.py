@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, NonNegativeFloat, PositiveFloat
 
-from pipeline.support.plugins import allowed
+from pipeline.support.plugins import allowed_plugins
 from pipeline.support.settings import Count, Fraction, PositiveCount, ProperFraction, settings
 
 BUILT_IN_GROUPS = ("dots", "frequency", "paired", "physical", "tiling")
@@ -54,7 +54,7 @@ class FrequencySettings:
 
 
 def _check_group_names(switches: dict[str, bool]) -> dict[str, bool]:
-    plugins = [name for name, plugin in allowed().items() if plugin.is_group]
+    plugins = [name for name, plugin in allowed_plugins().items() if plugin.is_group]
     known = [*BUILT_IN_GROUPS, *plugins]
     if unknown := sorted(set(switches) - set(known)):
         raise ValueError(f"unknown feature group {unknown[0]}; the groups are {', '.join(known)}")

@@ -57,7 +57,7 @@ def _element_bytes(graph: Graph, rows: Ints) -> Floats:
     return np.where(one_hot.any(axis=-1), one_hot @ np.array(columns.ELEMENT_BYTES), unlisted)
 
 
-def along(values: Floats, axes: Ints, absent: float) -> Floats:
+def take_axes(values: Floats, axes: Ints, absent: float) -> Floats:
     """Return `values` (..., 6) at `axes` (..., k), with `absent` where an axis is -1."""
     row_start = np.arange(0, values.size, values.shape[-1]).reshape(*values.shape[:-1], 1)
     return np.where(axes >= 0, values.take(row_start + axes), absent)

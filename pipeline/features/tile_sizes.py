@@ -15,7 +15,7 @@ import numpy as np
 
 from pipeline.features.example import COLUMN, Columns, Example, Nodes
 from pipeline.features.settings import Tpu
-from pipeline.features.tensors import Tensors, along
+from pipeline.features.tensors import Tensors, take_axes
 from pipeline.graph import columns, opcodes
 from pipeline.graph.columns import MAX_RANK
 from pipeline.support.arrays import Bools, Floats, Ints
@@ -64,7 +64,7 @@ class TileCosts:
     log_time: Floats  # by the tile rule
 
 
-def covers(example: Example) -> tuple[Cover, Cover]:
+def compute_covers(example: Example) -> tuple[Cover, Cover]:
     """Return the covers of the tensor that the output bounds divide, and of the product's rhs."""
     bounds = example.tiles.bounds.astype(np.float64)
     tensors = example.sites.tensors
@@ -78,7 +78,7 @@ def _cover_tensor(bounds: Floats, tensor: Tensors, tpu: Tpu) -> Cover:
     is_vector = tensor.layout[1] < 0
     minor_block = tpu.lanes * tpu.sublanes if is_vector else tpu.lanes
     block = [minor_block, tpu.sublanes, 1, 1, 1, 1]
-    extent = np.ceil(along(tensor.shape, tensor.layout, 1) / block)
+    extent = np.ceil(take_axes(tensor.shape, tensor.layout, 1) / block)
     tile = minor_first(bounds).clip(max=2**20)
     return Cover(extent, np.where(tile >= 1, tile, extent))  # an axis without a bound is whole
 
@@ -87,7 +87,7 @@ def minor_first(bounds: Floats) -> Floats:
     """Reverse each of the (configs, 6) lists of bounds. The unused places stay last, and hold 0."""
     lengths = (bounds > 0).sum(axis=1, keepdims=True)
     position = lengths - 1 - np.arange(MAX_RANK)
-    return along(bounds, position.clip(min=-1), 0)
+    return take_axes(bounds, position.clip(min=-1), 0)
 
 
 def tile_costs(example: Example, output: Cover, kernel: Cover) -> TileCosts:
@@ -133,10 +133,10 @@ def tile_costs(example: Example, output: Cover, kernel: Cover) -> TileCosts:
 
 def _is_column(tensor: Tensors, role: Ints) -> Bools:
     """Return (6,) whether each axis, minor first, is a column of the matrix product."""
-    return along(role, tensor.layout, 0) == COLUMN
+    return take_axes(role, tensor.layout, 0) == COLUMN
 
 
-def tiled_nodes(nodes: Nodes) -> Ints:
+def find_tiled_nodes(nodes: Nodes) -> Ints:
     """Return the node whose output the bounds cover, and the kernel's largest matrix product.
 
     The first is that product if there is one, or else a reduce's largest operand, or the result.
@@ -178,7 +178,7 @@ def _tie_breakers(nodes: Nodes) -> list[Floats]:
 
 
 def tile_columns(example: Example) -> Columns:
-    output, kernel = covers(example)
+    output, kernel = compute_covers(example)
     costs = tile_costs(example, output, kernel)
     return {
         **_cover_columns("output", output),

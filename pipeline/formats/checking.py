@@ -11,8 +11,8 @@ from pipeline.formats.submission import Row
 from pipeline.graph.graph import Kind
 from pipeline.graph.metrics import TILE_TOP
 from pipeline.support.arrays import Ints
-from pipeline.support.errors import InputError, bulleted
-from pipeline.support.progress import some
+from pipeline.support.errors import InputError, format_bullets
+from pipeline.support.progress import join_first_few
 
 # The liberties, which are the ways in which a row may depart from the rules and still count.
 _NOTES = {
@@ -38,7 +38,7 @@ class _Fault(NamedTuple):
     detail: str  # the rest of the message, which follows the kind
 
 
-def checked(name: str, rows: Sequence[Row], configs: Mapping[str, int] | None) -> ValidRows:
+def check_rows(name: str, rows: Sequence[Row], configs: Mapping[str, int] | None) -> ValidRows:
     """Check the rows of the submission `name`, and raise with a list of all their problems.
 
     `configs` has the number of configs of each expected ID. It is None if the data is not at hand.
@@ -69,14 +69,14 @@ def checked(name: str, rows: Sequence[Row], configs: Mapping[str, int] | None) -
         problems += _describe_missing_rows(ids_without_row)
         problems += _describe_missing_files(rows_without_file)
         noun = "problem" if problem_count == 1 else "problems"
-        raise InputError(bulleted(f"{name} has {problem_count} {noun}:", problems))
+        raise InputError(format_bullets(f"{name} has {problem_count} {noun}:", problems))
     if not rows:
         raise InputError(f"{name}: there are no rows")
 
     notes = []
     for liberty, lines in lines_by_liberty.items():
         noun = "line" if len(lines) == 1 else "lines"
-        notes.append(f"{name}, {noun} {some(lines)}: {_NOTES[liberty]}")
+        notes.append(f"{name}, {noun} {join_first_few(lines)}: {_NOTES[liberty]}")
     return ValidRows(rankings, notes)
 
 
@@ -132,14 +132,14 @@ def _find_faults(
 def _find_index_faults(kind: Kind, ranking: Ints, config_count: int | None) -> Iterator[_Fault]:
     indices, counts = np.unique(ranking, return_counts=True)
     if (counts > 1).any():
-        yield _Fault("repeated indices", f": {some(indices[counts > 1].tolist())}")
+        yield _Fault("repeated indices", f": {join_first_few(indices[counts > 1].tolist())}")
     if config_count is not None and indices[-1] >= config_count:
-        beyond = some(indices[indices >= config_count].tolist())
+        beyond = join_first_few(indices[indices >= config_count].tolist())
         yield _Fault("indices out of range", f" 0 to {config_count - 1}: {beyond}")
     if kind == "layout":
         absent = np.setdiff1d(np.arange(config_count or len(indices)), indices).tolist()
         if absent:
-            detail = f": a layout row lists every config, and it lacks {some(absent)}"
+            detail = f": a layout row lists every config, and it lacks {join_first_few(absent)}"
             yield _Fault("incomplete", detail)
 
 
@@ -156,13 +156,13 @@ def _summarise_faults(messages_by_kind: Mapping[str, Sequence[str]]) -> list[str
 
 def _describe_missing_rows(graph_ids: Sequence[str]) -> list[str]:
     if len(graph_ids) > _LISTED_ABSENT:
-        return [f"{len(graph_ids)} files have no row: {some(graph_ids)}"]
+        return [f"{len(graph_ids)} files have no row: {join_first_few(graph_ids)}"]
     return [f"{graph_id}: its row is missing" for graph_id in graph_ids]
 
 
 def _describe_missing_files(rows: Sequence[Row]) -> list[str]:
     if len(rows) > _LISTED_ABSENT:
-        names = some([row.id[:100] for row in rows], 3)
+        names = join_first_few([row.id[:100] for row in rows], 3)
         return [f"{len(rows)} rows have no file here, so the data may be partial: {names}"]
     return [
         f"line {row.line} ({row.id[:100]}): unknown ID: this split has no such file" for row in rows

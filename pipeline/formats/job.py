@@ -95,12 +95,12 @@ def read_jobs(sweep: Path) -> list[JobResult]:
     return [read_job(folder) for folder in sorted(folders, key=_job_order)]
 
 
-def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten_config(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Return a nested config's values by dotted key."""
     by_key: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, dict):
-            by_key |= flattened(value, f"{prefix}{key}.")
+            by_key |= flatten_config(value, f"{prefix}{key}.")
         else:
             by_key[prefix + key] = value
     return by_key
@@ -114,7 +114,7 @@ def _job_order(folder: Path) -> tuple[int, str]:
 
 def _read_config(folder: Path) -> dict[str, Any]:
     try:
-        return flattened(yaml.safe_load((folder / CONFIG).read_bytes()))
+        return flatten_config(yaml.safe_load((folder / CONFIG).read_bytes()))
     except (OSError, yaml.YAMLError, AttributeError):
         return {}
 

@@ -24,9 +24,9 @@ from pipeline.graph import opcodes
 from pipeline.graph.configs import LAYOUT_WIDTH, Configs, LayoutConfigs, TileConfigs
 from pipeline.graph.graph import Graph, Kind, distinct_edges
 from pipeline.graph.ties import find_ties, layout_values
-from pipeline.support.arrays import Floats, Ints, numbers
+from pipeline.support.arrays import Floats, Ints, parse_numbers
 from pipeline.support.errors import InputError
-from pipeline.support.files import replacing
+from pipeline.support.files import replace_atomically
 
 _NO_CONFIGS = {
     "node_config_ids": np.zeros(0),
@@ -57,7 +57,7 @@ def read_mapping(given: Mapping[str, Any]) -> Graph:
     for key in required_keys(kind, keys):
         if key not in keys:
             raise InputError(f"the array '{key}' is missing; docs/data.md lists the keys")
-        arrays[key] = numbers(given[key], f"'{key}'")
+        arrays[key] = parse_numbers(given[key], f"'{key}'")
     check_shapes(kind, {key: values.shape for key, values in arrays.items()})
     layout_chunks = None
     if kind == "tile":  # the graph keeps this array, and the caller may reuse it
@@ -67,7 +67,7 @@ def read_mapping(given: Mapping[str, Any]) -> Graph:
     return graph_from_arrays(_zero_runtimes(arrays) | arrays, layout_chunks)
 
 
-def read_with(path: Path, configs: Configs, runtime: Floats) -> Graph:
+def read_with_configs(path: Path, configs: Configs, runtime: Floats) -> Graph:
     """Read the file's graph with other configs, which is far quicker than reading its own."""
     with open_archive(path) as archive:
         stored = _open_arrays(archive, None)
@@ -114,7 +114,7 @@ def write_npz(
 ) -> None:
     """Write the arrays, and `layouts` as `node_config_feat`. `effort` is zlib's level."""
     with (
-        replacing(path) as draft,
+        replace_atomically(path) as draft,
         zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=effort) as archive,
     ):
         for key, values in arrays.items():

@@ -83,7 +83,7 @@ def _parse_measurement(line: bytes) -> Measurement:
     return measurement
 
 
-def header_of(path: Path) -> dict[str, Any]:
+def read_header(path: Path) -> dict[str, Any]:
     """Read the log's header. It is empty if the log is missing, or damaged as `open_log` tells."""
     try:
         with path.open("rb") as file:
@@ -96,7 +96,7 @@ def header_of(path: Path) -> dict[str, Any]:
 def set_command(path: Path, command: object) -> None:
     """Record the measuring command in the log's header."""
     lines = [line for line in path.read_bytes().splitlines(keepends=True) if line.strip()]
-    header = json.dumps(header_of(path) | {"command": command}) + "\n"
+    header = json.dumps(read_header(path) | {"command": command}) + "\n"
     write_bytes(path, header.encode() + b"".join(lines[1:]))
 
 

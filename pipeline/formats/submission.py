@@ -19,7 +19,7 @@ from pipeline.graph.metrics import TILE_TOP
 from pipeline.support.arrays import Ints
 from pipeline.support.errors import InputError
 from pipeline.support.files import write_text
-from pipeline.support.progress import some
+from pipeline.support.progress import join_first_few
 
 HEADER = ("ID", "TopConfigs")
 
@@ -62,7 +62,7 @@ def kind_of(graph_id: str) -> Kind:
     return "tile" if graph_id.startswith("tile:") else "layout"
 
 
-def submitted(kind: Kind, ranking: Ints) -> Ints:
+def cut_to_submission(kind: Kind, ranking: Ints) -> Ints:
     """Return the part of a ranking that a submission lists."""
     return ranking[:TILE_TOP] if kind == "tile" else ranking
 
@@ -146,7 +146,7 @@ def _parse_submission(path: Path, lines: Iterator[str]) -> Submission:
         quirks.append(f"its first line is not exactly {','.join(HEADER)}")
     if untidy_lines:
         quirks.append(
-            f"it has spaces, empty cells or another header, in lines {some(untidy_lines)}"
+            f"it has spaces, empty cells or another header, in lines {join_first_few(untidy_lines)}"
         )
     return Submission(path, rows, quirks)
 

@@ -136,7 +136,7 @@ class LayoutConfigs:
         ]
         return np.concatenate([np.zeros(0), *by_group])  # there may be no group
 
-    def summed(self, by_option: Floats) -> Floats:
+    def sum_by_config(self, by_option: Floats) -> Floats:
         """Return (configs,) the sum of `by_option` over each config's options."""
         total = np.zeros(len(self))
         for first, chosen in zip(self.option_start, self.choices, strict=False):
@@ -157,7 +157,7 @@ class LayoutConfigs:
     def take(self, rows: Ints) -> Self:
         return replace(self, choices=self.choices.take(rows, axis=1), counts=self.counts[rows])
 
-    def merged(self) -> tuple[Self, Ints]:
+    def merge_duplicates(self) -> tuple[Self, Ints]:
         """Return the distinct configs, ordered by content, and each config's number among them."""
         parts = partition(self.choices, self.option_counts, len(self))
         counts = np.bincount(parts.label, self.counts).astype(np.int64)
@@ -196,7 +196,7 @@ class TileConfigs:
     def take(self, rows: Ints) -> Self:
         return replace(self, bounds=self.bounds[rows], counts=self.counts[rows])
 
-    def merged(self) -> tuple[Self, Ints]:
+    def merge_duplicates(self) -> tuple[Self, Ints]:
         """Return the distinct configs, ordered by content, and each config's number among them."""
         as_bytes = np.ascontiguousarray(self.bounds).view(f"V{self.bounds.itemsize * TILE_WIDTH}")
         _, kept, number = np.unique(as_bytes.ravel(), return_index=True, return_inverse=True)
@@ -207,7 +207,7 @@ class TileConfigs:
 Configs = LayoutConfigs | TileConfigs
 
 
-def impossible(layouts: Ints, rank: Ints) -> Bools:
+def is_impossible(layouts: Ints, rank: Ints) -> Bools:
     """Return whether each option names an axis twice, or one that its tensor lacks.
 
     `layouts` is (..., 18), and `rank` (..., 3) has the ranks of the slots' tensors.

@@ -26,10 +26,10 @@ _WIDEST_SPAN = 3  # nats; scores that are no log runtimes can span far more than
 
 def fitted_runtime(effects: Floats, configs: LayoutConfigs) -> Floats:
     """Return (configs,) the additive fit's runtimes. An unmeasured option adds nothing."""
-    return 1 + configs.summed(np.nan_to_num(effects))
+    return 1 + configs.sum_by_config(np.nan_to_num(effects))
 
 
-def uniform_draws(effects: Floats, configs: LayoutConfigs, count: int) -> LayoutConfigs:
+def draw_uniformly(effects: Floats, configs: LayoutConfigs, count: int) -> LayoutConfigs:
     """Draw configs in which each group picks evenly among its measured options, always alike."""
     rng = np.random.default_rng(0)
     measured_by_group = np.split(~np.isnan(effects), configs.option_start[1:-1])
@@ -125,16 +125,16 @@ def mean_effects(configs: LayoutConfigs, values: Floats) -> Floats:
     mean = weight @ values / max(weight.sum(), 1)
     target = row_scale * (values - mean)
     solution = lsqr(design, target, _RIDGE, iter_lim=_ITERATIONS)[0]
-    return centred(configs, column_scale * solution)
+    return centre_by_group(configs, column_scale * solution)
 
 
-def centred(configs: LayoutConfigs, by_option: Floats) -> Floats:
+def centre_by_group(configs: LayoutConfigs, by_option: Floats) -> Floats:
     """Subtract from each option's value its group's mean over the configs."""
     group_mean = np.bincount(configs.option_group, by_option * configs.option_shares)
     return by_option - group_mean[configs.option_group]
 
 
-def over_the_best(configs: LayoutConfigs, by_option: Floats) -> Floats:
+def subtract_best_option(configs: LayoutConfigs, by_option: Floats) -> Floats:
     """Subtract the least value among the group's options that occur. Other options get 0."""
     occurs = configs.option_shares > 0
     group_best = np.full(len(configs.option_counts), np.inf)
@@ -144,5 +144,5 @@ def over_the_best(configs: LayoutConfigs, by_option: Floats) -> Floats:
 
 def standardised_effects(configs: LayoutConfigs, by_option: Floats) -> Floats:
     """Centre the values, and scale them so that a config's squares add up to 1 in the mean."""
-    deviations = centred(configs, by_option)
+    deviations = centre_by_group(configs, by_option)
     return deviations / (np.sqrt(configs.option_shares @ deviations**2) + 1e-7)

@@ -62,7 +62,7 @@ class Graph:
             digest.update(np.ascontiguousarray(values).data)
         return digest.hexdigest()[:12]
 
-    def sampled(self, configs: int) -> Self:
+    def sample_configs(self, configs: int) -> Self:
         """Return the graph with at most that many of its configs, always the same ones."""
         rows = fixed_sample(len(self.configs), configs)
         return replace(self, configs=self.configs.take(rows), runtime=self.runtime[rows])

@@ -17,7 +17,7 @@ from pipeline.support.arrays import Floats, Ints
 _RELATED_FROM = 0.5  # the Jaccard index of two graphs' signatures
 
 
-def signatures(graph: Graph, rank: Ints, hops: int) -> Ints:
+def compute_signatures(graph: Graph, rank: Ints, hops: int) -> Ints:
     """Return (nodes,) uint32 signatures. Bundles store these, so the hash must never change."""
     opcode = np.where(opcodes.PRESERVES_LAYOUT[graph.opcode], opcodes.ID["add"], graph.opcode)
     hashes = _mix_bits(opcode.astype(np.uint64) * 8 + rank.astype(np.uint64))
@@ -66,7 +66,7 @@ def jaccard(sets: Sequence[Ints]) -> Floats:
     return np.asarray(intersection / np.maximum(union, 1))
 
 
-def relatives(graphs: Sequence[Ints]) -> Ints:
+def label_relatives(graphs: Sequence[Ints]) -> Ints:
     """Return (graphs,) labels that are equal for graphs that a chain of relatives joins.
 
     Each graph is given by its distinct signatures.

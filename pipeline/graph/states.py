@@ -80,7 +80,7 @@ class Neighbours:
             layers.insert(0, np.flatnonzero(is_sender))
         return layers
 
-    def clustered(self) -> Ints:
+    def order_by_locality(self) -> Ints:
         """Return all nodes, in an order where a run of them shares most of its surroundings."""
         from scipy.sparse import csgraph, csr_array  # slow to import, and seldom needed
 

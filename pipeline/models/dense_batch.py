@@ -18,7 +18,7 @@ from torch.utils.checkpoint import checkpoint
 
 from pipeline.features.example import Choices, Example
 from pipeline.features.featurizer import layout_columns, tile_columns
-from pipeline.models.device import floats, indices
+from pipeline.models.device import to_float_tensor, to_index_tensor
 from pipeline.models.layers import unsqueeze_to
 from pipeline.models.network import Collator
 from pipeline.models.sparse import SparseMatrix
@@ -69,7 +69,7 @@ class Graphs:
     @cached_property
     def shares(self) -> Tensor:
         """Return (rows,) each one's share of all nodes."""
-        return floats(np.bincount(self.row) / len(self.row), self.graph.device)
+        return to_float_tensor(np.bincount(self.row) / len(self.row), self.graph.device)
 
     def _message_matrix(self, messages: Messages) -> SparseMatrix:
         """Return a (rows, rows) matrix, in which a row receives what its first node does."""
@@ -181,12 +181,16 @@ def collate_graphs(
         device=device,
     )
     return Graphs(
-        opcode=indices(take_rows([example.opcode for example in examples]), device),
-        node_columns=floats(take_rows([example.node_columns for example in examples]), device),
-        node_layout=indices(take_rows([example.node_layout for example in examples]), device),
-        graph=indices(row_graph, device),
+        opcode=to_index_tensor(take_rows([example.opcode for example in examples]), device),
+        node_columns=to_float_tensor(
+            take_rows([example.node_columns for example in examples]), device
+        ),
+        node_layout=to_index_tensor(
+            take_rows([example.node_layout for example in examples]), device
+        ),
+        graph=to_index_tensor(row_graph, device),
         pool=pool,
-        sizes=floats(graph_sizes, device),
+        sizes=to_float_tensor(graph_sizes, device),
         edges=_edges_within(join_edges(examples), node_graph),
         row=row,
         first_node=first_node,
@@ -198,8 +202,8 @@ def collate_kernels(device: torch.device, examples: Sequence[Example]) -> Kernel
     kernel = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
     return Kernels(
         graphs=collate_graphs(device, examples),
-        config_columns=floats(np.concatenate(tables), device),
-        kernel=indices(kernel, device),
+        config_columns=to_float_tensor(np.concatenate(tables), device),
+        kernel=to_index_tensor(kernel, device),
     )
 
 
@@ -234,9 +238,9 @@ def collate_layouts(
     kept = np.sort(first_of_row)  # one site for each row
     return Layouts(
         graphs=collate_graphs(device, [example], node_graph, row),
-        sites=indices(row[site_node[kept]], device),
-        site_columns=floats(columns[kept], device),
-        site_slots=indices(example.layouts.options[option[kept]], device),
+        sites=to_index_tensor(row[site_node[kept]], device),
+        site_columns=to_float_tensor(columns[kept], device),
+        site_slots=to_index_tensor(example.layouts.options[option[kept]], device),
     )
 
 

@@ -88,11 +88,11 @@ def _has_kernels(capability: tuple[int, int]) -> bool:
     return False
 
 
-def floats(values: Floats, device: torch.device) -> Tensor:
+def to_float_tensor(values: Floats, device: torch.device) -> Tensor:
     return _tensor(values, np.float32).to(device)
 
 
-def indices(values: Ints, device: torch.device) -> Tensor:
+def to_index_tensor(values: Ints, device: torch.device) -> Tensor:
     return _tensor(values, np.int64).to(device)
 
 

@@ -37,7 +37,7 @@ class Footprint:
 
     def batch_bytes(self, kernels: Sequence[Example]) -> int:
         if self.padded:
-            return max(len(each.configs) for each in kernels) * sum(map(self.config_bytes, kernels))
+            return max(len(k.configs) for k in kernels) * sum(map(self.config_bytes, kernels))
         return sum(self.config_bytes(k) * (len(k.configs) + len(k.opcode)) for k in kernels)
 
 

@@ -15,7 +15,7 @@ from pipeline.features.featurizer import site_states, tile_columns
 from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import LAYOUT_WIDTH
 from pipeline.graph.states import OverBudgetError, Partitions
-from pipeline.models.device import floats, indices
+from pipeline.models.device import to_float_tensor, to_index_tensor
 from pipeline.models.network import Collator, Footprint, Inputs, Network, Scaler
 from pipeline.support.arrays import Floats, Ints
 
@@ -32,16 +32,16 @@ def graph_tensors(
     """
     table = _tile_options(example) if example.kind == "tile" else _layout_options(example)
     common = {
-        "opcode": indices(example.opcode, device),
-        "nodes": floats(np.hstack([example.node_columns, example.node_layout]), device),
-        "edge_index": indices(example.edges.T[::-1], device),
-        "sites": indices(table.site_nodes, device),
-        "options": floats(table.rows, device),
+        "opcode": to_index_tensor(example.opcode, device),
+        "nodes": to_float_tensor(np.hstack([example.node_columns, example.node_layout]), device),
+        "edge_index": to_index_tensor(example.edges.T[::-1], device),
+        "sites": to_index_tensor(table.site_nodes, device),
+        "options": to_float_tensor(table.rows, device),
     }
     for configs in batches:
         chosen = np.array([labels[configs] for labels in table.labels], np.int64)
         chosen = chosen.reshape(len(table.site_nodes), len(configs))  # even without any site
-        yield common | {"choices": indices(chosen.T + table.first_row, device)}
+        yield common | {"choices": to_index_tensor(chosen.T + table.first_row, device)}
 
 
 class _OptionTable(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 from pipeline.graph.graph import Kind
 from pipeline.models.network import Inputs, Model, Network
 from pipeline.support.errors import InputError
-from pipeline.support.plugins import allowed
+from pipeline.support.plugins import allowed_plugins
 from pipeline.support.settings import parse
 
 # These are loaded by name, so that a cache key covers the code of the chosen model alone.
@@ -34,7 +34,7 @@ def module_name(model: Mapping[str, Any]) -> str:
     name = str(model.get("name"))
     if name in BUILT_IN_MODELS:
         return BUILT_IN_MODELS[name]
-    plugin = allowed().get(name)
+    plugin = allowed_plugins().get(name)
     if plugin and plugin.is_model:
         return plugin.module
     raise InputError(

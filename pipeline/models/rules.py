@@ -9,11 +9,11 @@ from pipeline.features.example import Example, option_choices
 from pipeline.features.frequency import OUTPUT
 from pipeline.features.settings import FeatureSettings
 from pipeline.features.tensors import full_tile_padding
-from pipeline.features.tile_sizes import covers, tile_costs
+from pipeline.features.tile_sizes import compute_covers, tile_costs
 from pipeline.graph.graph import Kind
 from pipeline.graph.metrics import BY_CHANCE
 from pipeline.models.gnn.settings import Prior
-from pipeline.models.gnn.untrained import untrained
+from pipeline.models.gnn.untrained import untrained_scores
 from pipeline.support.arrays import Floats
 
 UNTRAINED = "untrained"
@@ -33,11 +33,11 @@ _GROUPS = {
 def rule_scores(example: Example, prior: Prior, rules: Sequence[str] = RULES) -> dict[str, Floats]:
     """A kernel has one rule, which stands for all: bytes moved, plus a fixed cost per step."""
     if example.kind == "tile":
-        return dict.fromkeys(rules, tile_costs(example, *covers(example)).log_time)
+        return dict.fromkeys(rules, tile_costs(example, *compute_covers(example)).log_time)
     by_name: dict[str, Callable[[Example], Floats]] = {
         "counting": counting,
         "padding": padding,
-        UNTRAINED: partial(untrained, prior=prior),
+        UNTRAINED: partial(untrained_scores, prior=prior),
     }
     return {rule: by_name[rule](example) for rule in rules}
 
@@ -57,7 +57,9 @@ def counting(example: Example) -> Floats:
     settings = example.features.frequency
     rarity = frequencies.rarity(OUTPUT)
     is_rare = frequencies.share < settings.rare_below * frequencies.even
-    return example.layouts.summed(np.where(is_rare, 1 + rarity, settings.common_weight * rarity))
+    return example.layouts.sum_by_config(
+        np.where(is_rare, 1 + rarity, settings.common_weight * rarity)
+    )
 
 
 def padding(example: Example) -> Floats:
@@ -67,4 +69,4 @@ def padding(example: Example) -> Floats:
         minor, second = choices.minor_sizes[:, 0].T
         padded = choices.work[:, 1] * full_tile_padding(minor, second, choices.tpu)
         by_option += np.bincount(choices.option, padded, len(by_option))
-    return example.layouts.summed(by_option)
+    return example.layouts.sum_by_config(by_option)

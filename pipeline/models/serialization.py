@@ -82,7 +82,7 @@ def from_bytes(
     return StorableNetwork(spec, network.to(device).eval(), description["storage"])
 
 
-def redescribed(content: bytes, model: Mapping[str, Any], **inputs: Any) -> bytes:
+def change_description(content: bytes, model: Mapping[str, Any], **inputs: Any) -> bytes:
     """Return the same weights, with those settings of the model and of its `Inputs` changed."""
     description = description_of(content)
     description["model"] |= model

@@ -12,7 +12,7 @@ from pipeline.data.prepared import PreparedGraph
 from pipeline.ensemble.result import Result
 from pipeline.ensemble.score_table import BLEND
 from pipeline.graph.collections import TEST_FILE
-from pipeline.graph.effects import as_runtimes, centred, fit_effects
+from pipeline.graph.effects import as_runtimes, centre_by_group, fit_effects
 from pipeline.report.operations import Operations, Row, option_text
 from pipeline.report.page import Section
 from pipeline.support.arrays import Floats, fixed_sample, tau_between
@@ -33,7 +33,7 @@ _COLUMN_FORMATS = {
 }
 
 
-def diagnosis(results: Sequence[Result], *, with_held_out: bool) -> list[Section]:
+def diagnose(results: Sequence[Result], *, with_held_out: bool) -> list[Section]:
     """Return the report's section on the groups that lose the most tau, unless none loses any."""
     shards = []
     for result in results:
@@ -73,13 +73,13 @@ def find_wrong_groups(graph: PreparedGraph, scores: Floats) -> Iterator[Row]:
     fitted, predicted = np.where(np.isnan(effects).any(axis=0), 0, effects)  # both (options,)
 
     def sum_by_row(effect: Floats) -> Floats:
-        return configs.summed(effect)[sample.number]
+        return configs.sum_by_config(effect)[sample.number]
 
     # A score's scale does not change its order, so it is brought to that of the measurements.
     fitted_spread = _interquartile_range(sum_by_row(fitted))
     predicted_spread = _interquartile_range(sum_by_row(predicted))
     error = predicted * fitted_spread / (predicted_spread or 1) - fitted
-    weighted_error = np.abs(centred(configs, error)) * configs.option_shares
+    weighted_error = np.abs(centre_by_group(configs, error)) * configs.option_shares
     group_error = np.bincount(configs.option_group, weighted_error)
     fitted_tau = tau_between(sum_by_row(fitted), sample.runtime)
     operations = Operations(sample.example, names=None)

@@ -20,16 +20,16 @@ from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph
 from pipeline.graph.prune import PruneSettings, prune
 from pipeline.report.sweep import summarize
-from pipeline.support.errors import InputError, failures_explained
+from pipeline.support.errors import InputError, explain_failures
 from pipeline.support.files import read_json
-from pipeline.support.settings import argument, path_argument
+from pipeline.support.settings import parse_argument, parse_path
 
 
-@failures_explained()
+@explain_failures()
 def list_graphs(root: str | PathLike[str]) -> pd.DataFrame:
     """Return a table with one row per file of a dataset."""
     rows = []
-    for file in open_dataset(path_argument("root", root)).files:
+    for file in open_dataset(parse_path("root", root)).files:
         runtime = read_runtime(file.path, file.kind)
         measured = runtime[~np.isnan(runtime)]
         spread = measured.max() / measured.min() if len(measured) else np.nan
@@ -37,18 +37,18 @@ def list_graphs(root: str | PathLike[str]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["id", "collection", "split", "path", "configs", "spread"])
 
 
-@failures_explained()
+@explain_failures()
 def read_run(folder: str | PathLike[str], *, predictions: bool = True) -> dict[str, pd.DataFrame]:
     """Return the tables of a `run` or `cv` folder by name.
 
     They are `scores`, `valid`, `graphs`, `curves`, `importances` and `predictions`, as far as the
     folder has them.
     """
-    folder = path_argument("folder", folder)
+    folder = parse_path("folder", folder)
     result_path = _find_result(folder)
     read_job(folder)  # refuses a folder of a newer format
     files = {name: f"{name}.parquet" for name in ("graphs", "curves", "importances")}
-    if argument("predictions", predictions, bool):
+    if parse_argument("predictions", predictions, bool):
         files["predictions"] = SCORES
     try:
         frames = _read_scores(result_path)
@@ -94,10 +94,10 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     return pd.DataFrame(arrays, copy=False)
 
 
-@failures_explained()
+@explain_failures()
 def read_sweep(folder: str | PathLike[str]) -> pd.DataFrame:
     """Return the table of `tpurank summarize`."""
-    return pd.DataFrame(summarize(path_argument("folder", folder)).rows)
+    return pd.DataFrame(summarize(parse_path("folder", folder)).rows)
 
 
 def to_networkx(graph: Graph, *, hops: int | None = None, link: bool = False) -> nx.DiGraph:
@@ -106,8 +106,8 @@ def to_networkx(graph: Graph, *, hops: int | None = None, link: bool = False) ->
     Nodes are the file's row numbers, and edges follow the data.
     Each node has `opcode`, `shape` and `group`: its tied group, or -1 if not configurable.
     """
-    hops = argument("hops", hops, NonNegativeInt | None)
-    link = argument("link", link, bool)
+    hops = parse_argument("hops", hops, NonNegativeInt | None)
+    link = parse_argument("link", link, bool)
     graph = read_graph(graph)
     pruned = prune(graph, PruneSettings(hops=hops, link=link, link_depth=8))
     group = np.full(len(graph.opcode), -1)

@@ -26,7 +26,7 @@ class _Component(NamedTuple):
     degrees_of_freedom: int
 
 
-def interval(scores: Scores) -> Interval:
+def estimate_interval(scores: Scores) -> Interval:
     """Return the mean score and its 95 % interval, with Satterthwaite's degrees of freedom.
 
     A finding should hold on other graphs and with other seeds, so both add to the error.
@@ -89,7 +89,7 @@ def _variance_between_seeds(deviations: Floats, weights: Floats) -> _Component:
     return _Component(max(common, 0) / (seed_count - 1) / seed_count, seed_count - 1)
 
 
-def within(scores: Scores, collection: str) -> Scores:
+def select_collection(scores: Scores, collection: str) -> Scores:
     return {
         (seed, graph): score
         for (seed, graph), score in scores.items()

@@ -147,11 +147,11 @@ def show_scores(title: str, metrics: Mapping[str, Any]) -> None:
 def score_rows(columns: Sequence[Mapping[str, Any]]) -> list[list[str]]:
     """Return a row per collection and one for the mean, from scorers' `score` and `collections`."""
     names = sorted({name for column in columns for name in column["collections"]})
-    rows = [[name, *(cell(c["collections"].get(name)) for c in columns)] for name in names]
-    return [*rows, ["mean", *(cell(column["score"]) for column in columns)]]
+    rows = [[name, *(format_cell(c["collections"].get(name)) for c in columns)] for name in names]
+    return [*rows, ["mean", *(format_cell(column["score"]) for column in columns)]]
 
 
-def cell(value: float | None, form: str = ".4f") -> str:
+def format_cell(value: float | None, form: str = ".4f") -> str:
     return "-" if value is None else format(value, form)
 
 

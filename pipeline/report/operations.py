@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.features.example import Example
-from pipeline.features.tensors import along, tile_padding
+from pipeline.features.tensors import take_axes, tile_padding
 from pipeline.graph import opcodes
 from pipeline.graph.configs import SLOTS
 from pipeline.support.arrays import Floats, Ints
@@ -87,5 +87,5 @@ class Operations:
         output = self.example.sites.tensors[:, 0]
         is_chosen = layouts[:, :1] >= 0
         minor_axes = np.where(is_chosen, layouts[:, :2], output.layout[:, :2])
-        sizes = along(output.shape, minor_axes, 1)
+        sizes = take_axes(output.shape, minor_axes, 1)
         return tile_padding(sizes[:, 0], sizes[:, 1], output.itemsize, self.example.features.tpu)

@@ -40,7 +40,7 @@ def _render_as_png(draw: Callable[P, Figure]) -> Callable[P, bytes]:
 
 
 @_render_as_png
-def learning_curves(curves: Mapping[str, Mapping[str, pl.DataFrame]]) -> Figure:
+def plot_learning_curves(curves: Mapping[str, Mapping[str, pl.DataFrame]]) -> Figure:
     """Plot a column per title. `curves[title][network]` has `step`, `loss` and `valid_score`."""
     figure = Figure((max(9, 3 * len(curves)), 5.5), layout="constrained")
     grid = figure.subplots(2, len(curves), squeeze=False, sharex="col", height_ratios=[3, 2])

@@ -9,8 +9,8 @@ from typing import Any, TypedDict
 import numpy as np
 
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.report.intervals import Interval, interval
-from pipeline.report.metrics import cell
+from pipeline.report.intervals import Interval, estimate_interval
+from pipeline.report.metrics import format_cell
 from pipeline.report.page import Section
 from pipeline.report.quoted import BETWEEN_RERUNS, LEADERBOARD, Quoted
 from pipeline.support.progress import print_table
@@ -38,7 +38,7 @@ class Scored(TypedDict):
     reasons: list[str]  # why it cannot stand beside the quoted figure
 
 
-def verdicts(scored: Mapping[str, Scored], quoted: Quoted) -> dict[str, Any]:
+def make_verdicts(scored: Mapping[str, Scored], quoted: Quoted) -> dict[str, Any]:
     """Return the rows of `reproduction.json`. The mean is over those with a quoted figure."""
     rows = {}
     for name in COLLECTIONS:
@@ -63,7 +63,7 @@ def _compare(
     if is_incomplete:
         reasons.append("a collection is missing")
 
-    measured = interval(scores)
+    measured = estimate_interval(scores)
     has_figure = scored.keys() <= quoted.scores.keys()
     figure = fmean(quoted.scores[name] for name in scored) if has_figure else None
     kinds = {COLLECTIONS[name].kind for name in scored}
@@ -102,7 +102,7 @@ def _clip_interval(measured: Interval, *, only_layout: bool) -> list[float] | No
     return np.clip(ends, lowest, 1).tolist()
 
 
-def section(result: Mapping[str, Any]) -> Section:
+def reproduction_section(result: Mapping[str, Any]) -> Section:
     """Turn the contents of `reproduction.json` into a section of the report."""
     rows = result["rows"]
     points = _explain_missing_verdicts({name: row["reasons"] for name, row in rows.items()})
@@ -138,13 +138,13 @@ def _format_row(name: str, row: Mapping[str, Any]) -> list[str]:
         verdict += f", with {_format_share(row['schedule'])} of the schedule"
     return [
         name,
-        cell(row["untrained"], ".3f"),
-        cell(row["score"], ".3f"),
+        format_cell(row["untrained"], ".3f"),
+        format_cell(row["score"], ".3f"),
         ends,
-        cell(row["quoted"], ".3f"),
+        format_cell(row["quoted"], ".3f"),
         row["source"] or "-",
-        cell(row["difference"], "+.3f"),
-        cell(row["tolerance"], ".3f"),
+        format_cell(row["difference"], "+.3f"),
+        format_cell(row["tolerance"], ".3f"),
         verdict,
     ]
 
@@ -176,7 +176,7 @@ def _explain_missing_verdicts(reasons_by_row: Mapping[str, Sequence[str]]) -> li
 
 
 def show_reproduction(result: Mapping[str, Any]) -> None:
-    shown = section(result)
+    shown = reproduction_section(result)
     print(f"{shown.title}. {shown.text}")
     print_table(shown.header, shown.rows)
     for start, rest in shown.points:
@@ -189,7 +189,7 @@ def show_prospects(
     """Print, before training, which collections can get a verdict."""
     rows = []
     for name in reasons:
-        figure = cell(quoted.scores.get(name), ".3f")
+        figure = format_cell(quoted.scores.get(name), ".3f")
         share = "all" if shares[name] >= 1 else _format_share(shares[name])
         rows.append([name, figure, share, "no" if reasons[name] else "yes"])
     header = ["collection", f"{quoted.source} (quoted)", "share of the schedule", "gets a verdict"]

@@ -14,9 +14,9 @@ from pipeline.ensemble.result import Result
 from pipeline.ensemble.score_table import BLEND, FIRST
 from pipeline.models.rules import UNTRAINED
 from pipeline.report import plots, reproduction
-from pipeline.report.diagnosis import diagnosis
+from pipeline.report.diagnosis import diagnose
 from pipeline.report.importances import list_importances
-from pipeline.report.metrics import METRIC, cell, score_rows, valid_title
+from pipeline.report.metrics import METRIC, format_cell, score_rows, valid_title
 from pipeline.report.page import Section, write_page
 from pipeline.report.quoted import SIXTH, WINNER
 
@@ -36,7 +36,7 @@ def write_run_report(
     complete_collections: Sequence[str],
 ) -> None:
     """Write the page. Published scores are shown beside those of `complete_collections`."""
-    sections = [reproduction.section(verdict)] if verdict else []
+    sections = [reproduction.reproduction_section(verdict)] if verdict else []
     sections += [
         _valid_section(metrics, set(complete_collections)),
         *_model_sections(metrics),
@@ -44,7 +44,7 @@ def write_run_report(
         _curve_section(results),
         *_worst_graph_sections(metrics["graphs"]),
         *_paper_sections(metrics["paper_protocol"]),
-        *diagnosis(results, with_held_out=True),
+        *diagnose(results, with_held_out=True),
         *_importance_sections(results),
     ]
     write_page(path, "tpurank run", sections, simulated=metrics["simulated"])
@@ -56,7 +56,9 @@ def write_cv_report(path: Path, title: str, metrics: Metrics, results: Sequence[
     if metrics["layout"]:
         graphs = metrics["layout"]
         columns = list(dict.fromkeys(column for graph in graphs.values() for column in graph))
-        rows = [[name, *(cell(g.get(c), ".3f") for c in columns)] for name, g in graphs.items()]
+        rows = [
+            [name, *(format_cell(g.get(c), ".3f") for c in columns)] for name, g in graphs.items()
+        ]
         text = "The ceiling is the tau of an additive fit to half of the graph's own measurements."
         sections.append(Section("Each layout graph", text, ["graph", *columns], rows))
     if metrics["tile"]:
@@ -66,7 +68,7 @@ def write_cv_report(path: Path, title: str, metrics: Metrics, results: Sequence[
             rows.append([name.replace("_", " "), str(top["kernels"]), *slowdowns])
         header = ["best of the", "kernels", "blend", "rule", "random order"]
         sections.append(Section("Slowdown over a kernel's fastest config", "", header, rows))
-    sections += diagnosis(results, with_held_out=False)
+    sections += diagnose(results, with_held_out=False)
     write_page(path, "tpurank cv", sections, simulated=metrics["simulated"])
 
 
@@ -121,8 +123,8 @@ def _model_sections(metrics: Metrics) -> list[Section]:
                 "name": name,
                 "kind": kind,
                 "model": model["model"],
-                "score": cell(fmean(of_kind) if of_kind else None, ".3f"),
-                "score out of fold": cell(model["out_of_fold"], ".3f"),
+                "score": format_cell(fmean(of_kind) if of_kind else None, ".3f"),
+                "score out of fold": format_cell(model["out_of_fold"], ".3f"),
                 "networks": str(model["networks"]),
                 "CPU seconds of training": f"{model['training_cpu_seconds']:,.0f}",
                 "mean weight": f"{model['weight']:.2f}",
@@ -140,7 +142,9 @@ def _model_sections(metrics: Metrics) -> list[Section]:
         "A blend gains the most from scorers that are good and yet differ."
     )
     for kind, taus in metrics["similarity"].items():
-        table = [[one, *(cell(taus[one].get(other), ".2f") for other in taus)] for one in taus]
+        table = [
+            [one, *(format_cell(taus[one].get(other), ".2f") for other in taus)] for one in taus
+        ]
         if len(table) > 1:
             sections.append(Section(f"How alike the {kind} rankings are", text, ["", *taus], table))
     return sections
@@ -158,7 +162,10 @@ def _weight_sections(metrics: Metrics) -> list[Section]:
     if not cases:
         return []
     scorers = list(dict.fromkeys(name for weights in cases.values() for name in weights))
-    rows = [[*case, *(cell(cases[case].get(s), ".2f") for s in scorers)] for case in sorted(cases)]
+    rows = [
+        [*case, *(format_cell(cases[case].get(s), ".2f") for s in scorers)]
+        for case in sorted(cases)
+    ]
     text = (
         "The blend is a weighted mean of ranks. An architecture is familiar if the training graphs "
         "include it, at any size. Where no blend was clearly better, the first model is alone."
@@ -184,7 +191,7 @@ def _curve_section(results: Sequence[Result]) -> Section:
                 )
                 advice.append((finding, remedy))
     text = "Each line is one network, scored on the fold that it left out or on the valid split."
-    figure = plots.learning_curves(panels)
+    figure = plots.plot_learning_curves(panels)
     return Section("Validation and training curves", text, png=figure, points=advice)
 
 
@@ -214,12 +221,12 @@ def _worst_graph_sections(graphs: Mapping[str, Any]) -> list[Section]:
             row = {
                 "graph": name,
                 "configs": f"{graph['configs']:,}",
-                "familiar nodes": cell(graph["familiarity"], ".0%"),
-                "score": cell(graph["score"], ".3f"),
-                "untrained": cell(graph["baselines"][UNTRAINED]["score"], ".3f"),
-                "additive fit": cell(graph["ceiling"], ".3f"),
-                "top 1 slower": cell(graph["slowdown_at_1"], ".2%"),
-                "top 5 slower": cell(graph["slowdown_at_5"], ".2%"),
+                "familiar nodes": format_cell(graph["familiarity"], ".0%"),
+                "score": format_cell(graph["score"], ".3f"),
+                "untrained": format_cell(graph["baselines"][UNTRAINED]["score"], ".3f"),
+                "additive fit": format_cell(graph["ceiling"], ".3f"),
+                "top 1 slower": format_cell(graph["slowdown_at_1"], ".2%"),
+                "top 5 slower": format_cell(graph["slowdown_at_5"], ".2%"),
             }
             rows.append(row)
     if not rows:
@@ -232,7 +239,9 @@ def _paper_sections(measures: Mapping[str, Mapping[str, float]] | None) -> list[
     if not measures:
         return []
     columns = [name for name in next(iter(measures.values())) if name != "score"]
-    rows = [[name, *(cell(row[column]) for column in columns)] for name, row in measures.items()]
+    rows = [
+        [name, *(format_cell(row[column]) for column in columns)] for name, row in measures.items()
+    ]
     text = "These are measured as in the dataset's paper, on the configs that it lists."
     return [Section("The paper's protocol", text, ["collection", *columns], rows)]
 

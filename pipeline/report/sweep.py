@@ -15,11 +15,11 @@ from pipeline.graph.collections import COLLECTIONS, collection_in
 from pipeline.graph.metrics import competition_score
 from pipeline.models.rules import BASELINES
 from pipeline.report import plots
-from pipeline.report.intervals import Scores, interval, within
+from pipeline.report.intervals import Scores, estimate_interval, select_collection
 from pipeline.report.variants import Variant, find_swept_keys, group_into_variants
-from pipeline.support.errors import InputError, bulleted
+from pipeline.support.errors import InputError, format_bullets
 from pipeline.support.files import write_bytes, write_text
-from pipeline.support.outputs import replacing_own
+from pipeline.support.outputs import protect_user_files
 
 _SUMMARY_FILES = ("summary.md", "summary.csv", "summary_collections.csv", "summary.png")
 _COMPARISON_HEADER = ("seeds", "mean", "sd", "difference", "95 % interval", "verdict")
@@ -44,7 +44,7 @@ def summarize(sweep: Path, reference: str | None = None) -> Summary:
     failed = [_describe_failure(job, swept_keys) for job in jobs if job.error]
     variants = group_into_variants([job for job in jobs if not job.error], swept_keys)
     if not variants:
-        raise InputError(bulleted(f"No job in {sweep} has a score:", failed))
+        raise InputError(format_bullets(f"No job in {sweep} has a score:", failed))
     base = _find_reference(variants, reference)
 
     rows = [
@@ -54,7 +54,7 @@ def summarize(sweep: Path, reference: str | None = None) -> Summary:
     by_collection = []
     for collection in COLLECTIONS:
         for variant in variants:
-            scores = within(variant.merge_scores(), collection)
+            scores = select_collection(variant.merge_scores(), collection)
             if scores:
                 row = {"collection": collection} | _compare_variant(variant, scores, base)
                 by_collection.append(row)
@@ -109,7 +109,7 @@ def _summarize_seeds(scores: Scores) -> dict[str, Any]:
 def _compare_paired(scores: Scores, base_scores: Scores) -> dict[str, Any]:
     """Compare the scores of the seeds and graphs that both have."""
     gaps = {key: scores[key] - base_scores[key] for key in scores.keys() & base_scores.keys()}
-    mean, margin, detectable = interval(gaps)
+    mean, margin, detectable = estimate_interval(gaps)
     has_one_seed = len({seed for seed, _ in gaps}) == 1
     if has_one_seed:  # the noise between seeds cannot be seen
         margin = detectable = nan
@@ -209,7 +209,7 @@ def _escape(text: str) -> str:
 
 def write_summary(sweep: Path, summary: Summary) -> None:
     paths = [sweep / name for name in _SUMMARY_FILES]
-    with replacing_own("summarize", *paths):
+    with protect_user_files("summarize", *paths):
         write_text(sweep / "summary.md", as_markdown(summary))
         write_text(sweep / "summary.csv", _format_csv(summary.rows))
         write_text(sweep / "summary_collections.csv", _format_csv(summary.by_collection))

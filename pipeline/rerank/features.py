@@ -10,17 +10,22 @@ import numpy as np
 from pipeline.features.example import Choices, Example, option_means
 from pipeline.features.featurizer import layout_columns, tile_columns
 from pipeline.features.frequency import OUTPUT, WHOLE
-from pipeline.features.tensors import along
+from pipeline.features.tensors import take_axes
 from pipeline.features.tile_sizes import KERNEL_COLUMNS, kernel_columns
 from pipeline.graph import opcodes
 from pipeline.graph.configs import LayoutConfigs
-from pipeline.graph.effects import as_runtimes, mean_effects, over_the_best, standardised_effects
+from pipeline.graph.effects import (
+    as_runtimes,
+    mean_effects,
+    standardised_effects,
+    subtract_best_option,
+)
 from pipeline.graph.graph import Kind
 from pipeline.models.gnn.prior import OPERANDS, OUTPUTS
 from pipeline.models.gnn.settings import Prior
 from pipeline.models.gnn.untrained import implied_copies, option_terms, prior_costs
 from pipeline.models.inference import NetworkScores
-from pipeline.models.trees.lightgbm_process import rounded
+from pipeline.models.trees.lightgbm_process import round_columns
 from pipeline.rerank.settings import TableSettings
 from pipeline.support.arrays import Floats, Ints, score_ranks
 
@@ -80,7 +85,7 @@ class Candidates:
         ranks = np.column_stack([self._rank_by_row(scores) for scores in [self.network, *further]])
         of_first, of_further = np.hsplit(ranks, [1])
         added = np.column_stack([of_further, of_further - of_first, ranks.std(axis=1)])
-        return replace(self, columns=np.hstack([self.columns, rounded(added, _DECIMALS)]))
+        return replace(self, columns=np.hstack([self.columns, round_columns(added, _DECIMALS)]))
 
     def _rank_by_row(self, scores: Floats) -> Floats:
         """Return a config's rank in the shortlist, or how far an option moves the ranks."""
@@ -120,13 +125,13 @@ def describe_candidates(
     counts = example.configs.counts
     if example.kind == "tile":
         shortlist = np.argsort(scores, kind="stable")[: settings.shortlist]
-        columns = rounded(_describe_tiles(example.take(shortlist), scores[shortlist]))
+        columns = round_columns(_describe_tiles(example.take(shortlist), scores[shortlist]))
         return Candidates(scores, counts, example.runtime, shortlist, columns)
     rows = _sample_for_effects(example.layouts, settings.fitted_configs)
     columns = _describe_options(example, network, rows, prior, settings).round(_DECIMALS)
     if plugin_names:
         means = option_means(example, partial(_select_columns, plugin_names), len(plugin_names))
-        columns = np.hstack([columns, rounded(means)])
+        columns = np.hstack([columns, round_columns(means)])
     return Candidates(scores, counts, example.runtime, rows, columns, example.layouts)
 
 
@@ -164,7 +169,7 @@ def _describe_options(
 
     # Each cost is given over its group's best option, on a log scale, and also standardised.
     for name, cost in costs.items():
-        columns[name] = np.log1p(over_the_best(counted, cost) / settings.small_effect)
+        columns[name] = np.log1p(subtract_best_option(counted, cost) / settings.small_effect)
         if name != "network":
             columns[f"{name}.standardised"] = standardised_effects(counted, cost)
     columns |= _frequency_columns(example)
@@ -220,7 +225,7 @@ def _group_columns(example: Example) -> dict[str, Floats]:
 def _layout_facts(choices: Choices) -> Floats:
     """Return (rows, _FACTS)."""
     minor = choices.minor_axes[..., :1]
-    role = along(choices.example.sites.role[choices.site], minor, 0)[..., 0]
+    role = take_axes(choices.example.sites.role[choices.site], minor, 0)[..., 0]
     sizes = np.log(choices.minor_sizes)
     rank = (choices.tensors.layout >= 0).sum(axis=-1)
     return np.hstack([choices.given, minor[..., 0], role, sizes[..., 0], sizes[..., 1], rank])

@@ -53,7 +53,7 @@ class Reranker(TableSettings):
         if not self.trees or not len(graph.columns):
             return rank
         corrections = predict_trees(self.trees, graph.columns)  # (options,)
-        return rank + graph.layouts.summed(corrections)
+        return rank + graph.layouts.sum_by_config(corrections)
 
     def _score_kernels(self, kernels: Sequence[Candidates]) -> list[Floats]:
         if not self.trees:

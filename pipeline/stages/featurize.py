@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.data import labels
-from pipeline.data.input_warnings import graph_warnings, runtime_warnings
+from pipeline.data.input_warnings import find_graph_warnings, find_runtime_warnings
 from pipeline.data.prepared import EFFECTS, MERGED, MOMENTS, SIZES, MergedGraph, PreparedGraph
 from pipeline.data.shards import PRUNED, Shard
 from pipeline.data.tree import GraphFile, protobuf_beside
@@ -20,7 +20,7 @@ from pipeline.engine.runner import Runner
 from pipeline.engine.task import Task
 from pipeline.features.example import Example
 from pipeline.features.featurizer import feature_key, feature_modules, featurize
-from pipeline.features.moments import moments_of
+from pipeline.features.moments import compute_moments
 from pipeline.features.settings import FeatureSettings
 from pipeline.formats.parquet import scan_table, write_table
 from pipeline.formats.protobuf import with_exact_dimensions
@@ -73,18 +73,20 @@ def _write_examples(
             if protobuf:
                 graph = with_exact_dimensions(graph, protobuf)
             pruned = read_record(Pruned, shard.pruned / PRUNED, index)
-            example, number = featurize(graph, pruned, settings).distinct()
+            example, number = featurize(graph, pruned, settings).merge_duplicates()
             description = _describe(file, graph, example)
             if file.kind == "layout" and description["learnable"]:  # its shard has no other graph
-                effects = labels.graph_effects(example)
+                effects = labels.fit_graph_effects(example)
                 write_records(folder / EFFECTS, [effects])
                 description["ceiling"] = labels.additive_tau(
                     effects, example, number, graph.runtime
                 )
-                description["agreement"] = labels.agreement(number, graph.runtime)
+                description["agreement"] = labels.estimate_agreement(number, graph.runtime)
             descriptions.append(description)
-            warnings.append(graph_warnings(graph) | runtime_warnings(graph.runtime))
-            moments.append(moments_of(example if settings.operand_slots else example.visible()[0]))
+            warnings.append(find_graph_warnings(graph) | find_runtime_warnings(graph.runtime))
+            moments.append(
+                compute_moments(example if settings.operand_slots else example.as_model_reads()[0])
+            )
             yield MergedGraph(example, number, graph.runtime)
 
     write_records(folder / MERGED, featurize_one_by_one())

@@ -14,14 +14,14 @@ from pipeline.ensemble.result import Result
 from pipeline.ensemble.score_table import BLEND, RERANKER, SCORES, write_scores
 from pipeline.ensemble.scored_shard import ScoredShard
 from pipeline.ensemble.scorers import all_scorers
-from pipeline.formats.checking import checked
+from pipeline.formats.checking import check_rows
 from pipeline.formats.parquet import write_table
-from pipeline.formats.submission import Row, submitted, write_submission
+from pipeline.formats.submission import Row, cut_to_submission, write_submission
 from pipeline.graph.metrics import ranking_of
 from pipeline.models.gnn.settings import Prior
-from pipeline.models.serialization import redescribed
+from pipeline.models.serialization import change_description
 from pipeline.report.importances import list_importances
-from pipeline.support.progress import log, some
+from pipeline.support.progress import join_first_few, log
 from pipeline.support.settings import settings
 
 
@@ -42,7 +42,7 @@ def write_rankings(
         shards = [shard for shard in result.target_shards if shard.split == split]
         for graph, table in result.read_tables(shards):
             ranking = ranking_of(table.by_row(BLEND), result.trial.seed)
-            rankings[graph.file.id] = submitted(graph.file.kind, ranking)
+            rankings[graph.file.id] = cut_to_submission(graph.file.kind, ranking)
             graphs.append(graph)
     if not graphs:
         log.warning("there are no %s files, so %s is not written", split, path.name)
@@ -52,7 +52,7 @@ def write_rankings(
     # The same check as `tpurank check`, so that a fault of ours never reaches Kaggle.
     configs = dict(read_sizes(graphs).select("id", "configs").iter_rows())
     rows = [Row(line, *row) for line, row in enumerate(rankings.items(), start=2)]
-    verdict = checked(path.name, rows, {name: configs[name] for name in rankings})
+    verdict = check_rows(path.name, rows, {name: configs[name] for name in rankings})
     assert not verdict.notes, verdict.notes
     write_submission(path, rankings)
 
@@ -61,16 +61,19 @@ def warn_if_kaggle_would_refuse(
     dataset: Dataset, graphs: Sequence[PreparedGraph], sample_ids: Sequence[str]
 ) -> None:
     written = [graph.file.id for graph in graphs if graph.file.split == "test"]
-    lacking = dataset.lacking(written) if written else []
+    lacking = dataset.find_missing(written) if written else []
     if lacking:
         log.warning(
             "Kaggle will not accept this submission alone: it has no rows for %s. "
             "`tpurank blend` merges it with others.",
-            some(lacking),
+            join_first_few(lacking),
         )
     unexpected = sorted(set(written) - set(sample_ids))
     if sample_ids and unexpected:
-        log.warning("not in sample_submission.csv, so Kaggle will not accept: %s", some(unexpected))
+        log.warning(
+            "not in sample_submission.csv, so Kaggle will not accept: %s",
+            join_first_few(unexpected),
+        )
 
 
 def write_trained_bundle(
@@ -120,7 +123,9 @@ def _serialise_networks(result: Result, model: str) -> dict[str, list[bytes]]:
             network = result.networks[member]
             # A cached network may have been trained under other values of settings that it ignores.
             model_section = member.model | dict(network.calibrated)
-            contents.append(redescribed(network.read_bytes(), model_section, features=features))
+            contents.append(
+                change_description(network.read_bytes(), model_section, features=features)
+            )
         networks[collection or trial.kind] = contents
     return networks
 

@@ -91,7 +91,7 @@ def fixed_sample(total: int, wanted: int) -> Ints:
     return np.random.default_rng(0).permutation(total)[:wanted]
 
 
-def numbers(values: ArrayLike, name: str) -> NDArray[Any]:
+def parse_numbers(values: ArrayLike, name: str) -> NDArray[Any]:
     """Convert a user's input to an array of numbers. An error calls the input `name`."""
     try:
         array = np.asarray(values)
@@ -127,7 +127,7 @@ def read_only(value: Any) -> Any:
     return replace(value, **views) if views else value
 
 
-def standardised(values: Floats, weights: Floats) -> Floats:
+def standardise(values: Floats, weights: Floats) -> Floats:
     centred = values - np.average(values, weights=weights)
     deviation = np.sqrt(np.average(centred**2, weights=weights))
     return centred / max(deviation, 1e-4)  # a spread this small is rounding, not a preference

@@ -23,7 +23,7 @@ class InputError(Exception):
     """A mistake the user can fix. Its message names the file or key, the cause and the remedy."""
 
 
-def bulleted(heading: str, problems: Sequence[str]) -> str:
+def format_bullets(heading: str, problems: Sequence[str]) -> str:
     return "\n".join([heading, *(f"  - {problem}" for problem in problems)])
 
 
@@ -32,7 +32,7 @@ def lacks_memory(error: BaseException) -> bool:
 
 
 @contextmanager
-def memory_explained() -> Iterator[None]:
+def explain_memory_errors() -> Iterator[None]:
     """Turn a lack of memory, on the CPU or a GPU, into an InputError."""
     try:
         yield
@@ -50,13 +50,13 @@ def memory_explained() -> Iterator[None]:
 
 
 @contextmanager
-def failures_explained() -> Iterator[None]:
+def explain_failures() -> Iterator[None]:
     """Turn a lack of memory, or a file that cannot be used, into an InputError.
 
     Where that file is one of our locks or half-written drafts, the message names its folder.
     """
     try:
-        with memory_explained():
+        with explain_memory_errors():
             yield
     except OSError as error:
         if error.errno is None:

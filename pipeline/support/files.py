@@ -13,7 +13,7 @@ from typing import Any
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replace_atomically(path: Path) -> Iterator[Path]:
     """Yield a draft to write. It takes the place of `path` only if the block completes.
 
     A symlink stays, and its target is replaced. A pipe or a device is written to.
@@ -31,7 +31,7 @@ def replacing(path: Path) -> Iterator[Path]:
 def move(source: Path, target: Path) -> None:
     """Move a file within one folder's tree. A symlink or a stream at `target` is written to."""
     if target.is_symlink() or is_stream(target):
-        with replacing(target) as draft:
+        with replace_atomically(target) as draft:
             shutil.copyfile(source, draft)
     else:
         source.replace(target)
@@ -74,7 +74,7 @@ def _draft_for_file(path: Path) -> Iterator[Path]:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    with replacing(path) as draft:
+    with replace_atomically(path) as draft:
         draft.write_bytes(content)
 
 

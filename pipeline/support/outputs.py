@@ -33,7 +33,7 @@ def require_apart(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
 
 
 @contextmanager
-def replacing_own(
+def protect_user_files(
     command: str, *paths: Path, recorded: Mapping[str, str] | None = None
 ) -> Iterator[None]:
     """Let the block write `paths`, which lie in one folder, without losing a user's file there.

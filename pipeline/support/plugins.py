@@ -65,19 +65,19 @@ class Plugin:
 _allowed: dict[str, Plugin] = {}
 
 
-def allowed() -> dict[str, Plugin]:
+def allowed_plugins() -> dict[str, Plugin]:
     """Return the plug-ins that are allowed in this process, by name."""
     return _allowed
 
 
-def installed() -> dict[str, str]:
+def installed_plugins() -> dict[str, str]:
     """Return the modules that packages offer through entry points, by name."""
     return {point.name: point.module for point in entry_points(group=ENTRY_POINTS)}
 
 
-def allow(entry: str) -> Plugin:
+def allow_plugin(entry: str) -> Plugin:
     """Import an entry point's module, or any other. An edit since the last call takes effect."""
-    entry_point_module = installed().get(entry)
+    entry_point_module = installed_plugins().get(entry)
     module = entry_point_module or entry
     name = entry if entry_point_module else entry.rpartition(".")[2]
     unloaded: dict[str, ModuleType] = {}
@@ -122,7 +122,7 @@ def _explain_failure(entry: str, module: str, error: Exception) -> InputError:
     return InputError(message)
 
 
-def adopt(plugins: Iterable[Plugin]) -> None:
+def adopt_plugins(plugins: Iterable[Plugin]) -> None:
     """Allow in a worker process the plug-ins that its parent has allowed."""
     for plugin in plugins:
         _allowed[plugin.name] = plugin

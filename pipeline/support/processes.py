@@ -94,7 +94,7 @@ def process_pool(count: int, env: dict[str, str], initializer: Callable[[], obje
     from joblib.externals.loky.backend import resource_tracker as loky_tracker
 
     # Starting a tracker unblocks Ctrl-C, which a caller may have blocked.
-    with interrupts_held():
+    with hold_interrupts():
         loky_tracker.ensure_running()
         resource_tracker.ensure_running()
     # loky replaces a worker that has grown by 300 MB. No work is lost.
@@ -122,7 +122,7 @@ def make_waits_interruptible() -> None:
 
 
 @contextmanager
-def interrupts_held() -> Iterator[None]:
+def hold_interrupts() -> Iterator[None]:
     """Delay Ctrl-C until after the block. Children that start in it begin with Ctrl-C blocked."""
     was_pressed = False
 
@@ -145,7 +145,7 @@ def interrupts_held() -> Iterator[None]:
 
 
 @contextmanager
-def exiting_on_termination() -> Iterator[None]:
+def exit_on_termination() -> Iterator[None]:
     """Turn SIGTERM and SIGHUP into SystemExit, so that the block can clean up.
 
     A signal that is ignored, as under `nohup`, stays ignored.

@@ -44,7 +44,7 @@ def track(items: Iterable[T], label: str, total: int, note: Callable[[], str] = 
             log.info("  %s%s", meter, note())
 
 
-def some(names: Sequence[Any], shown: int = 5) -> str:
+def join_first_few(names: Sequence[Any], shown: int = 5) -> str:
     """Join the first few items of a list that may be long, and count the rest."""
     text = ", ".join(str(name) for name in names[:shown])
     if len(names) > shown:
@@ -68,7 +68,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """Format a time in the largest unit of which it has two, as in "90 s" or "2.5 h"."""
     for unit, unit_seconds in [("days", 86400), ("h", 3600), ("min", 60)]:
         if seconds >= 2 * unit_seconds:

@@ -11,7 +11,7 @@ import pydantic
 import yaml
 from pydantic import Field
 
-from pipeline.support.errors import InputError, bulleted
+from pipeline.support.errors import InputError, format_bullets
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ def parse(cls: type[T], values: Mapping[str, Any], section: str = "") -> T:
         return cls(**values)
     except pydantic.ValidationError as error:
         problems = [_describe_problem(detail, section) for detail in error.errors()]
-        raise InputError(bulleted("Invalid settings:", problems)) from None
+        raise InputError(format_bullets("Invalid settings:", problems)) from None
 
 
 def packaged_conf(name: str) -> Any:
@@ -43,7 +43,7 @@ def packaged_conf(name: str) -> Any:
     return yaml.safe_load((files("pipeline.conf") / f"{name}.yaml").read_bytes())
 
 
-def argument(name: str, value: object, kind: Any) -> Any:
+def parse_argument(name: str, value: object, kind: Any) -> Any:
     """Check what a user passed to the Python interface, and convert it to the type `kind`."""
     try:
         return _type_adapter(kind).validate_python(value)
@@ -51,7 +51,7 @@ def argument(name: str, value: object, kind: Any) -> Any:
         raise InputError(f"{name}={repr(value)[:60]}: {_cause(error.errors()[0])}") from None
 
 
-def path_argument(name: str, value: object) -> Path:
+def parse_path(name: str, value: object) -> Path:
     if not isinstance(value, str | os.PathLike) or "\0" in os.fsdecode(value):
         raise InputError(f"{name}={repr(value)[:60]}: give a path")
     return Path(os.path.expanduser(os.fsdecode(value)))

@@ -12,9 +12,9 @@ from pydantic import PositiveFloat
 from pipeline import DEFAULT_MEMORY_MB
 from pipeline.bundle.contents import StoredBundle
 from pipeline.bundle.migration.model import needs_history
-from pipeline.bundle.prior import named_bundle, untrained_bundle
+from pipeline.bundle.prior import build_untrained_bundle, open_bundle
 from pipeline.bundle.ranker import Ranker
-from pipeline.data.input_warnings import graph_warnings, log_input_warnings
+from pipeline.data.input_warnings import find_graph_warnings, log_input_warnings
 from pipeline.data.inputs import Source, read_graph
 from pipeline.data.tree import collection_of, default_beside
 from pipeline.ensemble.score_table import BLEND, FIRST, ScoreTable
@@ -24,11 +24,11 @@ from pipeline.graph.graph import Graph
 from pipeline.models.device import choose_device
 from pipeline.report.operations import Operations, Row
 from pipeline.support.arrays import Floats
-from pipeline.support.errors import InputError, failures_explained
-from pipeline.support.plugins import allow
+from pipeline.support.errors import InputError, explain_failures
+from pipeline.support.plugins import allow_plugin
 from pipeline.support.progress import log
-from pipeline.support.settings import argument, path_argument
-from pipeline.tools.autotune.candidates import or_candidates, with_legal_options
+from pipeline.support.settings import parse_argument, parse_path
+from pipeline.tools.autotune.candidates import ensure_candidates, with_legal_options
 from pipeline.tools.autotune.tile_space import bounds_by_name
 
 if TYPE_CHECKING:
@@ -44,7 +44,8 @@ class Bundle:
     """A trained ensemble. `tpurank.load` makes one."""
 
     def __init__(self, stored: StoredBundle, device: str, memory_mb: float) -> None:
-        self._stored, self._memory_mb = stored, memory_mb
+        self._stored = stored
+        self._memory_mb = memory_mb
         self._ranker = Ranker(stored, choose_device(device), memory_mb * 2**20)
         self._warned: set[str] = set()  # each kind of warning is given once
 
@@ -60,15 +61,15 @@ class Bundle:
 
     @property
     def scorers(self) -> list[str]:
-        """For `rank`: the columns that a whole table of scores can have."""
+        """The columns that a whole table of scores can have."""
         rerankers = [name for by_name in self._stored.rerankers.values() for name in by_name]
         return list(dict.fromkeys([*all_scorers(self.models), *rerankers]))
 
-    @failures_explained()
+    @explain_failures()
     def score(
         self, graph: Source, collection: str | None = None, *, history: History = None
     ) -> Floats:
-        """One float64 per config, in the file's order; lower is faster.
+        """Return one float64 per config, in the file's order; lower is faster.
 
         `collection` picks that collection's own weights and networks. For a file in the dataset's
         tree it is read from the path. `history` says whether a search found the candidates, or is
@@ -76,12 +77,13 @@ class Bundle:
         """
         read, collection = self._open(graph, collection)
         if history is None and isinstance(graph, str | os.PathLike):
-            history = self.searched_beside(Path(graph).expanduser(), read)
+            history = self.read_searched_file(Path(graph).expanduser(), read)
         return self.score_table(read, collection, history).by_row(BLEND)
 
-    def searched_beside(self, path: Path, graph: Graph) -> Graph | None:
-        """For `rank`: the file that a run would pair with this one of the dataset's tree."""
-        if not (self._ranker.pairs_files and (other := default_beside(path))):
+    def read_searched_file(self, path: Path, graph: Graph) -> Graph | None:
+        """Return the file that a run would pair with this one of the dataset's tree."""
+        other = default_beside(path)
+        if not (self._ranker.pairs_files and other):
             return None
         searched = read_graph(other)
         return searched if searched.fingerprint() == graph.fingerprint() else None
@@ -89,18 +91,18 @@ class Bundle:
     def score_table(
         self, graph: Graph, collection: str | None, history: History, *, whole: bool = False
     ) -> ScoreTable:
-        """For `rank`: the blend's scores. A `whole` table has every other scorer's too."""
+        """Return the blend's scores. A `whole` table has every other scorer's too."""
         if isinstance(history, bool | np.bool_):
             history = bool(history)
         elif history is not None:
-            history = self._checked_history(graph, read_graph(history))
+            history = self._check_history(graph, read_graph(history))
         return self._ranker.score(graph, collection, history, whole=whole)
 
-    @failures_explained()
+    @explain_failures()
     def cost_model(
         self, graph: Source, history: bool = False, *, collection: str | None = None, seed: int = 0
     ) -> "CostModel":
-        """Prepares the graph once, to predict, update, propose and explain.
+        """Prepare the graph once, to predict, update, propose and explain.
 
         `history` says that the graph's candidates came from a search, so that how often it kept
         an option is evidence. A bare program gets its own candidates.
@@ -108,46 +110,57 @@ class Bundle:
         from pipeline.tools.autotune.cost_model import CostModel  # scoring does without scipy
         from pipeline.tools.autotune.from_networks import CostModelBuilder
 
-        history = argument("history", history, bool)
+        history = parse_argument("history", history, bool)
         read, collection = self._open(graph, collection)
         name = self._ranker.runtime_model(read, collection)
-        model, networks = self._stored.models[name], self._ranker.networks(name, read, collection)
+        model = self._stored.models[name]
+        networks = self._ranker.networks(name, read, collection)
         if read.kind == "layout" and needs_history(model) and not history:
             log.warning("this older bundle needs history, so the untrained model stands in")
-            return Bundle(untrained_bundle(), "cpu", self._memory_mb).cost_model(read, seed=seed)
+            return Bundle(build_untrained_bundle(), "cpu", self._memory_mb).cost_model(
+                read, seed=seed
+            )
         if len(self._stored.settings(read.kind)) > 1:
             log.info('a cost model is made from one model of the bundle: here from "%s"', name)
         if not networks[0].predicts_runtimes:
             log.warning("this model only ranks: until it has measurements, its sizes mean nothing")
         if history and not len(read.configs):
             raise InputError("history needs the candidates of a search, and the graph has none")
-        read = or_candidates(read)
+        read = ensure_candidates(read)
         if isinstance(read.configs, LayoutConfigs) and not len(read.configs.nodes):
             raise InputError("the graph has no configurable node, so there is nothing to choose")
-        builder, (example, _) = CostModelBuilder(networks, self._ranker.memory), model.example(read)
-        space = builder.space(example, with_legal_options(read), history=history, names=read.names)
+        example, _ = model.example(read)
+        builder = CostModelBuilder(networks, self._ranker.memory)
+        space = builder.build_space(
+            example, with_legal_options(read), history=history, names=read.names
+        )
         return CostModel(space, seed)
 
     def layouts(self, graph: Graph, config: int) -> Row:
-        """For `rank`: what a cost model's `layouts` gives, without the cost of preparing one."""
+        """Return what a cost model's `layouts` gives, without the cost of preparing one."""
         if not isinstance(graph.configs, LayoutConfigs):
             return bounds_by_name(graph.configs.bounds[config])
-        example, _ = self._stored.models[FIRST].example(graph.sampled(1))
+        example, _ = self._stored.models[FIRST].example(graph.sample_configs(1))
         (layouts,) = graph.configs.take(np.array([config])).expand()
         return Operations(example, graph.names).by_name(layouts)
 
     def _open(self, source: Source, collection: str | None) -> tuple[Graph, str | None]:
-        collection = argument("collection", collection, str | None)
-        graph, name = read_graph(source), "a graph"
+        collection = parse_argument("collection", collection, str | None)
+        graph = read_graph(source)
+        name = "a graph"
         if isinstance(source, str | os.PathLike):
-            name, found = str(source), collection_of(Path(source).expanduser())
-            collection = collection or (found.name if found else None)
-        new = {kind: at for kind, at in graph_warnings(graph).items() if kind not in self._warned}
+            name = str(source)
+            of_path = collection_of(Path(source).expanduser())
+            if of_path and not collection:
+                collection = of_path.name
+        new = {
+            kind: at for kind, at in find_graph_warnings(graph).items() if kind not in self._warned
+        }
         log_input_warnings({name: new})
         self._warned |= set(new)
         return graph, collection
 
-    def _checked_history(self, graph: Graph, searched: Graph) -> Graph:
+    def _check_history(self, graph: Graph, searched: Graph) -> Graph:
         if not self._ranker.pairs_files or graph.kind == "tile":
             raise InputError(
                 "history can name a searched file only for a layout graph, and a bundle that was "
@@ -158,7 +171,7 @@ class Bundle:
         return searched
 
 
-@failures_explained()
+@explain_failures()
 def load(
     bundle: str | os.PathLike[str],
     *,
@@ -167,8 +180,8 @@ def load(
     plugins: Sequence[str] = (),
 ) -> Bundle:
     """Open a bundle or a run's folder. The name "prior" gives the untrained model."""
-    folder = path_argument("bundle", bundle)
-    memory_mb = argument("memory_mb", memory_mb, PositiveFloat)
-    for entry in argument("plugins", plugins, list[str | Path]):
-        allow(str(entry))
-    return Bundle(named_bundle(folder), device, memory_mb)
+    folder = parse_path("bundle", bundle)
+    memory_mb = parse_argument("memory_mb", memory_mb, PositiveFloat)
+    for entry in parse_argument("plugins", plugins, list[str | Path]):
+        allow_plugin(str(entry))
+    return Bundle(open_bundle(folder), device, memory_mb)

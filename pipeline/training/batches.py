@@ -16,10 +16,10 @@ from torch import Tensor
 
 from pipeline.data.prepared import PreparedGraph
 from pipeline.features.example import Example
-from pipeline.features.moments import Moments, moments_of
+from pipeline.features.moments import Moments, compute_moments
 from pipeline.graph.graph import Kind
 from pipeline.graph.states import OverBudgetError
-from pipeline.models.device import floats, indices
+from pipeline.models.device import to_float_tensor, to_index_tensor
 from pipeline.models.network import Collator
 from pipeline.support.arrays import Floats, Ints, run_of, starts
 from pipeline.training.settings import Recipe, TrainSettings
@@ -57,7 +57,7 @@ class TrainingGraph:
     visits: float = 1  # how often training comes to it, relative to the others
 
     def moments(self) -> Moments:
-        return self.read_moments() if self.read_moments else moments_of(self.load().example)
+        return self.read_moments() if self.read_moments else compute_moments(self.load().example)
 
     def signatures(self) -> Ints:
         if self.read_moments:
@@ -80,7 +80,7 @@ class Lists:
     resolution: Tensor  # (lists, 1, 1) the gap in log runtime below which gaps count for little
 
 
-def lists_of(sources: Sequence[Supervised], device: torch.device) -> Lists:
+def build_lists(sources: Sequence[Supervised], device: torch.device) -> Lists:
     sizes = np.array([len(source.example.configs) for source in sources])
     rank, teacher, log_runtime = np.full((3, len(sizes), sizes.max()), np.nan)
     for i, (source, size) in enumerate(zip(sources, sizes, strict=True)):
@@ -93,12 +93,12 @@ def lists_of(sources: Sequence[Supervised], device: torch.device) -> Lists:
     index = starts(sizes)[:-1, None] + np.arange(sizes.max()) % sizes[:, None]
     resolution = np.array([_resolution(row) for row in log_runtime])
     return Lists(
-        index=indices(index, device),
-        sizes=indices(sizes, device)[:, None, None],
-        rank=floats(rank, device),
-        teacher=floats(teacher, device),
-        log_runtime=floats(log_runtime, device),
-        resolution=floats(resolution, device)[:, None, None],
+        index=to_index_tensor(index, device),
+        sizes=to_index_tensor(sizes, device)[:, None, None],
+        rank=to_float_tensor(rank, device),
+        teacher=to_float_tensor(teacher, device),
+        log_runtime=to_float_tensor(log_runtime, device),
+        resolution=to_float_tensor(resolution, device)[:, None, None],
     )
 
 
@@ -190,7 +190,7 @@ class Batches:
         with suppress(OverBudgetError):
             examples = [source.example for source in sources]
             batch = self._collator.collate(examples, self._memory if can_shrink else math.inf)
-            return [(batch, lists_of(sources, self._collator.device))]
+            return [(batch, build_lists(sources, self._collator.device))]
         if len(sources) > 1:
             half = len(sources) // 2
             first = self._collate_within_memory(sources[:half])
@@ -228,7 +228,7 @@ def sample_configs(source: Supervised, recipe: Recipe, rng: np.random.Generator)
     # Sample the file's rows, as a test file does, so that duplicates keep their weight.
     rows = rng.choice(int(configs.counts.sum()), wanted, replace=False)
     drawn = run_of(rows, configs.counts)
-    example, _ = source.example.drawn(drawn)
+    example, _ = source.example.draw_rows(drawn)
     source = replace(source.take(np.unique(drawn)), example=example)
     return source.take(rng.permutation(len(example.configs)))
 

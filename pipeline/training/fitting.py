@@ -12,7 +12,7 @@ from torch.nn.utils import clip_grad_norm_
 from torch.optim.lr_scheduler import CosineAnnealingLR, LinearLR, LRScheduler, SequentialLR
 
 from pipeline.features.example import Example
-from pipeline.features.moments import pooled, sample_columns
+from pipeline.features.moments import pool_moments, sample_columns
 from pipeline.models.device import Resources, has_bfloat16
 from pipeline.models.network import Boosted, Inputs, Network
 from pipeline.models.registry import ModelSpec, resolve_auto_settings
@@ -35,7 +35,7 @@ def build_network(
     collection: str | None = None,
 ) -> StorableNetwork:
     """Build an untrained network of that `model` section, with its scalers fitted to the graphs."""
-    moments = pooled(graph.moments() for graph in graphs)
+    moments = pool_moments(graph.moments() for graph in graphs)
     example = graphs[0].load().example
     inputs = Inputs(
         kind=example.kind,

@@ -39,7 +39,7 @@ def pairwise_loss(scores: Tensor, lists: Lists, recipe: Recipe) -> Tensor:
     d is the slower config's score less the faster one's. With `top`, pairs whose faster config is
     not among that many best count for little.
     """
-    partner = partners(lists)
+    partner = draw_partners(lists)
     rank_gap = differences(lists.rank, partner)
     is_ordered = rank_gap.abs() > 0  # not for a tie, nor for NaN
     weight = is_ordered * _top_weights(lists.rank, rank_gap, recipe.top)
@@ -53,7 +53,7 @@ def gap_loss(scores: Tensor, lists: Lists, top: int) -> Tensor:
 
     The sign's loss is log(1 + exp(-2 g)) and the size's is Huber's, both on `scaled_gaps` g.
     """
-    partner = partners(lists, _SAMPLED_PARTNERS_FOR_GAPS)
+    partner = draw_partners(lists, _SAMPLED_PARTNERS_FOR_GAPS)
     predicted = scaled_gaps(scores, partner, lists)
     measured = scaled_gaps(lists.log_runtime, partner, lists)
     weight = (~measured.isnan()).float()
@@ -92,7 +92,7 @@ def list_mle_loss(scores: Tensor, rank: Tensor, top: int) -> Tensor:
     return weighted_mean(logits.logcumsumexp(dim=1) - logits, weight)
 
 
-def partners(lists: Lists, count: int = _SAMPLED_PARTNERS) -> Tensor | None:
+def draw_partners(lists: Lists, count: int = _SAMPLED_PARTNERS) -> Tensor | None:
     """Draw (lists, longest list, count) the configs of its list that each one is compared with.
 
     Return None for lists so short that all pairs are compared.

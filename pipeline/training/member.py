@@ -11,7 +11,7 @@ from pipeline.data.prepared import PreparedGraph
 from pipeline.formats.parquet import scan_table
 from pipeline.graph.graph import Kind
 from pipeline.models.network import Network
-from pipeline.models.serialization import from_bytes, redescribed
+from pipeline.models.serialization import change_description, from_bytes
 from pipeline.support.entry import Entry
 from pipeline.training.settings import TrainSettings
 
@@ -47,7 +47,7 @@ class TrainedNetwork:
     calibrated: Mapping[str, float] = field(default_factory=dict)  # settings chosen after training
 
     def read_bytes(self) -> bytes:
-        return redescribed((self.entry / WEIGHTS).read_bytes(), self.calibrated)
+        return change_description((self.entry / WEIGHTS).read_bytes(), self.calibrated)
 
     def load(self, device: torch.device) -> Network[Any]:
         return from_bytes(self.read_bytes(), device).network

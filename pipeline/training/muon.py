@@ -45,7 +45,7 @@ class Muon(torch.optim.AdamW):
         decay = self.param_groups[0]["weight_decay"]
         step_size = rate * _UPDATE_RMS * max(matrices[0].shape) ** 0.5
         gradients = torch.stack([self._add_momentum(matrix) for matrix in matrices])
-        for matrix, update in zip(matrices, orthogonalised(gradients), strict=True):
+        for matrix, update in zip(matrices, orthogonalise(gradients), strict=True):
             matrix.mul_(1 - rate * decay).sub_(update, alpha=step_size)
             matrix.grad = None  # so that AdamW passes it over
 
@@ -60,10 +60,10 @@ class Muon(torch.optim.AdamW):
         return matrix.grad.lerp(momentum, _MOMENTUM)
 
 
-def orthogonalised(x: Tensor) -> Tensor:
+def orthogonalise(x: Tensor) -> Tensor:
     """Return the matrices `x` (matrices, rows, columns) with their singular values near 1."""
     if x.shape[1] > x.shape[2]:
-        return orthogonalised(x.mT).mT
+        return orthogonalise(x.mT).mT
     a, b, c = _NEWTON_SCHULZ_COEFFICIENTS
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
     for _ in range(_NEWTON_SCHULZ_STEPS):

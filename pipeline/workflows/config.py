@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
-from pipeline.bundle.prior import default_inputs
+from pipeline.bundle.prior import read_default_inputs
 from pipeline.ensemble.score_table import ALL_RULES, FIRST
 from pipeline.ensemble.trial import ModelConfig
 from pipeline.features.settings import FeatureSettings
@@ -18,7 +18,7 @@ from pipeline.graph.collections import CollectionName
 from pipeline.graph.graph import Kind
 from pipeline.graph.prune import PruneSettings
 from pipeline.models.device import Resources
-from pipeline.models.gnn.settings import Prior, prior_among
+from pipeline.models.gnn.settings import Prior, find_prior
 from pipeline.models.gnn.shrinkage import has_shrinkage
 from pipeline.rerank.settings import RerankSettings
 from pipeline.stages.predict import PredictSettings
@@ -182,7 +182,7 @@ class RunConfig(CommonConfig):
         first model, since the bundle holds only its settings.
         """
         readers = {name: (model.prune, model.featurize) for name, model in self.models.items()}
-        default_prune, default_features = default_inputs()
+        default_prune, default_features = read_default_inputs()
         groups = self.featurize.groups
         has_default_inputs = (
             self.prune == default_prune
@@ -196,7 +196,7 @@ class RunConfig(CommonConfig):
     @property
     def prior(self) -> Prior:
         """The coefficients of the untrained model."""
-        return prior_among(model.model for model in self.models.values())
+        return find_prior(model.model for model in self.models.values())
 
     @property
     def chooses_on_validation(self) -> bool:

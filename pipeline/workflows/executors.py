@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from pipeline.data.dataset import open_dataset
 from pipeline.engine.local import Workers
-from pipeline.engine.nodes import comparison
+from pipeline.engine.nodes import open_node_comparison
 from pipeline.engine.runner import Runner, open_runner
 from pipeline.models.device import gpus_for
 from pipeline.support.processes import Demand
@@ -33,7 +33,7 @@ def start_runner(config: Config) -> Iterator[tuple[Runner, Config]]:
     with open_runner(config.cache, cluster) as runner:
         if config.device == "auto":
             config = replace(config, device="cuda" if cluster.gpus else "cpu")
-        with comparison(data, config.cache) as differences:
+        with open_node_comparison(data, config.cache) as differences:
             cluster.require_on_every_node(differences)
         tasks = cluster.side_by_side(Demand())
         networks = cluster.side_by_side(config.resources.demand)

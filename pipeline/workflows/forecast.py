@@ -14,9 +14,9 @@ from pipeline.formats.job import PLAN
 from pipeline.models.registry import find_model
 from pipeline.stages import train
 from pipeline.support.files import write_json
-from pipeline.support.outputs import replacing_own
+from pipeline.support.outputs import protect_user_files
 from pipeline.support.processes import peak_memory, resident_bytes
-from pipeline.support.progress import duration, log, print_table
+from pipeline.support.progress import format_duration, log, print_table
 from pipeline.training.batches import CACHE_SHARE
 from pipeline.training.member import Member
 from pipeline.workflows.config import RunConfig
@@ -193,7 +193,7 @@ def announce_duration(plan: Plan, forecaster: Forecaster) -> None:
     """A large run says how long it will take, unless a time limit has settled that."""
     is_large = max(len(trial.training) for trial in plan.trials) >= _ANNOUNCE_FROM
     if is_large and not plan.config.time_limit and plan.config.member is None:
-        log.info("forecast: about %s from here", duration(forecaster.forecast(plan).seconds))
+        log.info("forecast: about %s from here", format_duration(forecaster.forecast(plan).seconds))
 
 
 def show_forecast(runner: Runner, plan: Plan, forecaster: Forecaster) -> None:
@@ -215,14 +215,14 @@ def show_forecast(runner: Runner, plan: Plan, forecaster: Forecaster) -> None:
     ]
 
     def format_time(part: Mapping[str, Any]) -> str:
-        return "cached" if part["cached"] else duration(part["seconds"])
+        return "cached" if part["cached"] else format_duration(part["seconds"])
 
     rows = [[n["name"], f"{n['graphs']:,}", f"{n['steps']:,}", format_time(n)] for n in networks]
     print_table(["network", "graphs", "steps", "time"], rows)
     print_table(["stage", "time"], [[name, format_time(stage)] for name, stage in stages.items()])
     total = STARTING + forecast.seconds
     peak_gb = forecast.peak_bytes / 1e9
-    print(f"Expect about {duration(total)} and {peak_gb:.1f} GB {runner.executor.place}.")
+    print(f"Expect about {format_duration(total)} and {peak_gb:.1f} GB {runner.executor.place}.")
     content = {
         "seconds": total,
         "peak_gb": peak_gb,
@@ -230,5 +230,5 @@ def show_forecast(runner: Runner, plan: Plan, forecaster: Forecaster) -> None:
         "networks": networks,
         "overrides": plan.overrides,
     }
-    with replacing_own("dry run", plan.config.out / PLAN):
+    with protect_user_files("dry run", plan.config.out / PLAN):
         write_json(plan.config.out / PLAN, content)

@@ -13,8 +13,8 @@ from pipeline.data.tree import GraphFile
 from pipeline.engine.runner import Runner
 from pipeline.ensemble.score_table import FIRST
 from pipeline.stages import featurize, ingest, prune
-from pipeline.support.errors import InputError, bulleted
-from pipeline.support.progress import log, some
+from pipeline.support.errors import InputError, format_bullets
+from pipeline.support.progress import join_first_few, log
 from pipeline.workflows.config import CommonConfig, IngestSettings, Reader, Stage
 
 
@@ -61,11 +61,11 @@ def _drop_bad_files(shards: Sequence[Shard], settings: IngestSettings) -> list[S
     problems = [f"{file.path}: {cause}" for file, cause in causes.items()]
     if any(file.split == "test" for file in causes):
         raise InputError(
-            bulleted("Bad files. A test file is never skipped, so replace it:", problems)
+            format_bullets("Bad files. A test file is never skipped, so replace it:", problems)
         )
     if problems and not settings.skip_bad:
         raise InputError(
-            bulleted("Bad files. Replace them, or set ingest.skip_bad=true:", problems)
+            format_bullets("Bad files. Replace them, or set ingest.skip_bad=true:", problems)
         )
     for problem in problems:
         log.warning("skipped %s", problem)
@@ -134,7 +134,7 @@ def _drop_copies_of(
         else:
             kept.append(graph)
     if copies:
-        log.warning("also in the valid split, so left out of training: %s", some(copies))
+        log.warning("also in the valid split, so left out of training: %s", join_first_few(copies))
     return kept
 
 
@@ -142,13 +142,13 @@ def select_usable(graphs: Sequence[PreparedGraph], settings: IngestSettings) -> 
     """Return the graphs that may be trained on and have something to teach, sorted by content."""
     excluded = [graph.file.id for graph in graphs if _is_excluded(graph.file, settings.exclude)]
     if excluded:
-        log.info("left out of training by ingest.exclude: %s", some(excluded))
+        log.info("left out of training by ingest.exclude: %s", join_first_few(excluded))
     constant = [graph.file.id for graph in graphs if not graph.learnable]
     if constant:
         log.warning(
             "nothing to learn (no two distinct configs differ in runtime), so left out of "
             "training: %s",
-            some(constant),
+            join_first_few(constant),
         )
     usable = [g for g in graphs if g.learnable and not _is_excluded(g.file, settings.exclude)]
     return sorted(usable, key=lambda graph: graph.sort_key)

@@ -34,14 +34,14 @@ def _load_plugins_of_model(values: dict[str, Any]) -> dict[str, Any]:
         return values
 
     # An installed plug-in need not be listed: naming it as the model or as a group is enough.
-    installed = plugins.installed().keys() - {plugin.name for plugin in listed}
+    installed = plugins.installed_plugins().keys() - {plugin.name for plugin in listed}
     named = {model.get("name"), *(name for name, is_on in groups.items() if is_on)}
     for name in installed & named:
         _allow(name)
 
     # A listed group is on by default. One that is off is removed, so that no bundle needs it.
     groups = {plugin.name: True for plugin in listed if plugin.is_group} | groups
-    of_plugins = installed | plugins.allowed().keys()
+    of_plugins = installed | plugins.allowed_plugins().keys()
     groups = {name: is_on for name, is_on in groups.items() if is_on or name not in of_plugins}
 
     if model.get("name") is None:
@@ -66,4 +66,4 @@ def _allow(entry: str) -> plugins.Plugin:
     name = entry.rpartition(".")[2]
     if name in BUILT_IN_GROUPS or name in BUILT_IN_MODELS:
         raise InputError(f"the plug-in {entry} has the name of a part of tpurank; rename it")
-    return plugins.allow(entry)
+    return plugins.allow_plugin(entry)

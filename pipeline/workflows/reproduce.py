@@ -18,12 +18,12 @@ from pipeline.formats.job import REPRODUCTION
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.graph import Kind
 from pipeline.models.rules import UNTRAINED
-from pipeline.report.intervals import within
+from pipeline.report.intervals import select_collection
 from pipeline.report.protocols import Indices, fitting_indices, measure_by_protocol
 from pipeline.report.quoted import Quoted, figures_for
-from pipeline.report.reproduction import Scored, show_prospects, verdicts
+from pipeline.report.reproduction import Scored, make_verdicts, show_prospects
 from pipeline.support.files import read_json, sha256_of
-from pipeline.support.progress import duration
+from pipeline.support.progress import format_duration
 from pipeline.support.settings import packaged_conf
 from pipeline.training.member import Member
 from pipeline.workflows.config import RunConfig
@@ -74,7 +74,7 @@ class Reproduction:
         shares = {name: self._share_of_schedule(name, plan.trials, {}) for name in self._obstacles}
         seconds = forecaster.forecast(self._full_plan).seconds
         show_prospects(self.quoted, self._obstacles, shares)
-        print(f"The full schedule would take about {duration(seconds)} {place}.", flush=True)
+        print(f"The full schedule would take about {format_duration(seconds)} {place}.", flush=True)
 
     def compare(self, results: Sequence[Result], submission: Path) -> dict[str, Any]:
         """Return what `reproduction.json` holds. It keeps the recipe's other collections."""
@@ -90,7 +90,7 @@ class Reproduction:
             "data": earlier["data"] | {name: self._hash_data(name) for name in new_rows},
             "seeds": sorted({seed for row in rows.values() for seed, *_ in row["scores"]}),
             "chosen_on_valid": config.chooses_on_validation,
-            "rows": verdicts(rows, self.quoted),
+            "rows": make_verdicts(rows, self.quoted),
             "also_quoted": [quoted._asdict() for quoted in figures_for(config.model["name"])[1:]],
             "submitted_without": _find_missing_splits(graphs),
             "submission": digest,
@@ -109,9 +109,10 @@ class Reproduction:
         return {
             name: Scored(
                 scores=[
-                    (seed, graph, score) for (seed, graph), score in within(blend, name).items()
+                    (seed, graph, score)
+                    for (seed, graph), score in select_collection(blend, name).items()
                 ],
-                untrained=fmean(within(untrained, name).values()),
+                untrained=fmean(select_collection(untrained, name).values()),
                 schedule=self._share_of_schedule(name, trials, stopped_after),
                 reasons=obstacles,
             )

@@ -26,7 +26,7 @@ from pipeline.stages import featurize, ingest, prune, train
 from pipeline.support.errors import InputError
 from pipeline.support.files import read_json, write_json
 from pipeline.support.processes import Demand
-from pipeline.support.progress import duration, log, some
+from pipeline.support.progress import format_duration, join_first_few, log
 from pipeline.workflows.config import RunConfig
 from pipeline.workflows.forecast import FINISHING, STARTING, Forecaster
 from pipeline.workflows.plan import Plan, make_plan
@@ -81,10 +81,10 @@ def _choose_models_and_factor(runner: Runner, plan: Plan, forecaster: Forecaster
     least = forecast_seconds(factor)
     if least > _seconds_left(runner, plan.config):
         raise InputError(
-            f"time_limit is {duration(plan.config.time_limit or 0)}, but with hardly any training "
-            f"the rest of this run would still take about {duration(least)}. Raise it, choose "
-            "fewer collections, or score with fewer networks (train.seeds=1, rerank=none, and for "
-            "tgraph model.shuffles=1)."
+            f"time_limit is {format_duration(plan.config.time_limit or 0)}, but with hardly any "
+            f"training the rest of this run would still take about {format_duration(least)}. "
+            "Raise it, choose fewer collections, or score with fewer networks (train.seeds=1, "
+            "rerank=none, and for tgraph model.shuffles=1)."
         )
     return models, factor
 
@@ -160,7 +160,9 @@ def describe_time_limit(plan: Plan, results: Sequence[Result]) -> dict[str, Any]
                 steps = len(network.read_curve())
                 stopped.append(f"{member.name} after {steps:,} of {member.steps:,} steps")
     if stopped:
-        log.warning("time_limit: training was slower than forecast, and stopped %s", some(stopped))
+        log.warning(
+            "time_limit: training was slower than forecast, and stopped %s", join_first_few(stopped)
+        )
     return {
         "seconds": plan.config.time_limit,
         "overrides": plan.overrides,
@@ -185,9 +187,9 @@ def require_time_to_read(runner: Runner, config: RunConfig, files: Sequence[Grap
     least = STARTING + runner.elapsed + reading + FINISHING
     if config.time_limit < least:
         raise InputError(
-            f"time_limit is {duration(config.time_limit)}, but reading the data and writing the "
-            f"results take about {duration(least)}. Raise it, or first fill the cache with "
-            "until=featurize."
+            f"time_limit is {format_duration(config.time_limit)}, but reading the data and "
+            f"writing the results take about {format_duration(least)}. Raise it, or first fill "
+            "the cache with until=featurize."
         )
 
 

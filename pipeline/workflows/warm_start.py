@@ -18,8 +18,8 @@ from pipeline.graph.graph import Kind
 from pipeline.models.gnn.shrinkage import STRENGTH
 from pipeline.models.registry import settings_read_by
 from pipeline.models.serialization import model_of
-from pipeline.support.errors import InputError, bulleted
-from pipeline.support.progress import log, some
+from pipeline.support.errors import InputError, format_bullets
+from pipeline.support.progress import join_first_few, log
 from pipeline.training.member import Member
 from pipeline.workflows.config import RunConfig
 
@@ -37,7 +37,7 @@ def read_init(config: RunConfig, kinds: Sequence[Kind]) -> StoredBundle | None:
     mismatches = find_mismatches(config, bundle, kinds)
     if mismatches:
         heading = f"init={config.init} does not fit this run. Give its values:"
-        raise InputError(bulleted(heading, mismatches))
+        raise InputError(format_bullets(heading, mismatches))
     for kind in sorted(set(kinds)):
         for name in config.models.keys() - bundle.settings(kind).keys():
             log.warning('init has no %s model "%s", so that one starts from nothing', kind, name)
@@ -105,13 +105,15 @@ def find_seen_by_init(trials: Sequence[Trial], bundle: StoredBundle | None) -> l
     held_out = find_seen([graph for trial in warm_trials for graph in trial.held_out])
     trained = "trained" if record else "does not say what it saw, and may have trained"
     if evaluated:
-        log.warning("init %s on %s, whose scores are then inflated", trained, some(evaluated))
+        log.warning(
+            "init %s on %s, whose scores are then inflated", trained, join_first_few(evaluated)
+        )
     if held_out:
         log.warning(
             "init %s on %s, which folds now hold out. Their out-of-fold scores are then inflated, "
             "and the blend trusts the networks too much.",
             trained,
-            some(held_out),
+            join_first_few(held_out),
         )
     return evaluated
 

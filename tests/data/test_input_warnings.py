@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.data.input_warnings import graph_warnings, runtime_warnings
+from pipeline.data.input_warnings import find_graph_warnings, find_runtime_warnings
 from pipeline.formats.npz import graph_from_arrays, read_npz
 from tests.builders import copy_of, layout_arrays, save
 from tests.conftest import quick, succeed
@@ -21,7 +21,7 @@ def with_layout(slot, axes):
 @pytest.mark.parametrize(("slot", "axes"), [(0, [1, 1]), (0, [5, 0]), (1, [0, 5]), (2, [0, 0])])
 def test_an_impossible_layout_is_found(slot, axes):
     node = CLEAN["node_config_ids"][2]
-    warnings = graph_warnings(graph_from_arrays(with_layout(slot, axes)))
+    warnings = find_graph_warnings(graph_from_arrays(with_layout(slot, axes)))
     assert warnings == {"layout": f"config 7, node {node}"}
 
 
@@ -30,7 +30,7 @@ def test_an_impossible_layout_is_found(slot, axes):
 )
 def test_scaled_features_are_found(scaled):
     arrays = CLEAN | {"node_feat": scaled(CLEAN["node_feat"])}
-    assert list(graph_warnings(graph_from_arrays(arrays))) == ["features"]
+    assert list(find_graph_warnings(graph_from_arrays(arrays))) == ["features"]
 
 
 def test_no_real_file_gives_a_warning(sample):
@@ -38,7 +38,7 @@ def test_no_real_file_gives_a_warning(sample):
     assert paths
     for path in paths:
         graph = read_npz(path)
-        assert not graph_warnings(graph) | runtime_warnings(graph.runtime), path
+        assert not find_graph_warnings(graph) | find_runtime_warnings(graph.runtime), path
 
 
 def test_odd_test_files_are_named_and_ranked(run, data, cache, tmp_path, caplog, monkeypatch):

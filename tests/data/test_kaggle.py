@@ -93,7 +93,7 @@ echo ref,fileName,date,description,status,publicScore,privateScore
 echo 1,a.csv,earlier,old,SubmissionStatus.COMPLETE,0.1,0.2
 if [ -e asked ]; then echo '2,a,today,"one, two",{status}'
 elif [ -e sent ]; then echo 2,a.csv,today,new,SubmissionStatus.PENDING,,; touch asked; fi""")
-    monkeypatch.setattr("pipeline.cli.submissions._checked", lambda *_: [])
+    monkeypatch.setattr("pipeline.cli.submissions._check_submission", lambda *_: [])
     monkeypatch.setattr("pipeline.data.kaggle._WAITS", (0, 0))
     (tmp_path / "a.csv").touch()
     result = call("submit", tmp_path / "a.csv")

@@ -3,7 +3,7 @@ import numpy as np
 from pipeline.demo import architectures, autotuner
 from pipeline.formats.hlo import Module
 from pipeline.graph.graph import Graph
-from pipeline.models.gnn.untrained import untrained
+from pipeline.models.gnn.untrained import untrained_scores
 from pipeline.support.arrays import tau_between
 from tests.networks import PRIOR, configured, example_of
 
@@ -23,4 +23,4 @@ def test_at_scale_a_search_finds_fast_configs_whose_causes_the_prior_does_not_kn
         for configs, runtime in [(searched, fast), (uniform, usual)]
     ]
     assert [round(example.search_evidence) for example in examples] == [1, 0]
-    assert tau_between(untrained(examples[1], PRIOR), examples[1].runtime) < 0.75
+    assert tau_between(untrained_scores(examples[1], PRIOR), examples[1].runtime) < 0.75

@@ -63,9 +63,9 @@ def test_the_files_look_like_the_real_ones(demo):
         "i8",
         "f4",
     ]
-    assert len(configs.option_counts) < len(configs.nodes) and len(configs.merged()[0]) < len(
-        configs
-    )
+    assert len(configs.option_counts) < len(configs.nodes) and len(
+        configs.merge_duplicates()[0]
+    ) < len(configs)
     assert set((configs.expand()[:, 0, :6] >= 0).sum(axis=1)) == {0, 2}
 
 

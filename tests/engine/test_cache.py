@@ -24,7 +24,7 @@ def folder(tmp_path):
 
 
 def ensure(folder, build=build):
-    return cache.ensure(folder, build, code_of())
+    return cache.build_unless_cached(folder, build, code_of())
 
 
 def test_concurrent_jobs_build_an_entry_once(folder):

@@ -21,7 +21,7 @@ PACKAGE = Path(pipeline.__file__).parent
 @pytest.fixture(scope="module")
 def traced(data, tmp_path_factory):
     """The tasks of a real run, and by stage the modules whose functions ran in their builds."""
-    tasks, ran, key, ensure = [], {}, Task.key, entries.ensure
+    tasks, ran, key, ensure = [], {}, Task.key, entries.build_unless_cached
 
     def tracing(folder, build, covered):
         called = set()
@@ -38,7 +38,7 @@ def traced(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("traced")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Task, "key", lambda task, needed: tasks.append(task) or key(task, needed))
-        patch.setattr(entries, "ensure", tracing)
+        patch.setattr(entries, "build_unless_cached", tracing)
         overrides = quick(data, folder, folder / "cache")
         succeed("run", *overrides, "train.steps=2", "submit.report=true")
     return list({(task.label, task.code.roots): task for task in tasks}.values()), ran

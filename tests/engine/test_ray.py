@@ -35,8 +35,8 @@ def test_what_differs_on_a_node_is_named(tmp_path, monkeypatch):
     (source := tmp_path / "everywhere.py").write_text("def node_columns(nodes): ...")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(plugins, "_allowed", {})
-    plugins.allow("everywhere")
-    with nodes.comparison([graph], tmp_path / "cache") as differences:
+    plugins.allow_plugin("everywhere")
+    with nodes.open_node_comparison([graph], tmp_path / "cache") as differences:
         assert differences() == []
         graph.write_text("cut")
         source.write_text("")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.engine.run_folder import writing_to
+from pipeline.engine.run_folder import open_draft
 from tests.builders import copy_of
 from tests.conftest import fail, quick, succeed
 
@@ -97,7 +97,7 @@ def test_a_run_that_fails_last_leaves_the_earlier_results_whole(data, cache, out
 
 
 def test_a_second_run_into_one_folder_is_refused(data, cache, out):
-    with writing_to(out, {}, shutil.copytree):
+    with open_draft(out, {}, shutil.copytree):
         before = contents(out)
         assert "another run is writing" in fail("run", *quick(data, out, cache))
         assert contents(out) == before

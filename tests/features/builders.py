@@ -31,6 +31,6 @@ def two_dots(layouts):
 
 def columns_by_row(graph, site, config=CONFIG, featurize=example_of):
     example = featurize(graph, config)
-    _, number = graph.configs.merged()
+    _, number = graph.configs.merge_duplicates()
     table = layout_columns(Choices(example, np.full(len(number), site), number))
     return dict(zip(table.names, table.values.T, strict=True))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pipeline.demo import programs
-from pipeline.features.copies import copy_edges, copy_rows
+from pipeline.features.copies import describe_copies, find_copy_edges
 from pipeline.features.example import PRODUCER_KINDS
 from pipeline.formats.hlo import Module
 from pipeline.formats.npz import graph_from_arrays
@@ -41,8 +41,8 @@ def test_a_mismatch_is_seen_through_many_operations_with_its_axes_mapped(transpo
         (1, 1, "product", 101 + transposed),
         (1, 2, "parameter", 0),
     ]
-    (edge,) = copy_edges(example)
-    *_, terms = copy_rows(example, np.array([edge, edge]), np.arange(2))
+    (edge,) = find_copy_edges(example)
+    *_, terms = describe_copies(example, np.array([edge, edge]), np.arange(2))
     made_minor = example.layouts.expand()[:, 0, 0]
     assert (terms[:, 0] > 0).tolist() == (made_minor == int(transposed)).tolist()
 
@@ -54,4 +54,4 @@ def test_a_hub_adds_no_copy_edges():
     for i in range(40):
         program.dense(hub, 32, -i)
     flips = np.random.default_rng(0).integers(2, size=(30, 80, 3, 1))
-    assert len(copy_edges(example_with(program, np.concatenate([flips, 1 - flips], -1)))) == 0
+    assert len(find_copy_edges(example_with(program, np.concatenate([flips, 1 - flips], -1)))) == 0

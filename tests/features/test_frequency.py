@@ -42,7 +42,7 @@ def test_the_evidence_in_real_files(sample):
     paths = list(sample.glob("npz/layout/*/*/*/*.npz"))
     assert len(paths) == 11
     for path in paths:
-        evidence = example_of(read_npz(path).sampled(1000), CONFIG).search_evidence
+        evidence = example_of(read_npz(path).sample_configs(1000), CONFIG).search_evidence
         assert evidence > 0.95 if path.parts[-3] == "default" else evidence == 0, path
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 
 from pipeline import InputError
-from pipeline.formats.checking import checked
+from pipeline.formats.checking import check_rows
 from pipeline.formats.submission import Row, read_submission
 from pipeline.tools.blend.weights import given_weights, merged
 from tests.formats.test_submission import CLEAN
@@ -53,7 +53,7 @@ def test_kaggles_sample_and_a_real_entry_check_and_blend(sample):
         for name in ("sample", "real")
     )
     sizes = {row.id: 10**5 if len(row.ranking) == 5 else len(row.ranking) for row in real.rows}
-    assert len(checked("sample", theirs.rows, sizes).notes) == 2
+    assert len(check_rows("sample", theirs.rows, sizes).notes) == 2
     blended = blend([theirs, real], [1, 1])
     rows = [Row(0, name, ranking) for name, ranking in blended.items()]
-    assert len(checked("blend", rows, sizes).rankings) == 894
+    assert len(check_rows("blend", rows, sizes).rankings) == 894

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pipeline import InputError
-from pipeline.formats.checking import checked
+from pipeline.formats.checking import check_rows
 from tests.builders import layout_arrays, save, tile_arrays
 from tests.conftest import succeed
 from tests.formats.test_submission import SIZES
@@ -15,7 +15,7 @@ def test_every_problem_is_listed_with_its_line(read):
         "layout:xla:default:b,2;0\ntile:xla:c,0;1;2;3;4;5\ntile:xla:d,1;-2\ntile:xla:e,\n"
     )
     with pytest.raises(InputError) as error:
-        checked("a.csv", read(text).rows, SIZES | {f"tile:xla:{name}": 9 for name in "cdef"})
+        check_rows("a.csv", read(text).rows, SIZES | {f"tile:xla:{name}": 9 for name in "cdef"})
     for problem in [
         "8 problems",
         "line 2 (tile:xla:a): repeated indices: 4",
@@ -33,7 +33,7 @@ def test_every_problem_is_listed_with_its_line(read):
 def test_many_faults_of_one_kind_hide_no_other(read):
     rows = "".join(f"tile:xla:{i},1;1\n" for i in range(50))
     with pytest.raises(InputError) as error:
-        checked("a.csv", read(f"ID,TopConfigs\n{rows}layout:a,x").rows, None)
+        check_rows("a.csv", read(f"ID,TopConfigs\n{rows}layout:a,x").rows, None)
     lines = str(error.value).splitlines()
     assert "line 52" in lines[1] and "and 40 more" in lines[-1] and len(lines) == 13
 
@@ -49,4 +49,4 @@ def test_what_kaggles_sample_does_is_scored(read, tmp_path):
     assert json.loads(printed.out)["graphs"] == {"tile:xla:a": 1, "layout:xla:default:b": 0}
     for row in ("tile:xla:a,5;0", "tile:xla:a,4;3", "tile:xla:a,0;0;1"):
         with pytest.raises(InputError, match="line 2"):
-            checked("a.csv", read(f"ID,TopConfigs\n{row}").rows, {"tile:xla:a": 3})
+            check_rows("a.csv", read(f"ID,TopConfigs\n{row}").rows, {"tile:xla:a": 3})

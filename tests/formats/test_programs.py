@@ -15,7 +15,7 @@ from jax import lax
 import pipeline
 from pipeline import InputError
 from pipeline.data.inputs import read_graphs
-from pipeline.features.featurizer import distinct_example
+from pipeline.features.featurizer import build_distinct_example
 from pipeline.formats.programs import parsing
 from pipeline.formats.protobuf import read_protobuf
 from pipeline.graph import columns, opcodes
@@ -165,7 +165,9 @@ def test_a_copy_is_traced_through_a_call(tmp_path):
     for graph in in_every_form(lambda x: squared(jax.nn.relu(squared(x))), tmp_path, SQUARE):
         assert opcodes.ID["call"] not in graph.opcode
         assert len({graph.names[i] for i in np.flatnonzero(graph.opcode == opcodes.DOT)}) == 2
-        example, _ = distinct_example(pipeline.candidates(graph, 9), config.prune, config.featurize)
+        example, _ = build_distinct_example(
+            pipeline.candidates(graph, 9), config.prune, config.featurize
+        )
         assert (example.producers.group >= 0).any()
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from pipeline import InputError
 from pipeline.data.tree import require_plain_name
-from pipeline.formats.checking import checked
+from pipeline.formats.checking import check_rows
 from pipeline.formats.submission import read_submission, write_submission
 from tests.mutations import fuzz_settings, mutations_of
 
@@ -77,7 +77,7 @@ PUNCTUATION = st.sampled_from([each.encode() for each in ',;"\n\r\t -.\0é'] + [
 @given(content=mutations_of(CLEAN.encode(), inserts=PUNCTUATION, most=1))
 def test_a_mutated_file_is_read_as_written_or_refused(read, content):
     with suppress(InputError):
-        rankings = checked("a.csv", read(content).rows, SIZES).rankings
+        rankings = check_rows("a.csv", read(content).rows, SIZES).rankings
         assert rankings[ROWS[1][0]].tolist() == ROWS[1][1]
         assert rankings[ROWS[0][0]].tolist() in ([4, 0, 2], [4, 0], [4, 2], [0, 2])  # each is valid
 

@@ -17,7 +17,7 @@ def test_merging_keeps_the_count_of_duplicates():
     arrays = layout_arrays(configs=5)
     distinct = np.unique(arrays["node_config_feat"], axis=0)
     configs = find_ties(arrays["node_config_ids"], [distinct[[0, 1, 0, 0, 1, 2]]])
-    merged, number = configs.merged()
+    merged, number = configs.merge_duplicates()
     assert merged.counts[number].tolist() == [3, 2, 3, 3, 2, 1]
     np.testing.assert_array_equal(merged.expand()[number], configs.expand())
 

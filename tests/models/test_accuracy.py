@@ -10,11 +10,11 @@ from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.graph import opcodes
 from pipeline.models.gnn.shrinkage import STRENGTHS, fitted_strength
-from pipeline.models.gnn.untrained import untrained as untrained_with
+from pipeline.models.gnn.untrained import untrained_scores as untrained_with
 from pipeline.models.inference import mean_scores, score_examples
 from pipeline.models.registry import model_settings
 from pipeline.models.rules import padding
-from pipeline.models.serialization import from_bytes, redescribed, to_bytes
+from pipeline.models.serialization import change_description, from_bytes, to_bytes
 from pipeline.support.arrays import tau_between
 from tests.builders import layout_arrays
 from tests.networks import configured, example_of, network_for, storable, trained_on
@@ -29,7 +29,7 @@ def untrained(example):
 
 def real(sample, name, folder="default/train"):
     return example_of(
-        read_npz(sample / f"npz/layout/xla/{folder}/{name}.npz").sampled(1000), CONFIG
+        read_npz(sample / f"npz/layout/xla/{folder}/{name}.npz").sample_configs(1000), CONFIG
     )
 
 
@@ -129,7 +129,7 @@ def test_training_helps_a_known_architecture_and_does_not_harm_a_new_one():
 
     assert gain(sizes[6:]) > 0.3
     assert gain(others) > -0.02
-    network.options = replace(network.options, caution=0)  # without shrinkage it would do harm
+    network.settings = replace(network.settings, caution=0)  # without shrinkage it would do harm
     assert gain(others) < -0.05
 
 
@@ -156,7 +156,7 @@ def test_a_network_counts_by_its_vote():
     graph = made_up(0, programs.cnn)
     whole, fold = (trained_on([graph], CONFIG, steps) for steps in (3, 9))
     fold = from_bytes(
-        redescribed(to_bytes(storable(fold, CONFIG)), {}, vote=1 / 3), fold.device
+        change_description(to_bytes(storable(fold, CONFIG)), {}, vote=1 / 3), fold.device
     ).network
     (said,) = mean_scores([whole, fold], [graph], np.inf)
     np.testing.assert_allclose(said.scores, (3 * scores(whole, graph) + scores(fold, graph)) / 4)

@@ -5,7 +5,7 @@ import pytest
 
 from pipeline.features.featurizer import tile_columns
 from pipeline.features.tensors import tile_padding
-from pipeline.features.tile_sizes import covers, tile_costs
+from pipeline.features.tile_sizes import compute_covers, tile_costs
 from pipeline.formats.npz import read_npz
 from pipeline.models.rules import rule_scores
 from tests.features.builders import SWAPPED, USUAL, two_dots
@@ -36,7 +36,7 @@ def test_no_tile_of_a_real_kernel_exceeds_its_tensor(sample):
     paths = list(sample.glob("npz/tile/xla/*/*.npz"))
     assert len(paths) == 21
     for path in paths:
-        for cover in covers(example_of(read_npz(path), CONFIG)):
+        for cover in compute_covers(example_of(read_npz(path), CONFIG)):
             assert (cover.tile <= cover.extent).all() and cover.waste.min() < 1.1, path
 
 
@@ -54,7 +54,7 @@ def test_a_split_product_reads_its_operands_again(sample):
     bounds = np.zeros((2, 24), np.float32)
     bounds[:, [0, 1, 8, 9]] = [[125, 32, 4, 8], [16, 2, 1, 1]]
     tiled = replace(example, configs=replace(example.configs, bounds=bounds))
-    costs = tile_costs(tiled, *covers(tiled))
+    costs = tile_costs(tiled, *compute_covers(tiled))
     out, lhs, rhs = example.sites.tensors.nbytes[-1]
     assert costs.steps.tolist() == [1, 4 * 8 * 16]
     np.testing.assert_allclose(

@@ -16,7 +16,7 @@ import pipeline
 from pipeline.bundle.folder import read_bundle
 from pipeline.bundle.migration import manifest
 from pipeline.models.gnn.shrinkage import site_strengths
-from pipeline.models.gnn.untrained import untrained
+from pipeline.models.gnn.untrained import untrained_scores
 from pipeline.models.inference import NetworkScores, mean_scores
 from pipeline.models.rules import rule_scores
 from tests.conftest import fail, quick, succeed
@@ -132,10 +132,10 @@ def all_scores(graph):
         )
         found.append(reranker.describe(example, scores, prior).columns.ravel())
         found.append(reranker.rerank(example, scores, [], prior, np.inf))
-        found.append(untrained(replace(example, searched=example, history=False), prior))
+        found.append(untrained_scores(replace(example, searched=example, history=False), prior))
         networks = [model.load(each, torch.device("cpu")) for each in model.networks["layout"]]
         networks[0].inputs.note_seen(example.sites.signature[:1])
-        found.append(site_strengths(example, networks[0].inputs, networks[0].layers.options))
+        found.append(site_strengths(example, networks[0].inputs, networks[0].layers.settings))
         found.append(mean_scores(networks, [example], np.inf)[0].scores)
     return np.concatenate(found)
 

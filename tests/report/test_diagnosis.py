@@ -17,14 +17,14 @@ def test_a_group_that_is_predicted_backwards_is_named():
     example = example_of(graph_from_arrays(layout_arrays(configs=400)), configured())
     configs = example.layouts
     effect = np.random.default_rng(0).uniform(0, 0.1, len(configs.options))
-    runtime = 1 + configs.summed(effect)
+    runtime = 1 + configs.sum_by_config(effect)
     graph = SimpleNamespace(
         load_unmasked=lambda: MergedGraph(example, np.arange(len(runtime)), runtime),
         read_effects=lambda: fit_effects(configs, runtime),
     )
     assert not list(find_wrong_groups(graph, np.log(runtime)))
     wrong = configs.option_group == np.argmax(configs.option_counts)
-    scores = np.log(1 + configs.summed(np.where(wrong, 0.1 - effect, effect)))
+    scores = np.log(1 + configs.sum_by_config(np.where(wrong, 0.1 - effect, effect)))
     worst, *others = sorted(find_wrong_groups(graph, scores), key=lambda fault: -fault["lost tau"])
     assert worst["group"] == np.argmax(configs.option_counts)
     assert worst["lost tau"] == pytest.approx(1 - tau_between(scores, runtime), rel=0.3)

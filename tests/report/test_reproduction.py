@@ -9,7 +9,7 @@ from pipeline.data.dataset import PUBLISHED_COUNTS, SPLITS
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.report import quoted
 from pipeline.report.quoted import SIXTH
-from pipeline.report.reproduction import verdicts
+from pipeline.report.reproduction import make_verdicts
 from tests.builders import copy_of, layout_arrays, save, tile_arrays
 from tests.conftest import quick, succeed
 
@@ -27,7 +27,7 @@ def rows(shift, scatter=0.01, schedule=1, names=COLLECTIONS, graphs=8):
         ]
         return {"scores": scores, "untrained": 0.3, "schedule": schedule, "reasons": []}
 
-    return verdicts({name: scored(name) for name in names}, SIXTH)
+    return make_verdicts({name: scored(name) for name in names}, SIXTH)
 
 
 @pytest.mark.parametrize(
@@ -161,7 +161,7 @@ def test_valid_is_scored_by_networks_that_never_trained_on_it(
         assert "layout:nlp:random was submitted without any training or validation graph" in text
         assert "not the full published" in text and "% of the schedule" in text
 
-    monkeypatch.setattr("pipeline.cli.submissions._checked", lambda *_: [])
+    monkeypatch.setattr("pipeline.cli.submissions._check_submission", lambda *_: [])
     monkeypatch.setattr("pipeline.data.kaggle.upload", lambda *_: "1")
     monkeypatch.setattr("pipeline.data.kaggle.scores_of", lambda _: ("0.61", "0.62"))
     assert (

@@ -48,7 +48,7 @@ def cnn_with_hidden_effects(seed):
     arrays = CNN(seed)
     configs = graph_from_arrays(arrays).configs
     effects = np.random.default_rng(seed).random(len(configs.options))
-    return arrays | {"config_runtime": (1e6 * configs.summed(effects)).astype(np.int64)}
+    return arrays | {"config_runtime": (1e6 * configs.sum_by_config(effects)).astype(np.int64)}
 
 
 def kernel_with_hidden_runtimes(seed):
@@ -93,7 +93,7 @@ def test_a_kernels_other_configs_follow_its_shortlist_in_the_networks_order():
 def test_a_long_list_gives_the_option_rows_of_all_its_configs():
     example = example_of(graph_from_arrays(layout_arrays(configs=6000, search="default")), CONFIG)
     effects = np.random.default_rng(0).random(len(example.layouts.options)) ** 4
-    scores = np.log1p(example.layouts.summed(effects))
+    scores = np.log1p(example.layouts.sum_by_config(effects))
     sampled = columns(example, scores).columns
     whole = columns(example, scores, replace(CONFIG.rerank, fitted_configs=10**6)).columns
     assert len(example.configs) > 3000

@@ -12,7 +12,7 @@ from pipeline.graph.metrics import kendall_tau, ranking_of
 from pipeline.models.inference import score_examples
 from pipeline.training.batches import Batches, Supervised, TrainingGraph
 from pipeline.training.losses import ranking_objective
-from pipeline.training.muon import orthogonalised
+from pipeline.training.muon import orthogonalise
 from tests.builders import layout_arrays, tile_arrays
 from tests.networks import (
     configured,
@@ -146,7 +146,7 @@ def test_a_checkpoint_that_a_smaller_budget_cut_is_not_resumed(tmp_path):
 
 def test_muon_gives_every_direction_a_like_step():
     gradient = torch.randn(2, 48, 16) * torch.logspace(0, -1.5, 16)
-    values = torch.linalg.svdvals(orthogonalised(gradient))
+    values = torch.linalg.svdvals(orthogonalise(gradient))
     assert 0.6 < values.min() < values.max() < 1.3
 
 

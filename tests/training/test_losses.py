@@ -100,7 +100,7 @@ def test_the_default_loss_and_its_gradient_match_the_formula(kind):
 
 def test_a_long_list_gets_the_same_formula_on_its_drawn_pairs(monkeypatch):
     drawn = torch.randint(130, (1, 130, 2), generator=torch.Generator().manual_seed(0))
-    monkeypatch.setattr("pipeline.training.losses.partners", lambda *_: drawn)
+    monkeypatch.setattr("pipeline.training.losses.draw_partners", lambda *_: drawn)
     pairs = [(i, j) for i, partners in enumerate(drawn[0].tolist()) for j in partners]
     log_runtimes = [[(i * 37 % 101) / 128 for i in range(130)]]
     assert_gaps_match_the_formula(RECIPE, log_runtimes, [0.02], pairs)

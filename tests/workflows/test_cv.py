@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.data.labels import first_half
+from pipeline.data.labels import mark_first_half
 from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays
 from tests.builders import copy_of, layout_arrays, save
@@ -81,7 +81,7 @@ def test_the_labels_of_unseen_configs_do_not_reach_their_scores(tmp_path, cache)
     """Nor the additive fit's, which also labels the uniform draws."""
     arrays, results = layout_arrays(1, configs=600, family=programs.cnn), []
     graph = graph_from_arrays(arrays)
-    seen = first_half(example_of(graph, configured()))[graph.configs.merged()[1]]
+    seen = mark_first_half(example_of(graph, configured()))[graph.configs.merge_duplicates()[1]]
     runtime = arrays["config_runtime"]
     for labels in (runtime, np.where(seen, runtime, runtime.max() + runtime.min() - runtime)):
         save(tmp_path / "data/layout/xla/default/train/a.npz", arrays | {"config_runtime": labels})

@@ -23,7 +23,7 @@ class Seen:
 @pytest.fixture
 def seen(monkeypatch):
     """A family is taken from the file's name here, and not from the code under test."""
-    found, ensure = Seen(), entries.ensure
+    found, ensure = Seen(), entries.build_unless_cached
 
     def watching(folder, build, code):
         inner, needed = build.args
@@ -36,7 +36,7 @@ def seen(monkeypatch):
             found.scored += [(g.file, [n.entry.folder for n in networks]) for g in graphs]
         return ensure(folder, build, code)
 
-    monkeypatch.setattr(entries, "ensure", watching)
+    monkeypatch.setattr(entries, "build_unless_cached", watching)
     return found
 
 

@@ -46,7 +46,7 @@ def test_score_on_the_valid_csv_equals_the_metrics(run, data):
 def test_baselines_and_ceilings_stand_beside_the_scores(run, data):
     metrics, name = read(run.out / "metrics.json"), "layout:xla:default:held.out"
     graph = pipeline.read_graph(data / "npz/layout/xla/default/valid/held.out.npz")
-    by_rule = padding(example_of(graph, configured()))[graph.configs.merged()[1]]
+    by_rule = padding(example_of(graph, configured()))[graph.configs.merge_duplicates()[1]]
     baselines = {k: v["collections"]["layout:xla:default"] for k, v in metrics["baselines"].items()}
     assert (baselines["random"], set(baselines)) == (
         0,

@@ -10,7 +10,7 @@ from pipeline.bundle.migration.reranking import RERANKERS
 from pipeline.ensemble.blend import Weights, reorder_scores, weighted_mean
 from pipeline.ensemble.score_table import BLEND, FIRST, RERANKER, ScoreTable
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.support.arrays import Floats, Ints, score_ranks, standardised
+from pipeline.support.arrays import Floats, Ints, score_ranks, standardise
 
 _TIE_BREAK = 1e-7
 
@@ -74,8 +74,8 @@ class StandardScoreBlend:
         if self.weight:
             configs = _shortlist(table, [FIRST], self.shortlist)
             counts = table.counts[configs]
-            network = standardised(scores[configs], counts)
-            reranker = standardised(table.scores[RERANKER][configs], counts)
+            network = standardise(scores[configs], counts)
+            reranker = standardise(table.scores[RERANKER][configs], counts)
             mixed = (1 - self.weight) * network + self.weight * reranker
             scores = mixed.max() + 1 + scores - scores[configs].max()  # these follow the shortlist
             scores[configs] = mixed

@@ -10,7 +10,7 @@ from pipeline.features.example import Choices, Columns, Example, Hooks, Nodes, S
 from pipeline.features.featurizer import build_example, describe_nodes
 from pipeline.features.physical import split_by_slot
 from pipeline.features.settings import FeatureSettings, Tpu
-from pipeline.features.tensors import Tensors, along, full_tile_padding
+from pipeline.features.tensors import Tensors, full_tile_padding, take_axes
 from pipeline.features.tile_sizes import (
     KERNEL_BOUNDS,
     OUTPUT_BOUNDS,
@@ -87,7 +87,9 @@ def _links_of(example: Example) -> Ints:
     return feeders.links if feeders else np.zeros((0, 3), np.int64)
 
 
-def first_example(graph: Graph, pruning: PruneSettings, features: FeatureSettings) -> Example:
+def build_format_1_example(
+    graph: Graph, pruning: PruneSettings, features: FeatureSettings
+) -> Example:
     """Prune and featurize a graph as bundles of format 1 expect."""
     pruned = prune(graph, pruning)
     nodes = replace(describe_nodes(graph, pruned, features), producers=None)
@@ -165,7 +167,7 @@ def _popularity(key: Ints, group: Ints, share: Floats) -> Columns:
 
 def _node_columns(nodes: Nodes) -> Columns:
     output = nodes.tensors[:, 0]
-    sizes = along(output.shape, output.layout[:, :2], 1)
+    sizes = take_axes(output.shape, output.layout[:, :2], 1)
     return {
         "bytes": np.log1p(output.nbytes),
         "multiply_adds": np.log1p(nodes.multiply_adds),
@@ -232,7 +234,7 @@ def _tile_columns(example: Example) -> Columns:
 
 def _cover_columns(prefix: str, bounds: Floats, tensor: Tensors, tpu: Tpu) -> Columns:
     block = [tpu.lanes, tpu.sublanes, 1, 1, 1, 1]
-    extent = np.ceil(along(tensor.shape, tensor.layout, 1) / block).astype(np.float32)  # (6,)
+    extent = np.ceil(take_axes(tensor.shape, tensor.layout, 1) / block).astype(np.float32)  # (6,)
     tile = minor_first(bounds)  # (configs, 6)
     tile = np.where(tile >= 1, tile, extent)  # an axis without a bound is covered whole
     count = np.ceil(extent / tile)

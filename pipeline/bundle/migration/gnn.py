@@ -34,14 +34,14 @@ _NEEDLESS_PADDING = "output_padding_over_swapped"
 _HEAD_WIDTH = 32
 
 
-def early_layers(spec: ModelSpec, early: Mapping[str, Any]) -> Network[Any]:
+def build_early_layers(spec: ModelSpec, early: Mapping[str, Any]) -> Network[Any]:
     """Build the layers that the stored weights fit. `early` says how they differ from today's."""
     layers: Any = spec.build()
     if early.get("total") and spec.inputs.kind == "tile":
         layers.rule_column = None
     elif early.get("total"):
-        settings = layers.options
-        layers.options = replace(settings, prior=_size_only_prior(settings.prior))
+        settings = layers.settings
+        layers.settings = replace(settings, prior=_size_only_prior(settings.prior))
         heads = [
             mlp(settings.width, _HEAD_WIDTH, 1).append(_RepeatFirstColumn(NODE_TERMS))
             for _ in BRANCHES
@@ -104,7 +104,7 @@ class EarlyGnn(Network[StateBatch]):
         return costs_by_node(self.collator(), self._term_costs, example, configs, memory)
 
     def _make_indexers(self, example: Example) -> list[Indexer]:
-        with_messages, alone = make_indexers(self.layers.options, example)
+        with_messages, alone = make_indexers(self.layers.settings, example)
         if self.seen_shapes is not None:
             outputs_only = replace(with_messages.example, with_operands=None)
             with_messages = replace(with_messages, example=outputs_only)
@@ -114,7 +114,7 @@ class EarlyGnn(Network[StateBatch]):
 
     def _term_costs(self, batch: StateBatch) -> Tensor:
         readout = batch.readout
-        prior = self.layers.options.prior
+        prior = self.layers.settings.prior
         outputs = self.layers.apply_heads(self.layers.encode(batch))
         offsets = self._padding_offsets(batch, outputs)[readout.output]
         correction = outputs[readout.output].double()

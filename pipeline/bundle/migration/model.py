@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from pipeline.bundle.contents import BundledModel, StoredModel
-from pipeline.bundle.migration.features import first_example
-from pipeline.bundle.migration.gnn import EarlyGnn, early_layers
-from pipeline.bundle.migration.published import early_published
+from pipeline.bundle.migration.features import build_format_1_example
+from pipeline.bundle.migration.gnn import EarlyGnn, build_early_layers
+from pipeline.bundle.migration.published import build_early_published
 from pipeline.features.example import Example
 from pipeline.features.settings import FeatureSettings
 from pipeline.graph.graph import Graph
@@ -19,9 +19,9 @@ from pipeline.models.network import Network
 from pipeline.models.registry import ModelSpec
 from pipeline.models.serialization import (
     StorableNetwork,
+    change_description,
     description_of,
     from_bytes,
-    redescribed,
     to_bytes,
 )
 from pipeline.support.arrays import Ints
@@ -42,7 +42,7 @@ class EarlyModel:
 
     def example(self, graph: Graph) -> tuple[Example, Ints]:
         if self.has_first_columns:
-            return first_example(graph, self.stored.prune, self.features).visible()
+            return build_format_1_example(graph, self.stored.prune, self.features).as_model_reads()
         return self.stored.example(graph)
 
     def load(self, content: bytes, device: torch.device) -> Network[Any]:
@@ -73,7 +73,7 @@ def to_trainable(model: BundledModel) -> StoredModel | None:
     assert isinstance(model, StoredModel)
     # The fold networks of formats 3 and 4 had a smaller vote, which further training must not keep.
     networks = {
-        served: [redescribed(content, {}, vote=1) for content in contents]
+        served: [change_description(content, {}, vote=1) for content in contents]
         for served, contents in model.networks.items()
     }
     return replace(model, networks=networks)
@@ -81,8 +81,8 @@ def to_trainable(model: BundledModel) -> StoredModel | None:
 
 def _build_network(early: Mapping[str, Any], spec: ModelSpec) -> Network[Any]:
     if spec.model["name"] == "shared":
-        return early_layers(spec, early)
-    return early_published(spec) if early else spec.build()
+        return build_early_layers(spec, early)
+    return build_early_published(spec) if early else spec.build()
 
 
 def _convert(content: bytes) -> bytes:

@@ -12,8 +12,8 @@ from pipeline.graph.states import Budget, OverBudgetError, Partitions
 from pipeline.models.gnn.settings import Prior
 from pipeline.models.gnn.untrained import implied_copies
 from pipeline.models.inference import NetworkScores
-from pipeline.models.trees.lightgbm_process import predict_trees, rounded
-from pipeline.support.arrays import Floats, Ints, standardised
+from pipeline.models.trees.lightgbm_process import predict_trees, round_columns
+from pipeline.support.arrays import Floats, Ints, standardise
 
 _CONFIGS_PER_CALL = 2048
 _POOLS = 3
@@ -42,10 +42,10 @@ class PairReranker:
     ) -> Floats:
         """Return each config's mean log-odds of being slower than an anchor."""
         counts = example.configs.counts
-        columns = rounded(_layout_table(example, memory))
+        columns = round_columns(_layout_table(example, memory))
         if not self.reads_copies:
             columns = columns[:, :-_COPY_COLUMNS]
-        network_column = standardised(network.scores, counts).astype(np.float32)
+        network_column = standardise(network.scores, counts).astype(np.float32)
         table = np.column_stack([network_column, columns])
         anchors = _choose_anchors(table, counts, self.anchors)
         log_odds = [

@@ -34,7 +34,7 @@ class Design(NamedTuple):
     join: str  # whether config features join the nodes early or late
 
 
-def early_published(spec: ModelSpec) -> Network[Any]:
+def build_early_published(spec: ModelSpec) -> Network[Any]:
     """Build the network that an older bundle's weights fit."""
     name = spec.model["name"]
     inputs = spec.inputs

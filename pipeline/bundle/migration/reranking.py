@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.ensemble.score_table import RERANKER
 from pipeline.features.example import Example
-from pipeline.graph.effects import as_runtimes, fit_effects, over_the_best
+from pipeline.graph.effects import as_runtimes, fit_effects, subtract_best_option
 from pipeline.models.gnn.settings import Prior
 from pipeline.models.inference import NetworkScores
 from pipeline.models.trees.lightgbm_process import predict_trees
@@ -58,7 +58,7 @@ class OptionReranker:
         if self.robust_fit and settings.trees:
             runtimes = as_runtimes(network.scores)[graph.rows]
             fit = fit_effects(example.take(graph.rows).layouts, runtimes)
-            effects = over_the_best(example.frequencies.configs, fit) / settings.small_effect
+            effects = subtract_best_option(example.frequencies.configs, fit) / settings.small_effect
             graph.columns[:, 0] = np.log1p(effects).round(3)
         return graph
 
@@ -68,4 +68,4 @@ class OptionReranker:
         if not len(graph.columns):
             return np.zeros(len(graph.counts))
         effects = np.expm1(predict_trees(trees, graph.columns[:, :_ADDITIVE_COLUMNS]))
-        return graph.layouts.summed(self.if_new.small_effect * effects)
+        return graph.layouts.sum_by_config(self.if_new.small_effect * effects)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pipeline.formats.job import flattened
+from pipeline.formats.job import flatten_config
 from pipeline.support.files import read_json
 from pipeline.support.settings import packaged_conf
 
@@ -65,7 +65,9 @@ def _had_folds(stored: Study) -> bool:
 
 def keep_earlier_defaults(path: Path, current: Study) -> Study:
     """Where a default has changed since the search at `path` began, keep the earlier one."""
-    defaults = flattened({"train": packaged_conf("train/default"), "model": {"pooled": "auto"}})
+    defaults = flatten_config(
+        {"train": packaged_conf("train/default"), "model": {"pooled": "auto"}}
+    )
     with suppress(OSError, ValueError, LookupError, TypeError):
         stored = {"model.pooled": 0} | read_json(path)["study"]
         untouched = [key for key in _CHANGED_DEFAULTS if current.get(key) == defaults[key]]

@@ -16,7 +16,7 @@ import numpy as np
 from pipeline.formats.hlo_schema import entry_computation, message_class
 from pipeline.graph import opcodes
 from pipeline.support.arrays import Floats
-from pipeline.support.progress import log, some
+from pipeline.support.progress import join_first_few, log
 
 # A linear form holds a scalar's coefficients by what they multiply, which is _ONE, _TRIP, or a
 # place in a loop's state. {_ONE: 2, _TRIP: 3} is 2 + 3 * trip, and {0: 1, _ONE: 1} is state[0] + 1.
@@ -41,7 +41,7 @@ def count_executions(module: Any) -> Floats:
         log.warning(
             "%s: how often the operations inside %s run depends on the data, so they count once",
             module.name,
-            some(list(counter.uncounted_names)),
+            join_first_few(list(counter.uncounted_names)),
         )
     counts = []
     for computation in module.computations:

@@ -8,12 +8,12 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from pipeline.features.copies import copy_edges
+from pipeline.features.copies import find_copy_edges
 from pipeline.features.example import Example
 from pipeline.graph.configs import LAYOUT_WIDTH
 from pipeline.graph.states import BYTES_PER_MESSAGE, ROLES, Budget, Layer, OverBudgetError, Round
 from pipeline.models.dense_batch import collate_kernels, join_edges, node_starts
-from pipeline.models.device import floats, indices
+from pipeline.models.device import to_float_tensor, to_index_tensor
 from pipeline.models.gnn.attention import StateMean
 from pipeline.models.gnn.batch import (
     CopyStates,
@@ -119,7 +119,8 @@ class StateCollator(Collator[StateBatch]):
             copies=self._build_copy_states(examples, copies) if copies else None,
             readout=build_readout(terms, node_starts(examples), self.device),
             config_shares=[
-                floats(counts[:, None] / counts.sum(), self.device) for counts in config_counts
+                to_float_tensor(counts[:, None] / counts.sum(), self.device)
+                for counts in config_counts
             ],
             examples=examples,
         )
@@ -162,11 +163,11 @@ class StateCollator(Collator[StateBatch]):
         distinct_options, site_option = distinct_rows(options)
         return FirstStates(
             nodes=self._build_node_inputs(examples, distinct_nodes),
-            node=indices(node, self.device),
-            site_state=indices(site_state, self.device),
-            site_columns=floats(site_columns, self.device),
-            site_option=indices(site_option, self.device),
-            options=indices(options[distinct_options], self.device),
+            node=to_index_tensor(node, self.device),
+            site_state=to_index_tensor(site_state, self.device),
+            site_columns=to_float_tensor(site_columns, self.device),
+            site_option=to_index_tensor(site_option, self.device),
+            options=to_index_tensor(options[distinct_options], self.device),
             states=self._build_states(layers),
             branch_sizes=branch_sizes,
         )
@@ -197,11 +198,13 @@ class StateCollator(Collator[StateBatch]):
         layouts = np.concatenate([index.layouts for index in copies.values()])
         return CopyStates(
             sites=self._build_node_inputs(examples, distinct_nodes),
-            consumer=indices(site_row[_join_indices(state_consumers, site_counts)], self.device),
+            consumer=to_index_tensor(
+                site_row[_join_indices(state_consumers, site_counts)], self.device
+            ),
             producer_mean=producer_mean,
-            producer=indices(_join_indices(state_producers, producer_counts), self.device),
-            columns=floats(columns, self.device),
-            layouts=indices(layouts, self.device),
+            producer=to_index_tensor(_join_indices(state_producers, producer_counts), self.device),
+            columns=to_float_tensor(columns, self.device),
+            layouts=to_index_tensor(layouts, self.device),
         )
 
     def _build_node_inputs(self, examples: Sequence[Example], nodes: Ints) -> NodeInputs:
@@ -215,9 +218,9 @@ class StateCollator(Collator[StateBatch]):
             columns.append(example.node_columns[rows])
             layout.append(example.node_layout[rows])
         return NodeInputs(
-            opcode=indices(np.concatenate(opcode), self.device),
-            columns=floats(np.concatenate(columns), self.device),
-            layout=indices(np.concatenate(layout), self.device),
+            opcode=to_index_tensor(np.concatenate(opcode), self.device),
+            columns=to_float_tensor(np.concatenate(columns), self.device),
+            layout=to_index_tensor(np.concatenate(layout), self.device),
         )
 
     def _build_round(self, rounds: Sequence[Round], memory: float) -> States:
@@ -227,7 +230,7 @@ class StateCollator(Collator[StateBatch]):
             [round_.own for round_ in rounds], [round_.below.size for round_ in rounds]
         )
         states = self._build_states([round_.layer for round_ in rounds])
-        return replace(states, previous=indices(previous, self.device), messages=messages)
+        return replace(states, previous=to_index_tensor(previous, self.device), messages=messages)
 
     def _build_messages(self, rounds: Sequence[Round], memory: float) -> SparseMatrix | SparseRows:
         """Return the whole matrix, or blocks of rows that each take a quarter of `memory`."""
@@ -255,7 +258,7 @@ class StateCollator(Collator[StateBatch]):
         classes = _join_indices(
             [layer.state_class for layer in layers], [len(layer.partition) for layer in layers]
         )
-        state_class = indices(classes, self.device)
+        state_class = to_index_tensor(classes, self.device)
         if not self.settings.attention:
             return States(state_class)
         shares = SparseMatrix(
@@ -270,7 +273,7 @@ class StateCollator(Collator[StateBatch]):
 
 def _index_graph(example: Example, indexers: Sequence[Indexer], budget: Budget) -> GraphIndex:
     branches = {branch: indexer.index(budget) for branch, indexer in enumerate(indexers)}
-    edges = copy_edges(example)
+    edges = find_copy_edges(example)
     copies = index_copies(example, edges, budget) if len(edges) else None
     return GraphIndex(example, branches, copies)
 
@@ -299,7 +302,7 @@ class TileCollator(Collator[TileBatch]):
 
     def collate(self, examples: Sequence[Example], memory: float) -> TileBatch:
         nodes = np.arange(node_starts(examples)[-1])
-        state_class = indices(nodes, self.device)
+        state_class = to_index_tensor(nodes, self.device)
         first_layer = States(state_class)
         later_layer = States(state_class, messages=self._build_messages(nodes, examples))
         layers = [first_layer] + [later_layer] * self.rounds

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline.features.copies import copy_edges, copy_rows, edge_ends
+from pipeline.features.copies import describe_copies, edge_ends, find_copy_edges
 from pipeline.features.example import Choices, Example
 from pipeline.features.featurizer import Table, site_states
 from pipeline.graph.configs import SLOTS, LayoutConfigs, Partition, partition
@@ -80,7 +80,7 @@ class Indexer:
             except OverBudgetError:
                 is_first_try = pending is self.targets
                 if is_first_try and self.rounds:  # a block's nodes should share their surroundings
-                    order = self.neighbours.clustered()
+                    order = self.neighbours.order_by_locality()
                     pending = order[np.isin(order, pending)]
                 block_size = max(min(block_size, len(pending)) // 2, 1)
                 continue
@@ -197,7 +197,7 @@ class CopyIndex:
 
 def index_copies_in_blocks(example: Example, memory: float) -> Iterator[CopyIndex]:
     """Yield indexes that each fit in about `memory`, and together cover every copy edge once."""
-    edges = copy_edges(example)
+    edges = find_copy_edges(example)
     if not len(edges):
         return
     pair_start, _ = distinct_rows(edge_ends(example, edges))  # a pair's edges are consecutive
@@ -223,7 +223,7 @@ def index_copies(example: Example, edges: Ints, budget: Budget) -> CopyIndex:
 
     state_config = np.concatenate([split.example for split in partitions])[state_part]
     state_edge = np.repeat(edges[first_of_class], states_per_class)
-    columns, layouts, terms = copy_rows(example, state_edge, state_config)
+    columns, layouts, terms = describe_copies(example, state_edge, state_config)
     return CopyIndex(
         edges=edges,
         edge_class=edge_class,

@@ -128,7 +128,7 @@ class Encoder(Network[Any]):
 
     def __init__(self, settings: Settings, inputs: Inputs, *, attention: bool) -> None:
         super().__init__(inputs)
-        self.options = settings
+        self.settings = settings
         width = settings.width
         self.opcode = opcode_embedding(width)
         nn.init.zeros_(self.opcode.weight)  # so an opcode never trained on adds nothing
@@ -199,13 +199,13 @@ class LayoutGnn(Encoder):
         """Return (configs, 1 + pooled) the cost beside z. Both are sums, so pieces add up."""
         vectors = self.encode(piece)
         cost = piece.readout.sum_costs(self._term_costs(piece, vectors))[:, None]
-        if not self.options.pooled:
+        if not self.settings.pooled:
             return cost
         return torch.cat([cost, self._pool(piece, vectors)], dim=1)
 
     def finish(self, totals: Tensor) -> Tensor:
         cost = totals[:, 0]
-        if self.options.pooled:
+        if self.settings.pooled:
             z = totals[:, 1:]
             correction = _POOLED_OUTPUT_GAIN * apply_head(self.pooled_head, _POOLED_INPUT_GAIN * z)
             cost = cost * self._limit(correction.double()).exp()
@@ -221,7 +221,7 @@ class LayoutGnn(Encoder):
             for block, states in zip(islice(self.blocks, 1, None), batch.rounds, strict=False):
                 outputs = self.run(block, outputs, states)
         else:
-            outputs = operands = self.norm.weight.new_zeros(0, self.options.width)
+            outputs = operands = self.norm.weight.new_zeros(0, self.settings.width)
         copies = [self.copies(batch.copies, self)] if batch.copies else []
         return [self.norm(outputs), self.norm(operands), *copies]
 
@@ -251,7 +251,7 @@ class LayoutGnn(Encoder):
         readout = batch.readout
         outputs = self.apply_heads(vectors).index_select(0, readout.output).double()
         strength = self._strengths_at(batch, readout.node)
-        correction = self._limit(outputs * self.options.prior.gain * strength)
+        correction = self._limit(outputs * self.settings.prior.gain * strength)
         costs = readout.prior_cost * correction.exp()
         if self.training:
             # A coefficient that has sunk near 0 would get no gradient, and never rise. This adds 0
@@ -271,12 +271,12 @@ class LayoutGnn(Encoder):
         return torch.cat(centred)
 
     def _limit(self, correction: Tensor) -> Tensor:
-        return hardtanh(correction, -self.options.prior.limit, self.options.prior.limit)
+        return hardtanh(correction, -self.settings.prior.limit, self.settings.prior.limit)
 
     def strengths(self, example: Example) -> Floats:
         """Return (nodes,) how far the corrections count at each site, and 0 at other nodes."""
         strengths = np.zeros(len(example.opcode))
-        strengths[example.layouts.nodes] = site_strengths(example, self.inputs, self.options)
+        strengths[example.layouts.nodes] = site_strengths(example, self.inputs, self.settings)
         return strengths
 
     def _strengths_at(self, batch: StateBatch, nodes: Tensor) -> Tensor:
@@ -296,9 +296,9 @@ class LayoutGnn(Encoder):
         return StateCollator(
             device=self.device,
             footprint=Footprint(),
-            settings=self.options,
+            settings=self.settings,
             checkpointing=self.checkpointing,
-            make_indexers=partial(make_indexers, self.options),
+            make_indexers=partial(make_indexers, self.settings),
         )
 
 
@@ -357,8 +357,8 @@ class TileGnn(Encoder):
         return pooled
 
     def collator(self) -> TileCollator:
-        per_config = 8 * self.options.width + 3 * len(self.inputs.config_columns)
-        return TileCollator(self.device, Footprint(per_config), self.options.rounds)
+        per_config = 8 * self.settings.width + 3 * len(self.inputs.config_columns)
+        return TileCollator(self.device, Footprint(per_config), self.settings.rounds)
 
 
 def build(settings: Settings, inputs: Inputs) -> Network[Any]:

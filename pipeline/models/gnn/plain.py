@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.features.copies import copy_edges, copy_rows
+from pipeline.features.copies import describe_copies, find_copy_edges
 from pipeline.features.example import Choices, Example
 from pipeline.models.dense_batch import collate_graphs, collate_layouts
-from pipeline.models.device import floats, indices
+from pipeline.models.device import to_float_tensor, to_index_tensor
 from pipeline.models.gnn.batch import NodeInputs
 from pipeline.models.gnn.dedup import Indexer, make_indexers
 from pipeline.models.gnn.network import COPIES, Block, LayoutGnn
@@ -23,17 +23,17 @@ def plain_scores(network: LayoutGnn, example: Example) -> Tensor:
     """Return (configs,) the scores that the network should give."""
     plain = _PlainGnn(network, example)
     costs, vectors = [], []  # what each branch and each copy edge adds to the graph's
-    for branch, indexer in enumerate(make_indexers(network.options, example)):
+    for branch, indexer in enumerate(make_indexers(network.settings, example)):
         cost, x = plain.run_branch(branch, indexer)
         costs.append(cost)
         vectors.append((branch, x))
-    for edge in copy_edges(example):
+    for edge in find_copy_edges(example):
         cost, x = plain.run_copy_edge(edge)
         costs.append(cost)
         vectors.append((COPIES, x))
 
     total_cost = torch.stack(costs).sum(dim=0)[:, None]
-    if not network.options.pooled:
+    if not network.settings.pooled:
         return network.finish(total_cost)
     z = torch.stack([network.to_pooled[branch](x) for branch, x in vectors]).sum(dim=0)
     return network.finish(torch.cat([total_cost, z - plain.config_share @ z], dim=1))
@@ -49,9 +49,9 @@ class _PlainGnn:
     def __init__(self, network: LayoutGnn, example: Example) -> None:
         self.network = network
         self.example = example
-        self.prior = network.options.prior
+        self.prior = network.settings.prior
         counts = example.frequencies.configs.counts
-        self.config_share = floats(counts / counts.sum(), network.device)  # (configs,)
+        self.config_share = to_float_tensor(counts / counts.sum(), network.device)  # (configs,)
         self.size = self._to_float64(node_sizes(example))  # (nodes,)
         self.strength = self._to_float64(network.strengths(example))  # (nodes,)
         self.graph = collate_graphs(network.device, [example])
@@ -82,9 +82,14 @@ class _PlainGnn:
         consumer = site_nodes[producers.site[edge]]
         tied_producers = site_nodes[producers.identity == producers.source[edge]]
         configs = np.arange(len(self.config_share))
-        columns, layouts, terms = copy_rows(self.example, np.full_like(configs, edge), configs)
+        columns, layouts, terms = describe_copies(
+            self.example, np.full_like(configs, edge), configs
+        )
 
-        inputs = [floats(columns, network.device), network.axes(indices(layouts, network.device))]
+        inputs = [
+            to_float_tensor(columns, network.device),
+            network.axes(to_index_tensor(layouts, network.device)),
+        ]
         x = network.copies.edge(torch.cat(inputs, dim=-1))  # (configs, width)
         x = x + network.copies.consumer(self.embedded[consumer])
         x = x + network.copies.producer(self.embedded[tied_producers].mean(dim=0))

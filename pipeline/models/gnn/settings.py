@@ -58,28 +58,29 @@ class Settings:
 
 def auto_settings(kind: Kind, graphs: int) -> dict[str, Any]:
     """The width grows with the log of the number of graphs. Its top is a judgement."""
-    counts, widths = ([4, 500], [48, 96]) if kind == "layout" else ([500, 5000], [64, 96])
-    width = 16 * round(np.interp(np.log(graphs), np.log(counts), widths) / 16)
-    return {"width": width, "pooled": 32}
+    width_by_graphs = {4: 48, 500: 96} if kind == "layout" else {500: 64, 5000: 96}
+    width = np.interp(np.log(graphs), np.log(list(width_by_graphs)), list(width_by_graphs.values()))
+    return {"width": 16 * round(width / 16), "pooled": 32}
 
 
-def default_among(models: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """The first of these `model` sections that is of this model, or else the packaged one."""
+def find_default_model(models: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return the first of these `model` sections that is of this model, or the packaged one."""
     packaged = packaged_conf("model/shared")
-    return dict(next((each for each in models if each["name"] == packaged["name"]), packaged))
+    return dict(next((model for model in models if model["name"] == packaged["name"]), packaged))
 
 
-def prior_among(models: Iterable[Mapping[str, Any]]) -> Prior:
-    """The coefficients of the untrained model that stands beside these `model` sections."""
-    return parse(Prior, default_among(models)["prior"], "model.prior")
+def find_prior(models: Iterable[Mapping[str, Any]]) -> Prior:
+    """Return the coefficients of the untrained model that stands beside these `model` sections."""
+    return parse(Prior, find_default_model(models)["prior"], "model.prior")
 
 
-def student_of(
+def make_student_settings(
     teachers: Iterable[Mapping[str, Any]], width: int, rounds: int, *, attention: bool
 ) -> dict[str, Any]:
-    """The `model` section of a small network, with the prior and the shrinkage of its teachers."""
-    teacher = default_among(teachers)
+    """Return a small network's `model` section, with its teachers' prior and shrinkage."""
+    teacher = find_default_model(teachers)
     inherited = {key: teacher[key] for key in ("prior", "strength_on_new_nodes", "caution")}
-    own = {"width": width, "rounds": rounds, "attention": attention}
-    own |= {} if attention else {"pooled": 0}  # that head reads the other candidates too
-    return default_among([]) | inherited | own
+    size = {"width": width, "rounds": rounds, "attention": attention}
+    if not attention:
+        size["pooled"] = 0  # that head reads the other candidates too
+    return find_default_model([]) | inherited | size

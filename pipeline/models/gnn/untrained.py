@@ -13,13 +13,15 @@ from pipeline.support.arrays import Floats
 _COPY_MEMORY = 2**26
 
 
-def untrained(example: Example, prior: Prior) -> Floats:
+def untrained_scores(example: Example, prior: Prior) -> Floats:
     """Return (configs,) the untrained model's scores, whichever feature groups the example has."""
     groups = example.features.groups | {"physical": True, "frequency": True}
     example = replace(example, features=replace(example.features, groups=groups))
     option_costs = prior_costs(option_terms(example, prior), prior).sum(axis=0)
     copied_bytes, _ = implied_copies(example)
-    return np.log1p(example.layouts.summed(option_costs) + prior.copy_mismatch * copied_bytes)
+    return np.log1p(
+        example.layouts.sum_by_config(option_costs) + prior.copy_mismatch * copied_bytes
+    )
 
 
 def option_terms(example: Example, prior: Prior) -> Floats:

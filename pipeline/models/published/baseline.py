@@ -37,7 +37,7 @@ from pipeline.models.dense_batch import (
     collate_layouts,
     run_in_microbatches,
 )
-from pipeline.models.device import floats
+from pipeline.models.device import to_float_tensor
 from pipeline.models.layers import apply_head, apply_to_joined, mlp, opcode_embedding
 from pipeline.models.network import Collator, Footprint, Inputs, Model, Network
 from pipeline.support.arrays import Bools
@@ -197,7 +197,9 @@ class BaselineLayout(_Baseline):
         is_site = np.isin(np.arange(len(counted)), example.layouts.nodes)
         nodes_per_row = np.bincount(batch.graphs.row, counted[computed])
         sites_per_row = np.bincount(batch.graphs.row, (counted & is_site)[computed])
-        weights = floats(np.stack([nodes_per_row, sites_per_row]), self.device)  # (2, rows)
+        weights = to_float_tensor(
+            np.stack([nodes_per_row, sites_per_row]), self.device
+        )  # (2, rows)
 
         def pool(microbatch: Layouts) -> Tensor:
             x = self._node_vectors(microbatch)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pipeline.features.example import Example
-from pipeline.models.device import indices
+from pipeline.models.device import to_index_tensor
 from pipeline.models.layers import unsqueeze_to
 
 
@@ -77,4 +77,4 @@ def _hash_graph(example: Example) -> str:
 def _hash_configs(example: Example, device: torch.device) -> Tensor:
     configs = example.layouts.choices.T
     digests = [hashlib.sha256(config.tobytes()).digest()[:8] for config in configs]
-    return indices(np.frombuffer(b"".join(digests), np.int64), device)
+    return to_index_tensor(np.frombuffer(b"".join(digests), np.int64), device)

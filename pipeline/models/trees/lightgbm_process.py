@@ -20,7 +20,7 @@ import numpy as np
 
 from pipeline.support.arrays import Floats, Ints
 from pipeline.support.errors import LESS_MEMORY, InputError
-from pipeline.support.processes import add_cpu_seconds, interrupts_held, process_pool
+from pipeline.support.processes import add_cpu_seconds, hold_interrupts, process_pool
 
 _REPRODUCIBLE = {"deterministic": True, "force_row_wise": True, "verbosity": -1}
 _PAIRS_TO_SAMPLE = 10**5
@@ -66,7 +66,7 @@ class Pairs:
         return 1 - 2 * on_both / (on_either + 1)
 
 
-def rounded(rows: Floats, decimals: int = 5) -> Floats:
+def round_columns(rows: Floats, decimals: int = 5) -> Floats:
     """Trees tell 1e-17 from 0. Rounding keeps the order of the nodes in a sum from mattering."""
     return rows.round(decimals).astype(np.float32)
 
@@ -116,7 +116,7 @@ def _stop() -> None:
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     """Run `function` in LightGBM's process, and count its CPU time as this process's own."""
     try:
-        with interrupts_held():  # so that Ctrl-C cannot hit a process that is starting
+        with hold_interrupts():  # so that Ctrl-C cannot hit a process that is starting
             future = _submit(_run_and_time, function, *arguments)
         result, seconds = future.result()
     except BaseException as error:

@@ -25,9 +25,9 @@ from scipy.sparse import block_diag
 from torch import Tensor
 
 from pipeline.features.example import Example
-from pipeline.models.gnn.settings import Prior, default_among
+from pipeline.models.gnn.settings import Prior, find_default_model
 from pipeline.models.network import Boosted, Collator, Footprint, Inputs, Model
-from pipeline.models.trees.lightgbm_process import Pairs, predict_trees, rounded, train_trees
+from pipeline.models.trees.lightgbm_process import Pairs, predict_trees, round_columns, train_trees
 from pipeline.models.trees.tables import Parts, Tables, build_tables, config_names, part_names
 from pipeline.support.arrays import Floats, Ints, starts, weighted_rank
 from pipeline.support.settings import PositiveCount, settings
@@ -226,7 +226,7 @@ def _config_rows(tables: Sequence[Tables], on_parts: str | None) -> tuple[Floats
         copy_cost = cost * table.is_copy
         sums_by_graph.append(table.sum_by_config(np.column_stack([cost, option_cost, copy_cost])))
     sums = np.vstack(sums_by_graph)  # (configs, _SUM_COLUMNS)
-    return np.hstack([rounded(sums), rows]), sums[:, 0]
+    return np.hstack([round_columns(sums), rows]), sums[:, 0]
 
 
 def _draw_pairs(example: Example, count: int, top: int, rng: np.random.Generator) -> Ints:
@@ -246,7 +246,7 @@ def _draw_pairs(example: Example, count: int, top: int, rng: np.random.Generator
 
 
 def _auto_settings(*_: object) -> dict[str, Any]:
-    return {"prior": default_among([])["prior"]}
+    return {"prior": find_default_model([])["prior"]}
 
 
 MODEL = Model(Settings, BoostedTrees, auto_settings=_auto_settings, has_weights=False)

@@ -19,15 +19,15 @@ from pipeline.features.copies import COPY_COLUMNS, edge_ends
 from pipeline.features.example import PRODUCER_KINDS, Choices, Example, option_means
 from pipeline.features.featurizer import layout_columns, tile_columns
 from pipeline.features.moments import sample_columns
-from pipeline.features.tile_sizes import KERNEL_COLUMNS, covers, kernel_columns, tile_costs
+from pipeline.features.tile_sizes import KERNEL_COLUMNS, compute_covers, kernel_columns, tile_costs
 from pipeline.graph import opcodes
 from pipeline.graph.columns import MAX_RANK
-from pipeline.graph.effects import over_the_best, standardised_effects
+from pipeline.graph.effects import standardised_effects, subtract_best_option
 from pipeline.graph.graph import Kind
 from pipeline.models.gnn.dedup import index_copies_in_blocks
 from pipeline.models.gnn.settings import Prior
 from pipeline.models.gnn.untrained import option_terms, prior_costs
-from pipeline.models.trees.lightgbm_process import rounded
+from pipeline.models.trees.lightgbm_process import round_columns
 from pipeline.support.arrays import Floats, Ints, score_ranks, starts
 
 _SLOTS = ("output", "lhs", "rhs")
@@ -138,7 +138,7 @@ class Tables:
         """Return the (configs, config_names) table."""
         columns = self.parts.sum_by_config(self.parts.totals) if self.parts else self.tiles
         assert columns is not None
-        return rounded(np.column_stack([self.prior, columns]))
+        return round_columns(np.column_stack([self.prior, columns]))
 
 
 class _PartRows(NamedTuple):
@@ -157,7 +157,7 @@ def build_tables(example: Example, prior: Prior) -> Tables:
 
 
 def _build_tile_tables(example: Example) -> Tables:
-    rule = tile_costs(example, *covers(example))
+    rule = tile_costs(example, *compute_covers(example))
     tiles = np.hstack([tile_columns(example).values, kernel_columns(example)])
     return Tables(prior=rule.log_time - np.log(rule.bytes_moved / rule.rereading), tiles=tiles)
 
@@ -177,14 +177,14 @@ def _build_layout_tables(example: Example, prior: Prior) -> Tables:
         for place_labels, count in zip(labels, part_counts, strict=True)
     ]
     parts = Parts(
-        columns=rounded(_block_diagonal(options.columns, copies.columns, np.nan)),
+        columns=round_columns(_block_diagonal(options.columns, copies.columns, np.nan)),
         totals=_block_diagonal(options.totals, copies.totals, 0),
         is_copy=np.arange(part_counts.sum()) >= len(options.columns),
         share=np.concatenate(occurrences) / configs.counts.sum(),
         first_part=starts(part_counts)[:-1],
         labels=labels,
     )
-    untrained_rank = score_ranks(configs.summed(option_costs), configs.counts)
+    untrained_rank = score_ranks(configs.sum_by_config(option_costs), configs.counts)
     return Tables(prior=untrained_rank - 0.5, parts=parts)
 
 
@@ -230,7 +230,7 @@ def _option_rows(example: Example, group_columns: Floats, costs: Floats) -> _Par
 
     feature_count = len(sample_columns(example.take(np.arange(1))).names)
     means = option_means(example, site_columns, feature_count + len(_AXIS_COLUMNS))
-    excess_costs = [np.log1p(over_the_best(configs, cost) / _SMALL_COST) for cost in costs]
+    excess_costs = [np.log1p(subtract_best_option(configs, cost) / _SMALL_COST) for cost in costs]
     standardised_costs = [standardised_effects(configs, cost) for cost in costs]
     columns = np.column_stack(
         [

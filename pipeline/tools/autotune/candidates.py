@@ -56,7 +56,7 @@ class Site(NamedTuple):
     too_large: frozenset[Axes] = frozenset()  # orders in which the output does not fit
 
 
-def with_candidates(graph: Graph, count: int = _DEFAULT_COUNT, seed: int = 0) -> Graph:
+def draw_candidates(graph: Graph, count: int = _DEFAULT_COUNT, seed: int = 0) -> Graph:
     """Return the graph with `count` configs: the compiler's choice, all -1, then uniform draws."""
     site_by_node = _find_sites(graph)
     if not site_by_node:
@@ -84,13 +84,13 @@ def with_candidates(graph: Graph, count: int = _DEFAULT_COUNT, seed: int = 0) ->
     return replace(graph, configs=configs, runtime=np.full(count, np.nan))
 
 
-def or_candidates(graph: Graph) -> Graph:
+def ensure_candidates(graph: Graph) -> Graph:
     """Give a graph without configs those that `tpurank candidates` writes by default."""
     if len(graph.configs):
         return graph
     if graph.kind == "tile":
         raise InputError("the kernel has no configs; give its tile sizes as config_feat")
-    return with_candidates(graph)
+    return draw_candidates(graph)
 
 
 def with_legal_options(graph: Graph) -> Configs:

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from pydantic import NonNegativeInt
 
 from pipeline.report.operations import Row
-from pipeline.support.arrays import Floats, numbers
+from pipeline.support.arrays import Floats, parse_numbers
 from pipeline.support.errors import InputError
-from pipeline.support.settings import argument
+from pipeline.support.settings import parse_argument
 from pipeline.tools.autotune.observations import Observations
 from pipeline.tools.autotune.regression import Posterior
 from pipeline.tools.autotune.space import Keys, Space, split_into_chunks
@@ -31,7 +31,7 @@ class CostModel:
 
     def __init__(self, space: Space, seed: int = 0) -> None:
         self.space = space
-        self._seed = argument("seed", seed, NonNegativeInt)
+        self._seed = parse_argument("seed", seed, NonNegativeInt)
         # The offset stands for the unit of the measurements, so without any it is certain.
         self._posterior = Posterior.from_prior(np.append(0, space.prior_variance[1:]))
         self._observations = Observations(space)
@@ -74,8 +74,8 @@ class CostModel:
         Each is the best under one plausible correction of the model (Thompson sampling), among
         those near the incumbent. With `short`, layout configs are rows of option numbers.
         """
-        n = argument("n", n, NonNegativeInt)
-        short = argument("short", short, bool)
+        n = parse_argument("n", n, NonNegativeInt)
+        short = parse_argument("short", short, bool)
         keys = self._propose_keys(n, None if among is None else self._read_keys(among))
         are_option_numbers = keys.dtype.kind != "f"
         if short and are_option_numbers:
@@ -187,7 +187,7 @@ class CostModel:
 
     def _read_keys(self, configs: ArrayLike) -> Keys:
         """Read a list of configs. One number, or a list of them, names rows of the graph's file."""
-        given = numbers(configs, "configs")
+        given = parse_numbers(configs, "configs")
         if given.ndim > 1:
             return self.space.read_keys(given)
         if not given.size:
@@ -204,7 +204,7 @@ class CostModel:
         return self.space.read_keys(candidates[rows])
 
     def _read_key(self, config: ArrayLike) -> Keys:
-        return np.asarray(self._read_keys(numbers(config, "a config")[None])[0])
+        return np.asarray(self._read_keys(parse_numbers(config, "a config")[None])[0])
 
     def _read_pair(self, config: ArrayLike, against: ArrayLike | None) -> Keys:
         key_against = self._find_best() if against is None else self._read_key(against)
@@ -212,7 +212,7 @@ class CostModel:
 
 
 def _read_runtimes(runtimes: ArrayLike, count: int) -> Floats:
-    measured = np.atleast_1d(numbers(runtimes, "runtimes").astype(np.float64))
+    measured = np.atleast_1d(parse_numbers(runtimes, "runtimes").astype(np.float64))
     if measured.shape != (count,):
         raise InputError(f"there are {count} configs, but runtimes of shape {measured.shape}")
     wrong = measured[(measured <= 0) | np.isinf(measured)]

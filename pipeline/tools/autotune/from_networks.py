@@ -30,7 +30,7 @@ class CostModelBuilder:
     networks: Sequence[Network[Any]]  # of one model
     memory: float
 
-    def space(
+    def build_space(
         self,
         example: Example,
         configs: Configs,
@@ -53,7 +53,7 @@ class CostModelBuilder:
             blame_sites=partial(self._blame_sites, example, configs),
         )
 
-    def alone(self, example: Example) -> Floats:
+    def score_without_history(self, example: Example) -> Floats:
         """Return scores (configs,) in the order of a cost model without history or measurements."""
         if example.kind == "tile" or not len(example.layouts.nodes):
             return self._score(example)
@@ -109,4 +109,4 @@ def _replace_configs(example: Example, configs: LayoutConfigs) -> tuple[Example,
     """Return the example with the distinct ones of `configs`, and each config's number in it."""
     configs = replace(configs, nodes=example.layouts.nodes)
     runtime = np.full(len(configs), np.nan)
-    return replace(example, configs=configs, runtime=runtime, searched=None).visible()
+    return replace(example, configs=configs, runtime=runtime, searched=None).as_model_reads()

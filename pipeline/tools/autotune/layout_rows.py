@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from pipeline.features.example import Sites
 from pipeline.graph.columns import MAX_RANK
-from pipeline.graph.configs import LAYOUT_WIDTH, SLOTS, LayoutConfigs, impossible
+from pipeline.graph.configs import LAYOUT_WIDTH, SLOTS, LayoutConfigs, is_impossible
 from pipeline.graph.ties import encode_options
 from pipeline.report.operations import option_text
 from pipeline.support.arrays import Ints
@@ -27,7 +27,7 @@ class KeyReader:
         self._rank[:, 1:] = self._rank[:, 1:].max(axis=1, keepdims=True)
         lowest_rank = np.full((len(self._first_site), SLOTS), MAX_RANK)  # (groups, 3)
         np.minimum.at(lowest_rank, configs.group, self._rank)
-        self.is_possible = ~impossible(configs.options, lowest_rank[configs.option_group])
+        self.is_possible = ~is_impossible(configs.options, lowest_rank[configs.option_group])
         codes = encode_options(configs.options[None])[0]
         self._codes_by_group = np.split(codes, configs.option_start[1:-1])
 
@@ -96,7 +96,7 @@ class KeyReader:
         """Raise InputError for the first fault of one config's layouts (sites, 18)."""
         configs = self._configs
         codes = encode_options(layouts[None])[0]
-        is_impossible = impossible(layouts, self._rank)
+        is_invalid = is_impossible(layouts, self._rank)
         is_unknown = np.array(
             [
                 code not in self._codes_by_group[group]
@@ -105,7 +105,7 @@ class KeyReader:
         )
         is_untied = codes != codes[self._first_site[configs.group]]
         faults = [
-            (is_impossible, "names an axis twice, or one that its tensor lacks"),
+            (is_invalid, "names an axis twice, or one that its tensor lacks"),
             (is_unknown, "is neither in the graph's file nor in its tied group's search space"),
             (
                 is_untied,

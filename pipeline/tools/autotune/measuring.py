@@ -18,7 +18,7 @@ import numpy as np
 from pipeline.graph.graph import Graph
 from pipeline.support.errors import InputError
 from pipeline.support.files import sha256_of
-from pipeline.support.processes import exiting_on_termination
+from pipeline.support.processes import exit_on_termination
 from pipeline.tools.autotune.space import Keys, keys_of
 
 _MAX_LINE_BYTES = 4096
@@ -60,7 +60,7 @@ class Command:
 
     def measure(self, path: Path) -> float:
         # Files and not pipes, which a child of the command could hold open for ever.
-        with TemporaryFile() as stdout, TemporaryFile() as stderr, exiting_on_termination():
+        with TemporaryFile() as stdout, TemporaryFile() as stderr, exit_on_termination():
             exit_code = self._run(path, stdout, stderr)
             if exit_code:
                 raise MeasurementError(f"it exited with {exit_code}: {_read_last_line(stderr)!r}")
@@ -122,7 +122,7 @@ class Replay:
         if not graph.labelled:
             raise InputError("--replay needs a file with runtimes, and this one has none")
         rows = np.flatnonzero(~np.isnan(graph.runtime))
-        distinct, number = graph.configs.take(rows).merged()
+        distinct, number = graph.configs.take(rows).merge_duplicates()
         self.runtimes = np.bincount(number, graph.runtime[rows]) / np.bincount(number)
         self.keys = keys_of(distinct)
 

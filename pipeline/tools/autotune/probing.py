@@ -131,7 +131,7 @@ def _draw_balanced(configs: LayoutConfigs, option_counts: Ints, count: int) -> L
 
 
 def _sample_searched(configs: LayoutConfigs) -> LayoutConfigs:
-    distinct, _ = configs.merged()  # so that the order of the file's rows does not matter
+    distinct, _ = configs.merge_duplicates()  # so that the order of the file's rows does not matter
     drawn = fixed_sample(int(distinct.counts.sum()), _SEARCHED_CONTEXT)
     rows, counts = np.unique(run_of(drawn, distinct.counts), return_counts=True)
     return replace(distinct.take(rows), counts=counts)

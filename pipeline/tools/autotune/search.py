@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from pipeline.data.inputs import read_graph
-from pipeline.engine.run_folder import locked
+from pipeline.engine.run_folder import lock_folder
 from pipeline.formats import search_log
 from pipeline.formats.npz import write_graph
 from pipeline.formats.protobuf import read_protobuf
@@ -19,12 +19,12 @@ from pipeline.graph.configs import LAYOUT_WIDTH, Configs, LayoutConfigs, TileCon
 from pipeline.graph.graph import Graph
 from pipeline.graph.ties import find_ties
 from pipeline.report import plots
-from pipeline.support.arrays import Floats, numbers
+from pipeline.support.arrays import Floats, parse_numbers
 from pipeline.support.errors import InputError
 from pipeline.support.files import write_bytes, write_json, write_text
-from pipeline.support.outputs import replacing_own, set_aside
+from pipeline.support.outputs import protect_user_files, set_aside
 from pipeline.support.progress import log, print_table
-from pipeline.tools.autotune.candidates import or_candidates
+from pipeline.tools.autotune.candidates import ensure_candidates
 from pipeline.tools.autotune.cost_model import CostModel
 from pipeline.tools.autotune.measuring import Command, MeasurementError, Replay
 from pipeline.tools.autotune.space import Keys
@@ -41,11 +41,11 @@ _MAX_GAP = 0.25
 
 def read_graph_to_search(path: Path, out: Path) -> Graph:
     """A search that began on a program that was not inlined or partitioned stays on that."""
-    header = search_log.header_of(out / _LOG)
+    header = search_log.read_header(out / _LOG)
     if header:
         with suppress(InputError):
             graph = read_protobuf(path, as_written=True)[0].graph
-            if _fingerprint(or_candidates(graph)) == header.get("graph"):
+            if _fingerprint(ensure_candidates(graph)) == header.get("graph"):
                 return graph
     return read_graph(path)
 
@@ -61,7 +61,7 @@ class Search:
 
     def run(self, budget: int) -> None:
         compilers_choice = self._find_compilers_choice()
-        with locked(self.out):
+        with lock_folder(self.out):
             trials = self._resume()
             if trials:
                 log.info("search: resuming after %d measurements", len(trials))
@@ -94,7 +94,7 @@ class Search:
             set_aside(self.out, [_LOG])
             trials = self._restart_log()
         if isinstance(self.machine, Command):
-            logged_command = search_log.header_of(self._log_path).get("command")
+            logged_command = search_log.read_header(self._log_path).get("command")
             if logged_command != self.machine.identity:
                 if trials and not self._recheck(trials):
                     set_aside(self.out, OUTPUT_FILES, "the earlier search's")
@@ -114,7 +114,7 @@ class Search:
         return self._open_log()
 
     def _check_logged_trial(self, trial: Measurement) -> None:
-        (key,) = self.model.space.read_keys(numbers([trial.config], "its config"))
+        (key,) = self.model.space.read_keys(parse_numbers([trial.config], "its config"))
         if isinstance(self.machine, Replay) and self.machine.measure(key) != trial.runtime:
             raise InputError(
                 "the graph's file has another runtime now; choose another folder for -o"
@@ -202,7 +202,7 @@ class Search:
         best_trial = trials[best]
         table = self.model.describe(best_trial.config)
         result_paths = [self.out / name for name in _RESULT_FILES]
-        with replacing_own("search", *result_paths):
+        with protect_user_files("search", *result_paths):
             self._write_config(
                 self.out / "best.npz", best_trial.config, best_trial.runtime or np.nan
             )

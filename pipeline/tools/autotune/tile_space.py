@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.features.example import Example
-from pipeline.features.tile_sizes import covers, tile_costs
+from pipeline.features.tile_sizes import compute_covers, tile_costs
 from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.configs import TILE_WIDTH, TileConfigs
 from pipeline.graph.effects import nats_per_score
@@ -146,7 +146,7 @@ class TileSpace(Space):
         changes = np.argwhere(key[_BOUND_COLUMNS] != key_against[_BOUND_COLUMNS]).tolist()
         path = _build_path(key_against, key, changes)
         runtimes = self.to_runtimes(self.values(path, weights))
-        output_cover, _ = covers(self._example_with(path))
+        output_cover, _ = compute_covers(self._example_with(path))
         output = self._example.sites.tensors[0, 0]
         rows = [
             {
@@ -181,7 +181,7 @@ class TileSpace(Space):
 
     def _tiling_features(self, bounds: Floats) -> Floats:
         example = self._example_with(bounds)
-        output, kernel = covers(example)
+        output, kernel = compute_covers(example)
         costs = tile_costs(example, output, kernel)
         columns = [
             bounds[:, _BOUND_COLUMNS.ravel()] + 1,

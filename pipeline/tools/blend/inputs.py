@@ -10,16 +10,16 @@ import polars as pl
 
 from pipeline.ensemble.blend_fitting import HeldOutGraph
 from pipeline.ensemble.score_table import BLEND, SCORES, ScoreTable
-from pipeline.formats.checking import checked
+from pipeline.formats.checking import check_rows
 from pipeline.formats.job import RESULT_OF
 from pipeline.formats.parquet import scan_table
 from pipeline.formats.submission import kind_of, read_submission
 from pipeline.graph.collections import TEST_FILE, collection_in
 from pipeline.graph.metrics import TILE_TOP
 from pipeline.support.arrays import Ints, fixed_sample
-from pipeline.support.errors import InputError, bulleted
+from pipeline.support.errors import InputError, format_bullets
 from pipeline.support.files import read_json
-from pipeline.support.progress import log, some
+from pipeline.support.progress import join_first_few, log
 
 ByInput = dict[int, pl.DataFrame]  # one graph's rows of `scores.parquet`, by the input's place
 
@@ -32,7 +32,7 @@ def read_submissions(inputs: Sequence[Path], split: str) -> dict[str, ScoreTable
     graphs = defaultdict[str, dict[int, Ints]](dict)
     for place, path in enumerate(inputs):
         submission = read_submission(_find_result(path, file_name))
-        valid = checked(str(submission.path), submission.rows, None)
+        valid = check_rows(str(submission.path), submission.rows, None)
         for note in valid.notes:
             log.info("note: %s", note)
         for name, ranking in valid.rankings.items():
@@ -64,9 +64,12 @@ def _compare_lengths(inputs: Sequence[Path], graphs: Mapping[str, Mapping[int, I
         elif gap:
             problems.append(f"{name} ({lengths})")
     if problems:
-        raise InputError(bulleted("The files disagree on the number of configs:", problems))
+        raise InputError(format_bullets("The files disagree on the number of configs:", problems))
     if one_short:
-        log.warning("a row omits the last config, which counts as its slowest: %s", some(one_short))
+        log.warning(
+            "a row omits the last config, which counts as its slowest: %s",
+            join_first_few(one_short),
+        )
 
 
 def read_score_tables(inputs: Sequence[Path], split: str) -> dict[str, ScoreTable]:

@@ -10,13 +10,13 @@ from pydantic import NonNegativeFloat
 from pipeline.ensemble.blend import Blend, Scale, Weights, rescale_scores, weighted_mean
 from pipeline.ensemble.blend_fitting import HeldOutGraph, fit_blend, group_by_case, select_weights
 from pipeline.ensemble.score_table import SCORES, ScoreTable
-from pipeline.formats.submission import kind_of, submitted
+from pipeline.formats.submission import cut_to_submission, kind_of
 from pipeline.graph.collections import COLLECTIONS, collection_in
 from pipeline.graph.metrics import ranking_of
 from pipeline.support.arrays import Ints
 from pipeline.support.errors import InputError
 from pipeline.support.files import read_json
-from pipeline.support.progress import print_table, some
+from pipeline.support.progress import join_first_few, print_table
 from pipeline.support.settings import parse, settings
 from pipeline.tools.blend.inputs import read_held_out_graphs, read_score_tables, read_submissions
 
@@ -70,7 +70,7 @@ def _read_weights(path: Path, inputs: int) -> RunWeights:
         if any(len(lists.get(name, ())) != inputs for name in COLLECTIONS):
             raise InputError(
                 f"{path} needs {inputs} weights for every collection, one per input; "
-                f"it was fitted for {some(stored.runs)}"
+                f"it was fitted for {join_first_few(stored.runs)}"
             )
     return stored
 
@@ -136,5 +136,5 @@ def merge_rankings(inputs: Sequence[Path], weights: RunWeights, split: str) -> d
         sort_keys = [*(table.by_row(place) for place in reversed(present)), mean]  # the last leads
         shuffle = ranking_of(np.zeros(len(table.number)), 0)
         order = shuffle[np.lexsort([key[shuffle] for key in sort_keys])]
-        rankings[name] = submitted(kind_of(name), table.config[order])
+        rankings[name] = cut_to_submission(kind_of(name), table.config[order])
     return rankings

@@ -43,7 +43,7 @@ def distillation_objective(recipe: Recipe, teaching: TeachingSettings) -> losses
     temperature = teaching.temperature
 
     def objective(scores: Tensor, lists: Lists) -> Tensor:
-        partner = losses.partners(lists)
+        partner = losses.draw_partners(lists)
         teacher_gaps = losses.differences(lists.teacher, partner).double() / temperature
         # Where scores are log runtimes, the teacher is to give their order and not their scale.
         if recipe.loss == "gaps":

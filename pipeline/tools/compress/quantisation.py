@@ -29,7 +29,7 @@ class RoundToInt8(nn.Module):
 
 
 @contextmanager
-def rounding_weights(network: Network[Any]) -> Iterator[None]:
+def simulate_int8(network: Network[Any]) -> Iterator[None]:
     """Inside, the network computes with int8 weights and can train; afterwards, it has them."""
     layers = _layers_with_matrices(network)
     for layer in layers:

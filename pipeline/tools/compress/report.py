@@ -31,12 +31,14 @@ _COLUMNS = {  # key: heading, format
 }
 
 
-def reference_among(models: Collection[str]) -> str:
+def find_reference(models: Collection[str]) -> str:
     """Return the model that the others are judged against."""
     return COST_MODEL if COST_MODEL in models else TEACHER
 
 
-def costs(stored: StoredBundle, graph: Graph, memory_mb: int, *, alone: bool) -> dict[str, float]:
+def measure_costs(
+    stored: StoredBundle, graph: Graph, memory_mb: int, *, alone: bool
+) -> dict[str, float]:
     """Measure a bundle's size and speed.
 
     The time is that of scoring the graph on the CPU, or with `alone` of making a cost model.
@@ -83,7 +85,7 @@ def write(
 
     There is a row per model and kind, and `final` names the model that is the result.
     """
-    reference = reference_among([row["model"] for row in rows])
+    reference = find_reference([row["model"] for row in rows])
     reference_scores = {row["kind"]: row["score"] for row in rows if row["model"] == reference}
     final_rows = [row for row in rows if row["model"] == final]
     lost = {row["kind"]: reference_scores[row["kind"]] - row["score"] for row in final_rows}

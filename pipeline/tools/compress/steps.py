@@ -19,7 +19,7 @@ from pipeline.engine.task import Task
 from pipeline.ensemble.score_table import BLEND, ScoreTable, write_tables
 from pipeline.ensemble.scored_shard import ScoredShard
 from pipeline.features.featurizer import feature_modules
-from pipeline.formats.npz import read_with
+from pipeline.formats.npz import read_with_configs
 from pipeline.formats.protobuf import with_exact_dimensions
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph, Kind
@@ -143,13 +143,13 @@ def apply_method(
     """Apply any method but `distill`, which starts from no network."""
 
     def fine_tune(subject: StorableNetwork, fraction: float) -> None:
-        with weight_pruning.keeping_zeros(subject.network):
+        with weight_pruning.keep_zeros(subject.network):
             train(subject, settings.finetune * fraction)
 
     if method == "kmeans":
         return quantisation.share_weights(storable, settings.clusters)
     if method in ("int8", "qat"):
-        with quantisation.rounding_weights(storable.network):
+        with quantisation.simulate_int8(storable.network):
             if method == "qat":
                 fine_tune(storable, 1)
         return replace(storable, storage="int8")
@@ -242,7 +242,9 @@ def _write_scores(
         name = ranker.runtime_model(graph, collection)
         example, number = bundle.models[name].example(graph)
         builder = CostModelBuilder(ranker.networks(name, graph, collection), resources.memory)
-        return ScoreTable({BLEND: builder.alone(example)}, number, graph.runtime, np.arange(0))
+        return ScoreTable(
+            {BLEND: builder.score_without_history(example)}, number, graph.runtime, np.arange(0)
+        )
 
     write_tables(folder, map(score, graphs))
 
@@ -253,6 +255,6 @@ def read_whole_graph(prepared: PreparedGraph) -> Graph:
     configs = replace(rows.example.configs.take(rows.number), counts=np.ones(len(rows.number), int))
     if isinstance(configs, LayoutConfigs):
         configs = replace(configs, nodes=rows.example.rows[configs.nodes])
-    graph = read_with(prepared.file.path, configs, rows.runtime)
+    graph = read_with_configs(prepared.file.path, configs, rows.runtime)
     protobuf = protobuf_beside(prepared.file.path)
     return with_exact_dimensions(graph, protobuf) if protobuf else graph

@@ -67,7 +67,7 @@ def keep_rounds(saved: StorableNetwork, rounds: int) -> StorableNetwork:
 
 
 @contextmanager
-def keeping_zeros(network: Network[Any]) -> Iterator[None]:
+def keep_zeros(network: Network[Any]) -> Iterator[None]:
     """Inside, dropped connections get no gradient and so stay dropped."""
     hooks = []
     for layer in _linear_layers(network):

@@ -13,7 +13,7 @@ from typing import Any
 from pipeline.bundle.contents import StoredBundle, StoredModel, extend_training_record
 from pipeline.bundle.folder import write_bundle
 from pipeline.bundle.migration.model import needs_history, to_trainable
-from pipeline.bundle.prior import default_inputs, named_bundle
+from pipeline.bundle.prior import open_bundle, read_default_inputs
 from pipeline.data.dataset import SPLITS, open_dataset
 from pipeline.data.prepared import PreparedGraph, read_sizes
 from pipeline.engine.runner import Runner
@@ -22,7 +22,7 @@ from pipeline.ensemble.scored_shard import ScoredShard
 from pipeline.formats.job import TRAINED_ON_IT, read_job
 from pipeline.graph.graph import Kind
 from pipeline.graph.metrics import competition_score, graph_score, kendall_tau, ranking_of
-from pipeline.models.gnn.settings import default_among, student_of
+from pipeline.models.gnn.settings import find_default_model, make_student_settings
 from pipeline.models.registry import find_model
 from pipeline.support.errors import InputError
 from pipeline.support.progress import log
@@ -54,7 +54,7 @@ class CompressConfig(CommonConfig):
 
 
 def compress(runner: Runner, config: CompressConfig, out: Path) -> None:
-    teacher = named_bundle(config.bundle)
+    teacher = open_bundle(config.bundle)
     dataset = open_dataset(config.data.root)
     warn_if_simulated(dataset)
     files = [f for f in dataset.select(config.collections, SPLITS) if f.kind in teacher.kinds]
@@ -132,11 +132,11 @@ def _choose_start(
     """
     if settings.chain[0] == "distill":
         _check_rounds(settings, settings.student.rounds)
-        pruning, features = default_inputs()
+        pruning, features = read_default_inputs()
         sections = teacher.settings(min(kinds))
         for name, section in sections.items():
             trainable = to_trainable(teacher.models[name])
-            if trainable and section == default_among(sections.values()):
+            if trainable and section == find_default_model(sections.values()):
                 pruning = trainable.prune
                 features = trainable.features
         return StoredModel(pruning, student_features(features, settings.student), {})
@@ -244,7 +244,9 @@ def _run_chain(
 def _student_section(settings: CompressSettings, teacher: StoredBundle, kind: Kind) -> Start:
     student = settings.student
     teachers = teacher.settings(kind).values()
-    return student_of(teachers, student.width, student.rounds, attention=not student.independent)
+    return make_student_settings(
+        teachers, student.width, student.rounds, attention=not student.independent
+    )
 
 
 def _measure_bundles(
@@ -263,12 +265,12 @@ def _measure_bundles(
             runner, bundle, graphs, config.resources, as_cost_model=as_cost_model
         )
         tables[name] = {g.file: table for shard in shards for g, table in shard.read_tables()}
-    reference = tables[report.reference_among(bundles)]
+    reference = tables[report.find_reference(bundles)]
 
     replace(config.resources, device="cpu").claim()  # the timing is on this machine's CPU
     sizes = dict(read_sizes(graphs).select("id", "configs").iter_rows())
     largest = max(graphs, key=lambda graph: sizes[graph.file.id])
-    timed = read_whole_graph(largest).sampled(_MEASURED_CONFIGS)
+    timed = read_whole_graph(largest).sample_configs(_MEASURED_CONFIGS)
 
     rows = []
     for name, bundle in bundles.items():
@@ -287,7 +289,7 @@ def _measure_bundles(
             "kind": kind,
             "timed_on": largest.file.id,
             "timed_configs": len(timed.configs),
-            **report.costs(bundle, timed, config.memory_mb, alone=name == COST_MODEL),
+            **report.measure_costs(bundle, timed, config.memory_mb, alone=name == COST_MODEL),
             "score": score,
             "agreement": fmean(graph["agreement"] for graph in measures.values()),
             "graphs": measures,

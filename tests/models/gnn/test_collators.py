@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.tangles import dense
+from benchmarks.stress_graphs import dense
 from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.models.gnn.plain import plain_scores

@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from benchmarks.tangles import dense, hub
+from benchmarks.stress_graphs import dense, hub
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph.states import Budget
 from pipeline.models.gnn.dedup import make_indexers
@@ -29,7 +29,7 @@ def test_repeated_layers_add_no_states():
     def states(sites):
         graph = graph_from_arrays(layout_arrays(sites=sites, configs=300))
         network, example = build_network(graph)
-        return make_indexers(network.options, example)[0].index(Budget()).last.size
+        return make_indexers(network.settings, example)[0].index(Budget()).last.size
 
     assert states(440) < 3 * states(44)
     assert states(1760) < 1.5 * states(440)

@@ -49,7 +49,7 @@ def test_shared_states_equal_the_plain_computation(tied, family, overrides):
 
 def test_shared_states_equal_the_plain_computation_on_a_real_graph(sample):
     graph = read_npz(sample / "npz/layout/xla/default/train/resnet50.8x8.fp16.npz")
-    assert_equal_to_plain(*build_network(graph.sampled(60)))
+    assert_equal_to_plain(*build_network(graph.sample_configs(60)))
 
 
 def test_sites_whose_columns_read_other_sites_equal_the_plain_computation():
@@ -86,7 +86,9 @@ def test_only_attention_and_the_pooled_head_let_a_config_see_the_others(attentio
         graph_from_arrays(with_configs(layout_arrays(), [0])), configured(*overrides)
     )
     together, apart = (score_examples([network], [e], np.inf)[0][0] for e in (example, alone))
-    is_same = np.allclose(together[graph.configs.merged()[1][0]], apart, atol=1e-6, rtol=0)
+    is_same = np.allclose(
+        together[graph.configs.merge_duplicates()[1][0]], apart, atol=1e-6, rtol=0
+    )
     assert is_same != bool(attention or pooled)
 
 

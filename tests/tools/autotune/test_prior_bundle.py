@@ -12,7 +12,7 @@ from tests.networks import PRIOR, configured, example_of
 def test_prior_is_the_untrained_model_of_the_tables(prior, arrays):
     graph = pipeline.read_graph(arrays)
     example = example_of(graph, configured())
-    expected = rule_scores(example, PRIOR)["untrained"][graph.configs.merged()[1]]
+    expected = rule_scores(example, PRIOR)["untrained"][graph.configs.merge_duplicates()[1]]
     assert np.ptp(expected) > 0 and np.corrcoef(prior.score(graph), expected)[0, 1] > 0.999
 
 

@@ -25,7 +25,7 @@ def test_effects_and_pairs_are_recovered_exactly(refit):
     effect, both = rng.random(len(graph.configs.options)) / 4, rng.random((20, 20)) / 4
 
     def runtime(configs):
-        return 1 + configs.summed(effect) + both[configs.choices[a], configs.choices[b]]
+        return 1 + configs.sum_by_config(effect) + both[configs.choices[a], configs.choices[b]]
 
     terms = probe(
         example,
@@ -45,7 +45,10 @@ def test_a_refit_follows_scores_that_are_no_sum_near_the_fast_config():
     near, far = rng.uniform(0, 0.05, (2, len(configs.options)))
 
     def scorer(probes):
-        return np.log1p(probes.summed(near) + (probes.summed(near) * probes.summed(far)) ** 2 * 200)
+        return np.log1p(
+            probes.sum_by_config(near)
+            + (probes.sum_by_config(near) * probes.sum_by_config(far)) ** 2 * 200
+        )
 
     def error(refit):
         terms = probe(example, configs, scorer, configs.option_counts, history=False, refit=refit)
