@@ -1,6 +1,6 @@
 import json
 import shutil
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +12,6 @@ from pipeline.bundle.manifest import FORMAT
 from pipeline.demo import programs
 from tests.builders import layout_arrays, save, tile_arrays, with_configs, with_nodes_shuffled
 
-STORED = Path(__file__).parents[1] / "stored"
 LAYOUT, TILE = layout_arrays(20), tile_arrays(20, configs=60)
 
 
@@ -100,11 +99,12 @@ def test_a_newer_bundle_asks_for_an_upgrade(copy):
 
 def test_a_failed_write_leaves_the_old_bundle(copy, monkeypatch):
     old = read_bundle(copy)
+    other = replace(old, rerankers={}, blends={})
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
         patch.setattr("pipeline.bundle.folder.write_json", lambda *_: 1 / 0)
-        write_bundle(copy, read_bundle(STORED / "format3/run"))
+        write_bundle(copy, other)
     assert read_bundle(copy) == old
     (copy / "notes.txt").write_text("mine")
-    write_bundle(copy, read_bundle(STORED / "format3/run"))
-    write_bundle(clean := copy.parent / "clean", read_bundle(STORED / "format3/run"))
+    write_bundle(copy, other)
+    write_bundle(clean := copy.parent / "clean", other)
     assert {p.name for p in copy.iterdir()} == {p.name for p in clean.iterdir()} | {"notes.txt"}

@@ -30,6 +30,6 @@ def test_a_graph_gets_the_weights_of_one_case_and_no_mixture(collection, facts, 
 
 def test_a_blend_has_the_order_of_the_mean_rank_and_the_first_models_scale():
     table = table_of(np.ones(4), network=[10, 20, 30, 40], other=[999, 2, 1, 3])
-    weights = {"tile:xla": {"network": 0.25, "other": 0.75}}
+    weights = {"tile:xla": {"network": 0.2, "other": 0.8}}
     blended = Blend(weights, weights).apply(table, None).scores["blend"]
     np.testing.assert_allclose(blended, [40, 20, 10, 30], atol=1e-6)

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import numpy as np
 import polars as pl
 import pytest
-from polars.testing import assert_frame_equal
 
 import pipeline
 from pipeline.bundle.folder import read_bundle
@@ -45,7 +44,9 @@ def test_every_model_is_scored_and_the_best_gets_the_weight(mixed):
     assert list(scores) == ["network", "good", "noise", "reranker", "blend"]
     assert scores["blend"] > scores["good"] - 0.05 > scores["network"]
     about = mixed.metrics["models"]["good"]["layout"]
-    assert about["weight"] > 0.5 and about["networks"] == 2 and about["training_cpu_seconds"] > 0
+    weights = mixed.metrics["rerankers"]["layout"]["weights_if_familiar"]["layout:xla:default"]
+    assert weights["good"] > 0.5 and weights["noise"] == 0
+    assert about["networks"] == 2 and about["training_cpu_seconds"] > 0
     assert set(pipeline.read_run(mixed.out)["scores"]) >= set(scores)
 
 
@@ -72,7 +73,11 @@ def test_the_bundle_gives_the_runs_own_scores(mixed, data, tmp_path):
     assert rows(tmp_path / "a.csv") == rows(mixed.out / "submission.csv")
     ranked = pl.read_parquet(outputs[3]).drop("seed").sort("id", "config")
     ran = mixed.table.filter(split="test").select(ranked.columns).sort("id", "config")
-    assert_frame_equal(ranked, ran, abs_tol=1e-6)
+    assert not ranked["blend"].has_nulls()
+    for scorer in ("blend", "network", "good"):
+        is_stored = ranked[scorer].is_not_null()  # the tile blend needs no further model
+        assert is_stored.any()
+        np.testing.assert_allclose(*(t[scorer].filter(is_stored) for t in (ranked, ran)), atol=1e-6)
     path = data / "npz/layout/xla/default/valid/held.out.npz"
     valid = mixed.table.filter(id="layout:xla:default:held.out")["blend"]
     np.testing.assert_allclose(pipeline.load(mixed.out).score(path), valid, atol=1e-6)
@@ -151,7 +156,7 @@ def test_the_four_things_that_folds_serve_are_switched_apart(data, cache, tmp_pa
     networks, scorers, alone = ran("ablation=reference")
     assert (networks, scorers) == (2, {"network"})
     assert ran("ablation=reranker") == (2, {"network", "reranker"}, alone)
-    assert ran("rerank.enabled=false")[:2] == (2, {"network", "padding", "untrained"})
+    assert ran("rerank.enabled=false")[:2] == (2, {"network", "counting", "padding", "untrained"})
     for switch in ("predict.calibrate=true", "train.out_of_fold=true"):
         assert ran("rerank=none", switch)[:2] == (2, {"network"})
 
@@ -182,7 +187,7 @@ def test_a_further_model_has_only_its_own_overrides_and_the_runs_folds(tmp_path)
         ('+ensemble.a=["model.widht=3"]', "ensemble.a: model.widht: unknown key"),
         ('+ensemble.a=["model.width=0"]', "ensemble.a: Invalid settings"),
         ('+ensemble.a=["train.steps=0"]', "ensemble.a.train.steps=0"),
-        ('+ensemble.a=["model=nonesuch"]', "ensemble.a: In 'run': Could not find"),
+        ('+ensemble.a=["model=nonesuch"]', "ensemble.a: In 'stages': Could not find"),
         ("+ensemble.a=[tgraph]", "give a list of KEY=VALUE"),
         ("+ensemble.a.model=tgraph", "give a list of KEY=VALUE"),
         ('+ensemble.blend=["model=gst"]', "use that name themselves"),

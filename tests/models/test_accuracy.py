@@ -9,7 +9,7 @@ import torch
 from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays, read_npz
 from pipeline.graph import opcodes
-from pipeline.models.gnn.shrinkage import STRENGTHS, fitted_strength
+from pipeline.models.gnn.shrinkage import STRENGTHS, choose_strength
 from pipeline.models.gnn.untrained import untrained_scores as untrained_with
 from pipeline.models.inference import mean_scores, score_examples
 from pipeline.models.registry import model_settings
@@ -165,9 +165,9 @@ def test_a_network_counts_by_its_vote():
 def test_the_strength_on_new_nodes_follows_the_evidence():
     helps = 0.02 * np.array(STRENGTHS)
     options = model_settings(CONFIG.model)
-    found = [fitted_strength(options, [helps] * n) for n in (0, 3, 30, 300)]
+    found = [choose_strength(options, [helps] * n) for n in (0, 3, 30, 300)]
     assert found == [0.1, 0.1, 0.4, 1]
-    assert fitted_strength(options, [-5 * helps] * 3) == 0
+    assert choose_strength(options, [-5 * helps] * 3) == 0
 
 
 def test_a_coefficient_that_has_sunk_still_gets_a_gradient():

@@ -163,7 +163,7 @@ def test_valid_is_scored_by_networks_that_never_trained_on_it(
 
     monkeypatch.setattr("pipeline.cli.submissions._check_submission", lambda *_: [])
     monkeypatch.setattr("pipeline.data.kaggle.upload", lambda *_: "1")
-    monkeypatch.setattr("pipeline.data.kaggle.scores_of", lambda _: ("0.61", "0.62"))
+    monkeypatch.setattr("pipeline.data.kaggle.wait_for_scores", lambda _: ("0.61", "0.62"))
     assert (
         "scored 0.61 public and 0.62 private" in succeed("submit", tmp_path / "submission.csv").out
     )

@@ -8,7 +8,7 @@ import yaml
 import pipeline
 from pipeline.cli import tuning
 from pipeline.cli.hydra_commands import compose
-from pipeline.tools.tune import Tried, next_setting
+from pipeline.tools.tune import Tried, propose_setting
 from tests.builders import copy_of, save
 from tests.conftest import fail, quick, succeed
 
@@ -28,11 +28,11 @@ def test_the_search_finds_a_peak_and_never_repeats():
 
     tried = []
     for _ in range(40):
-        setting = next_setting(space, tried, 0)
+        setting = propose_setting(space, tried, 0)
         tried.append(Tried(setting, None if setting["a"] == 0 else score(setting)))
     assert len({str(each.setting) for each in tried}) == 40
     assert sum(score(each.setting) for each in tried[6:26]) / 20 > -5.5  # at random: -7.3
-    assert next_setting({"a": [1, 2]}, [Tried({"a": 1}, 0), Tried({"a": 2}, None)], 0) is None
+    assert propose_setting({"a": [1, 2]}, [Tried({"a": 1}, 0), Tried({"a": 2}, None)], 0) is None
 
 
 def test_a_search_that_is_killed_goes_on_as_an_unbroken_one(data, cache, tmp_path, monkeypatch):

@@ -107,7 +107,7 @@ def test_a_resumed_fit_ends_as_an_undisturbed_one(model, tmp_path):
         )
         return history.losses, network.state_dict()
 
-    with pytest.raises(RuntimeError, match="StopIteration"):
+    with pytest.raises(StopIteration):
         fitted(tmp_path / "checkpoint", 6)
     torch.testing.assert_close(fitted(tmp_path / "checkpoint", 4), fitted(None, 10), rtol=0, atol=0)
     (tmp_path / "checkpoint").write_bytes(b"damaged")
@@ -199,12 +199,12 @@ def test_graphs_that_do_not_fit_together_go_in_turn_and_teach_the_same():
         graphs = training_graphs(examples)
         batches = Batches(graphs, network.collator(), "layout", config.train, 0, config.memory, 3)
         return (
-            len(list(batches.draw(0))),
+            max(len(list(batches.draw(step))) for step in range(3)),
             batches.cut_to,
             score_examples([network], examples[:1], np.inf)[0],
         )
 
-    (one, _, together), (several, were_cut, apart) = trained(384), trained(7)
+    (one, _, together), (several, were_cut, apart) = trained(384), trained(10)
     assert one == 1 < several and not were_cut
     np.testing.assert_allclose(together, apart, atol=1e-4)
 

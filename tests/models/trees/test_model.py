@@ -80,7 +80,7 @@ def test_training_again_goes_on_from_the_trees_that_it_has():
 
 def test_it_stops_when_its_time_is_up():
     example = cnn()
-    history = train(trained_on([example], CONFIG, 0), [example], CONFIG, 500, deadline=0)
+    history = train(trained_on([example], CONFIG, 1), [example], CONFIG, 500, deadline=0)
     assert history.out_of_time and len(history.losses) == 1
 
 

@@ -8,14 +8,14 @@ from hypothesis import given
 from pipeline import InputError
 from pipeline.formats.checking import check_rows
 from pipeline.formats.submission import Row, read_submission
-from pipeline.tools.blend.weights import given_weights, merged
+from pipeline.tools.blend.weights import merge_rankings, parse_weights
 from tests.formats.test_submission import CLEAN
 from tests.mutations import fuzz_settings, mutations_of
 
 
 def blend(submissions, weights):
-    given = given_weights(list(map(str, weights)), len(submissions), "rank")
-    return merged([each.path for each in submissions], given, "test")
+    given = parse_weights(list(map(str, weights)), len(submissions), "rank")
+    return merge_rankings([each.path for each in submissions], given, "test")
 
 
 @fuzz_settings
