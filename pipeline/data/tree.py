@@ -23,7 +23,9 @@ class GraphFile:
     kind: Kind
     source: Source
     search: Search | None
-    family: str  # what folds keep together: a model's default and random files, or its kernels
+    # What folds keep together: a model's default and random files, or its kernels. It comes from
+    # the file's name, until `name_families_by_content` replaces it.
+    family: str
     split: str
 
     @classmethod

@@ -29,6 +29,12 @@ class Blend:
     def all_weights(self) -> list[Weights]:
         return [*self.weights.values(), *self.weights_if_familiar.values()]
 
+    @property
+    def scorers(self) -> list[str]:
+        """The scorers that have some weight."""
+        names = [name for weights in self.all_weights for name in weights if weights[name]]
+        return list(dict.fromkeys(names))
+
     def weights_of(self, table: ScoreTable, collection: str | None) -> Weights:
         """Return the scorers that count for this graph, with their weights."""
         by_collection = self.weights_if_familiar if table.is_familiar else self.weights

@@ -32,8 +32,7 @@ class Result:
     @property
     def kept_models(self) -> list[str]:
         """The models that the blend needs. The bundle holds only these."""
-        all_weights = self.blend.blend.all_weights
-        weighted = {name for weights in all_weights for name in weights if weights[name]}
+        weighted = self.blend.blend.scorers
         if RERANKER in weighted:  # it reads them all
             return list(self.trial.models)
         return [name for name in self.trial.models if name == FIRST or name in weighted]

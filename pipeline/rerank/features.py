@@ -68,7 +68,7 @@ _DECIMALS = 3  # of columns that come from a network's float32 scores
 
 
 @dataclass(frozen=True)
-class Candidates:
+class RerankTable:
     """A graph's distinct configs as the reranker sees them."""
 
     network: Floats  # (configs,) the first model's score
@@ -113,26 +113,26 @@ def plugin_columns(config_columns: Sequence[str]) -> list[str]:
     return [name for name in config_columns if "." in name]
 
 
-def describe_candidates(
+def build_rerank_table(
     example: Example,
     network: NetworkScores,
     prior: Prior,
     settings: TableSettings,
     plugin_names: Sequence[str],
-) -> Candidates:
+) -> RerankTable:
     """Compute a graph's columns. A layout graph also gets the plug-ins' columns of those names."""
     scores = network.scores
     counts = example.configs.counts
     if example.kind == "tile":
         shortlist = np.argsort(scores, kind="stable")[: settings.shortlist]
         columns = round_columns(_describe_tiles(example.take(shortlist), scores[shortlist]))
-        return Candidates(scores, counts, example.runtime, shortlist, columns)
+        return RerankTable(scores, counts, example.runtime, shortlist, columns)
     rows = _sample_for_effects(example.layouts, settings.fitted_configs)
     columns = _describe_options(example, network, rows, prior, settings).round(_DECIMALS)
     if plugin_names:
         means = option_means(example, partial(_select_columns, plugin_names), len(plugin_names))
         columns = np.hstack([columns, round_columns(means)])
-    return Candidates(scores, counts, example.runtime, rows, columns, example.layouts)
+    return RerankTable(scores, counts, example.runtime, rows, columns, example.layouts)
 
 
 def _describe_tiles(shortlist: Example, network: Floats) -> Floats:

@@ -11,7 +11,7 @@ from pipeline.graph.effects import mean_effects
 from pipeline.graph.graph import Kind
 from pipeline.graph.metrics import TILE_TOP
 from pipeline.models.trees.lightgbm_process import Gains, train_trees
-from pipeline.rerank.features import Candidates, column_names, plugin_columns
+from pipeline.rerank.features import RerankTable, column_names, plugin_columns
 from pipeline.rerank.reranker import Reranker
 from pipeline.rerank.settings import RerankSettings
 from pipeline.support.arrays import Floats, score_ranks, weighted_rank
@@ -116,7 +116,7 @@ def _train_trees(
     return trees, gains
 
 
-def label_rows(graph: Candidates, weight: float) -> Rows:
+def label_rows(graph: RerankTable, weight: float) -> Rows:
     """Label a held-out graph's rows by its measurements. `weight` is lower for a noisy graph."""
     if graph.layouts is None:
         return _label_shortlist(graph)
@@ -130,7 +130,7 @@ def label_rows(graph: Candidates, weight: float) -> Rows:
     return Rows(graph.columns[varies], labels[varies], weights[varies])
 
 
-def _label_shortlist(kernel: Candidates) -> Rows:
+def _label_shortlist(kernel: RerankTable) -> Rows:
     """A tile config's label is a grade of relevance, which is highest for the shortlist's best."""
     runtime = np.nan_to_num(kernel.runtime[kernel.rows], nan=1e30)
     slowdown = runtime / runtime.min() - 1

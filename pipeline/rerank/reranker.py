@@ -14,7 +14,7 @@ from pipeline.features.example import Example
 from pipeline.models.gnn.settings import Prior
 from pipeline.models.inference import NetworkScores
 from pipeline.models.trees.lightgbm_process import predict_trees
-from pipeline.rerank.features import Candidates, describe_candidates
+from pipeline.rerank.features import RerankTable, build_rerank_table
 from pipeline.rerank.settings import TableSettings
 from pipeline.support.arrays import Floats, score_ranks, starts
 
@@ -38,16 +38,16 @@ class Reranker(TableSettings):
         memory: float,
     ) -> Floats:
         """Return one graph's (configs,) scores, from the first model's and the further models'."""
-        candidates = describe_candidates(example, network, prior, self, self.plugin_columns)
+        candidates = build_rerank_table(example, network, prior, self, self.plugin_columns)
         return self.score([candidates.with_further_models(further)])[0]
 
-    def score(self, graphs: Sequence[Candidates]) -> list[Floats]:
+    def score(self, graphs: Sequence[RerankTable]) -> list[Floats]:
         """Return (configs,) scores for each of these graphs, which are of one kind."""
         if graphs[0].layouts is None:
             return self._score_kernels(graphs)
         return [self._score_layouts(graph) for graph in graphs]
 
-    def _score_layouts(self, graph: Candidates) -> Floats:
+    def _score_layouts(self, graph: RerankTable) -> Floats:
         assert graph.layouts is not None
         rank = score_ranks(graph.network, graph.counts)
         if not self.trees or not len(graph.columns):
@@ -55,7 +55,7 @@ class Reranker(TableSettings):
         corrections = predict_trees(self.trees, graph.columns)  # (options,)
         return rank + graph.layouts.sum_by_config(corrections)
 
-    def _score_kernels(self, kernels: Sequence[Candidates]) -> list[Floats]:
+    def _score_kernels(self, kernels: Sequence[RerankTable]) -> list[Floats]:
         if not self.trees:
             return [kernel.network for kernel in kernels]
         # One call serves all kernels, since each call is a trip to LightGBM's process.

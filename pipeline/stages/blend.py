@@ -1,4 +1,4 @@
-"""Stage 7: the blend's weights are fitted to the out-of-fold scores.
+"""The blend's weights are fitted to the out-of-fold scores.
 
 Applying them is cheap, so the blend's own scores are computed when they are read; see `Result`.
 """
@@ -24,6 +24,7 @@ from pipeline.rerank.settings import RerankSettings
 from pipeline.support.arrays import tau_between
 from pipeline.support.entry import Entry
 from pipeline.support.files import read_json, write_json
+from pipeline.support.progress import log
 
 _BLEND = "blend.json"
 _MOST_GRAPHS = 2500  # whose scores are in memory at once
@@ -48,7 +49,13 @@ def fit_blends(
             build=partial(_write_blend, held_out, trial.architectures, scorers, collections),
             read=_read_blend,
         )
-    return runner.run_by_key(tasks)
+    blends = runner.run_by_key(tasks)
+    for kind in sorted({trial.kind for trial in blends if trial.folds}):
+        used = [
+            name for trial in blends if trial.kind == kind for name in blends[trial].blend.scorers
+        ]
+        log.info("blend: %s is ranked by %s", kind, ", ".join(dict.fromkeys(used)))
+    return blends
 
 
 def _write_blend(

@@ -1,4 +1,4 @@
-"""Stage 8: every scorer gets the competition's metric, for the ranking that it would submit."""
+"""Every scorer gets the competition's metric, for the ranking that it would submit."""
 
 from collections.abc import Sequence
 from typing import Any

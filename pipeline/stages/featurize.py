@@ -1,4 +1,4 @@
-"""Stage 3: pruned graphs become examples, in which duplicate configs are merged and counted."""
+"""Pruned graphs become examples, in which duplicate configs are merged and counted."""
 
 import hashlib
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Stage 1: the published files are checked, and stored as compact graphs."""
+"""The published files are checked, and stored as compact graphs."""
 
 import json
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Stage 5: every model and rule scores the targets, and the training graphs out of fold."""
+"""Every model and rule scores the targets, and the training graphs out of fold."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

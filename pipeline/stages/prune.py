@@ -1,4 +1,4 @@
-"""Stage 2: the nodes and edges to keep are chosen for each graph."""
+"""The nodes and edges to keep are chosen for each graph."""
 
 from collections.abc import Sequence
 from functools import partial

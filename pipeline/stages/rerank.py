@@ -1,4 +1,4 @@
-"""Stage 6: LightGBM learns from the models' out-of-fold scores, and scores every graph.
+"""LightGBM learns from the models' out-of-fold scores, and scores every graph.
 
 A training graph is scored by trees that did not train on its fold, so the blend can trust that.
 """
@@ -19,7 +19,7 @@ from pipeline.features.moments import sample_columns
 from pipeline.formats.records import read_record, write_records
 from pipeline.models.gnn.settings import Prior
 from pipeline.models.inference import NetworkScores
-from pipeline.rerank.features import Candidates, describe_candidates, plugin_columns
+from pipeline.rerank.features import RerankTable, build_rerank_table, plugin_columns
 from pipeline.rerank.fitting import FittedReranker, Rows, fit_reranker, label_rows
 from pipeline.rerank.settings import RerankSettings
 from pipeline.support.entry import Entry
@@ -72,18 +72,18 @@ def _write_columns(
         example = graph.load_example()
         network = NetworkScores(table.scores[FIRST], table.familiarity)
         added = plugin_columns(sample_columns(example).names) if example.kind == "layout" else []
-        records.append(describe_candidates(example, network, prior, settings, added))
+        records.append(build_rerank_table(example, network, prior, settings, added))
     write_records(folder / _CANDIDATES, records)
 
 
-def _read_candidates(shard: ScoredShard, columns: Entry, index: int) -> Candidates:
+def _read_rerank_table(shard: ScoredShard, columns: Entry, index: int) -> RerankTable:
     """Return one graph's columns, with those that describe the shard's further models."""
     first = read_table(shard.entries[FIRST].folder, index)
     further = []
     for model in list(shard.entries)[1:]:
         table = read_table(shard.entries[model].folder, index)
         further.append(first.average_by_config(table.by_row(model)))
-    return read_record(Candidates, columns / _CANDIDATES, index).with_further_models(further)
+    return read_record(RerankTable, columns / _CANDIDATES, index).with_further_models(further)
 
 
 def _fit_task(
@@ -116,7 +116,7 @@ def _write_reranker(
         most_graphs = math.ceil(settings.max_rows / settings.shortlist)
     rows_by_fold: dict[int | None, list[Rows]] = {shard.fold: [] for shard in shards}
     for shard, index in sample_graphs(list(shards), most_graphs):
-        candidates = _read_candidates(shard, shards[shard], index)
+        candidates = _read_rerank_table(shard, shards[shard], index)
         rows_by_fold[shard.fold].append(label_rows(candidates, shard.graphs[index].weight))
     fitted = fit_reranker(
         example.kind,
@@ -142,7 +142,7 @@ def _write_scores(shard: ScoredShard, columns: Entry, fit: Entry, folder: Path) 
     fitted = FittedReranker.read(fit.folder)
     reranker = fitted.reranker if shard.fold is None else fitted.by_fold[shard.fold]
     indices = range(len(shard.graphs))
-    scores = reranker.score([_read_candidates(shard, columns, index) for index in indices])
+    scores = reranker.score([_read_rerank_table(shard, columns, index) for index in indices])
     tables = []
     for index in indices:
         table = read_table(shard.entries[FIRST].folder, index)

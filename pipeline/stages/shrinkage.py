@@ -1,4 +1,4 @@
-"""Before stage 5: the default model chooses how far to trust its network on new architectures.
+"""The default model chooses how far to trust its network on new architectures.
 
 The architectures that lie wholly in one fold are new to that fold's networks. They are scored with
 each of a few strengths, and the best strength is then given to all of the model's networks.

@@ -1,4 +1,4 @@
-"""Stage 9: the rankings are checked and written, and so are the bundle and the run's tables."""
+"""The rankings are checked and written, and so are the bundle and the run's tables."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""Stage 4: the networks are trained, one per task."""
+"""The networks are trained, one per task."""
 
 import math
 from collections.abc import Mapping, Sequence

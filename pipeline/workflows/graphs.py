@@ -9,9 +9,10 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.input_warnings import log_input_warnings
 from pipeline.data.prepared import PreparedGraph, name_families_by_content, pair_files, read_sizes
 from pipeline.data.shards import Shard
-from pipeline.data.tree import GraphFile
+from pipeline.data.tree import GraphFile, default_beside
 from pipeline.engine.runner import Runner
 from pipeline.ensemble.score_table import FIRST
+from pipeline.graph.collections import Collection
 from pipeline.stages import featurize, ingest, prune
 from pipeline.support.errors import InputError, format_bullets
 from pipeline.support.progress import join_first_few, log
@@ -35,8 +36,14 @@ class GraphPreparer:
         self._until = until
 
     def prepare(self, files: Sequence[GraphFile]) -> list[PreparedGraph]:
-        """Return the files as the first model reads them, or nothing if `until` comes before."""
-        shards = _drop_bad_files(ingest.read_files(self._runner, files), self._settings)
+        """Return the files as the first model reads them, or nothing if `until` comes before.
+
+        Every model's view of them is added to `prepared`.
+        """
+        pairs_files = any(features.pairs_files for _, features in self._readers.values())
+        for_pairing = _find_unchosen_default_files(files) if pairs_files else []
+        shards = ingest.read_files(self._runner, [*files, *for_pairing])
+        shards = _drop_bad_files(shards, self._settings)
         if self._until == "ingest":
             return []
 
@@ -46,13 +53,27 @@ class GraphPreparer:
         if self._until == "prune":
             return []
 
+        chosen_paths = {file.path for file in files}
         graphs = {}
         for model, (_, feature_settings) in self._readers.items():
             featurized = featurize.featurize_graphs(self._runner, pruned[model], feature_settings)
-            graphs[model] = name_families_by_content(pair_files(featurized))
+            chosen = [graph for graph in pair_files(featurized) if graph.file.path in chosen_paths]
+            graphs[model] = name_families_by_content(chosen)
             self.prepared[model].update({graph.file.path: graph for graph in graphs[model]})
         _log_findings(graphs[FIRST])
         return graphs[FIRST]
+
+
+def _find_unchosen_default_files(files: Sequence[GraphFile]) -> list[GraphFile]:
+    """A random file reads its default file's frequencies, even if that collection is not chosen."""
+    chosen_paths = {file.path.absolute() for file in files}
+    default_files = []
+    for file in files:
+        path = default_beside(file.path)
+        if path and path not in chosen_paths:
+            collection = Collection("layout", file.source, "default")
+            default_files.append(GraphFile.at(path, collection, file.split))
+    return default_files
 
 
 def _drop_bad_files(shards: Sequence[Shard], settings: IngestSettings) -> list[Shard]:

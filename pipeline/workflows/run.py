@@ -47,8 +47,10 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
 
     # Plan the networks: one trial for layout and one for tile, each with its folds and members.
     training = select_training_graphs(graphs, dataset, config, preparer)
-    trials = _make_trials(config, graphs, training, preparer.prepared)
-    plan = make_plan(config, [*trials, *make_verdict_trials(config, trials)], init)
+    graphs_by_model = preparer.prepared
+    trials = _make_trials(config, graphs, training, graphs_by_model)
+    verdict_trials = make_verdict_trials(config, trials)  # none, except in `make reproduce`
+    plan = make_plan(config, [*trials, *verdict_trials], init)
     reproduction = Reproduction(plan, dataset, indices) if config.evaluate.reproduce else None
     forecaster = Forecaster(runner, config)
     plan = fit_to_time_limit(runner, plan, forecaster)
@@ -63,7 +65,7 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
     all_results = train_and_score(runner, plan)
     if not all_results:
         return
-    results = all_results[: len(trials)]  # the others serve only the verdict of `make reproduce`
+    results = all_results[: len(trials)]
 
     # Step 5: measure the scores on the valid split, and write the submission.
     caveats = list_caveats(plan, all_results, simulated=dataset.simulated)
@@ -120,7 +122,7 @@ def train_and_score(runner: Runner, plan: Plan) -> list[Result]:
     if config.until == "rerank":
         return []
 
-    blends = blend.fit_blends(runner, reranked, config.rerank)
+    blends = blend.fit_blends(runner, reranked, config.rerank)  # `rerank` says which scorers join
     if config.until == "blend":
         return []
 

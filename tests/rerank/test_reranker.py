@@ -11,7 +11,7 @@ from pipeline.features.moments import sample_columns
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph.metrics import kendall_tau, ranking_of
 from pipeline.models.inference import NetworkScores
-from pipeline.rerank.features import describe_candidates
+from pipeline.rerank.features import build_rerank_table
 from pipeline.rerank.fitting import fit_reranker, label_rows
 from tests.builders import layout_arrays, tile_arrays
 from tests.networks import PRIOR, configured, example_of
@@ -20,7 +20,7 @@ CONFIG = configured("rerank.trees=30", "rerank.learning_rate=0.2")
 
 
 def columns(example, scores, options=CONFIG.rerank):
-    return describe_candidates(example, NetworkScores(scores, 0), PRIOR, options, [])
+    return build_rerank_table(example, NetworkScores(scores, 0), PRIOR, options, [])
 
 
 def fitted(make, graphs, further=None):

@@ -40,3 +40,12 @@ def test_renaming_the_training_files_changes_no_score(data, cache, run, tmp_path
         )
     succeed("run", *quick(root, tmp_path / "out", cache))
     np.testing.assert_allclose(scores(tmp_path / "out"), scores(run.out), atol=1e-4)
+
+
+def test_a_random_file_is_paired_even_if_the_default_collection_is_not_chosen(
+    data, cache, tmp_path
+):
+    overrides = ["collections=[layout:xla:random]", "train.steps=1", "rerank=none"]
+    metrics = pipeline.run([*quick(data, tmp_path, cache), *overrides])
+    assert metrics["paired"] == {"layout:xla:random:graph0": "layout:xla:default:graph0"}
+    assert set(pipeline.read_run(tmp_path)["graphs"]["collection"]) == {"layout:xla:random"}

@@ -11,7 +11,7 @@ from pipeline.graph.effects import as_runtimes, fit_effects, subtract_best_optio
 from pipeline.models.gnn.settings import Prior
 from pipeline.models.inference import NetworkScores
 from pipeline.models.trees.lightgbm_process import predict_trees
-from pipeline.rerank.features import Candidates, describe_candidates
+from pipeline.rerank.features import RerankTable, build_rerank_table
 from pipeline.rerank.reranker import Reranker
 from pipeline.support.arrays import Floats
 
@@ -52,9 +52,9 @@ class OptionReranker:
         reranker = self.if_familiar if network.familiarity > 0.5 else self.if_new
         return reranker.score([candidates])[0]
 
-    def describe(self, example: Example, network: NetworkScores, prior: Prior) -> Candidates:
+    def describe(self, example: Example, network: NetworkScores, prior: Prior) -> RerankTable:
         settings = self.if_new
-        graph = describe_candidates(example, network, prior, settings, settings.plugin_columns)
+        graph = build_rerank_table(example, network, prior, settings, settings.plugin_columns)
         if self.robust_fit and settings.trees:
             runtimes = as_runtimes(network.scores)[graph.rows]
             fit = fit_effects(example.take(graph.rows).layouts, runtimes)
@@ -62,7 +62,7 @@ class OptionReranker:
             graph.columns[:, 0] = np.log1p(effects).round(3)
         return graph
 
-    def _sum_effects(self, graph: Candidates) -> Floats:
+    def _sum_effects(self, graph: RerankTable) -> Floats:
         trees = self.if_new.trees
         assert graph.layouts is not None and trees
         if not len(graph.columns):

@@ -6,7 +6,8 @@ candidate set, so a score depends on no batch or order. Per node and channel, fo
     a(c)  = exp(m(c) / T) / mean over c' of exp(m(c') / T)
     m'(c) = m(c) (1 + mix log(1 + a(c)))        a can reach the number of configs, hence the log
 
-To change the attention, edit `attend`. Both network.py and plain.py call it.
+To change the attention, edit `attend`, and then train anew: a stored bundle holds weights and no
+code, so it would be scored with your formula too.
 """
 
 from collections.abc import Callable

@@ -39,7 +39,7 @@ from pipeline.support.arrays import Ints, distinct_rows, starts
 
 # How many vectors per state are alive at once.
 _VECTORS_IN_TRAINING = 14
-_VECTORS_FOR_ATTENTION = 4  # more in training; measure this again after a change to `attend`
+_VECTORS_FOR_ATTENTION = 4  # more in training: the tensors that autograd keeps for `attend`
 _VECTORS_WITH_CHECKPOINTING = 8
 _VECTORS_IN_SCORING = 7
 _MIN_BUDGETED_WIDTH = 48  # a state's terms and indices take room at any width
