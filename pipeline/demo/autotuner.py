@@ -8,30 +8,45 @@ Our prior knows only the first of its effects, so a model must learn the others 
 3. A tensor is copied if its consumer wants another layout than its producer made.
 4. All waste costs more once the padded tensors outgrow the fast memory, so effects do not add up.
 5. Each tied group of an architecture has a factor of its own, which only its relatives can teach.
-6. So does each group of a graph. Nothing teaches that smaller factor, nor the measuring noise.
+   Most are tiny, so a search soon ends among configs that differ by little more than the noise.
+6. Each group of a graph has a further factor. Nothing teaches that, nor the measuring noise.
 """
 
 import zlib
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.demo import costs
 from pipeline.demo.programs import Program, Site
+from pipeline.graph.collections import TEST_FILE, Collection, Source
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.support.arrays import Floats, Ints
 
-_PADDING_COST = 0.2
+_PADDING_COST = 0.6
 _CHANCE_OF_A_MOVE_COST = (0.6, 0.3, 0.3)  # by slot
 _MOVE_COST = (0.5, 0.1, 0.1)  # by slot
 _COPY_COST = 0.1
 _SPILL_COST = 0.4
+_COSTLY_SHARE = 0.35  # of the groups
+_HARMLESS_FACTOR = 0.005  # of the others
+_REPEATS = 40  # of the compiler's choice, in a labelled nlp:random file
 
-# Standard deviations, in nats.
-_ARCHITECTURE_SPREAD = 1.0
-_GRAPH_SPREAD = 0.15
-_NOISE = 5e-4
+
+class _Spreads(NamedTuple):
+    """Standard deviations, in nats. They make a source as hard to rank as the dataset's."""
+
+    architecture: float  # of its groups' factors
+    graph: float  # of its groups' further factors
+    noise: float
+
+
+_SPREADS = {
+    "xla": _Spreads(architecture=1.0, graph=0.8, noise=5e-3),
+    "nlp": _Spreads(architecture=0.5, graph=0.05, noise=1e-3),
+}
 
 _GENERATION_SIZE = 200
 _PARENT_COUNT = 50
@@ -53,6 +68,7 @@ class Machine:
     padded_elements: list[Floats]  # (options,)
     copy_waste: dict[tuple[int, int], float]  # by the producer's and the consumer's group
     least_runtime: float
+    noise: float
 
     def measure(self, choices: Ints, rng: np.random.Generator) -> Ints:
         """Return (configs,) a runtime for each column of `choices` (groups, configs)."""
@@ -62,14 +78,16 @@ class Machine:
         fast_memory = sum(elements.mean() for elements in self.padded_elements)
         spills = costs.sum_over_groups(self.padded_elements, choices) > fast_memory
         runtime = self.least_runtime * (1 + waste * (1 + _SPILL_COST * spills))
-        return costs.add_noise(runtime, _NOISE, rng)
+        return costs.add_noise(runtime, self.noise, rng)
 
 
-def build_machine(program: Program, architecture: object, rng: np.random.Generator) -> Machine:
+def build_machine(
+    program: Program, source: Source, architecture: object, rng: np.random.Generator
+) -> Machine:
     """Draw a program's costs. `rng` must be the same for its default and random files."""
     group, leaders = costs.tied_groups(program)
     options = [costs.draw_options(site, _keyed_rng(architecture, site.tie)) for site in leaders]
-    factor = _draw_group_factors(leaders, architecture, rng)
+    factor = _draw_group_factors(leaders, architecture, _SPREADS[source], rng)
     least_runtime = sum(_site_work(site) for site in program.sites)
     nodes = program.module.computations[0].instructions
     first_consumer: dict[int, str] = {}  # its opcode, by row
@@ -95,17 +113,20 @@ def build_machine(program: Program, architecture: object, rng: np.random.Generat
         (producer, consumer): _COPY_COST * factor[consumer] * elements / least_runtime
         for (producer, consumer), elements in costs.passed_elements(program, group).items()
     }
-    return Machine(options, waste, padded_elements, copy_waste, least_runtime)
+    return Machine(
+        options, waste, padded_elements, copy_waste, least_runtime, _SPREADS[source].noise
+    )
 
 
 def _draw_group_factors(
-    leaders: list[Site], architecture: object, rng: np.random.Generator
+    leaders: list[Site], architecture: object, spreads: _Spreads, rng: np.random.Generator
 ) -> Floats:
-    by_architecture = [
-        _keyed_rng(architecture, site.tie, "factor").lognormal(0, _ARCHITECTURE_SPREAD)
-        for site in leaders
-    ]
-    return np.array(by_architecture) * rng.lognormal(0, _GRAPH_SPREAD, len(leaders))
+    of_group = [_keyed_rng(architecture, site.tie, "factor") for site in leaders]
+    by_architecture = np.array([keyed.lognormal(0, spreads.architecture) for keyed in of_group])
+    rank = np.array([keyed.random() for keyed in of_group]).argsort().argsort()
+    is_costly = rank < _COSTLY_SHARE * len(leaders)
+    by_architecture *= np.where(is_costly, 1 / _COSTLY_SHARE, _HARMLESS_FACTOR)
+    return by_architecture * rng.lognormal(0, spreads.graph, len(leaders))
 
 
 def _site_work(site: Site) -> float:
@@ -128,13 +149,15 @@ def _move_cost(site: Site, options: Ints, opcode: str, consumer: str | None) -> 
 
 
 def run_search(
-    program: Program, machine: Machine, search: str, count: int, rng: np.random.Generator
+    program: Program, machine: Machine, collection: Collection, count: int, rng: np.random.Generator
 ) -> tuple[LayoutConfigs, Ints]:
-    """Return `count` configs of a default or a random search, with their runtimes."""
-    if search == "default":
+    """Return `count` configs of the collection's search, with their runtimes."""
+    if collection.search == "default":
         choices, runtime = _search_genetically(machine, max(count, _SHORTEST_SEARCH), rng)
     else:
         choices = _draw_uniformly(machine, count, rng)
+        if collection.source == "nlp" and count > TEST_FILE + 1:
+            choices[:, :_REPEATS] = 0
         runtime = machine.measure(choices, rng)
     rows = rng.permutation(len(runtime))[:count]
     return costs.as_configs(program, machine.options, choices[:, rows]), runtime[rows]

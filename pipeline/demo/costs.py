@@ -1,4 +1,4 @@
-"""Made-up configs and simple runtimes, for the small demo's layouts and for all kernels."""
+"""Made-up configs and simple runtimes, for the small demo."""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence

@@ -4,13 +4,14 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
 
 from pipeline.data.dataset import SIMULATED_MARKER, SPLITS
 from pipeline.data.tree import is_clutter
-from pipeline.demo import architectures, autotuner, costs, programs
+from pipeline.demo import architectures, autotuner, costs, kernels, programs
 from pipeline.demo.catalogue import Listing, list_graphs, scaled_counts
 from pipeline.formats.hlo import Module
 from pipeline.formats.npz import write_npz
@@ -24,8 +25,6 @@ from pipeline.support.progress import log, track
 _SMALL_COUNTS = {"layout": (12, 3, 1), "tile": (64, 16, 8)}  # files per split
 _SMALL_CONFIGS = 400
 _KERNELS_PER_MODEL = 8
-_MEAN_TILE_CONFIGS = 1800  # about the dataset's
-_MOST_TILE_CONFIGS = 10_000
 _CONVOLUTIONAL = (0, 3, 4)  # of every five xla architectures; the others are transformers
 
 
@@ -83,7 +82,7 @@ def _claim_folder(to: Path, scale: float | None, seed: int) -> None:
     marker = to / "npz" / SIMULATED_MARKER
     note = f"Simulated by `tpurank demo` (scale {scale}, seed {seed}). Not measured on a TPU.\n"
     if scale:
-        note += "Its graphs are related as the dataset's are.\n"
+        note += "Its graphs are related, and as hard to rank, as the dataset's.\n"
     is_resuming = marker.exists() and marker.read_text() == note
     if not is_resuming and to.exists() and not all(is_clutter(path.name) for path in to.iterdir()):
         raise InputError(f"{to} already holds other files; choose an empty folder for --to")
@@ -108,43 +107,58 @@ def _write_file(file: _File, to: Path) -> int:
     """Write the file unless it exists, and return its number of configs."""
     path = to.joinpath("npz", *file.collection.folders, file.split, f"{file.stem}.npz")
     rng = file.rng(file.collection.name)
-    config_count = _choose_config_count(file, rng)
+    if file.collection.kind == "tile":
+        arrays = _simulate_kernel(file, rng)
+        if not path.exists():
+            write_npz(path, arrays)
+        return len(arrays["config_feat"])
+    config_count = _count_layout_configs(file)
     if not path.exists():
-        write = _write_kernel if file.collection.kind == "tile" else _write_layout_graph
-        write(path, file, config_count, rng)
+        _write_layout_graph(path, file, config_count, rng)
     return config_count
 
 
-def _choose_config_count(file: _File, rng: np.random.Generator) -> int:
-    if file.collection.kind == "tile":
-        if not file.real_size:
-            return int(rng.integers(20, 120))
-        return int(np.clip(_MEAN_TILE_CONFIGS * rng.lognormal(-0.18, 0.6), 2, _MOST_TILE_CONFIGS))
+def _count_layout_configs(file: _File) -> int:
     if not file.is_labelled:
         return TEST_FILE + 1 if file.collection.source == "nlp" else TEST_FILE
     return file.listing.configs if file.listing else _SMALL_CONFIGS
 
 
-def _write_kernel(path: Path, file: _File, config_count: int, rng: np.random.Generator) -> None:
-    program = programs.kernel(rng)
-    bounds, runtime = costs.simulate_tile_runs(program, config_count, rng)
-    runs = {
-        "config_feat": bounds,
-        "config_runtime": runtime if file.is_labelled else np.zeros_like(runtime),
-        "config_runtime_normalizers": np.full(config_count, runtime[0] if file.is_labelled else 1),
-    }
-    write_npz(path, Module(program.module).arrays() | runs)
+def _simulate_kernel(file: _File, rng: np.random.Generator) -> dict[str, Any]:
+    """Return the arrays of a tile file."""
+    if file.real_size:
+        kernel, config_count = kernels.draw_kernel(rng)
+        program = kernel.program
+        runs = kernels.measure_kernel(kernel, config_count, rng)
+    else:
+        config_count = int(rng.integers(20, 120))
+        program = programs.kernel(rng)
+        bounds, runtime = costs.simulate_tile_runs(program, config_count, rng)
+        runs = {
+            "config_feat": bounds,
+            "config_runtime": runtime,
+            "config_runtime_normalizers": np.full(config_count, runtime[0]),
+        }
+    if not file.is_labelled:
+        runs = {
+            "config_feat": rng.permutation(runs["config_feat"]),
+            "config_runtime": np.zeros_like(runs["config_runtime"]),
+            "config_runtime_normalizers": np.ones_like(runs["config_runtime"]),
+        }
+    return Module(program.module).arrays() | runs
 
 
 def _write_layout_graph(
     path: Path, file: _File, config_count: int, rng: np.random.Generator
 ) -> None:
-    search = file.collection.search or "random"
     if file.listing:
         program, machine = _build_listed_program(file, file.listing)
-        configs, runtime = autotuner.run_search(program, machine, search, config_count, rng)
+        configs, runtime = autotuner.run_search(
+            program, machine, file.collection, config_count, rng
+        )
     else:
         program = _build_small_program(file)
+        search = file.collection.search or "random"
         configs, runtime = costs.simulate_layout_runs(program, search, config_count, rng)
     module = Module(program.module)
     runs = {
@@ -170,4 +184,4 @@ def _build_listed_program(
     is_cnn = listing.source == "xla" and listing.architecture % 5 in _CONVOLUTIONAL
     build = architectures.build_cnn if is_cnn else architectures.build_transformer
     program = build(np.random.default_rng(architecture), listing.nodes, graph_rng)
-    return program, autotuner.build_machine(program, architecture, graph_rng)
+    return program, autotuner.build_machine(program, listing.source, architecture, graph_rng)
