@@ -9,7 +9,6 @@ import numpy as np
 
 from pipeline.graph.effects import mean_effects
 from pipeline.graph.graph import Kind
-from pipeline.graph.metrics import TILE_TOP
 from pipeline.models.trees.lightgbm_process import Gains, train_trees
 from pipeline.rerank.features import RerankTable, column_names, plugin_columns
 from pipeline.rerank.reranker import Reranker
@@ -17,8 +16,7 @@ from pipeline.rerank.settings import RerankSettings
 from pipeline.support.arrays import Floats, score_ranks, weighted_rank
 from pipeline.support.files import read_json, write_json
 
-_GRADES = 20  # of a tile config's relevance
-_SLOWDOWN_PER_GRADE = 0.02  # over the shortlist's best
+_SMALL_SLOWDOWN = 0.01  # a tile config's label is linear up to about this, and then logarithmic
 _OPTIONS_PER_GROUP = 5  # about; so that a layout row weighs about 1
 _FILE = "reranker.json"
 
@@ -30,13 +28,7 @@ _PARAMETERS: dict[Kind, dict[str, Any]] = {
         "min_data_in_leaf": 5,
         "feature_fraction": 0.7,
     },
-    "tile": {
-        "objective": "lambdarank",
-        "lambdarank_truncation_level": TILE_TOP + 3,  # LightGBM advises a little over the top k
-        "label_gain": [1.2**grade - 1 for grade in range(_GRADES + 1)],
-        "lambda_l2": 10,
-        "feature_fraction": 0.3,
-    },
+    "tile": {"objective": "regression", "feature_fraction": 0.3},
 }
 _TREE_NAMES = {"layout": "layout options", "tile": "tile configs"}  # in importances.parquet
 
@@ -95,8 +87,7 @@ def fit_reranker(
 def _train_trees(
     kind: Kind, graphs: Sequence[Rows], names: Sequence[str], settings: RerankSettings, seed: int
 ) -> tuple[str | None, Gains]:
-    sizes = np.array([len(rows.labels) for rows in graphs])
-    if not sizes.any():
+    if not any(len(rows.labels) for rows in graphs):
         return None, {}
     parameters = _PARAMETERS[kind] | {
         "num_iterations": settings.trees,
@@ -111,7 +102,6 @@ def _train_trees(
         parameters,
         labels=np.concatenate([rows.labels for rows in graphs]),
         weights=np.concatenate([rows.weights for rows in graphs]),
-        queries=sizes if kind == "tile" else None,
     )
     return trees, gains
 
@@ -131,8 +121,12 @@ def label_rows(graph: RerankTable, weight: float) -> Rows:
 
 
 def _label_shortlist(kernel: RerankTable) -> Rows:
-    """A tile config's label is a grade of relevance, which is highest for the shortlist's best."""
-    runtime = np.nan_to_num(kernel.runtime[kernel.rows], nan=1e30)
-    slowdown = runtime / runtime.min() - 1
-    grades = (_GRADES - slowdown / _SLOWDOWN_PER_GRADE).clip(min=0).round()
-    return Rows(kernel.columns, grades, np.ones(len(grades)))
+    """A tile config's label is 0 for the shortlist's best, and falls with its slowdown.
+
+    The scale stretches the small slowdowns, since the picks are decided among those.
+    """
+    runtime = kernel.runtime[kernel.rows]
+    is_measured = ~np.isnan(runtime)
+    log_slowdown = np.log(runtime[is_measured] / np.fmin.reduce(runtime))
+    labels = -np.arcsinh(log_slowdown / _SMALL_SLOWDOWN)
+    return Rows(kernel.columns[is_measured], labels, np.ones(len(labels)))

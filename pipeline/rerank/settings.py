@@ -7,14 +7,12 @@ from pydantic import Field, PositiveFloat
 
 from pipeline.support.settings import PositiveCount, settings
 
-_MAX_ROWS_PER_QUERY = 10_000  # LightGBM's limit for lambdarank
-
 
 @dataclass(frozen=True, kw_only=True)
 class TableSettings:
     """These settings decide the reranker's columns. A fitted reranker keeps them."""
 
-    shortlist: Annotated[int, Field(ge=5, le=_MAX_ROWS_PER_QUERY)]
+    shortlist: Annotated[int, Field(ge=5)]
     small_effect: PositiveFloat
     fitted_configs: PositiveCount
 

@@ -77,17 +77,15 @@ def train_trees(
     params: Mapping[str, Any],
     *,
     labels: Floats | None = None,
-    queries: Ints | None = None,
     weights: Floats | None = None,
     pairs: Pairs | None = None,
     seconds: float = math.inf,
 ) -> tuple[str, Gains, list[float]]:
     """Train for at most `seconds`. Return the model as text, its gains, and each round's pair loss.
 
-    The objective is `pairs`, or else the one in `params`, which reads `labels`. For a ranking
-    objective, `queries` has the size of each group of rows.
+    The objective is `pairs`, or else the one in `params`, which reads `labels`.
     """
-    data = {"data": rows, "label": labels, "group": queries, "weight": weights}
+    data = {"data": rows, "label": labels, "weight": weights}
     model, gains, losses = _call(_train, data, dict(params), pairs, seconds)
     return model, dict(zip(names, gains, strict=True)), losses
 
