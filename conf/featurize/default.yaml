@@ -8,3 +8,5 @@ groups:  # each has its module in pipeline/features/
   frequency: true  # how often each option occurs among the candidates; exploits how they were searched
   paired: true  # a random file reads those of the default file of its name and graph; no label is read
   tiling: true  # tile counts and remainders
+  alignment: true  # a kernel's exact sizes, the powers of two in them, and whether a tile divides them
+  repeats: true  # how often a kernel's file repeats each config; exploits how the dataset was made

@@ -2,4 +2,4 @@
 defaults: [default, _self_]
 padding: none
 encoding: standard
-groups: {dots: false, physical: false, frequency: false, tiling: false}
+groups: {dots: false, physical: false, frequency: false, tiling: false, alignment: false, repeats: false}

@@ -17,7 +17,6 @@ from pipeline.formats.protobuf import ConvertedModule, read_protobuf
 from pipeline.formats.submission import cut_to_submission, write_submission
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph
-from pipeline.graph.metrics import ranking_of
 from pipeline.support.arrays import Ints
 from pipeline.support.errors import InputError, explain_failures, format_bullets
 from pipeline.support.files import write_json
@@ -137,7 +136,7 @@ class _RankJob:
             self.model.read_searched_file(path, graph) if self.history is None else self.history
         )
         table = self.model.score_table(graph, collection, history, whole=self.needs_all_scores)
-        ranking = cut_to_submission(graph.kind, ranking_of(table.by_row(BLEND), self.seed))
+        ranking = cut_to_submission(graph.kind, table.ranking(BLEND, graph.kind, self.seed))
         self.rankings[graph_id] = ranking
         if self.needs_layouts:
             self.best_layouts[graph_id] = self.model.layouts(graph, int(ranking[0]))

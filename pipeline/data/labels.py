@@ -1,4 +1,4 @@
-"""What a layout graph's measurements say: its option effects, and how reliable all that is.
+"""What a graph's measurements say: a layout graph's option effects, and how reliable all that is.
 
 A noisy graph gets fewer training steps. The effects of one whose runtime is not additive count for
 less in uniform draws. Results call the additive fit's tau `ceiling`.
@@ -10,11 +10,12 @@ import numpy as np
 
 from pipeline.features.example import Example
 from pipeline.graph.effects import fit_effects, fitted_runtime
+from pipeline.graph.metrics import find_repeated_config
 from pipeline.support.arrays import Bools, Floats, Ints, fixed_sample, tau_between
 
 _FEWEST_REPEATS = 20
 _CLEAN_AGREEMENT = 0.6  # clean files of the dataset have 0.6 to 0.9
-_USUAL_AGREEMENT = 0.85  # for a file that repeats too few configs to tell
+_USUAL_AGREEMENT = 0.85  # for a file that has too few repeats to tell
 _LEAST_WEIGHT = 0.25
 _ADDITIVE_RANGE = (0.7, 0.95)  # additive tau over agreement, from no use to full use of the effects
 
@@ -56,13 +57,12 @@ def additive_tau(effects: GraphEffects, example: Example, number: Ints, runtime:
 def estimate_agreement(number: Ints, runtime: Floats) -> float | None:
     """Estimate the tau between two measurements of all rows, from the repeated configs.
 
-    Rows with equal `number` have the same config. Returns None if too few configs are repeated.
+    Rows with equal `number` have the same config. Return None if too few rows are repeats.
     """
     measured = np.flatnonzero(~np.isnan(runtime))
     rows = measured[np.argsort(number[measured], kind="stable")]
     repeats_previous = np.diff(number[rows]) == 0
-    repeated_configs = np.unique(number[rows[1:][repeats_previous]])
-    if len(repeated_configs) < _FEWEST_REPEATS:
+    if repeats_previous.sum() < _FEWEST_REPEATS:
         return None
     log_runtime = np.log(runtime[rows])
     differences = np.diff(log_runtime)[repeats_previous]
@@ -91,3 +91,14 @@ def effects_weight(additive_tau: float, agreement: float | None) -> float:
 
 def _agreement_or_usual(agreement: float | None) -> float:
     return _USUAL_AGREEMENT if agreement is None else agreement
+
+
+def repeats_the_normaliser(number: Ints, runtime: Floats) -> bool | None:
+    """Return whether a kernel's repeated config is the one that its runtimes are divided by.
+
+    Return None if it has no such config, or no runtime for it.
+    """
+    repeated = find_repeated_config(np.bincount(number))
+    if repeated is None or np.isnan(runtime[number == repeated]).all():
+        return None
+    return bool((runtime[number == repeated] == 1).any())

@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from pipeline.ensemble.score_table import BLEND, FIRST, ScoreTable
+from pipeline.graph.metrics import TILE_TOP, find_repeated_config
 from pipeline.support.arrays import Floats, Ints, score_ranks, standardise, weighted_rank
 
 Weights = dict[str, float]  # by scorer; they add up to 1
@@ -24,6 +25,7 @@ class Blend:
 
     weights: Mapping[str, Weights]  # by collection, for new architectures
     weights_if_familiar: Mapping[str, Weights]
+    picks_repeated: bool = False  # a kernel's repeated config is always one of its five picks
 
     @property
     def all_weights(self) -> list[Weights]:
@@ -48,6 +50,8 @@ class Blend:
         if set(weights) != {FIRST}:
             mean_rank = weighted_mean(rescale_scores(table, list(weights), "rank"), weights)
             scores = reorder_scores(scores, mean_rank, table.counts)
+        if self.picks_repeated:
+            scores = move_repeated_config_up(scores, table.counts)
         return table.with_scores({BLEND: scores})
 
     def _guess_collection(self, table: ScoreTable) -> str:
@@ -87,3 +91,17 @@ def reorder_scores(scores: Floats, wanted_order: Floats, counts: Ints) -> Floats
     quantiles = (np.cumsum(counts[order]) - counts[order] / 2) / counts.sum()
     rank = weighted_rank(wanted_order, counts)
     return np.interp(rank, quantiles, scores[order]) + _TIE_BREAK * rank
+
+
+def move_repeated_config_up(scores: Floats, counts: Ints) -> Floats:
+    """Put a kernel's repeated config just ahead of the fifth of the others, unless it is already.
+
+    It is the compiler's default, which limits the loss where a model is wrong about a kernel.
+    """
+    repeated = find_repeated_config(counts)
+    if repeated is None or len(scores) <= TILE_TOP:
+        return scores
+    fifth_of_the_others = np.sort(np.delete(scores, repeated))[TILE_TOP - 1]
+    moved = scores.copy()
+    moved[repeated] = min(scores[repeated], np.nextafter(fifth_of_the_others, -np.inf))
+    return moved

@@ -16,7 +16,7 @@ import scipy.stats
 from pipeline.ensemble.blend import Blend, Scale, Weights, rescale_scores, weighted_mean
 from pipeline.ensemble.score_table import ScoreTable
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.graph.metrics import graph_score, ranking_of
+from pipeline.graph.metrics import graph_score, submitted_ranking
 from pipeline.support.arrays import Floats
 
 _ROUNDS = 10
@@ -31,8 +31,10 @@ class HeldOutGraph:
 
     def score(self, scores: Floats) -> float:
         """Return the competition's metric for these (configs,) scores."""
-        ranking = ranking_of(scores[self.table.number], seed=0)
-        return graph_score(COLLECTIONS[self.collection].kind, ranking, self.table.runtime)
+        kind = COLLECTIONS[self.collection].kind
+        number = self.table.number
+        ranking = submitted_ranking(kind, scores[number], number, seed=0)
+        return graph_score(kind, ranking, self.table.runtime)
 
 
 def fit_blend(

@@ -13,6 +13,7 @@ import polars as pl
 from pipeline.formats.parquet import scan_table, write_table
 from pipeline.formats.records import read_record, write_records
 from pipeline.graph.configs import partition
+from pipeline.graph.metrics import submitted_ranking
 from pipeline.support.arrays import Floats, Ints
 from pipeline.support.files import replace_atomically
 
@@ -54,6 +55,10 @@ class ScoreTable:
 
     def by_row(self, scorer: str) -> Floats:
         return self.scores[scorer][self.number]
+
+    def ranking(self, scorer: str, kind: str, seed: int) -> Ints:
+        """Return the rows in the order in which that scorer would submit them."""
+        return submitted_ranking(kind, self.by_row(scorer), self.number, seed)
 
     def with_scores(self, scores: Mapping[str, Floats]) -> Self:
         return replace(self, scores={**self.scores, **scores})

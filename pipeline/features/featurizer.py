@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.features import dots, physical, tile_sizes
+from pipeline.features import alignment, dots, physical, repeats, tile_sizes
 from pipeline.features.copies import trace_producers
 from pipeline.features.example import Choices, Columns, Example, Hooks, Nodes, Sites
 from pipeline.features.filler import fill_lists, ranks
@@ -41,10 +41,12 @@ def _frequency_columns(choices: Choices) -> Columns:
 
 
 _BUILT_IN_HOOKS: dict[str, Hooks] = {
+    "alignment": {"tile": alignment.tile_columns},
     "dots": {"node": dots.node_columns, "layout": dots.layout_columns},
     "frequency": {"layout": _frequency_columns},
     "paired": {},  # it fills the columns of `frequency`
     "physical": {"node": physical.node_columns, "layout": physical.layout_columns},
+    "repeats": {"tile": repeats.tile_columns},
     "tiling": {"tile": tile_sizes.tile_columns},
 }
 

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, NonNegativeFloat, PositiveFloat
 from pipeline.support.plugins import allowed_plugins
 from pipeline.support.settings import Count, Fraction, PositiveCount, ProperFraction, settings
 
-BUILT_IN_GROUPS = ("dots", "frequency", "paired", "physical", "tiling")
+BUILT_IN_GROUPS = ("alignment", "dots", "frequency", "paired", "physical", "repeats", "tiling")
 
 Filler = Literal["all", "axes", "none"]
 

@@ -25,17 +25,27 @@ KERNEL_BOUNDS = slice(0, 6)
 OUTPUT_BOUNDS = slice(8, 14)
 KERNEL_COLUMNS = ("nodes", "output_bytes", "lhs_bytes", "rhs_bytes")
 
-# A kernel's two entries in `Sites`; see `tiled_nodes`.
-_TILED = 0
-_PRODUCT = -1
+# A kernel's two entries in `Sites`; see `find_tiled_nodes`.
+TILED = 0
+PRODUCT = -1
 
 
 @dataclass(frozen=True)
 class Cover:
     """A tensor under each config's tiles."""
 
-    extent: Floats  # (6,) in blocks
-    tile: Floats  # (configs, 6)
+    blocks: Floats  # (6,) the tensor's size in blocks, of which the last may be partly filled
+    tile: Floats  # (configs, 6) in blocks
+
+    @cached_property
+    def extent(self) -> Floats:
+        """(6,) The padded tensor has this many blocks along each axis."""
+        return np.ceil(self.blocks)
+
+    @cached_property
+    def divides(self) -> Bools:
+        """(configs, 6) The tiles along such an axis end exactly where the tensor does."""
+        return self.blocks % self.tile == 0
 
     @cached_property
     def count(self) -> Floats:
@@ -69,8 +79,8 @@ def compute_covers(example: Example) -> tuple[Cover, Cover]:
     bounds = example.tiles.bounds.astype(np.float64)
     tensors = example.sites.tensors
     tpu = example.features.tpu
-    output = _cover_tensor(bounds[:, OUTPUT_BOUNDS], tensors[_TILED, 0], tpu)
-    kernel = _cover_tensor(bounds[:, KERNEL_BOUNDS], tensors[_PRODUCT, 2], tpu)
+    output = _cover_tensor(bounds[:, OUTPUT_BOUNDS], tensors[TILED, 0], tpu)
+    kernel = _cover_tensor(bounds[:, KERNEL_BOUNDS], tensors[PRODUCT, 2], tpu)
     return output, kernel
 
 
@@ -78,9 +88,9 @@ def _cover_tensor(bounds: Floats, tensor: Tensors, tpu: Tpu) -> Cover:
     is_vector = tensor.layout[1] < 0
     minor_block = tpu.lanes * tpu.sublanes if is_vector else tpu.lanes
     block = [minor_block, tpu.sublanes, 1, 1, 1, 1]
-    extent = np.ceil(take_axes(tensor.shape, tensor.layout, 1) / block)
+    blocks = take_axes(tensor.shape, tensor.layout, 1) / block
     tile = minor_first(bounds).clip(max=2**20)
-    return Cover(extent, np.where(tile >= 1, tile, extent))  # an axis without a bound is whole
+    return Cover(blocks, np.where(tile >= 1, tile, np.ceil(blocks)))  # an unbounded axis is whole
 
 
 def minor_first(bounds: Floats) -> Floats:
@@ -94,10 +104,10 @@ def tile_costs(example: Example, output: Cover, kernel: Cover) -> TileCosts:
     """Count as for a matrix product: each column of tiles reads the lhs, and each row the rhs."""
     tensors = example.sites.tensors
     role = example.sites.role
-    output_bytes = tensors.nbytes[_TILED, 0]
-    lhs_bytes, rhs_bytes = tensors.nbytes[_PRODUCT, 1:]
-    is_column = _is_column(tensors[_PRODUCT, 0], role[_PRODUCT, 0])  # by the output's axes
-    is_summed = ~_is_column(tensors[_PRODUCT, 2], role[_PRODUCT, 2])  # by the rhs's axes
+    output_bytes = tensors.nbytes[TILED, 0]
+    lhs_bytes, rhs_bytes = tensors.nbytes[PRODUCT, 1:]
+    is_column = _is_column(tensors[PRODUCT, 0], role[PRODUCT, 0])  # by the output's axes
+    is_summed = ~_is_column(tensors[PRODUCT, 2], role[PRODUCT, 2])  # by the rhs's axes
 
     # The numbers of tiles along the product's three directions.
     column_count = output.count[:, is_column].prod(axis=1)
@@ -208,5 +218,5 @@ def _cover_columns(prefix: str, cover: Cover) -> Columns:
 def kernel_columns(example: Example) -> Floats:
     """Return (configs, KERNEL_COLUMNS) equal rows, for a model that does not read the graph."""
     nbytes = example.sites.tensors.nbytes
-    sizes = [len(example.opcode), nbytes[_TILED, 0], nbytes[_PRODUCT, 1], nbytes[_PRODUCT, 2]]
+    sizes = [len(example.opcode), nbytes[TILED, 0], nbytes[PRODUCT, 1], nbytes[PRODUCT, 2]]
     return np.tile(np.log1p(sizes), (len(example.configs), 1))

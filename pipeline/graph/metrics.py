@@ -19,6 +19,33 @@ def ranking_of(scores: Floats, seed: int) -> Ints:
     return shuffle[np.argsort(scores[shuffle], kind="stable")]
 
 
+def submitted_ranking(kind: str, scores: Floats, config: Ints, seed: int) -> Ints:
+    """Order the rows as a submission does. Rows with equal `config` are copies of each other.
+
+    A kernel gets only five picks, so all its different configs come before any further copy.
+    """
+    ranking = ranking_of(scores, seed)
+    if kind == "layout":
+        return ranking
+    is_further_copy = np.ones(len(config), bool)
+    is_further_copy[choose_one_copy(config)] = False
+    return ranking[np.argsort(is_further_copy[ranking], kind="stable")]
+
+
+def choose_one_copy(config: Ints) -> Ints:
+    """Return one row of each config. It is the same for every seed, so that submissions merge."""
+    shuffle = np.random.default_rng(0).permutation(len(config))
+    _, first = np.unique(config[shuffle], return_index=True)
+    return shuffle[first]
+
+
+def find_repeated_config(counts: Ints) -> int | None:
+    """Return the config that a kernel's file repeats more often than any other, if there is one."""
+    if not len(counts) or counts.max() == 1 or (counts == counts.max()).sum() > 1:
+        return None
+    return int(counts.argmax())
+
+
 def kendall_tau(ranking: Ints, runtime: Floats) -> float:
     """Return tau-b between position and runtime, or 0 where no two runtimes differ."""
     return tau_between(np.arange(len(ranking)), runtime[ranking])
@@ -32,14 +59,15 @@ def slowdown(ranking: Ints, runtime: Floats, k: int) -> float:
     return float(best_picked / np.nanmin(runtime) - 1)
 
 
-def random_slowdown(runtime: Floats, k: int) -> float:
-    """Return the expected slowdown at k of a random order."""
-    ascending = np.sort(runtime[~np.isnan(runtime)])
+def random_slowdown(runtime: Floats, picked_from: Ints, k: int) -> float:
+    """Return the expected slowdown of k random picks among the rows `picked_from`."""
+    candidates = runtime[picked_from]
+    ascending = np.sort(candidates[~np.isnan(candidates)])
     remaining = np.arange(len(ascending), 0, -1)
     # Entry i is the chance that none of the i fastest configs is among the k picks.
     all_missed = np.cumprod([1, *(1 - k / remaining).clip(min=0)])
     is_best_pick = -np.diff(all_missed)
-    return float(is_best_pick @ ascending / ascending[0] - 1)
+    return float(is_best_pick @ ascending / np.nanmin(runtime) - 1)
 
 
 def graph_score(kind: str, ranking: Ints, runtime: Floats) -> float:

@@ -67,6 +67,7 @@ def run_metrics(
             "weight": _mean_weight(RERANKER, [result]),
             "weights": result.blend.blend.weights,
             "weights_if_familiar": result.blend.blend.weights_if_familiar,
+            "picks_repeated": result.blend.blend.picks_repeated,
             "chosen": chosen,
             "out_of_fold": result.blend.out_of_fold,
         }

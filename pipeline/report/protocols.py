@@ -21,7 +21,7 @@ from pipeline.ensemble.score_table import BLEND
 from pipeline.ensemble.trial import Trial
 from pipeline.formats.npz import read_runtime
 from pipeline.graph.collections import COLLECTIONS, collection_in
-from pipeline.graph.metrics import graph_score, kendall_tau, ranking_of, slowdown
+from pipeline.graph.metrics import graph_score, kendall_tau, ranking_of, slowdown, submitted_ranking
 from pipeline.report.quoted import Protocol
 from pipeline.support.arrays import Floats, Ints, tau_between
 from pipeline.support.errors import InputError
@@ -34,12 +34,14 @@ Indices = Mapping[str, Ints]  # by graph ID: the configs that the paper is evalu
 Measures = dict[str, float]  # score, tau and slowdown_at_K
 
 
-def measure_ranking(kind: str, scores: Floats, runtime: Floats, seed: int) -> Measures:
-    """Measure the ranking that would be submitted for these scores."""
-    ranking = ranking_of(scores, seed)
+def measure_ranking(
+    kind: str, scores: Floats, config: Ints, runtime: Floats, seed: int
+) -> Measures:
+    """Measure the ranking that would be submitted. Each array has one entry per row."""
+    ranking = submitted_ranking(kind, scores, config, seed)
     return {
         "score": graph_score(kind, ranking, runtime),
-        "tau": kendall_tau(ranking, runtime),
+        "tau": kendall_tau(ranking_of(scores, seed), runtime),
         **{f"slowdown_at_{k}": slowdown(ranking, runtime, k) for k in TOPS},
     }
 
@@ -63,7 +65,9 @@ def measure_by_protocol(
             group = f"{file.collection}:{file.family}"
         elif file.kind == "tile":
             runtime = read_runtime(file.path, "tile", normalised=False)
-        measures = measure_ranking(file.kind, scores, runtime, result.trial.seed)
+        measures = measure_ranking(
+            file.kind, scores, table.number[rows], runtime, result.trial.seed
+        )
         measures["tau"] = tau_between(scores, runtime)
         if file.kind == "layout":
             measures["score"] = measures["tau"]

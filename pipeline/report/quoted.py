@@ -25,6 +25,18 @@ SIXTH = Quoted(
     },
     protocol="all configs",
 )
+BEST = Quoted(
+    source="the best on the valid split",
+    scores={
+        "layout:xla:default": 0.460,  # the 6th place's GIN
+        "layout:xla:random": 0.71,  # these three are the 16th place's
+        "layout:nlp:default": 0.55,
+        "layout:nlp:random": 0.96,
+        "tile:xla": 0.975,  # the 6th place's
+    },
+    protocol=None,
+    why_not="The best published figures are of several teams",
+)
 WINNER = Quoted(
     source="TGraph, second-hand",
     scores={

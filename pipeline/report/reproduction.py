@@ -12,7 +12,7 @@ from pipeline.graph.collections import COLLECTIONS
 from pipeline.report.intervals import Interval, estimate_interval
 from pipeline.report.metrics import format_cell
 from pipeline.report.page import Section
-from pipeline.report.quoted import BETWEEN_RERUNS, LEADERBOARD, Quoted
+from pipeline.report.quoted import BEST, BETWEEN_RERUNS, LEADERBOARD, Quoted
 from pipeline.support.progress import print_table
 
 _MIN_TOLERANCE = {"layout": 0.02, "tile": 0.005}
@@ -26,6 +26,7 @@ _HEADER = (
     "difference",
     "tolerance",
     "verdict",
+    "best published",
 )
 
 
@@ -85,6 +86,7 @@ def _compare(
         "untrained": fmean(collection["untrained"] for collection in scored.values()),
         "quoted": figure,
         "source": quoted.source if has_figure else None,
+        "best_quoted": fmean(BEST.scores[name] for name in scored),
         "difference": None if figure is None else measured.mean - figure,
         "tolerance": tolerance,
         "schedule": schedule,
@@ -124,7 +126,8 @@ def _describe_method(seed_count: int, *, chosen_on_valid: bool) -> str:
         f"The valid split, scored for {seed_count} {seeds} by networks that never trained on "
         f"it{caveat}. The interval is over graphs and seeds. The tolerance is its half-width, but "
         f"at least {_MIN_TOLERANCE['layout']} ({_MIN_TOLERANCE['tile']} for tile), and at most the "
-        f"{BETWEEN_RERUNS} that competitors report between reruns."
+        f"{BETWEEN_RERUNS} that competitors report between reruns. The last column quotes the "
+        "best figure that any team has published for the official valid split."
     )
 
 
@@ -146,6 +149,7 @@ def _format_row(name: str, row: Mapping[str, Any]) -> list[str]:
         format_cell(row["difference"], "+.3f"),
         format_cell(row["tolerance"], ".3f"),
         verdict,
+        format_cell(row.get("best_quoted"), ".3f"),
     ]
 
 

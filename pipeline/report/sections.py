@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from pipeline.data.prepared import read_sizes
 from pipeline.ensemble.result import Result
 from pipeline.ensemble.score_table import BLEND, FIRST
 from pipeline.models.rules import UNTRAINED
@@ -18,7 +19,7 @@ from pipeline.report.diagnosis import diagnose
 from pipeline.report.importances import list_importances
 from pipeline.report.metrics import METRIC, format_cell, score_rows, valid_title
 from pipeline.report.page import Section, write_page
-from pipeline.report.quoted import SIXTH, WINNER
+from pipeline.report.quoted import BEST, WINNER
 
 _LISTED = 5  # graphs of each kind, and columns of each set of trees
 _PERFECT = 0.9995
@@ -41,6 +42,7 @@ def write_run_report(
         _valid_section(metrics, set(complete_collections)),
         *_model_sections(metrics),
         *_weight_sections(metrics),
+        *_repeated_config_sections(results),
         _curve_section(results),
         *_worst_graph_sections(metrics["graphs"]),
         *_paper_sections(metrics["paper_protocol"]),
@@ -81,7 +83,7 @@ def _valid_section(metrics: Metrics, complete_collections: set[str]) -> Section:
     note = "The additive fit is a regression on half of a layout graph's own measurements. "
     comparable = complete_collections & set(metrics["collections"])
     if comparable:
-        for label, quoted in [("1st place (quoted)", WINNER), ("6th place (quoted)", SIXTH)]:
+        for label, quoted in [("1st place (quoted)", WINNER), ("best on valid (quoted)", BEST)]:
             columns[label] = {name: quoted.scores[name] for name in comparable & set(quoted.scores)}
     else:
         note += "This is not the full dataset, so published scores do not compare."
@@ -171,6 +173,26 @@ def _weight_sections(metrics: Metrics) -> list[Section]:
         "include it, at any size. Where no blend was clearly better, the first model is alone."
     )
     return [Section("The blend's weights", text, ["collection", "architecture", *scorers], rows)]
+
+
+def _repeated_config_sections(results: Sequence[Result]) -> list[Section]:
+    sections = []
+    for result in results:
+        if result.trial.kind != "tile":
+            continue
+        labelled = read_sizes(result.trial.graphs).filter("labelled").unique(["id", "split"])
+        is_normaliser = labelled["repeats_normaliser"].drop_nulls()
+        if not len(is_normaliser):
+            continue
+        use = "is always" if result.blend.blend.picks_repeated else "need not be"
+        text = (
+            f"{len(is_normaliser):,} of the {len(labelled):,} labelled kernels repeat one config "
+            f"more often than any other. In {is_normaliser.sum():,} of those it is the config that "
+            f"the runtimes are divided by, which is the compiler's default. It {use} one of a "
+            "kernel's five picks."
+        )
+        sections.append(Section("The repeated tile config", text))
+    return sections
 
 
 def _curve_section(results: Sequence[Result]) -> Section:

@@ -5,7 +5,7 @@ Applying them is cheap, so the blend's own scores are computed when they are rea
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import combinations
 from pathlib import Path
@@ -43,10 +43,12 @@ def fit_blends(
             scorers += rules_for(trial.kind, trial.models[FIRST].featurize)
         collections = [name for name in COLLECTIONS if COLLECTIONS[name].kind == trial.kind]
         held_out = out_of_fold(shards)
+        may_pick_repeated = trial.kind == "tile" and trial.models[FIRST].featurize.uses("repeats")
+        arguments = (trial.architectures, scorers, collections, may_pick_repeated)
         tasks[trial] = Task(
             "blend",
-            inputs=[[shard.key for shard in held_out], trial.architectures, scorers, collections],
-            build=partial(_write_blend, held_out, trial.architectures, scorers, collections),
+            inputs=[[shard.key for shard in held_out], *arguments],
+            build=partial(_write_blend, held_out, *arguments),
             read=_read_blend,
         )
     blends = runner.run_by_key(tasks)
@@ -63,6 +65,7 @@ def _write_blend(
     architectures: Mapping[str, str],
     scorers: Sequence[str],
     collections: Sequence[str],
+    may_pick_repeated: bool,
     folder: Path,
 ) -> None:
     graphs = []
@@ -74,12 +77,21 @@ def _write_blend(
                 HeldOutGraph(graph.file.collection, architecture, shard.read_table(index))
             )
     blend = fit_blend(graphs, scorers, collections)
+    if may_pick_repeated:
+        blend = _pick_repeated_unless_worse(blend, graphs)
     fitted = FittedBlend(
         blend=blend,
         out_of_fold=_score_by_collection(graphs, scorers, blend),
         similarity=_compare_scorers(graphs, scorers) if graphs else {},
     )
     write_json(folder / _BLEND, asdict(fitted))
+
+
+def _pick_repeated_unless_worse(blend: Blend, kernels: Sequence[HeldOutGraph]) -> Blend:
+    def total_score(candidate: Blend) -> float:
+        return sum(k.score(candidate.apply(k.table, k.collection).scores[BLEND]) for k in kernels)
+
+    return max(replace(blend, picks_repeated=True), blend, key=total_score)
 
 
 def _read_blend(entry: Entry) -> FittedBlend:

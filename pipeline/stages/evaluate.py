@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from pipeline.data.prepared import PreparedGraph
 from pipeline.ensemble.result import Result
 from pipeline.ensemble.score_table import ScoreTable
 from pipeline.graph.effects import fitted_runtime
-from pipeline.graph.metrics import BY_CHANCE, TILE_TOP, random_slowdown
+from pipeline.graph.metrics import BY_CHANCE, TILE_TOP, choose_one_copy, random_slowdown
 from pipeline.report.metrics import GraphMeasures
 from pipeline.report.protocols import TOPS, measure_ranking
 from pipeline.support.arrays import Floats
@@ -24,9 +26,9 @@ def measure_graphs(results: Sequence[Result]) -> list[GraphMeasures]:
 
 def _measure_graph(graph: PreparedGraph, table: ScoreTable, seed: int) -> GraphMeasures:
     kind = graph.file.kind
-    scorers = {BY_CHANCE: _expected_by_chance(kind, table.runtime)}
+    scorers = {BY_CHANCE: _expected_by_chance(kind, table)}
     for name in table.scores:
-        scorers[name] = measure_ranking(kind, table.by_row(name), table.runtime, seed)
+        scorers[name] = measure_ranking(kind, table.by_row(name), table.number, table.runtime, seed)
     return GraphMeasures(
         file=graph.file,
         seed=seed,
@@ -37,8 +39,9 @@ def _measure_graph(graph: PreparedGraph, table: ScoreTable, seed: int) -> GraphM
     )
 
 
-def _expected_by_chance(kind: str, runtime: Floats) -> dict[str, Any]:
-    slowdowns = {f"slowdown_at_{k}": random_slowdown(runtime, k) for k in TOPS}
+def _expected_by_chance(kind: str, table: ScoreTable) -> dict[str, Any]:
+    rows = choose_one_copy(table.number) if kind == "tile" else np.arange(len(table.number))
+    slowdowns = {f"slowdown_at_{k}": random_slowdown(table.runtime, rows, k) for k in TOPS}
     score = 0.0 if kind == "layout" else 1 - slowdowns[f"slowdown_at_{TILE_TOP}"]
     return {"score": score, "tau": 0.0} | slowdowns
 
@@ -51,4 +54,4 @@ def _additive_tau(graph: PreparedGraph, runtime: Floats, seed: int) -> float | N
         return graph.additive_tau
     rows = graph.load_unmasked()  # the very rows that the networks are scored on
     fitted = fitted_runtime(graph.read_effects(), rows.example.layouts)[rows.number]
-    return measure_ranking("layout", fitted, runtime, seed)["score"]
+    return measure_ranking("layout", fitted, rows.number, runtime, seed)["score"]

@@ -30,6 +30,12 @@ from pipeline.graph.prune import Pruned
 from pipeline.support.entry import Entry
 from pipeline.support.files import read_json, write_json
 
+_NULLABLE_COLUMNS = {
+    "spread": pl.Float64,
+    "ceiling": pl.Float64,
+    "agreement": pl.Float64,
+    "repeats_normaliser": pl.Boolean,
+}
 _WARNINGS = "warnings.json"
 
 
@@ -82,6 +88,10 @@ def _write_examples(
                     effects, example, number, graph.runtime
                 )
                 description["agreement"] = labels.estimate_agreement(number, graph.runtime)
+            if file.kind == "tile":
+                description["repeats_normaliser"] = labels.repeats_the_normaliser(
+                    number, graph.runtime
+                )
             descriptions.append(description)
             warnings.append(find_graph_warnings(graph) | find_runtime_warnings(graph.runtime))
             moments.append(
@@ -94,8 +104,7 @@ def _write_examples(
     write_json(folder / _WARNINGS, warnings)
     # Later stages compute columns by these settings, and so their keys must follow them.
     write_json(folder / "settings.json", feature_key(settings, shard.files[0].kind))
-    nullable = pl.col("spread", "ceiling", "agreement").cast(pl.Float64)
-    write_table(folder / SIZES, pl.DataFrame(descriptions).with_columns(nullable))
+    write_table(folder / SIZES, pl.DataFrame(descriptions, schema_overrides=_NULLABLE_COLUMNS))
 
 
 def _describe(file: GraphFile, graph: Graph, example: Example) -> dict[str, Any]:
@@ -117,6 +126,7 @@ def _describe(file: GraphFile, graph: Graph, example: Example) -> dict[str, Any]
         "spread": float(np.divide(*np.quantile(measured, [0.99, 0.01]))) if len(measured) else None,
         "ceiling": None,
         "agreement": None,
+        "repeats_normaliser": None,
     }
 
 

@@ -17,7 +17,6 @@ from pipeline.ensemble.scorers import all_scorers
 from pipeline.formats.checking import check_rows
 from pipeline.formats.parquet import write_table
 from pipeline.formats.submission import Row, cut_to_submission, write_submission
-from pipeline.graph.metrics import ranking_of
 from pipeline.models.gnn.settings import Prior
 from pipeline.models.serialization import change_description
 from pipeline.report.importances import list_importances
@@ -41,7 +40,7 @@ def write_rankings(
     for result in results:
         shards = [shard for shard in result.target_shards if shard.split == split]
         for graph, table in result.read_tables(shards):
-            ranking = ranking_of(table.by_row(BLEND), result.trial.seed)
+            ranking = table.ranking(BLEND, graph.file.kind, result.trial.seed)
             rankings[graph.file.id] = cut_to_submission(graph.file.kind, ranking)
             graphs.append(graph)
     if not graphs:

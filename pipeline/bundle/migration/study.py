@@ -28,7 +28,19 @@ _FOLD_KEYS = (
     "train.fold_seeds",
     "train.folds_vote",
 )
-_CHANGED_DEFAULTS = ("model.pooled", "train.layout.epochs", "train.layout.learning_rate")
+# Keys that came later, with the value that gives the earlier behaviour.
+_ADDED_KEYS = {
+    "model.pooled": 0,
+    "featurize.groups.alignment": False,
+    "featurize.groups.repeats": False,
+}
+_CHANGED_DEFAULTS = (
+    *_ADDED_KEYS,
+    "rerank.leaves",
+    "rerank.trees",
+    "train.layout.epochs",
+    "train.layout.learning_rate",
+)
 
 
 def migrate_study(stored: Study, model: str) -> Study:
@@ -65,11 +77,15 @@ def _had_folds(stored: Study) -> bool:
 
 def keep_earlier_defaults(path: Path, current: Study) -> Study:
     """Where a default has changed since the search at `path` began, keep the earlier one."""
-    defaults = flatten_config(
-        {"train": packaged_conf("train/default"), "model": {"pooled": "auto"}}
-    )
+    sections = {
+        "featurize": packaged_conf("featurize/default"),
+        "model": {"pooled": "auto"},
+        "rerank": packaged_conf("rerank/lightgbm"),
+        "train": packaged_conf("train/default"),
+    }
+    defaults = flatten_config(sections)
     with suppress(OSError, ValueError, LookupError, TypeError):
-        stored = {"model.pooled": 0} | read_json(path)["study"]
+        stored = _ADDED_KEYS | read_json(path)["study"]
         untouched = [key for key in _CHANGED_DEFAULTS if current.get(key) == defaults[key]]
         return current | {key: stored[key] for key in untouched if key in stored}
     return current

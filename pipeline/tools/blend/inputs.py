@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 
 from pipeline.ensemble.blend_fitting import HeldOutGraph
-from pipeline.ensemble.score_table import BLEND, SCORES, ScoreTable
+from pipeline.ensemble.score_table import BLEND, FIRST, SCORES, ScoreTable
 from pipeline.formats.checking import check_rows
 from pipeline.formats.job import RESULT_OF
 from pipeline.formats.parquet import scan_table
 from pipeline.formats.submission import kind_of, read_submission
 from pipeline.graph.collections import TEST_FILE, collection_in
 from pipeline.graph.metrics import TILE_TOP
-from pipeline.support.arrays import Ints, fixed_sample
+from pipeline.support.arrays import Ints, distinct_rows, fixed_sample
 from pipeline.support.errors import InputError, format_bullets
 from pipeline.support.files import read_json
 from pipeline.support.progress import join_first_few, log
@@ -24,6 +24,7 @@ from pipeline.support.progress import join_first_few, log
 ByInput = dict[int, pl.DataFrame]  # one graph's rows of `scores.parquet`, by the input's place
 
 _IS_HELD_OUT = pl.col("fold").is_not_null()
+_FIRST_MODEL_IF_THERE = pl.selectors.by_name(FIRST, require_all=False)
 
 
 def read_submissions(inputs: Sequence[Path], split: str) -> dict[str, ScoreTable]:
@@ -164,9 +165,8 @@ def _read_rows(path: Path, is_wanted: pl.Expr) -> dict[str, pl.DataFrame]:
         if "fold" not in rows.collect_schema():  # an older table, whose train rows were held out
             fold = pl.when(pl.col("split") == "train").then(0)
             rows = rows.with_columns(fold=fold, familiarity=0.0)
-        table = (
-            rows.filter(is_wanted).select("id", "config", "runtime", "familiarity", BLEND).collect()
-        )
+        columns = ["id", "config", "runtime", "familiarity", BLEND, _FIRST_MODEL_IF_THERE]
+        table = rows.filter(is_wanted).select(columns).collect()
     except (pl.exceptions.PolarsError, OSError) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{path} is no {SCORES}, which blending by score needs: {cause}") from None
@@ -179,9 +179,12 @@ def _to_table(by_input: ByInput) -> ScoreTable:
     familiarity = 0
     if len(first):
         familiarity = max(rows["familiarity"][0] or 0 for rows in by_input.values())
+    # The tables do not say which rows are copies, but those have equal scores in every input.
+    all_scores = [rows.select(BLEND, _FIRST_MODEL_IF_THERE) for rows in by_input.values()]
+    one_of_each, number = distinct_rows(np.hstack([scores.to_numpy() for scores in all_scores]))
     return ScoreTable(
-        scores={str(place): rows[BLEND].to_numpy() for place, rows in by_input.items()},
-        number=np.arange(len(first)),
+        scores={str(i): rows[BLEND].to_numpy()[one_of_each] for i, rows in by_input.items()},
+        number=number,
         runtime=first["runtime"].to_numpy(),
         config=first["config"].to_numpy(),
         familiarity=familiarity,

@@ -12,7 +12,7 @@ from pipeline.ensemble.blend_fitting import HeldOutGraph, fit_blend, group_by_ca
 from pipeline.ensemble.score_table import SCORES, ScoreTable
 from pipeline.formats.submission import cut_to_submission, kind_of
 from pipeline.graph.collections import COLLECTIONS, collection_in
-from pipeline.graph.metrics import ranking_of
+from pipeline.graph.metrics import submitted_ranking
 from pipeline.support.arrays import Ints
 from pipeline.support.errors import InputError
 from pipeline.support.files import read_json
@@ -133,8 +133,8 @@ def merge_rankings(inputs: Sequence[Path], weights: RunWeights, split: str) -> d
         weighted = {p: w for p, w in weights.of_graph(name, table).items() if p in present}
         scores = rescale_scores(table, present, weights.by) if uses_scores else table.scores
         mean = weighted_mean(scores, weighted or {present[0]: 1})
-        sort_keys = [*(table.by_row(place) for place in reversed(present)), mean]  # the last leads
-        shuffle = ranking_of(np.zeros(len(table.number)), 0)
-        order = shuffle[np.lexsort([key[shuffle] for key in sort_keys])]
+        sort_keys = np.column_stack([mean, *table.scores.values()])
+        _, place = np.unique(sort_keys, axis=0, return_inverse=True)
+        order = submitted_ranking(kind_of(name), place[table.number], table.number, seed=0)
         rankings[name] = cut_to_submission(kind_of(name), table.config[order])
     return rankings

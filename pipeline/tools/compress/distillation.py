@@ -18,9 +18,9 @@ _LOGIT_RANGE = 12  # between a layout graph's fastest and slowest config
 
 
 def student_features(teacher: FeatureSettings, student: StudentSettings) -> FeatureSettings:
-    """An independent student has no option frequency, which depends on the other candidates."""
+    """An independent student reads no frequencies or repeats, which depend on other candidates."""
     if student.independent:
-        return replace(teacher, groups=teacher.groups | {"frequency": False})
+        return replace(teacher, groups=teacher.groups | {"frequency": False, "repeats": False})
     return teacher
 
 

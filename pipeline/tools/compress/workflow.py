@@ -21,7 +21,7 @@ from pipeline.ensemble.score_table import BLEND, FIRST
 from pipeline.ensemble.scored_shard import ScoredShard
 from pipeline.formats.job import TRAINED_ON_IT, read_job
 from pipeline.graph.graph import Kind
-from pipeline.graph.metrics import competition_score, graph_score, kendall_tau, ranking_of
+from pipeline.graph.metrics import competition_score, graph_score, kendall_tau
 from pipeline.models.gnn.settings import find_default_model, make_student_settings
 from pipeline.models.registry import find_model
 from pipeline.support.errors import InputError
@@ -276,8 +276,8 @@ def _measure_bundles(
     for name, bundle in bundles.items():
         measures: dict[str, dict[str, Any]] = {}
         for file, table in tables[name].items():
-            ranking = ranking_of(table.by_row(BLEND), config.seed)
-            reference_ranks = ranking_of(reference[file].by_row(BLEND), config.seed).argsort()
+            ranking = table.ranking(BLEND, kind, config.seed)
+            reference_ranks = reference[file].ranking(BLEND, kind, config.seed).argsort()
             measures[file.id] = {
                 "collection": file.collection,
                 "score": graph_score(kind, ranking, table.runtime),
