@@ -29,6 +29,8 @@ SWEEP ?= outputs/ablate
 FILE ?= outputs/run/submission.csv
 
 .PHONY: help install data submission reproduce submit tune ablate bench test lint
+# Each goal needs the one before it, as in `make data submission submit`, even with -j in MAKEFLAGS.
+.NOTPARALLEL:
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-11s %s\n", $$1, $$2}' Makefile

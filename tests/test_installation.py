@@ -53,3 +53,16 @@ def test_make_replaces_the_venv_of_an_unsupported_python(tmp_path):
     said = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert said.index("whl/cpu --no-deps torch") < said.index("[dev]")
     subprocess.run([old, "-c", ""], check=True)
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+def test_make_runs_its_goals_in_turn_even_with_parallel_jobs(tmp_path):
+    shutil.copy(ROOT / "Makefile", tmp_path)
+    (tmp_path / "stub").write_text("echo start $1; sleep 0.1; echo end $1")
+    goals = ["data", "submission", "submit", "DATA=data", "TPURANK=sh stub", "READY="]
+    command = ["make", "--silent", "--no-print-directory", "--jobs=3", *goals]
+    said = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert (
+        said.split()
+        == "start download end download start run end run start submit end submit".split()
+    )
