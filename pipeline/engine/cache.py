@@ -85,8 +85,8 @@ def entry_at(folder: Path) -> Entry:
 
 def cost_of(folder: Path) -> Cost:
     try:
-        amounts = [float(word) for word in (folder / _COST).read_text().split()]
-        return Cost(*amounts)
+        seconds, gigabytes = (folder / _COST).read_text().split()
+        return Cost(float(seconds), float(gigabytes))
     except (OSError, ValueError):
         return Cost()
 

@@ -102,7 +102,7 @@ def flatten_config(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any
         if isinstance(value, dict):
             by_key |= flatten_config(value, f"{prefix}{key}.")
         else:
-            by_key[prefix + key] = value
+            by_key[f"{prefix}{key}"] = value
     return by_key
 
 

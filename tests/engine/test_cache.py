@@ -40,6 +40,12 @@ def test_a_damaged_entry_is_rebuilt(folder, name, damage):
     assert ensure(folder) and (folder / "result").read_text() == "whole"
 
 
+def test_a_damaged_cost_counts_as_none(folder):
+    ensure(folder)
+    (folder / "cost.txt").write_text("1 2 3")
+    assert cache.cost_of(folder) == (0, 0)
+
+
 def test_a_failed_build_publishes_nothing(folder):
     with pytest.raises(ZeroDivisionError):
         ensure(folder, lambda draft: (build(draft), 1 / 0))

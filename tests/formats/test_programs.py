@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -196,3 +197,10 @@ def test_the_manual_goes_from_each_export_to_ranked_layouts(tmp_path, monkeypatc
         assert "graphs.hlo_0 is left out" in ranked.err
         expected = ["layout:program", "layout:graphs.hlo_1", "layout:module_0000.jit_layer"]
         assert list(json.loads(Path("best.json").read_text())) == expected
+
+
+def test_a_failure_to_partition_is_named(monkeypatch):
+    failing = mock.Mock(side_effect=ValueError("no such mesh"))
+    monkeypatch.setattr("pipeline.formats.programs.sharding._compile_in_subprocess", failing)
+    with pytest.raises(InputError, match="cannot read this sharded HLO: no such mesh"):
+        pipeline.read_graph(CASES / "sharded/program.mlir")

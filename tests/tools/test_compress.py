@@ -15,6 +15,7 @@ from pipeline.models.inference import score_examples
 from pipeline.models.serialization import from_bytes, to_bytes
 from pipeline.tools.compress import weight_pruning
 from pipeline.tools.compress.distillation import distillation_objective, teacher_logits
+from pipeline.tools.compress.quantisation import simulate_int8
 from pipeline.tools.compress.settings import CompressSettings
 from pipeline.tools.compress.steps import apply_method
 from pipeline.training.batches import Supervised, TrainingGraph
@@ -218,3 +219,13 @@ def test_a_score_on_graphs_that_were_trained_on_says_so(include_valid, run, data
     said = succeed(*command(run, data, cache, tmp_path, *few)).out
     assert ("trained on the graphs that they are scored on" in said) == include_valid
     assert read_job(tmp_path).caveats == ["trained on it"] * include_valid
+
+
+def test_a_failed_step_leaves_the_network_without_its_rounding_and_hooks():
+    layer = torch.nn.Linear(2, 1)
+    torch.nn.init.zeros_(layer.weight)
+    with pytest.raises(KeyError), simulate_int8(layer), weight_pruning.keep_zeros(layer):
+        raise KeyError
+    layer(torch.ones(2)).backward()
+    assert set(layer.state_dict()) == {"weight", "bias"}
+    assert layer.weight.grad.tolist() == [[1, 1]]

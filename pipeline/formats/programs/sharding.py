@@ -31,7 +31,7 @@ def partition_for_one_device(module: Any) -> Any:
     is_partitioned = any(computation.name.endswith("_spmd") for computation in module.computations)
     if devices == 1 or is_partitioned:
         return module
-    with require_jaxlib("a sharded program"), TemporaryDirectory() as folder:
+    with require_jaxlib("sharded HLO"), TemporaryDirectory() as folder:
         if devices > _MAX_DEVICES:
             cause = f"the limit is {_MAX_DEVICES:,}"
         else:

@@ -34,9 +34,11 @@ def simulate_int8(network: Network[Any]) -> Iterator[None]:
     layers = _layers_with_matrices(network)
     for layer in layers:
         parametrize.register_parametrization(layer, "weight", RoundToInt8())
-    yield
-    for layer in layers:
-        parametrize.remove_parametrizations(layer, "weight")
+    try:
+        yield
+    finally:
+        for layer in layers:
+            parametrize.remove_parametrizations(layer, "weight")
 
 
 @torch.no_grad()

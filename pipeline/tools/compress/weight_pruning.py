@@ -74,9 +74,11 @@ def keep_zeros(network: Network[Any]) -> Iterator[None]:
         for weight in layer.parameters():
             if weight.ndim == 2:
                 hooks.append(weight.register_hook(partial(Tensor.mul, other=weight != 0)))
-    yield
-    for hook in hooks:
-        hook.remove()
+    try:
+        yield
+    finally:
+        for hook in hooks:
+            hook.remove()
 
 
 def _linear_layers(network: Network[Any]) -> list[nn.Linear]:
