@@ -19,6 +19,7 @@ PUBLISHED_COUNTS = {  # files per split
     "layout:nlp:default": (198, 20, 17),
     "layout:nlp:random": (207, 20, 17),
 }
+KAGGLE_ROWS = sum(test for *_, test in PUBLISHED_COUNTS.values())
 COMPETITION = "predict-ai-model-runtime"
 SIMULATED_MARKER = "SIMULATED.txt"
 DEFAULT_ROOTS = (

@@ -8,7 +8,7 @@ import polars as pl
 
 from pipeline.bundle.contents import StoredBundle, StoredModel, extend_training_record
 from pipeline.bundle.folder import write_bundle
-from pipeline.data.dataset import Dataset
+from pipeline.data.dataset import KAGGLE_ROWS, Dataset
 from pipeline.data.prepared import PreparedGraph, read_sizes
 from pipeline.ensemble.result import Result
 from pipeline.ensemble.score_table import BLEND, RERANKER, SCORES, write_scores
@@ -60,6 +60,8 @@ def warn_if_kaggle_would_refuse(
     dataset: Dataset, graphs: Sequence[PreparedGraph], sample_ids: Sequence[str]
 ) -> None:
     written = [graph.file.id for graph in graphs if graph.file.split == "test"]
+    if written and len(written) != KAGGLE_ROWS and not dataset.simulated:
+        log.warning("Kaggle needs %d rows, and this submission has %d", KAGGLE_ROWS, len(written))
     lacking = dataset.find_missing(written) if written else []
     if lacking:
         log.warning(

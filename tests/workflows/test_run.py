@@ -33,6 +33,7 @@ def test_the_run_says_what_it_could_not_do(run):
     assert "left out of training: layout:xla:random:same" in run.said
     assert "layout:nlp:random has no usable training graphs" in run.said
     assert "Kaggle will not accept this submission alone" in run.said
+    assert "Kaggle needs 894 rows, and this submission has 4" in run.said
 
 
 def test_score_on_the_valid_csv_equals_the_metrics(run, data):
