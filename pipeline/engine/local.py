@@ -17,6 +17,7 @@ from pipeline.support import plugins
 from pipeline.support.errors import LESS_MEMORY, InputError
 from pipeline.support.processes import (
     Demand,
+    can_start_pools,
     has_lean_heap,
     hold_interrupts,
     local_rank,
@@ -24,6 +25,7 @@ from pipeline.support.processes import (
     process_pool,
     with_local_rank,
 )
+from pipeline.support.progress import log
 
 T = TypeVar("T")
 
@@ -39,6 +41,9 @@ class Workers:
         loky replaces a worker that has grown by 300 MB, so large modules must be loaded first.
         """
         self.count = count or min(cpu_count(), _MAX_DEFAULT_WORKERS)
+        if count != 1 and not can_start_pools():
+            log.warning("worker processes need a writable /dev/shm, so tasks run one at a time")
+            self.count = 1
         self.gpus = gpus
         self._preload = preload
         self._count_was_given = bool(count)
@@ -78,7 +83,7 @@ class Workers:
         demand = waiting[0].demand
         is_training = demand != Demand()
         if is_training and not has_lean_heap():  # the heap of a user's program would grow
-            return not current_process().daemon  # a daemon may have no children
+            return can_start_pools() and not current_process().daemon  # a daemon has no children
         if self.count <= 1:
             return False
         # A single call on the CPU is not worth starting a pool.

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from multiprocessing import resource_tracker
+from functools import cache
+from multiprocessing import get_context, resource_tracker
 from typing import Any
 
 import psutil
@@ -83,6 +84,16 @@ def with_local_rank(number: int) -> Iterator[None]:
         yield
     finally:
         _local_rank.reset(token)
+
+
+@cache
+def can_start_pools() -> bool:
+    """Tell whether the system has the semaphores that a pool needs. On Linux they need /dev/shm."""
+    try:
+        get_context("fork").Lock()  # in this context, a lock starts no tracker process
+    except (OSError, ImportError):
+        return False
+    return True
 
 
 def process_pool(count: int, env: dict[str, str], initializer: Callable[[], object]) -> Any:

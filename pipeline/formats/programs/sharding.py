@@ -15,7 +15,7 @@ import numpy as np
 from pipeline.formats.hlo_schema import all_instructions, message_class
 from pipeline.formats.programs.parsing import require_jaxlib
 from pipeline.support.errors import InputError
-from pipeline.support.processes import process_pool
+from pipeline.support.processes import can_start_pools, process_pool
 from pipeline.support.progress import log
 
 _MAX_DEVICES = 4096
@@ -68,6 +68,8 @@ def _largest_tiling(module: Any) -> int:
 
 def _compile_in_subprocess(serialized: bytes, devices: int, uses_shardy: bool, folder: str) -> str:
     """Call `_compile` in a process of its own, since XLA may abort."""
+    if not can_start_pools():
+        return _compile(serialized, devices, uses_shardy, folder)
     pool = process_pool(1, {"TF_CPP_MIN_LOG_LEVEL": "3"}, initializer=lambda: None)
     try:
         return str(pool.submit(_compile, serialized, devices, uses_shardy, folder).result())

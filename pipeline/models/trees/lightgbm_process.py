@@ -20,7 +20,12 @@ import numpy as np
 
 from pipeline.support.arrays import Floats, Ints
 from pipeline.support.errors import LESS_MEMORY, InputError
-from pipeline.support.processes import add_cpu_seconds, hold_interrupts, process_pool
+from pipeline.support.processes import (
+    add_cpu_seconds,
+    can_start_pools,
+    hold_interrupts,
+    process_pool,
+)
 
 _REPRODUCIBLE = {"deterministic": True, "force_row_wise": True, "verbosity": -1}
 _PAIRS_TO_SAMPLE = 10**5
@@ -99,7 +104,8 @@ def predict_trees(model: str, rows: Floats) -> Floats:
 def require_lightgbm() -> None:
     """Fail now, and not after hours of training, if LightGBM cannot be loaded."""
     _call(_do_nothing)
-    _stop()
+    if can_start_pools():
+        _stop()
 
 
 def _do_nothing() -> None:
@@ -113,6 +119,9 @@ def _stop() -> None:
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     """Run `function` in LightGBM's process, and count its CPU time as this process's own."""
+    if not can_start_pools():  # that happens on Linux, where LightGBM and torch get on
+        result, _ = _run_and_time(function, *arguments)
+        return result
     try:
         with hold_interrupts():  # so that Ctrl-C cannot hit a process that is starting
             future = _submit(_run_and_time, function, *arguments)
@@ -141,14 +150,17 @@ def _submit(*call: Any) -> Any:
 def _pool(parent: int) -> Any:
     """Start LightGBM's process. `parent` is the caller's process ID, so a fork starts its own."""
     multiprocessing.current_process().daemon = False  # or a Pool's worker could start no child
-    pool = process_pool(1, {"OMP_WAIT_POLICY": "passive"}, int)  # `int` is a no-op initialiser
+    pool = process_pool(1, {"OMP_WAIT_POLICY": "passive"}, _block_optional_imports)
     Finalize(None, pool.shutdown, exitpriority=20)  # before such a worker waits for its children
     return pool
 
 
-def _import_lightgbm() -> None:
+def _block_optional_imports() -> None:
     # LightGBM would import these if it could, and double this process's memory and start-up time.
     sys.modules.update(dict.fromkeys(["matplotlib", "pandas", "sklearn"]))  # type: ignore[arg-type]
+
+
+def _import_lightgbm() -> None:
     try:
         import_module("lightgbm")
     except (OSError, ImportError) as error:
