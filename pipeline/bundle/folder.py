@@ -18,7 +18,7 @@ from pipeline.bundle.contents import StoredBundle
 from pipeline.bundle.manifest import FORMAT, from_manifest, to_manifest
 from pipeline.bundle.migration.manifest import migrate
 from pipeline.support.errors import InputError
-from pipeline.support.files import write_bytes, write_json
+from pipeline.support.files import DRAFT, write_bytes, write_json
 from pipeline.support.plugins import allowed_plugins
 from pipeline.support.progress import log
 
@@ -41,7 +41,7 @@ def write_bundle(folder: Path, bundle: StoredBundle) -> None:
         write_bytes(folder / name, content)
     write_json(folder / MANIFEST, manifest | {"checksum": _checksum(manifest)})
     for path in folder.iterdir():
-        is_of_a_bundle = _CONTENT_NAME.fullmatch(path.name) or path.suffix == ".draft"
+        is_of_a_bundle = _CONTENT_NAME.fullmatch(path.name) or path.suffix == DRAFT
         if is_of_a_bundle and path.name not in files:
             path.unlink()
 

@@ -1,6 +1,5 @@
-"""The commands for whole folders: `download`, `demo`, `summarize`, `cache` and `earlier`."""
+"""The commands for whole folders: `download`, `demo`, `summarize` and `cache`."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -60,18 +59,3 @@ def cache(folder: Path, clear: bool, stage: str | None) -> None:
         if stage in (None, name)
     ]
     print_table(["stage", "entries", "MB"], rows)
-
-
-def earlier(out: Path, clear: bool) -> None:
-    from pipeline.engine.run_folder import list_backups, lock_folder
-
-    backups = list_backups(out)
-    rows = []
-    for backup in backups:
-        names = sorted(path.name for path in backup.iterdir())
-        rows.append([str(backup), ", ".join(names)])
-    print_table(["deleted" if clear else "kept", "files"], rows)
-    if clear:
-        for backup in backups:
-            with lock_folder(backup.parents[1]):  # the run folder that holds `earlier/N`
-                shutil.rmtree(backup)

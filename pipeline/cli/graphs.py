@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,9 +19,14 @@ from pipeline.formats.submission import cut_to_submission, write_submission
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph
 from pipeline.support.arrays import Ints
-from pipeline.support.errors import InputError, explain_failures, format_bullets
+from pipeline.support.errors import (
+    InputError,
+    explain_failures,
+    explain_memory_errors,
+    format_bullets,
+)
 from pipeline.support.files import write_json
-from pipeline.support.outputs import protect_user_files, require_apart
+from pipeline.support.outputs import choose_backup, protect_user_files, require_apart
 from pipeline.support.progress import log, track
 from pipeline.support.settings import parse_argument, parse_path
 from pipeline.tools.autotune.candidates import NoChoiceError, draw_candidates, ensure_candidates
@@ -33,6 +39,7 @@ if TYPE_CHECKING:
 _USUAL_PREFIX = {"tile": "tile:xla", "layout": "layout"}  # for files outside the dataset's tree
 
 
+@explain_memory_errors("Lower --memory-mb.", "Lower --memory-mb, or use --device cpu.")
 def rank(
     bundle: Path,
     inputs: Sequence[Path],
@@ -63,16 +70,17 @@ def rank(
         needs_layouts=bool(best),
     )
     score_frames = job.rank_files(files, named_by_user=inputs)
+    backup_in = cache(choose_backup)
     if scores:
-        with protect_user_files("rank", scores):
+        with protect_user_files("rank", scores, backup=backup_in(scores.parent)):
             write_scores(scores, model.scorers, score_frames)
     else:
         for _ in score_frames:  # the graphs are ranked as their scores are taken
             pass
     if best:
-        with protect_user_files("rank", best):
+        with protect_user_files("rank", best, backup=backup_in(best.parent)):
             write_json(best, job.best_layouts)
-    with protect_user_files("rank", output):
+    with protect_user_files("rank", output, backup=backup_in(output.parent)):
         write_submission(output, job.rankings)
     log.info("wrote %s (rows: %d)", output, len(job.rankings))
 
@@ -185,6 +193,7 @@ def convert(inputs: Sequence[Path], output: Path) -> None:
     source_of: dict[Path, Path] = {}  # by the file that was written from it
     problems = []
     warnings = {}
+    backup_in = cache(choose_backup)
     for path, folder in _output_folders(inputs, output).items():
         try:
             modules = read_protobuf(path)
@@ -198,18 +207,18 @@ def convert(inputs: Sequence[Path], output: Path) -> None:
                 problems.append(f"{path}: {first_source} also gives {target.name}; rename one")
                 continue
             warnings[str(target)] = find_graph_warnings(module.graph)
-            _write_module(target, module)
+            _write_module(target, module, backup_in(folder))
     log_input_warnings(warnings)
     if problems:
         raise InputError(format_bullets("These were not converted:", problems))
 
 
-def _write_module(target: Path, module: ConvertedModule) -> None:
+def _write_module(target: Path, module: ConvertedModule, backup: Path) -> None:
     configs = module.graph.configs
     # `write_npz` makes node_config_feat from the layouts, in the published dtype.
     arrays = {key: array for key, array in module.arrays.items() if key != "node_config_feat"}
     layouts = configs if isinstance(configs, LayoutConfigs) else None
-    with protect_user_files("convert", target):
+    with protect_user_files("convert", target, backup=backup):
         write_npz(target, arrays, layouts)
     log.info("wrote %s (%d nodes, %d configs)", target, len(module.graph.opcode), len(configs))
     if not len(configs):

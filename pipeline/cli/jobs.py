@@ -58,17 +58,20 @@ def execute(
     if values.get("dry_run"):  # it leaves the folder's run as it is
         config = parse_config(command, values)
         with start_runner(config) as (runner, config), explain_memory_errors():
-            workflows[command](runner, config, out)
+            workflows[command](runner, config, out, lambda: None)
         return dict(read_json(out / PLAN)) if config.reaches("train") else {}
     job = {"command": command, "overrides": overrides, "seed": values["seed"]}
     with open_draft(out, job, copy_bundle) as draft, explain_memory_errors():
         config = parse_config(command, values)
-        with start_runner(config) as (runner, config):
-            workflows[command](runner, config, draft.folder)
         write_text(draft.folder / CONFIG, OmegaConf.to_yaml(values))
-        draft.job["stages"] = runner.stages
+        with start_runner(config) as (runner, config):
+            draft.job["stages"] = runner.stages
+            workflows[command](runner, config, draft.folder, draft.publish)
         draft.job["cpu_seconds"] = runner.cpu_seconds
         draft.job["peak_gb"] = max((s["peak_gb"] for s in runner.stages.values()), default=0)
-    log.info("wrote %s in %s", ", ".join(draft.job["files"]), out)
+    if draft.published:
+        log.info("wrote %s in %s", ", ".join(draft.published), out)
+    else:
+        log.info("this run has no results, so %s keeps the earlier ones", out)
     name = RESULT_OF[command]
-    return dict(read_json(out / name)) if name in draft.job["files"] else {}
+    return dict(read_json(out / name)) if name in draft.published else {}

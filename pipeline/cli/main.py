@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.cli.parser import HYDRA_COMMANDS, build_parser
+from pipeline.cli.terminal import forgive_closed_terminal
 from pipeline.support.errors import InputError, explain_failures
 from pipeline.support.processes import collect_garbage_less_often, has_lean_heap, lean_heap
 
@@ -23,6 +24,7 @@ def program() -> None:
         sys.exit("error: tpurank needs POSIX locks and signals, so on Windows run it in WSL")
     if _is_hydra_command(sys.argv[1:]) and not has_lean_heap():
         os.execve(sys.executable, sys.orig_argv, os.environ | lean_heap())
+    forgive_closed_terminal()
     main()
 
 

@@ -138,12 +138,6 @@ def _add_folder_commands(commands: _Commands) -> None:
     cache.add_argument("--clear", action="store_true")
     cache.add_argument("--stage", help="only this stage's entries")
 
-    earlier = _add_command(
-        commands, "earlier", "folders", "list the earlier runs that a folder keeps"
-    )
-    earlier.add_argument("out", type=_path)
-    earlier.add_argument("--clear", action="store_true", help="delete them")
-
 
 def _add_command(
     commands: _Commands, name: str, module: str, summary: str

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from pipeline.data.dataset import PUBLISHED_COUNTS, open_dataset, parse_collections
+from pipeline.data.dataset import KAGGLE_ROWS, open_dataset, parse_collections
 from pipeline.data.input_warnings import find_runtime_warnings, log_input_warnings
 from pipeline.data.tree import GraphFile, require_plain_name
 from pipeline.formats.checking import check_rows
@@ -20,10 +21,8 @@ from pipeline.graph.metrics import competition_score, graph_score
 from pipeline.support.arrays import Floats, Ints
 from pipeline.support.errors import InputError, format_bullets
 from pipeline.support.files import is_stream, read_json, sha256_of, write_json
-from pipeline.support.outputs import protect_user_files
+from pipeline.support.outputs import choose_backup, protect_user_files
 from pipeline.support.progress import join_first_few, log, print_table
-
-_KAGGLE_ROWS = sum(test for *_, test in PUBLISHED_COUNTS.values())
 
 
 def score(
@@ -105,10 +104,11 @@ def blend(
     # This imports polars, which is slow.
     from pipeline.tools.blend.weights import fit_weights, merge_rankings, parse_weights
 
+    backup_in = cache(choose_backup)
     if fit:
         blend_weights = fit_weights(submissions, by)
         weights_file = _weights_file_beside(output)
-        with protect_user_files("blend", weights_file):
+        with protect_user_files("blend", weights_file, backup=backup_in(weights_file.parent)):
             write_json(weights_file, asdict(blend_weights))
         log.info("wrote %s, which --weights reads", weights_file)
         if all((folder / RESULT_OF["cv"]).is_file() for folder in submissions):
@@ -117,7 +117,7 @@ def blend(
     else:
         blend_weights = parse_weights(weights, len(submissions), by)
     rankings = merge_rankings(submissions, blend_weights, split)
-    with protect_user_files("blend", output):
+    with protect_user_files("blend", output, backup=backup_in(output.parent)):
         write_submission(output, rankings)
     log.info("wrote %s (rows: %d)", output, len(rankings))
 
@@ -165,9 +165,9 @@ def _check_submission(path: Path, data: Path | None) -> list[str]:
         caveats.append(
             f"Kaggle also needs rows for {join_first_few(lacking)}, which this data lacks"
         )
-    elif len(runtimes) != _KAGGLE_ROWS and not dataset.simulated:  # Kaggle itself is the judge
+    elif len(runtimes) != KAGGLE_ROWS and not dataset.simulated:  # Kaggle itself is the judge
         log.warning(
-            "Kaggle needs %d rows, and this data has %d test files", _KAGGLE_ROWS, len(runtimes)
+            "Kaggle needs %d rows, and this data has %d test files", KAGGLE_ROWS, len(runtimes)
         )
     return caveats
 

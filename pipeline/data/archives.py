@@ -4,12 +4,13 @@ import shutil
 import tarfile
 import zipfile
 import zlib
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pipeline.data.tree import is_clutter
 from pipeline.support.errors import InputError
-from pipeline.support.outputs import protect_user_files
+from pipeline.support.outputs import choose_backup, protect_user_files
 
 
 def unpack(archive: Path, to: Path) -> None:
@@ -57,6 +58,7 @@ def _extract_zip(archive: Path, folder: Path) -> None:
 
 def _move_files(folder: Path, to: Path) -> None:
     files = [path for path in folder.rglob("*") if path.is_file()]
+    backup_in = cache(choose_backup)
     for path in files:
         relative = path.relative_to(folder)
         if any(is_clutter(part) for part in relative.parts):
@@ -64,7 +66,7 @@ def _move_files(folder: Path, to: Path) -> None:
         target = to / relative
         target.parent.mkdir(parents=True, exist_ok=True)
         replaced = [target] if target.exists() else []
-        with protect_user_files("download", *replaced):
+        with protect_user_files("download", *replaced, backup=backup_in(target.parent)):
             shutil.move(path, target)
 
 

@@ -11,7 +11,7 @@ from pipeline.formats.protobuf import IN_A_DUMP, read_lowered, read_protobuf, wi
 from pipeline.formats.unpacking import unpacked_stem
 from pipeline.graph.graph import Graph
 from pipeline.support.errors import InputError, explain_failures
-from pipeline.support.outputs import was_set_aside
+from pipeline.support.outputs import is_backup
 from pipeline.support.settings import parse_path
 
 
@@ -96,7 +96,7 @@ def _find_files(folder: Path, endings: tuple[str, ...]) -> list[Path]:
     for path in folder.rglob("*"):
         if not path.name.lower().endswith(endings):
             continue
-        if path.parent != folder and was_set_aside(path.parent):
+        if path.parent != folder and is_backup(path.parent):
             continue
         if not any(is_clutter(part) for part in path.relative_to(folder).parts):
             files.append(path)

@@ -10,11 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import FileLock
-
 from pipeline.engine.code import Code, CodeChangedError
+from pipeline.engine.locks import NO_FLOCK, hold_lock
 from pipeline.support.entry import Entry
-from pipeline.support.errors import InputError
+from pipeline.support.errors import NO_SPACE, InputError
 from pipeline.support.files import read_json, sha256_of
 from pipeline.support.processes import cpu_seconds, peak_memory
 from pipeline.support.progress import log
@@ -44,7 +43,7 @@ def is_whole(folder: Path) -> bool:
 def build_unless_cached(folder: Path, build: Callable[[Path], None], code: Code) -> bool:
     """Build the entry unless it is there, perhaps from another job. Return whether it was built."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
+    with hold_lock(folder.with_suffix(".lock"), wait=True):
         if is_whole(folder):
             return False
         if folder.exists():
@@ -61,7 +60,8 @@ def build_unless_cached(folder: Path, build: Callable[[Path], None], code: Code)
             _remove(checkpoint_beside(folder))
             raise
         except OSError as error:
-            error.filename = error.filename or str(draft)
+            if error.errno in NO_SPACE:  # a failed write names no file
+                error.filename = error.filename or str(draft)
             raise
         finally:
             _remove(draft)
@@ -116,11 +116,16 @@ def stamp(path: Path) -> list[Any]:
 def in_use(root: Path, mode: int = fcntl.LOCK_SH) -> Iterator[None]:
     """Lock the cache. Any number of runs can share the lock, but clearing needs it alone.
 
-    The lock is not named like a run folder's, since the two folders may be one.
+    The lock is not named like a run folder's, since the two folders may be one. A file system
+    without `flock` goes without it, as it only keeps `cache --clear` from disturbing a run.
     """
     root.mkdir(parents=True, exist_ok=True)
     with (root / ".cache.lock").open("a+b") as file:
-        fcntl.flock(file, mode)
+        try:
+            fcntl.flock(file, mode)
+        except OSError as error:
+            if error.errno not in NO_FLOCK:
+                raise
         yield
 
 

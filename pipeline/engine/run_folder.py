@@ -1,6 +1,6 @@
 """A command's `out` folder, which describes one run at a time.
 
-Results are drafted in a hidden folder, and take their places only when the command has succeeded.
+Results are drafted in a hidden folder, and take their places only when the command publishes them.
 Whatever they would replace is first kept in `earlier/N`, unless it is the same run.
 """
 
@@ -9,59 +9,112 @@ import itertools
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
+from pipeline.engine.locks import hold_lock
 from pipeline.formats.job import CONFIG, FORMAT, JOB, RESULTS
 from pipeline.support.errors import InputError
-from pipeline.support.files import move, read_json, sha256_of, write_json
-from pipeline.support.outputs import EARLIER, protect_user_files, set_aside, was_set_aside
+from pipeline.support.files import DRAFT, move, read_json, sha256_of, write_json
+from pipeline.support.outputs import protect_user_files, set_aside
 from pipeline.support.processes import hold_interrupts
 
 # Two runs are the same if these files are. The others hold times, which differ in every run.
 _DECISIVE = (CONFIG, "bundle/bundle.json", "submission.csv", "valid.csv", "scores.parquet")
 
+CopyFolder = Callable[[Path, Path], None]  # publishes a result that is a folder
 
-@dataclass(frozen=True)
+
 class Draft:
-    folder: Path  # for the results
-    job: dict[str, Any]  # what is put here is saved in job.json too
+    """The results of one job, on their way from `folder` into `out`."""
+
+    def __init__(self, out: Path, job: Mapping[str, Any], copy_folder: CopyFolder) -> None:
+        self.folder = out / DRAFT
+        self.job: dict[str, Any] = {"format": FORMAT, **job}  # what job.json will hold
+        self.published: list[str] = []  # the names of this job's files in `out`
+        self._out = out
+        self._copy_folder = copy_folder
+        self._earlier_job = _read_last_success(out)
+        self._began = monotonic()
+        # These say which files in `out` are a run's own, and can be replaced with no backup.
+        self._names = _list_results(self._earlier_job, out)
+        self._checksums: dict[str, str] = dict(self._earlier_job.get("sha256", {}))
+
+    def publish(self) -> None:
+        """Move what has been drafted so far into `out`, and record the job as done.
+
+        A job that has made no results leaves those of the earlier job where they are.
+        """
+        names = sorted(path.name for path in self.folder.iterdir())
+        outdated = []
+        with hold_interrupts():
+            if not self.published and _includes_results(self._names):
+                write_json(self._out / JOB, self._earlier_job)  # it stays with its results
+                if not _includes_results(names):
+                    return
+                if not self._is_same_run():
+                    set_aside(self._out, [*self._names, JOB], "an earlier run's")
+                    self._checksums = _compute_checksums(self._out, self._names)
+                    outdated = [name for name in self._names if name not in names]
+            self._move_into_place(names, outdated)
+            self._record_success(names, outdated)
+
+    def record_status(self, status: str, **details: str) -> None:
+        """Write job.json for a job that has not succeeded, beside the earlier job's results."""
+        provenance = {"results_from": self._earlier_job} if self._earlier_job else {}
+        write_json(self._out / JOB, self.job | {"status": status} | details | provenance)
+
+    def _is_same_run(self) -> bool:
+        decisive = [name for name in _DECISIVE if Path(name).parts[0] in self._names]
+        equal, _, _ = filecmp.cmpfiles(self.folder, self._out, decisive, shallow=False)
+        return CONFIG in decisive and equal == decisive
+
+    def _move_into_place(self, names: Sequence[str], outdated: Sequence[str]) -> None:
+        """The backups and the folders come first, since they alone need room on the disk."""
+        files = [name for name in names if (self.folder / name).is_file()]
+        folders = [name for name in names if name not in files]
+        set_aside(self._out, [name for name in folders if name not in self._names])
+        targets = [self._out / name for name in files]
+        with protect_user_files("run", *targets, recorded=self._checksums):
+            for name in folders:
+                self._copy_folder(self.folder / name, self._out / name)
+            for name in outdated:
+                _delete(self._out / name)
+            for name in files:
+                move(self.folder / name, self._out / name)
+        shutil.rmtree(self.folder)
+        self.folder.mkdir()
+
+    def _record_success(self, names: Sequence[str], outdated: Sequence[str]) -> None:
+        self.published = sorted({*self.published, *names})
+        self._names = sorted({*self._names, *names} - set(outdated))
+        checksums = self._checksums | _compute_checksums(self._out, names)
+        self._checksums = {name: checksums[name] for name in self._names if name in checksums}
+        seconds = monotonic() - self._began
+        self.job.update(status="done", seconds=seconds, files=self._names, sha256=self._checksums)
+        write_json(self._out / JOB, self.job)
 
 
 @contextmanager
-def open_draft(
-    out: Path,
-    job: Mapping[str, Any],
-    copy_folder: Callable[[Path, Path], None],
-) -> Iterator[Draft]:
+def open_draft(out: Path, job: Mapping[str, Any], copy_folder: CopyFolder) -> Iterator[Draft]:
     """Lock `out`, yield a draft for the results, and publish them if the block succeeds.
 
-    job.json records `job` and how it ended. `copy_folder` publishes a result that is a folder.
+    The block may publish some of them sooner, and no later failure takes those back.
     """
     with lock_folder(out):
-        earlier_job = _read_last_success(out)
-        draft = Draft(out / ".draft", {"format": FORMAT, **job})
-        began = monotonic()
-        # Until this job succeeds, the results in `out` are still those of the earlier one.
-        provenance = {"results_from": earlier_job} if earlier_job else {}
-        write_json(out / JOB, draft.job | {"status": "unfinished"} | provenance)
+        draft = Draft(out, job, copy_folder)
+        draft.record_status("unfinished")
         shutil.rmtree(draft.folder, ignore_errors=True)
         try:
             draft.folder.mkdir()
             yield draft
-            with hold_interrupts():
-                names = _publish(draft.folder, out, copy_folder, earlier_job)
-                draft.job.update(status="done", seconds=monotonic() - began, files=names)
-                # By these, the next run tells this one's files from a user's.
-                draft.job["sha256"] = _compute_checksums(out, names)
-                write_json(out / JOB, draft.job)
+            draft.publish()
         except Exception as error:
-            failure = {"status": "failed", "error": str(error)}
-            write_json(out / JOB, draft.job | failure | provenance)
+            if not draft.published:
+                draft.record_status("failed", error=str(error))
             raise
         finally:
             shutil.rmtree(draft.folder, ignore_errors=True)
@@ -72,7 +125,7 @@ def lock_folder(out: Path) -> Iterator[None]:
     out.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(out / ".lock", timeout=0))
+            stack.enter_context(hold_lock(out / ".lock", wait=False))
         except Timeout:
             raise InputError(
                 f"another run is writing to {out}; wait for it to end, or choose another folder"
@@ -97,26 +150,6 @@ def _try_claim(folder: Path) -> bool:
     return True
 
 
-def list_backups(out: Path) -> list[Path]:
-    """Return each `earlier/N`, also those of a sweep's jobs and of `tune`'s experiment."""
-    subfolders = [
-        path for path in out.iterdir() if path.name.isdigit() or path.name == "experiment"
-    ]
-    backups = []
-    for folder in [out, *subfolders]:
-        for path in folder.glob(f"{EARLIER}/*"):
-            if was_set_aside(path) or _holds_only_a_run(path):
-                backups.append(path)
-    return sorted(backups)
-
-
-def _holds_only_a_run(folder: Path) -> bool:
-    """Recognise a backup by its contents. Older releases and some file systems mark none."""
-    if not (folder.name.isdigit() and (folder / JOB).is_file()):
-        return False
-    return {path.name for path in folder.iterdir()} <= {JOB, CONFIG, *RESULTS}
-
-
 def _read_last_success(out: Path) -> dict[str, Any]:
     """Return the record of the job that wrote the results in `out`, or {} if none is known."""
     try:
@@ -131,39 +164,6 @@ def _read_last_success(out: Path) -> dict[str, Any]:
     return {}
 
 
-def _publish(
-    draft: Path,
-    out: Path,
-    copy_folder: Callable[[Path, Path], None],
-    earlier_job: Mapping[str, Any],
-) -> list[str]:
-    """Put the draft's results in the place of the earlier job's, and return their names."""
-    names = sorted(path.name for path in draft.iterdir())
-    files = [name for name in names if (draft / name).is_file()]
-    folders = [name for name in names if name not in files]
-    earlier_names = _list_results(earlier_job, out)
-
-    # The backups and the folders come first, since they alone need room on the disk.
-    set_aside(out, [name for name in folders if name not in earlier_names])
-    replaceable = earlier_job.get("sha256", {})
-    has_earlier_results = any(name != CONFIG for name in earlier_names)
-    if has_earlier_results and not _is_same_run(draft, out, earlier_names):
-        backup = set_aside(out, earlier_names, "an earlier run's")
-        write_json((backup or out) / JOB, earlier_job)
-        replaceable = _compute_checksums(out, earlier_names)  # they need no second backup
-
-    targets = [out / name for name in files]
-    with protect_user_files("run", *targets, recorded=replaceable):
-        for name in folders:
-            copy_folder(draft / name, out / name)
-        for name in earlier_names:
-            if name not in names:
-                _delete(out / name)
-        for name in files:
-            move(draft / name, out / name)
-    return names
-
-
 def _list_results(job: Mapping[str, Any], out: Path) -> list[str]:
     """Return the names of what `job` wrote and is still in `out`."""
     if not job:
@@ -173,10 +173,8 @@ def _list_results(job: Mapping[str, Any], out: Path) -> list[str]:
     return [name for name in possible if name in written and (out / name).exists()]
 
 
-def _is_same_run(draft: Path, out: Path, earlier_names: list[str]) -> bool:
-    decisive = [name for name in _DECISIVE if (out / name).is_file()]
-    equal, _, _ = filecmp.cmpfiles(draft, out, decisive, shallow=False)
-    return equal == decisive and all((draft / name).exists() for name in earlier_names)
+def _includes_results(names: Sequence[str]) -> bool:
+    return any(name != CONFIG for name in names)
 
 
 def _compute_checksums(out: Path, names: Sequence[str]) -> dict[str, str]:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec
 
-import matplotlib
+import matplotlib.style
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
@@ -28,9 +28,11 @@ _STYLE: Any = {
 
 
 def _render_as_png(draw: Callable[P, Figure]) -> Callable[P, bytes]:
+    """Draw in matplotlib's default style, since a user's may need a LaTeX that is absent."""
+
     def render(*args: P.args, **kwargs: P.kwargs) -> bytes:
         buffer = io.BytesIO()
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure = draw(*args, **kwargs)
             figure.savefig(buffer, format="png", dpi=110, metadata={"Software": None})

@@ -9,6 +9,11 @@ LESS_MEMORY = (
     "Lower workers or memory_mb and run the command again: it keeps every finished member and "
     "checkpoint."
 )
+_LESS_GPU_MEMORY = (
+    "Lower memory_mb, workers or train.layout.configs, or use device=cpu. A run keeps every "
+    "finished member and checkpoint."
+)
+_MORE_MEMORY = "Close other programs, or use a machine with more."
 # torch, LightGBM, protobuf, threads and the loader of libraries raise no MemoryError, so only their
 # messages tell that memory ran out.
 _NO_MEMORY = re.compile(
@@ -16,7 +21,10 @@ _NO_MEMORY = re.compile(
     "failed to map segment",
     re.IGNORECASE,
 )
-_LOCK_OR_DRAFT = re.compile(r"/(|\.cache|[0-9a-f]{24})\.(lock|draft)(/.*)?$")
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_LOCK_OR_DRAFT = re.compile(
+    r"/((|\.cache|[0-9a-f]{24})\.(lock|lock\.lease|draft)|[^/]*\.tpurank-draft)(/.*)?$"
+)
 
 
 class InputError(Exception):
@@ -32,42 +40,44 @@ def lacks_memory(error: BaseException) -> bool:
 
 
 @contextmanager
-def explain_memory_errors() -> Iterator[None]:
-    """Turn a lack of memory, on the CPU or a GPU, into an InputError."""
+def explain_memory_errors(
+    remedy: str = LESS_MEMORY, gpu_remedy: str = _LESS_GPU_MEMORY
+) -> Iterator[None]:
+    """Turn a lack of memory, on the CPU or a GPU, into an InputError. The defaults suit a run."""
     try:
         yield
     except InputError:
         raise
     except Exception as error:
         if type(error).__name__ == "OutOfMemoryError":  # torch's, which is slow to import
-            raise InputError(
-                "the GPU ran out of memory. Lower memory_mb, workers or train.layout.configs, or "
-                "use device=cpu. A run keeps every finished member and checkpoint."
-            ) from None
+            raise InputError(f"the GPU ran out of memory. {gpu_remedy}") from None
         if lacks_memory(error):
-            raise InputError(f"there is not enough memory. {LESS_MEMORY}") from None
+            raise InputError(f"there is not enough memory. {remedy}") from None
         raise
 
 
 @contextmanager
 def explain_failures() -> Iterator[None]:
-    """Turn a lack of memory, or a file that cannot be used, into an InputError.
-
-    Where that file is one of our locks or half-written drafts, the message names its folder.
-    """
+    """Turn a lack of memory, or a failed system call, into an InputError that suits any command."""
     try:
-        with explain_memory_errors():
+        with explain_memory_errors(_MORE_MEMORY, _MORE_MEMORY):
             yield
     except OSError as error:
         if error.errno is None:
             raise
-        name = _LOCK_OR_DRAFT.sub("", str(error.filename or "output"))
-        raise InputError(f"{name}: {error.strerror}; {_remedy_for(error.errno)}") from None
+        raise InputError(_describe_system_error(error)) from None
 
 
-def _remedy_for(error_number: int) -> str:
-    if error_number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return "free some disk space; the same command resumes"
-    if error_number in (errno.EACCES, errno.EPERM, errno.EROFS):
-        return "check its permissions, or choose another place"
-    return "check the path"
+def _describe_system_error(error: OSError) -> str:
+    """Name the file only if the error does. For one of our locks or drafts, name its folder."""
+    if error.filename is None:
+        cause = f"a system call failed: {error.strerror}"
+    else:
+        cause = f"{_LOCK_OR_DRAFT.sub('', str(error.filename))}: {error.strerror}"
+    if error.errno in NO_SPACE:
+        return f"{cause}; free some disk space; the same command resumes"
+    if error.filename is None:
+        return cause
+    if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return f"{cause}; check its permissions, or choose another place"
+    return f"{cause}; check the path"

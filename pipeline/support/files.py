@@ -1,5 +1,6 @@
 """Writing files so that a crash or a full disk leaves the old one whole."""
 
+import errno
 import hashlib
 import json
 import os
@@ -10,6 +11,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+
+from pipeline.support.errors import NO_SPACE
+
+DRAFT = ".tpurank-draft"  # ends the name of whatever is half-written beside a user's files
 
 
 @contextmanager
@@ -23,7 +28,9 @@ def replace_atomically(path: Path) -> Iterator[Path]:
         with open_draft(path) as draft:
             yield draft
     except OSError as error:
-        if str(error.filename or ".draft").endswith(".draft"):
+        is_about_draft = str(error.filename).endswith(DRAFT)
+        is_failed_write = error.filename is None and error.errno in (*NO_SPACE, errno.EPIPE)
+        if is_about_draft or is_failed_write:
             error.filename = str(path)
         raise
 
@@ -49,7 +56,7 @@ def is_stream(path: Path) -> bool:
 @contextmanager
 def _draft_for_stream(path: Path) -> Iterator[Path]:
     with TemporaryDirectory() as folder:
-        draft = Path(folder, ".draft")
+        draft = Path(folder, DRAFT)
         yield draft
         with draft.open("rb") as source, path.open("ab") as stream:
             shutil.copyfileobj(source, stream)
@@ -59,7 +66,7 @@ def _draft_for_stream(path: Path) -> Iterator[Path]:
 def _draft_for_file(path: Path) -> Iterator[Path]:
     target = Path(os.path.realpath(path)) if path.is_symlink() else path
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.parent / f".{uuid.uuid4().hex}.draft"
+    draft = target.parent / f".{uuid.uuid4().hex}{DRAFT}"
     try:
         yield draft
         with draft.open("r+b") as file:

@@ -1,6 +1,6 @@
 """`tpurank cv`: cross-validation, with the whole pipeline inside each fold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,9 @@ _TITLES = {
 Fold = tuple[list[PreparedGraph], list[PreparedGraph]]  # the graphs to train on, and to score
 
 
-def cross_validate(runner: Runner, config: CvConfig, out: Path) -> None:
+def cross_validate(
+    runner: Runner, config: CvConfig, out: Path, publish: Callable[[], None]
+) -> None:
     dataset = open_dataset(config.data.root)
     files = dataset.select(config.collections, config.training_splits)
     init = read_init(config, [file.kind for file in files])
@@ -74,6 +76,7 @@ def cross_validate(runner: Runner, config: CvConfig, out: Path) -> None:
     write_json(out / "cv.json", metrics)
     if config.submit.scores:
         submit.write_score_table(out, list(config.models), results, with_held_out=False)
+    publish()
     if config.submit.report and config.reaches("submit"):
         of_first_seed = [result for result in results if result.trial.seed == config.seed]
         write_cv_report(out / "report.html", _title(metrics), metrics, of_first_seed)

@@ -1,6 +1,6 @@
 """`tpurank run`: from the data to the submission. This is the place to start reading."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,8 @@ from pipeline.workflows.time_limit import fit_to_time_limit, require_time_to_rea
 from pipeline.workflows.warm_start import read_init
 
 
-def run(runner: Runner, config: RunConfig, out: Path) -> None:
+def run(runner: Runner, config: RunConfig, out: Path, publish: Callable[[], None]) -> None:
+    """Write the results into the draft `out`. `publish` moves them into the user's folder."""
     # All inputs are opened first, so that a mistake in one of them costs no training.
     dataset = open_dataset(config.data.root)
     files = dataset.select(config.collections, SPLITS)
@@ -83,6 +84,10 @@ def run(runner: Runner, config: RunConfig, out: Path) -> None:
         )
         submit.warn_if_kaggle_would_refuse(dataset, graphs, sample_ids)
     verdict = reproduction.compare(all_results, out / "submission.csv") if reproduction else None
+    if verdict:
+        write_json(out / REPRODUCTION, verdict)
+
+    publish()  # before the report and the printing, so that no failure of theirs loses the results
     _report(out, config, dataset, results, metrics, verdict)
 
 
@@ -203,9 +208,7 @@ def _report(
     metrics: Mapping[str, Any],
     verdict: Mapping[str, Any] | None,
 ) -> None:
-    """Write `report.html` and any verdict, and print the scores."""
-    if verdict:
-        write_json(out / REPRODUCTION, verdict)
+    """Write `report.html`, and print the scores and any verdict."""
     if config.reaches("submit") and config.submit.report:
         write_run_report(out / "report.html", results, metrics, verdict, dataset.complete)
     warn_if_simulated(dataset)

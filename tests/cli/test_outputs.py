@@ -1,6 +1,5 @@
 """No command replaces its inputs, or loses a file that it did not write."""
 
-import json
 import shutil
 
 import pytest
@@ -9,7 +8,7 @@ from pipeline.cli.parser import build_parser
 from tests.conftest import CASES, fail, quick, succeed
 
 PROGRAM = CASES / "no_header/program.hlo"
-WRITE_NOTHING = {"explain", "score", "check", "cache", "earlier"}
+WRITE_NOTHING = {"explain", "score", "check", "cache"}
 TESTED_WITH_A_SERVER = {"download", "submit"}  # in tests/data/test_download.py and test_kaggle.py
 TILE = "collections=[tile:xla]", "rerank=none", "train.steps=2"
 
@@ -52,8 +51,14 @@ def test_a_rerun_keeps_nothing_aside_but_what_a_user_wrote(command, data, cache,
     succeed(command, *arguments)
     kept = {path.read_bytes() for path in out.glob("**/earlier/*/*") if path.is_file()}
     assert {f"my own {name}".encode() for name in written} <= kept
-    succeed("earlier", out, "--clear")
-    assert not list(out.glob("**/earlier/*"))
+    assert not list(out.glob("**/earlier/2"))
+
+
+def test_convert_keeps_all_that_it_replaces_in_one_folder(tmp_path):
+    for name in ("programs_0.npz", "programs_1.npz"):
+        (tmp_path / name).write_text("mine")
+    succeed("convert", CASES / "several_modules/programs.hlo", "-o", tmp_path)
+    assert [path.parent.name for path in tmp_path.glob("earlier/*/*")] == ["1", "1"]
 
 
 def test_convert_keeps_a_file_that_another_command_wrote(tmp_path):
@@ -83,12 +88,3 @@ def test_no_command_replaces_an_input(line, data, run, tmp_path, monkeypatch):
     for name in ("graph.npz", "other.npz"):
         shutil.copy(data / "npz/layout/xla/default/train/graph0.npz", name)
     assert "is one of the inputs" in fail(*line.split())
-
-
-def test_clearing_deletes_only_what_was_set_aside(run, tmp_path):
-    (photo := tmp_path / "earlier/2024/photo.jpg").parent.mkdir(parents=True)
-    photo.touch()
-    (unmarked := tmp_path / "earlier/1").mkdir()  # as the previous release left it
-    (unmarked / "job.json").write_text(json.dumps({"format": 1}))
-    succeed("earlier", tmp_path, "--clear")
-    assert photo.exists() and not unmarked.exists()

@@ -95,7 +95,6 @@ def test_config_groups(group):
         "folders demo --to D --scale 0.1 --seed 1",
         "folders summarize D --reference seed=0",
         "folders cache",
-        "folders earlier D --clear",
         "folders cache D --clear --stage train",
     ],
 )

@@ -1,7 +1,9 @@
+import errno
 import os
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -28,11 +30,23 @@ def test_a_read_only_folder_is_named(data, tmp_path):
 
 
 @pytest.mark.parametrize("allocate", [np.empty, torch.empty, bytes])
-@pytest.mark.parametrize("command", ["rank", "run"])
+@pytest.mark.parametrize("command", ["rank", "run", "convert"])
 def test_out_of_memory_gives_one_message(run, data, tmp_path, monkeypatch, allocate, command):
-    monkeypatch.setattr("pipeline.formats.npz.graph_from_arrays", lambda *_: allocate(2**58))
+    for module in ("npz", "protobuf"):
+        target = f"pipeline.formats.{module}.graph_from_arrays"
+        monkeypatch.setattr(target, lambda *_: allocate(2**58))
     arguments = {
         "rank": [run.out, data, "-o", tmp_path / "a"],
         "run": quick(data, tmp_path, tmp_path),
+        "convert": [CASES / "xz/m.hlo.pb", "-o", tmp_path],
     }
-    assert fail(command, *arguments[command]).startswith("error: there is not enough memory")
+    remedy = {"rank": "Lower --memory-mb", "run": "Lower workers", "convert": "Close other"}
+    said = fail(command, *arguments[command])
+    assert said.startswith(f"error: there is not enough memory. {remedy[command]}")
+
+
+def test_an_error_without_a_file_blames_none(data, tmp_path, monkeypatch):
+    failing = mock.Mock(side_effect=OSError(errno.ENOSYS, "Function not implemented"))
+    monkeypatch.setattr("pipeline.stages.ingest.write_records", failing)
+    said = fail("run", *quick(data, tmp_path, tmp_path / "cache"))
+    assert said.endswith("error: a system call failed: Function not implemented")

@@ -74,14 +74,10 @@ def _time_fastest_run(work: Callable[[], object]) -> float:
     return min(times)
 
 
-def write(
-    out: Path,
-    rows: Sequence[dict[str, Any]],
-    final: str,
-    tolerance: float,
-    caveats: Mapping[str, bool],
-) -> None:
-    """Print the table, and write `compress.json` and `report.html`.
+def write_result(
+    out: Path, rows: Sequence[dict[str, Any]], final: str, caveats: Mapping[str, bool]
+) -> dict[str, Any]:
+    """Write `compress.json`, and return what it holds.
 
     There is a row per model and kind, and `final` names the model that is the result.
     """
@@ -92,34 +88,45 @@ def write(
     graphs: dict[str, Any] = {}
     for row in final_rows:
         graphs |= row["graphs"]
-    result = {"result": final, "reference": reference, "lost": lost, "rows": rows, "graphs": graphs}
-    write_json(out / "compress.json", result | dict(caveats))
+    result = {
+        "result": final,
+        "reference": reference,
+        "lost": lost,
+        "rows": rows,
+        "graphs": graphs,
+        **caveats,
+    }
+    write_json(out / "compress.json", result)
+    return result
 
+
+def show_result(out: Path, result: Mapping[str, Any], tolerance: float) -> None:
+    """Write the table of `compress.json` as `report.html`, and print it."""
+    rows = result["rows"]
     header = [heading for heading, _ in _COLUMNS.values()]
     cells = [[format(row[key], form) for key, (_, form) in _COLUMNS.items()] for row in rows]
-    caption = _describe_table(final_rows, reference, caveats)
+    caption = _describe_table(result)
+    warnings = _describe_losses(result["lost"], result["reference"], tolerance)
+    section = Section("Size, speed and accuracy", " ".join([caption, *warnings]), header, cells)
+    title = f"tpurank compress: {result['result']}"
+    write_page(out / "report.html", title, [section], simulated=result["simulated"])
+
     print(caption)
     print_table(header, cells)
-    warnings = _describe_losses(lost, reference, tolerance)
     for warning in warnings:
         log.warning("%s", warning)
 
-    section = Section("Size, speed and accuracy", " ".join([caption, *warnings]), header, cells)
-    title = f"tpurank compress: {final}"
-    write_page(out / "report.html", title, [section], simulated=caveats["simulated"])
 
-
-def _describe_table(
-    final_rows: Sequence[Mapping[str, Any]], reference: str, caveats: Mapping[str, bool]
-) -> str:
+def _describe_table(result: Mapping[str, Any]) -> str:
+    final_rows = [row for row in result["rows"] if row["model"] == result["result"]]
     timed = [f"{row['timed_configs']:,} configs of {row['timed_on']}" for row in final_rows]
     sentences = [
         f"The time is for scoring {' and '.join(timed)}.",
-        f"A model's agreement is its tau with {_REFERENCE_IN_WORDS[reference]}.",
+        f"A model's agreement is its tau with {_REFERENCE_IN_WORDS[result['reference']]}.",
     ]
-    if caveats["trained_on_valid"]:
+    if result["trained_on_valid"]:
         sentences.append("The models trained on the graphs that they are scored on.")
-    if caveats["simulated"]:
+    if result["simulated"]:
         sentences.append("The data or the teacher is SIMULATED.")
     return " ".join(sentences)
 

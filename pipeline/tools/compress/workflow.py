@@ -4,7 +4,7 @@ The result has one network per kind. A student learns from the teacher's whole e
 other methods shrink one network of one of its models.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -53,7 +53,9 @@ class CompressConfig(CommonConfig):
         self.require_apart_from(self.bundle, "the teacher")
 
 
-def compress(runner: Runner, config: CompressConfig, out: Path) -> None:
+def compress(
+    runner: Runner, config: CompressConfig, out: Path, publish: Callable[[], None]
+) -> None:
     teacher = open_bundle(config.bundle)
     dataset = open_dataset(config.data.root)
     warn_if_simulated(dataset)
@@ -97,7 +99,9 @@ def compress(runner: Runner, config: CompressConfig, out: Path) -> None:
         "simulated": final.simulated,
         "trained_on_valid": was_trained_on or _run_trained_on_valid(config.bundle),
     }
-    report.write(out, rows, final_name, config.compress.tolerance, caveats)
+    result = report.write_result(out, rows, final_name, caveats)
+    publish()
+    report.show_result(out, result, config.compress.tolerance)
 
 
 def _includes_seen_graphs(
