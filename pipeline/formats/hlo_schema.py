@@ -90,12 +90,16 @@ _MESSAGES = {
         _Field(5, "layout", "Layout"),
     ],
     "Literal": [
+        _Field(3, "u8", "bytes"),
         _Field(4, "s32", "int32", repeated=True),
         _Field(5, "s64", repeated=True),
         _Field(6, "u32", "uint32", repeated=True),
         _Field(7, "u64", "uint64", repeated=True),
         _Field(8, "f32", "float", repeated=True),
         _Field(9, "f64", "double", repeated=True),
+        _Field(15, "s8", "bytes"),
+        _Field(16, "u16", "bytes"),
+        _Field(17, "s16", "bytes"),
     ],
     "Sharding": [
         _Field(3, "tile_assignment_dimensions", repeated=True),
@@ -151,7 +155,8 @@ _BYTES_IN_OUTLINE = ("Instruction", "ConfigProfile")
 def message_class(name: str, *, outline: bool = False) -> Any:
     """Return the class of one of `_MESSAGES`.
 
-    An `outline` leaves instructions and runs as bytes, so that they can be counted cheaply.
+    An `outline` merges a repeated field's values into one, and leaves instructions and runs as
+    bytes. So its memory does not grow with their number.
     """
     return message_factory.GetMessageClass(_build_pool(outline).FindMessageTypeByName(name))
 
@@ -190,7 +195,8 @@ def _build_pool(outline: bool) -> Any:
 
 def _describe_field(field: _Field, outline: bool) -> descriptor_pb2.FieldDescriptorProto:
     descriptor = descriptor_pb2.FieldDescriptorProto(name=field.name, number=field.number)
-    descriptor.label = descriptor.LABEL_REPEATED if field.repeated else descriptor.LABEL_OPTIONAL
+    is_repeated = field.repeated and not outline
+    descriptor.label = descriptor.LABEL_REPEATED if is_repeated else descriptor.LABEL_OPTIONAL
     if outline and field.type in _BYTES_IN_OUTLINE:
         descriptor.type = descriptor.TYPE_BYTES
     elif field.type in _MESSAGES:

@@ -14,11 +14,12 @@ from pipeline.formats.hlo import Module
 from pipeline.formats.hlo_schema import all_instructions, dynamic_dimension_error, message_class
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.formats.npz_archive import describe_impostor
-from pipeline.formats.npz_schema import EXECUTIONS, Arrays, check_limits
+from pipeline.formats.npz_schema import EXECUTIONS, Arrays
 from pipeline.formats.programs.calls import inline_calls
 from pipeline.formats.programs.loops import count_executions
 from pipeline.formats.programs.parsing import parse_programs
 from pipeline.formats.programs.sharding import partition_for_one_device
+from pipeline.formats.protobuf_limits import MODULE_PATHS, holds_modules
 from pipeline.formats.tuning_runs import convert_layout_runs, convert_tile_runs
 from pipeline.formats.unpacking import read_unpacked, unpacked_stem
 from pipeline.graph import columns
@@ -28,7 +29,6 @@ from pipeline.support.progress import log
 
 MAX_BYTES = 2**31 - 1  # protobuf's own limit
 IN_A_DUMP = re.compile(r"\.before_optimizations\b.*")  # ends the name of a program that XLA dumped
-_MESSAGE_TYPES = ("ModuleTuningData", "TuningData", "HloProto", "HloModuleProto")
 
 
 @dataclass(frozen=True)
@@ -165,13 +165,12 @@ def _parse_protobuf(content: bytes) -> list[Any]:
     """Return a ModuleTuningData for each module, or none if this is no protobuf that we know.
 
     The wire format names no type, so the right one is that whose modules have instructions.
-    An empty instruction takes two bytes in a file and 150 in memory, so an outline comes first.
     """
-    for message_type in _MESSAGE_TYPES:
+    for message_type in MODULE_PATHS:
         try:
-            if not _check_outlines(_parse_as(message_type, content, outline=True)):
+            if not holds_modules(message_type, content):
                 continue
-            tunings = _parse_as(message_type, content, outline=False)
+            tunings = _parse_as(message_type, content)
             if all(_has_opcodes(tuning.module) for tuning in tunings):
                 return tunings
         except DecodeError as error:
@@ -180,27 +179,19 @@ def _parse_protobuf(content: bytes) -> list[Any]:
     return []
 
 
-def _parse_as(message_type: str, content: bytes, *, outline: bool) -> Any:
-    """Parse as one of `_MESSAGE_TYPES`, and return a sequence of ModuleTuningData."""
-    message = message_class(message_type, outline=outline).FromString(content)
+def _parse_as(message_type: str, content: bytes) -> Any:
+    """Parse as one of the four types, and return a sequence of ModuleTuningData."""
+    message = message_class(message_type).FromString(content)
     if message_type == "TuningData":
         return message.modules
     if message_type == "ModuleTuningData":
         return [message]
     module = message.hlo_module if message_type == "HloProto" else message
-    return [message_class("ModuleTuningData", outline=outline)(module=module)]
-
-
-def _check_outlines(tunings: Any) -> bool:
-    """Return whether there are modules, with no empty part. Raise if one is too large."""
-    for tuning in tunings:
-        computations = tuning.module.computations
-        if not computations or not all(computation.instructions for computation in computations):
-            return False
-        node_count = sum(len(computation.instructions) for computation in computations)
-        check_limits({"nodes": node_count, "configs": len(tuning.runs)})
-    return bool(tunings)
+    return [message_class("ModuleTuningData")(module=module)]
 
 
 def _has_opcodes(module: Any) -> bool:
-    return all(computation.instructions[0].opcode for computation in module.computations)
+    return all(
+        computation.instructions and computation.instructions[0].opcode
+        for computation in module.computations
+    )

@@ -16,12 +16,13 @@ from pipeline.demo import programs
 from pipeline.features.dots import read_operands
 from pipeline.features.filler import ranks
 from pipeline.features.tensors import tensors_of
-from pipeline.formats import protobuf
 from pipeline.formats.hlo import Module
 from pipeline.formats.hlo_schema import message_class
 from pipeline.formats.npz import graph_from_arrays, read_npz
+from pipeline.formats.npz_schema import LIMITS
 from pipeline.formats.protobuf import read_protobuf
 from pipeline.graph import opcodes
+from pipeline.support.processes import peak_memory, resident_bytes
 from tests.builders import layout_arrays, save
 from tests.conftest import fail, quick, succeed
 from tests.mutations import fuzz_settings, mutations_of
@@ -103,26 +104,31 @@ def field(number, content):
 @pytest.mark.parametrize(
     ("path", "refusal"),
     [
-        ([1, 3, 2], "it has 2,000,001 nodes; the limit is"),
-        ([1, 1, 3, 2], "it has 2,000,001 nodes; the limit is"),
-        ([1, 3], "truncated, or neither"),
+        ([1, 3, 2], "it has more than the limit of 1,000 nodes"),
+        ([1, 1, 3, 2], "it has more than the limit of 1,000 nodes"),
+        ([1, 3], "it has more than the limit of 1,000 nodes"),
+        ([3], "it has more than the limit of 1,000 nodes"),
         ([1], "truncated, or neither"),
     ],
 )
-def test_millions_of_empty_parts_are_refused_from_the_outline(tmp_path, monkeypatch, path, refusal):
-    content = field(path[-1], b"") * 2_000_001
+def test_millions_of_empty_parts_are_refused_in_little_memory(tmp_path, monkeypatch, path, refusal):
+    monkeypatch.setitem(LIMITS, "nodes", 1000)
+    content = field(path[-1], b"") * 5_000_000
     for number in reversed(path[:-1]):
         content = field(number, content)
     (tmp_path / "a.pb").write_bytes(content)
-    parse, outlines = protobuf._parse_as, []
-    monkeypatch.setattr(
-        protobuf,
-        "_parse_as",
-        lambda *a, outline: outlines.append(outline) or parse(*a, outline=outline),
-    )
-    with pytest.raises(InputError, match=rf"a\.pb: {refusal}"):
+    before = resident_bytes()
+    with peak_memory() as peak_bytes, pytest.raises(InputError, match=rf"a\.pb: {refusal}"):
         read_protobuf(tmp_path / "a.pb")
-    assert outlines and all(outlines)
+    assert peak_bytes() - before < 100e6
+
+
+def test_too_many_runs_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setitem(LIMITS, "configs", 2)
+    content = field(1, module_of(0).SerializeToString()) + 3 * field(3, b"")
+    (tmp_path / "a.pb").write_bytes(content)
+    with pytest.raises(InputError, match="more than the limit of 2 configs"):
+        read_protobuf(tmp_path / "a.pb")
 
 
 @pytest.mark.parametrize(("element_type", "size"), [(20, 1), (21, 0.5), (22, 0.5), (32, 0.5)])
