@@ -5,7 +5,7 @@ import pytest
 
 import pipeline
 from pipeline import InputError
-from tests.conftest import succeed
+from tests.conftest import CASES, succeed
 from tests.formats.test_protobuf import ATTENTION
 
 HLO = ATTENTION.with_suffix(".txt").read_text()
@@ -50,9 +50,15 @@ def test_a_dump_of_two_programs_gives_two_files(tmp_path):
     ]
 
 
-@pytest.mark.parametrize(
-    ("text", "name"), [(HLO, "HLO"), (DUMP, "HLO"), (STABLE, "StableHLO")], ids=range(3)
-)
+@pytest.mark.parametrize("last_words", ["TensorsGraphInfo:", "## BEGIN_GRAPH\n", "parameter(1)"])
+def test_a_dump_whose_last_graph_is_cut_off_is_refused(last_words, tmp_path):
+    text = (CASES / "torch_trivial_graph/graphs.hlo.0").read_text()
+    (tmp_path / "cut").write_text(text.rpartition(last_words)[0] + last_words)
+    with pytest.raises(InputError, match="cut: it begins 2 graphs and ends only 1"):
+        pipeline.read_graph(tmp_path / "cut")
+
+
+@pytest.mark.parametrize(("text", "name"), [(HLO, "HLO"), (STABLE, "StableHLO")], ids=range(2))
 def test_what_cannot_be_read_is_named(text, name, tmp_path, monkeypatch):
     (tmp_path / "cut").write_text(text[: len(text) * 2 // 3])
     with pytest.raises(InputError, match=f"cut: jaxlib cannot read this {name} text"):

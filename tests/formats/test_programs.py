@@ -114,6 +114,13 @@ def scanned(x, trips):
     return lax.scan(lambda y, _: (squared(y), None), x, length=trips)[0]
 
 
+def branching_in_a_scan(x):
+    def step(y, _):
+        return lax.cond(y.sum() > 0, lambda z: z @ z, lambda z: z @ z.T, y), None
+
+    return lax.scan(step, x, length=12)[0]
+
+
 def counted(start, stop, step):
     def loop(x):
         going = (lambda s: s[0] < stop) if step > 0 else (lambda s: s[0] >= stop)
@@ -131,6 +138,11 @@ def counted(start, stop, step):
         (counted(1, 10, 4), [3]),
         (counted(10, 0, -5), [3]),
         (counted(10, 3, 1), [0]),
+        (counted(np.int8(-3), np.int8(9), np.int8(2)), [6]),
+        (counted(np.uint8(0), np.uint8(200), np.uint8(1)), [200]),
+        (counted(np.int16(0), np.int16(300), np.int16(1)), [300]),
+        (counted(np.uint16(0), np.uint16(300), np.uint16(2)), [150]),
+        (branching_in_a_scan, [6, 6]),
     ],
 )
 def test_an_operation_counts_as_often_as_it_runs(function, counts, tmp_path):
@@ -146,6 +158,36 @@ def test_a_stated_trip_count_is_used_and_an_unknown_one_is_named(tmp_path):
     text = re.sub(r"(body=\S+?)(?=,|\n)", stated, (tmp_path / "a.hlo").read_text())
     (tmp_path / "b.hlo").write_text(text)
     assert dots(pipeline.read_graph(tmp_path / "b.hlo")) == [([16, 16], 12)]
+
+
+BRANCHES = """
+%first (a: f32[2,2]) -> f32[2,2] {
+  %a = f32[2,2] parameter(0)
+  ROOT %b = f32[2,2] dot(%a, %a), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+}
+%second (c: f32[2,3]) -> f32[2,2] {
+  %c = f32[2,3] parameter(0)
+  ROOT %d = f32[2,2] dot(%c, %c), lhs_contracting_dims={1}, rhs_contracting_dims={1}
+}
+%last {
+  %x = f32[2,2] parameter(0)
+  %y = f32[2,3] parameter(1)
+  %index = s32[] CHOICE
+  ROOT %choice = f32[2,2] conditional(%index, %x, %y), branch_computations={%first, %second}
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("choice", "counts"),
+    [("constant(0)", [1, 0]), ("constant(7)", [0, 1]), ("parameter(2)", [0.5, 0.5])],
+)
+def test_one_branch_runs_in_text_without_a_header_or_an_entry(choice, counts, tmp_path):
+    (tmp_path / "a.hlo").write_text(BRANCHES.replace("CHOICE", choice))
+    said = succeed("convert", tmp_path / "a.hlo", "-o", tmp_path).err
+    graph = pipeline.read_graph(tmp_path / "a.npz")
+    assert graph.executions[graph.opcode == opcodes.DOT].tolist() == counts
+    assert ("which branch of choice runs" in said) == (choice == "parameter(2)")
 
 
 def test_the_dot_in_the_loop_gets_the_blame_also_after_a_conversion(tmp_path):

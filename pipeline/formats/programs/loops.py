@@ -2,7 +2,8 @@
 
 A compiled module states a loop's trip count. Otherwise it is known if the condition compares two
 scalars that start from constants and change by a constant in each trip, as in `scan` and
-`fori_loop`. Such scalars are followed as linear forms.
+`fori_loop`. Such scalars are followed as linear forms. A conditional runs one of its branches, so
+they share its runs.
 """
 
 import math
@@ -25,23 +26,32 @@ Value = Linear | list["Value"] | None  # a list stands for a tuple, and None for
 _Runs = dict[int, float]  # how often each computation runs, by its ID
 _ONE = -1
 _TRIP = -2  # the number of trips that the loop has made
+_BOOLEAN = 1  # XLA's number for that element type
 _MAX_EXECUTIONS = 1e15
 _KEEP_THE_VALUE = ("copy", "convert", "reshape", "bitcast", "opt-barrier")
+_NARROW_INTEGERS = {"s8": "i1", "u8": "u1", "s16": "<i2", "u16": "<u2"}  # stored as bytes
 _STATED_TRIP_COUNT = re.compile(rb"known_trip_count\W+n\W+(\d+)")
 
 
 def count_executions(module: Any) -> Floats:
     """Return how often each instruction runs, as (nodes,) in stored order.
 
-    What may run any number of times counts once, with a warning.
+    A loop with an unknown trip count makes one trip, and a conditional with an unknown choice takes
+    each branch equally often. Both give a warning.
     """
     counter = _RunCounter(module)
     runs = counter.count_runs(entry_computation(module).id, arguments=[])
-    if counter.uncounted_names:
+    if counter.unknown_loops:
         log.warning(
             "%s: how often the operations inside %s run depends on the data, so they count once",
             module.name,
-            join_first_few(list(counter.uncounted_names)),
+            join_first_few(list(counter.unknown_loops)),
+        )
+    if counter.unknown_conditionals:
+        log.warning(
+            "%s: which branch of %s runs depends on the data, so each gets an equal share",
+            module.name,
+            join_first_few(list(counter.unknown_conditionals)),
         )
     counts = []
     for computation in module.computations:
@@ -55,8 +65,9 @@ class _RunCounter:
     def __init__(self, module: Any) -> None:
         self._computations = {computation.id: computation for computation in module.computations}
         self._cache: dict[tuple[int, str], _Runs] = {}
-        # The loops and conditionals with sites whose runs are unknown, as an ordered set.
-        self.uncounted_names: dict[str, None] = {}
+        # These name the instructions around sites whose runs are unknown, as ordered sets.
+        self.unknown_loops: dict[str, None] = {}
+        self.unknown_conditionals: dict[str, None] = {}
 
     def count_runs(self, computation_id: int, arguments: list[Value]) -> _Runs:
         """Return how often one run of this computation runs itself and each other one."""
@@ -74,21 +85,44 @@ class _RunCounter:
 
     def _add_callee_runs(self, runs: _Runs, node: Any, operands: list[Value]) -> None:
         """Add to `runs` what one run of an instruction runs."""
-        times: float = 1.0
-        is_unknown = node.opcode == "conditional"
-        arguments = operands if node.opcode == "fusion" else []
+        callee_ids = node.called_computation_ids
         if node.opcode == "while":
-            body, condition = (self._computations[i] for i in node.called_computation_ids)
+            body, condition = (self._computations[i] for i in callee_ids)
             trips, invariant_state = _analyse_loop(node, body, condition, operands[0])
-            times = 1 if trips is None else trips
-            is_unknown = trips is None
-            arguments = [invariant_state]
-        for callee_id in node.called_computation_ids:
-            callee_runs = self.count_runs(callee_id, arguments)
-            for computation_id, count in callee_runs.items():
-                runs[computation_id] += times * count
-            if is_unknown and any(_has_sites(self._computations[i]) for i in callee_runs):
-                self.uncounted_names[node.name] = None
+            for callee_id in callee_ids:
+                times = 1 if trips is None else trips
+                has_sites = self._add_runs(runs, callee_id, [invariant_state], times)
+                if has_sites and trips is None:
+                    self.unknown_loops[node.name] = None
+        elif node.opcode == "conditional":
+            choice, *branch_arguments = operands
+            taken = _find_taken_branch(choice, len(callee_ids))
+            for branch, callee_id in enumerate(callee_ids):
+                share = 1 / len(callee_ids) if taken is None else float(branch == taken)
+                has_sites = self._add_runs(runs, callee_id, [branch_arguments[branch]], share)
+                if has_sites and taken is None:
+                    self.unknown_conditionals[node.name] = None
+        else:
+            for callee_id in callee_ids:
+                self._add_runs(runs, callee_id, operands if node.opcode == "fusion" else [], 1)
+
+    def _add_runs(self, runs: _Runs, callee_id: int, arguments: list[Value], times: float) -> bool:
+        """Add that many runs of a computation to `runs`, and return whether they run any site."""
+        callee_runs = self.count_runs(callee_id, arguments)
+        for computation_id, count in callee_runs.items():
+            runs[computation_id] += times * count
+        return any(_has_sites(self._computations[i]) for i in callee_runs)
+
+
+def _find_taken_branch(choice: Value, branches: int) -> int | None:
+    """Return the branch that a constant index takes. One out of range takes the last.
+
+    A boolean choice is never known, since booleans are not followed.
+    """
+    if not isinstance(choice, dict):
+        return None
+    index = int(choice.get(_ONE, 0))
+    return index if 0 <= index < branches else branches - 1
 
 
 def _analyse_loop(
@@ -197,6 +231,8 @@ def _evaluate_instruction(node: Any, operands: list[Value], arguments: list[Valu
             return _add_forms(first, second, sign=1)
         case "subtract", [first, second]:
             return _add_forms(first, second, sign=-1)
+        case _ if node.shape.element_type == _BOOLEAN:
+            return None
         case opcode, [operand] if opcode in _KEEP_THE_VALUE:
             return operand
     return None
@@ -205,8 +241,11 @@ def _evaluate_instruction(node: Any, operands: list[Value], arguments: list[Valu
 def _evaluate_constant(node: Any) -> Linear | None:
     literal = message_class("Literal").FromString(node.literal)
     values = []
-    for _, values_of_type in literal.ListFields():
-        values += list(values_of_type)
+    for field, content in literal.ListFields():
+        if field.name in _NARROW_INTEGERS:
+            values += np.frombuffer(content, _NARROW_INTEGERS[field.name]).tolist()
+        else:
+            values += list(content)
     return {_ONE: values[0]} if len(values) == 1 else None
 
 

@@ -19,6 +19,7 @@ _BEGINNINGS = {
 }
 # A program in a dump of PyTorch-XLA.
 _DUMPED = re.compile(r"^## BEGIN_GRAPH\s(.*?)^(?:## END_GRAPH|Graph Hash:)", re.MULTILINE | re.S)
+_DUMPED_STARTS = ("TensorsGraphInfo:", "## BEGIN_GRAPH")  # each of its programs has these lines
 # XLA's parser would fill such a constant with gigabytes of made-up values.
 _ELIDED = re.compile(r"\bconstant\([\s({]*\.\.\.[\s.,{}()]*\)")
 
@@ -44,7 +45,7 @@ def parse_programs(content: bytes) -> list[bytes]:
 
         convert = _convert_hlo_text if form == "HLO" else convert_text
         modules = []
-        for program in _DUMPED.findall(text) or [text]:
+        for program in _split_dump(text):
             modules += convert(program)
         return modules
 
@@ -63,6 +64,18 @@ def require_jaxlib(form: str) -> Iterator[None]:
         yield
     except (RuntimeError, ValueError) as error:
         raise InputError(f"jaxlib cannot read this {form}: {str(error)[:_MAX_QUOTED]}") from None
+
+
+def _split_dump(text: str) -> list[str]:
+    """Return the programs in a dump of PyTorch-XLA. Any other text is returned whole."""
+    programs = _DUMPED.findall(text)
+    begun = max(len(re.findall(f"^{start}", text, re.MULTILINE)) for start in _DUMPED_STARTS)
+    if len(programs) < begun:
+        raise InputError(
+            f"it begins {begun} graphs and ends only {len(programs)}, so one is cut off. Delete "
+            "that graph from the file, or dump the model again."
+        )
+    return programs or [text]
 
 
 def _detect_text_form(content: bytes) -> str | None:
@@ -91,5 +104,5 @@ def _convert_hlo_text(text: str) -> list[bytes]:
     text = _ELIDED.sub(f'custom-call(), custom_call_target="{STAND_IN}"', text)
     preamble, *modules = re.split(r"^(?=[ \t]*HloModule\s)", text, flags=re.MULTILINE)
     if _BEGINNINGS["HLO"].search(preamble):  # it is a module without the HloModule line
-        modules.insert(0, preamble)
+        modules.insert(0, f"HloModule program\n{preamble}")
     return [hlo_module_from_text(module).as_serialized_hlo_module_proto() for module in modules]
