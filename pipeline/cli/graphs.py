@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, NonNegativeInt
 
+from pipeline.data.input_folders import find_graph_files
 from pipeline.data.input_warnings import InputWarnings, find_graph_warnings, log_input_warnings
-from pipeline.data.inputs import Source, find_graph_files, find_programs, read_graph, read_graphs
+from pipeline.data.inputs import Source, read_graph, read_graphs
+from pipeline.data.taken_names import TakenNames
 from pipeline.data.tree import collection_of, require_plain_name
 from pipeline.formats.npz import write_graph, write_npz
 from pipeline.formats.npz_schema import LIMITS
@@ -57,7 +59,7 @@ def rank(
 
     if seed < 0 or memory_mb < 1:
         raise InputError("--seed must be at least 0, and --memory-mb at least 1")
-    files = find_graph_files(inputs)
+    files = _list_input_files(inputs)
     require_apart(files, [path for path in (output, scores, best) if path])
     model = load(bundle, device=device, memory_mb=memory_mb, plugins=plugins)
     if model.simulated:
@@ -85,6 +87,13 @@ def rank(
     log.info("wrote %s (rows: %d)", output, len(job.rankings))
 
 
+def _list_input_files(inputs: Sequence[Path]) -> list[Path]:
+    files = []
+    for path in inputs:
+        files += find_graph_files(path, with_npz=True) if path.is_dir() else [path]
+    return list(dict.fromkeys(files))
+
+
 def _parse_history(flag: str | None) -> bool | Path | None:
     if not flag:
         return None
@@ -105,6 +114,7 @@ class _RankJob:
     rankings: dict[str, Ints] = field(default_factory=dict)
     best_layouts: dict[str, Any] = field(default_factory=dict)
     warnings: dict[str, InputWarnings] = field(default_factory=dict)
+    ids: TakenNames = field(default_factory=TakenNames)
 
     def rank_files(
         self, files: Sequence[Path], named_by_user: Sequence[Path]
@@ -115,11 +125,8 @@ class _RankJob:
         """
         problems = []
         for path in track(files, "rank", len(files)):
-            collection = collection_of(path)
-            collection_name = collection.name if collection else None
             try:
-                for name, graph in _read_with_configs(path, is_named=path in named_by_user):
-                    yield [self._rank_graph(graph, name, path, collection_name)]
+                yield from self._rank_file(path, is_named=path in named_by_user)
             except InputError as error:
                 problems.append(f"{path}: {str(error).removeprefix(f'{path}: ')}")
         log_input_warnings(self.warnings)
@@ -129,16 +136,37 @@ class _RankJob:
         if not self.rankings:
             raise InputError("none of the programs has a convolution, dot or reshape to lay out")
 
+    def _rank_file(self, path: Path, *, is_named: bool) -> "Iterator[list[pl.DataFrame]]":
+        """Rank each graph of the file. One without configs gets drawn candidates.
+
+        A dump has many programs with no layout to choose, so those are passed over. It is an error
+        only if the user named a file that holds nothing else.
+        """
+        collection = collection_of(path)
+        collection_name = collection.name if collection else None
+        graphs = read_graphs(path)
+        for name, original in graphs.items():
+            try:
+                graph = ensure_candidates(original)
+            except NoChoiceError as error:
+                if is_named and len(graphs) == 1:
+                    raise
+                log.info("%s is left out, since %s", name, error)
+                continue
+            require_plain_name(name)
+            graph_id = f"{collection_name or _USUAL_PREFIX[graph.kind]}:{name}"
+            if not self.ids.take(graph_id, path, original):
+                continue
+            if graph is not original:
+                log.info("%s has no configs, so it gets those of `tpurank candidates`", name)
+            yield [self._rank_graph(graph, graph_id, path, collection_name)]
+
     def _rank_graph(
-        self, graph: Graph, name: str, path: Path, collection: str | None
+        self, graph: Graph, graph_id: str, path: Path, collection: str | None
     ) -> "pl.DataFrame":
         """Record the graph's ranking, and return its rows of the table of scores."""
         from pipeline.ensemble.score_table import BLEND
 
-        graph_id = f"{collection or _USUAL_PREFIX[graph.kind]}:{name}"
-        require_plain_name(name)
-        if graph_id in self.rankings:
-            raise InputError(f"another input has the ID {graph_id} too; rename one")
         self.warnings[graph_id] = find_graph_warnings(graph)
         history = (
             self.model.read_searched_file(path, graph) if self.history is None else self.history
@@ -150,26 +178,6 @@ class _RankJob:
             self.best_layouts[graph_id] = self.model.layouts(graph, int(ranking[0]))
         split = path.absolute().parent.name if collection else None
         return table.to_frame(id=graph_id, split=split)
-
-
-def _read_with_configs(path: Path, *, is_named: bool) -> Iterator[tuple[str, Graph]]:
-    """Yield each graph of the file with its name. One without configs gets drawn candidates.
-
-    A dump has many programs with no layout to choose, so those are passed over. It is an error only
-    if the user named a file that holds nothing else.
-    """
-    graphs = read_graphs(path)
-    for name, original in graphs.items():
-        try:
-            graph = ensure_candidates(original)
-        except NoChoiceError as error:
-            if is_named and len(graphs) == 1:
-                raise
-            log.info("%s is left out, since %s", name, error)
-            continue
-        if graph is not original:
-            log.info("%s has no configs, so it gets those of `tpurank candidates`", name)
-        yield name, graph
 
 
 @explain_failures()
@@ -190,7 +198,7 @@ def candidates(
 
 
 def convert(inputs: Sequence[Path], output: Path) -> None:
-    source_of: dict[Path, Path] = {}  # by the file that was written from it
+    targets = TakenNames()
     problems = []
     warnings = {}
     backup_in = cache(choose_backup)
@@ -202,9 +210,11 @@ def convert(inputs: Sequence[Path], output: Path) -> None:
             continue
         for module in modules:
             target = folder / f"{module.name}.npz"
-            first_source = source_of.setdefault(target, path)
-            if first_source != path:
-                problems.append(f"{path}: {first_source} also gives {target.name}; rename one")
+            try:
+                if not targets.take(str(target), path, module.graph):
+                    continue
+            except InputError as error:
+                problems.append(f"{path}: {error}")
                 continue
             warnings[str(target)] = find_graph_warnings(module.graph)
             _write_module(target, module, backup_in(folder))
@@ -233,7 +243,7 @@ def _output_folders(inputs: Sequence[Path], output: Path) -> dict[Path, Path]:
     folders = {}
     for file_or_folder in inputs:
         if file_or_folder.is_dir():
-            for path in find_programs(file_or_folder):
+            for path in find_graph_files(file_or_folder, with_npz=False):
                 folders[path] = output / path.parent.relative_to(file_or_folder)
         else:
             folders[file_or_folder] = output

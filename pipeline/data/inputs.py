@@ -1,17 +1,15 @@
 """Reading a graph from whichever kind of file a user names."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from pipeline.data.tree import PROTOBUF_ENDINGS, collection_of, is_clutter, protobuf_beside
+from pipeline.data.tree import collection_of, protobuf_beside
 from pipeline.formats.npz import read_mapping, read_npz
-from pipeline.formats.protobuf import IN_A_DUMP, read_lowered, read_protobuf, with_exact_dimensions
-from pipeline.formats.unpacking import unpacked_stem
+from pipeline.formats.protobuf import read_lowered, read_protobuf, with_exact_dimensions
 from pipeline.graph.graph import Graph
 from pipeline.support.errors import InputError, explain_failures
-from pipeline.support.outputs import is_backup
 from pipeline.support.settings import parse_path
 
 
@@ -24,8 +22,6 @@ class Lowered(Protocol):
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Graph | Lowered
 
-_PROGRAM_ENDINGS = (*PROTOBUF_ENDINGS, ".mlir", ".mlirbc", ".hlo")
-_DUMP_ENDINGS = (*PROTOBUF_ENDINGS, ".txt")
 _ZIP_MAGIC = b"PK\x03\x04"
 
 
@@ -59,48 +55,6 @@ def read_graph(path: Source) -> Graph:
     if others:
         raise InputError(f"{path} holds {len(graphs)} graphs; split it with `tpurank convert`")
     return graph
-
-
-def find_graph_files(paths: Sequence[Path]) -> list[Path]:
-    """Replace each folder among `paths` by the .npz files under it, or else by its programs."""
-    files = []
-    for path in paths:
-        if path.is_dir():
-            files += _find_files(path, (".npz",)) or find_programs(path)
-        else:
-            files.append(path)
-    return list(dict.fromkeys(files))
-
-
-def find_programs(folder: Path) -> list[Path]:
-    """Return one file for each program under `folder`, even if it is there in several forms.
-
-    In a dump of XLA's, only the programs from before its optimizations count.
-    """
-    programs = _find_files(folder, _PROGRAM_ENDINGS)
-    dumped = [path for path in _find_files(folder, _DUMP_ENDINGS) if IN_A_DUMP.search(path.name)]
-    if not dumped and any(folder.rglob("*after_optimizations*")):
-        raise InputError(f"{folder} is a dump without its *.before_optimizations.* files")
-    if not dumped and not programs:
-        raise InputError(f"{folder} holds no .npz, .pb, .mlir or .hlo files, and no dump of XLA's")
-    first_form: dict[Path, Path] = {}
-    for path in dumped or programs:
-        name = IN_A_DUMP.sub("", unpacked_stem(path))
-        first_form.setdefault(path.parent / name, path)
-    return sorted(first_form.values())
-
-
-def _find_files(folder: Path, endings: tuple[str, ...]) -> list[Path]:
-    """Return the sorted paths with those endings, without clutter and what was set aside."""
-    files = []
-    for path in folder.rglob("*"):
-        if not path.name.lower().endswith(endings):
-            continue
-        if path.parent != folder and is_backup(path.parent):
-            continue
-        if not any(is_clutter(part) for part in path.relative_to(folder).parts):
-            files.append(path)
-    return sorted(files)
 
 
 def _is_program_file(path: Path) -> bool:

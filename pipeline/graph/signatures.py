@@ -20,7 +20,7 @@ _RELATED_FROM = 0.5  # the Jaccard index of two graphs' signatures
 def compute_signatures(graph: Graph, rank: Ints, hops: int) -> Ints:
     """Return (nodes,) uint32 signatures. Bundles store these, so the hash must never change."""
     opcode = np.where(opcodes.PRESERVES_LAYOUT[graph.opcode], opcodes.ID["add"], graph.opcode)
-    hashes = _mix_bits(opcode.astype(np.uint64) * 8 + rank.astype(np.uint64))
+    hashes = mix_bits(opcode.astype(np.uint64) * 8 + rank.astype(np.uint64))
     consumer, operand = _skip_unary_chains(graph).T
     for _ in range(hops):
         total = hashes * 3
@@ -28,8 +28,8 @@ def compute_signatures(graph: Graph, rank: Ints, hops: int) -> Ints:
             # A message has its receiver in the high 32 bits and its sender's hash in the low ones.
             messages = np.unique(receiver.astype(np.uint64) << 32 | hashes[sender])
             sender_hashes = messages & 0xFFFFFFFF
-            np.add.at(total, messages >> 32, _mix_bits(sender_hashes + (role << 32)))
-        hashes = _mix_bits(total)
+            np.add.at(total, messages >> 32, mix_bits(sender_hashes + (role << 32)))
+        hashes = mix_bits(total)
     return hashes.astype(np.uint32)
 
 
@@ -46,7 +46,7 @@ def _skip_unary_chains(graph: Graph) -> Ints:
     return np.column_stack([consumer, source[operand]])[~skipped]
 
 
-def _mix_bits(values: Ints) -> Ints:
+def mix_bits(values: Ints) -> Ints:
     """Return 32 bits that depend on all 64 of each value, by SplitMix64's finaliser."""
     values = (values ^ (values >> 30)) * 0xBF58476D1CE4E5B9
     values = (values ^ (values >> 27)) * 0x94D049BB133111EB
