@@ -1,5 +1,6 @@
 """The inputs' weights, as `--weights` gives them or `--fit` chooses them, and their rankings."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -16,7 +17,7 @@ from pipeline.graph.metrics import submitted_ranking
 from pipeline.support.arrays import Ints
 from pipeline.support.errors import InputError
 from pipeline.support.files import read_json
-from pipeline.support.progress import join_first_few, print_table
+from pipeline.support.progress import join_first_few, log, print_table
 from pipeline.support.settings import parse, settings
 from pipeline.tools.blend.inputs import read_held_out_graphs, read_score_tables, read_submissions
 
@@ -75,6 +76,25 @@ def _read_weights(path: Path, inputs: int) -> RunWeights:
     return stored
 
 
+def _order_as_fitted(inputs: Sequence[Path], runs: Sequence[str]) -> list[Path]:
+    """Put each input in the place of the fitted run that it is, or whose name it has.
+
+    The other inputs fill the remaining places in their order. A file stands for its folder too.
+    """
+    fitted = [Path(run).resolve() for run in runs[: len(inputs)]]
+    placed: dict[int, Path] = {}
+    remaining = list(inputs)
+    for key in (str, os.path.basename):  # first by the whole path
+        fitted_keys = [key(run) for run in fitted]
+        for path in list(remaining):
+            folder = path if path.is_dir() else path.parent
+            places = [i for i, name in enumerate(fitted_keys) if name == key(folder.resolve())]
+            if len(places) == 1 and places[0] not in placed:
+                placed[places[0]] = path
+                remaining.remove(path)
+    return [placed.get(place) or remaining.pop(0) for place in range(len(inputs))]
+
+
 def fit_weights(runs: Sequence[Path], by: Scale) -> RunWeights:
     """Choose the weights as a run does for its own models, and print what they gain."""
     graphs = read_held_out_graphs(runs)
@@ -90,7 +110,7 @@ def fit_weights(runs: Sequence[Path], by: Scale) -> RunWeights:
     print_table(_HEADER, rows)
     print("Any other collection is ranked by the first run alone.")
     return RunWeights(
-        runs=[str(run) for run in runs],
+        runs=[str(run.resolve()) for run in runs],
         by=by,
         weights={name: list(w.values()) for name, w in blend.weights.items()},
         weights_if_familiar={n: list(w.values()) for n, w in blend.weights_if_familiar.items()},
@@ -124,6 +144,9 @@ def merge_rankings(inputs: Sequence[Path], weights: RunWeights, split: str) -> d
 
     An input without weight still decides a graph that the others lack. Earlier inputs break ties.
     """
+    inputs = _order_as_fitted(inputs, weights.runs)
+    for path, run in zip(inputs, weights.runs, strict=False):
+        log.info("%s gets the weights of %s", path, run)
     has_scores = all((path / SCORES).is_file() for path in inputs)
     uses_scores = weights.by == "score" or (bool(weights.runs) and has_scores)
     tables = read_score_tables(inputs, split) if uses_scores else read_submissions(inputs, split)
