@@ -86,7 +86,7 @@ class StoredBundle:
     rerankers: Mapping[str, Mapping[str, BundledReranker]]  # by kind, and by their scores' name
     blends: Mapping[str, BundledBlend]  # by kind; without one, the first model is alone
     simulated: bool
-    trained_on: tuple[str, ...] | None  # the graphs' fingerprints, sorted, if it has a record
+    trained_on: tuple[str, ...] | None  # the graphs' hashes, sorted, if it has a record
 
     @property
     def kinds(self) -> list[str]:
@@ -107,4 +107,18 @@ def extend_training_record(
     """Add the graphs to a bundle's `trained_on`. A bundle without a record still has none."""
     if record is None:
         return None
-    return tuple(sorted({*record, *(graph.fingerprint for graph in graphs)}))
+    return tuple(sorted({*record, *(graph.structure for graph in graphs)}))
+
+
+def select_recorded(
+    record: Sequence[str] | None, graphs: Sequence[PreparedGraph]
+) -> list[PreparedGraph]:
+    """Return the graphs that a bundle with this `trained_on` has trained on, or may have.
+
+    Up to format 4 the record holds fingerprints, which follow the order of the nodes.
+    """
+    if record is None:
+        return list(graphs)
+    hashes = set(record)
+    hashes.update([graph.structure for graph in graphs if graph.fingerprint in hashes])
+    return [graph for graph in graphs if graph.structure in hashes]

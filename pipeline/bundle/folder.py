@@ -3,7 +3,7 @@
 `bundle.json` has the format; each model's pruning, features and network files; the rerankers; the
 blends' weights; the plug-ins that it needs; and its own checksum. Every other file is named by its
 SHA-256. It is a network (see models/serialization.py), trees in LightGBM's text format, or the
-fingerprints of the training graphs. None is a pickle.
+hashes of the training graphs. None is a pickle.
 """
 
 import hashlib

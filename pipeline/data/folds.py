@@ -59,8 +59,14 @@ def group_by_architecture(graphs: Sequence[PreparedGraph], folds: int) -> tuple[
         return architectures, "architecture"
     one_dominates = 2 * max(sizes.values()) > len(graphs)
     if len(sizes) < folds or one_dominates:
-        return [graph.content for graph in graphs], "kernel"
-    return architectures, "model"
+        return _join_copies(graphs, [graph.content for graph in graphs]), "kernel"
+    return _join_copies(graphs, architectures), "model"
+
+
+def _join_copies(kernels: Sequence[PreparedGraph], groups: Sequence[str]) -> list[str]:
+    """Put all copies of a kernel in one group, though they bear the names of several models."""
+    group_of = dict(zip((kernel.identity for kernel in kernels), groups, strict=True))
+    return [group_of[kernel.identity] for kernel in kernels]
 
 
 def find_architectures(graphs: Sequence[PreparedGraph]) -> list[str]:

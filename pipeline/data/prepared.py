@@ -61,6 +61,9 @@ class PreparedGraph:
     effects_weight: float = 0  # of its option effects; less if runtime is not additive
     fingerprint: str = ""  # of its nodes and edges
     content: str = ""  # of those and its runtimes
+    # These two are like the two above, but the same whatever the order of the nodes.
+    structure: str = ""
+    measured_structure: str = ""
     warnings: tuple[tuple[str, str], ...] = ()  # see input_warnings.py
     searched: "PreparedGraph | None" = None  # the same graph's default file; see `pair_files`
     # These say which configs are read. Each choice always gives the same ones.
@@ -78,6 +81,11 @@ class PreparedGraph:
     def sort_key(self) -> tuple[object, ...]:
         """Graphs are put in this order wherever one matters, so that file names decide nothing."""
         return self.uniform, self.file.collection, self.fingerprint, self.content
+
+    @property
+    def identity(self) -> str:
+        """Its copies share this. Kernels recur, so a kernel's copy has its runtimes too."""
+        return self.measured_structure if self.file.kind == "tile" else self.structure
 
     @property
     def has_plausible_runtimes(self) -> bool:
@@ -153,19 +161,33 @@ def pair_files(graphs: Sequence[PreparedGraph]) -> list[PreparedGraph]:
 def name_families_by_content(graphs: Sequence[PreparedGraph]) -> list[PreparedGraph]:
     """Replace each family's name by a hash, so that file names decide nothing.
 
-    The layout files of one graph become one family, whatever they are called. A model's kernels
-    are named after the first of its train kernels.
+    The layout files of one graph become one family, whatever they are called and however they
+    number its nodes. So do a model's kernels. A family is named after the first of its train files.
     """
-    kernels = defaultdict(list)
+
+    def family_key(graph: PreparedGraph) -> tuple[str, str]:
+        return graph.file.kind, graph.file.family if graph.file.kind == "tile" else graph.structure
+
+    names = defaultdict(list)
     for graph in graphs:
-        if graph.file.kind == "tile":
-            kernels[graph.file.family].append((graph.file.split != "train", graph.content))
-    first_kernel = {model: min(contents)[1] for model, contents in kernels.items()}
-    renamed = []
-    for graph in graphs:
-        family = first_kernel[graph.file.family] if graph.file.kind == "tile" else graph.fingerprint
-        renamed.append(replace(graph, file=replace(graph.file, family=family)))
-    return renamed
+        name = graph.content if graph.file.kind == "tile" else graph.fingerprint
+        names[family_key(graph)].append((graph.file.split != "train", name))
+    first_name = {key: min(candidates)[1] for key, candidates in names.items()}
+    return [
+        replace(graph, file=replace(graph.file, family=first_name[family_key(graph)]))
+        for graph in graphs
+    ]
+
+
+def find_twins(
+    training: Sequence[PreparedGraph], valid: Sequence[PreparedGraph]
+) -> dict[str, list[str]]:
+    """Return by ID each valid graph that train files hold too, with the IDs of those files."""
+    train_ids = defaultdict(list)
+    for graph in training:
+        if graph.file.split == "train":
+            train_ids[graph.identity].append(graph.file.id)
+    return {g.file.id: sorted(train_ids[g.identity]) for g in valid if g.identity in train_ids}
 
 
 def group_by_shard(graphs: Sequence[PreparedGraph]) -> list[list[PreparedGraph]]:

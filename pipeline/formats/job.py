@@ -142,6 +142,7 @@ def _list_caveats(result: Mapping[str, Any]) -> list[str]:
     caveats = {
         "simulated data": result.get("simulated"),
         TRAINED_ON_IT: result.get("trained_on_valid"),
+        "trained on twins of it": result.get("twins"),
         "fitted labels": result.get("labels") == "fitted",
         "checkpoints chosen on it": result.get("chosen_on_valid", result.get("chosen_on_held_out")),
         "init trained on it": result.get("seen_by_init"),

@@ -128,6 +128,8 @@ def valid_title(metrics: Mapping[str, Any]) -> str:
         title += " of SIMULATED data"
     if metrics["trained_on_valid"]:
         return f"{title}, which was trained on"
+    if metrics["twins"]:
+        return f"{title}, some of which the train split holds too"
     if metrics["seen_by_init"]:
         return f"{title}, some of which init had trained on"
     if metrics["chosen_on_valid"]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from math import isnan
 from statistics import fmean
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -37,6 +37,7 @@ class Scored(TypedDict):
     untrained: float
     schedule: float  # the share of the recipe's training that ran
     reasons: list[str]  # why it cannot stand beside the quoted figure
+    twins: NotRequired[dict[str, list[str]]]  # by valid graph, the train files that hold it too
 
 
 def make_verdicts(scored: Mapping[str, Scored], quoted: Quoted) -> dict[str, Any]:
@@ -44,7 +45,9 @@ def make_verdicts(scored: Mapping[str, Scored], quoted: Quoted) -> dict[str, Any
     rows = {}
     for name in COLLECTIONS:
         if name in scored:
-            rows[name] = _compare({name: scored[name]}, quoted) | {"scores": scored[name]["scores"]}
+            rows[name] = _compare({name: scored[name]}, quoted)
+            rows[name]["scores"] = scored[name]["scores"]
+            rows[name]["twins"] = scored[name].get("twins", {})
     with_figure = {name: scored[name] for name in scored if name in quoted.scores}
     if with_figure:
         is_incomplete = len(with_figure) < len(quoted.scores)
@@ -108,6 +111,7 @@ def reproduction_section(result: Mapping[str, Any]) -> Section:
     """Turn the contents of `reproduction.json` into a section of the report."""
     rows = result["rows"]
     points = _explain_missing_verdicts({name: row["reasons"] for name, row in rows.items()})
+    points += _name_twins(rows)
     for other in result["also_quoted"]:
         figures = ", ".join(f"{name} {score:.3f}" for name, score in other["scores"].items())
         points.append((f"{other['why_not']}, so they give no verdict:", f"{figures} (quoted)."))
@@ -117,6 +121,15 @@ def reproduction_section(result: Mapping[str, Any]) -> Section:
     text = _describe_method(len(result["seeds"]), chosen_on_valid=result["chosen_on_valid"])
     cells = [_format_row(name, row) for name, row in rows.items()]
     return Section("Beside the published scores", text, _HEADER, cells, points=points)
+
+
+def _name_twins(rows: Mapping[str, Mapping[str, Any]]) -> list[tuple[str, str]]:
+    points = []
+    for row in rows.values():
+        for graph, train_files in row.get("twins", {}).items():
+            cause = f"The train split holds it as {', '.join(train_files)}."
+            points.append((f"{graph} was trained on, as by the published teams.", cause))
+    return points
 
 
 def _describe_method(seed_count: int, *, chosen_on_valid: bool) -> str:

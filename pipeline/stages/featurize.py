@@ -26,6 +26,7 @@ from pipeline.formats.parquet import scan_table, write_table
 from pipeline.formats.protobuf import with_exact_dimensions
 from pipeline.formats.records import read_record, write_records
 from pipeline.graph.graph import Graph
+from pipeline.graph.identity import hash_structure
 from pipeline.graph.prune import Pruned
 from pipeline.support.entry import Entry
 from pipeline.support.files import read_json, write_json
@@ -110,6 +111,8 @@ def _write_examples(
 def _describe(file: GraphFile, graph: Graph, example: Example) -> dict[str, Any]:
     """Return the graph's row of `graphs.parquet`."""
     measured = example.runtime[~np.isnan(example.runtime)]
+    fingerprint = graph.fingerprint()
+    structure = hash_structure(graph)
     return {
         "id": file.id,
         "collection": file.collection,
@@ -121,8 +124,10 @@ def _describe(file: GraphFile, graph: Graph, example: Example) -> dict[str, Any]
         "labelled": graph.labelled,
         "learnable": bool(len(measured) and measured.min() < measured.max()),
         "exact": graph.exact is not None,
-        "fingerprint": graph.fingerprint(),
-        "content": _hash_content(graph),
+        "fingerprint": fingerprint,
+        "content": _hash_with_runtimes(fingerprint, graph),
+        "structure": structure,
+        "measured_structure": _hash_with_runtimes(structure, graph),
         "spread": float(np.divide(*np.quantile(measured, [0.99, 0.01]))) if len(measured) else None,
         "ceiling": None,
         "agreement": None,
@@ -130,9 +135,9 @@ def _describe(file: GraphFile, graph: Graph, example: Example) -> dict[str, Any]
     }
 
 
-def _hash_content(graph: Graph) -> str:
-    """The hash is equal for copies of a file, also with their rows in another order."""
-    described = graph.fingerprint().encode() + np.sort(graph.runtime).tobytes()
+def _hash_with_runtimes(graph_hash: str, graph: Graph) -> str:
+    """The hash is the same whatever the order of the configs."""
+    described = graph_hash.encode() + np.sort(graph.runtime).tobytes()
     return hashlib.sha256(described).hexdigest()[:12]
 
 
@@ -152,6 +157,8 @@ def _read_graphs(
             additive_tau=row["ceiling"],
             fingerprint=row["fingerprint"],
             content=row["content"],
+            structure=row["structure"],
+            measured_structure=row["measured_structure"],
             warnings=tuple(warnings[index].items()),
         )
         if row["ceiling"] is not None:

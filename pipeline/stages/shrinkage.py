@@ -63,10 +63,10 @@ def fit_shrinkage(
 
 def _graphs_of_new_architectures(trial: Trial) -> list[tuple[PreparedGraph, int]]:
     """Return each graph whose architecture lies wholly in one fold, with that fold."""
-    folds_of = defaultdict(set)
-    for fold, graphs in enumerate(trial.folds):
-        for graph in graphs:
-            folds_of[trial.architectures[graph.file.family]].add(fold)
+    fold_of = {graph.file.path: fold for fold, graphs in enumerate(trial.folds) for graph in graphs}
+    folds_of = defaultdict(set)  # by architecture; None stands for a graph that is in no fold
+    for graph in trial.training:
+        folds_of[trial.architectures[graph.file.family]].add(fold_of.get(graph.file.path))
     new = []
     for fold, graphs in enumerate(trial.folds):
         for graph in graphs:

@@ -17,6 +17,7 @@ def list_caveats(plan: Plan, results: Sequence[Result], *, simulated: bool) -> d
         "data": _hash_data(plan),
         "paired": _list_paired_files(plan),
         "seen_by_init": find_seen_by_init(plan.trials, plan.init),
+        "never_held_out": sorted({graph.file.id for graph in plan.never_held_out}),
         "time_limit": describe_time_limit(plan, results),
     }
 

@@ -168,11 +168,6 @@ def _split_graphs(config: CvConfig, pool: Sequence[PreparedGraph]) -> tuple[list
         group_name = "size"
     else:
         groups, group_name = group_by_architecture(graphs, config.cv.folds)
-        # A copy of a kernel may bear another model's name, and must stay with its original.
-        group_of_content = {
-            graph.content: group for graph, group in zip(graphs, groups, strict=True)
-        }
-        groups = [group_of_content[graph.content] for graph in graphs]
     if group_name == "graph":
         log.warning("the layout graphs are sizes of one architecture, so none held out is new")
 

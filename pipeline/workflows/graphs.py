@@ -108,14 +108,24 @@ def _log_findings(graphs: Sequence[PreparedGraph]) -> None:
 
 
 def select_training_graphs(
-    graphs: Sequence[PreparedGraph], dataset: Dataset, config: CommonConfig, preparer: GraphPreparer
+    graphs: Sequence[PreparedGraph],
+    dataset: Dataset,
+    config: CommonConfig,
+    preparer: GraphPreparer,
+    *,
+    as_published: bool = False,
 ) -> list[PreparedGraph]:
-    """A kind with nothing to train on in the chosen collections borrows from the others."""
+    """A kind with nothing to train on in the chosen collections borrows from the others.
+
+    Copies of valid graphs are left out. The published teams trained on every official train file,
+    so `as_published` keeps those of the complete collections.
+    """
+    kept_whole = dataset.complete if as_published else []
     valid = [graph for graph in graphs if graph.file.split == "valid" and graph.labelled]
 
     def select(candidates: Sequence[PreparedGraph]) -> list[PreparedGraph]:
         in_splits = [graph for graph in candidates if graph.file.split in config.training_splits]
-        return select_usable(_drop_copies_of(valid, in_splits), config.ingest)
+        return select_usable(_drop_copies_of(valid, in_splits, kept_whole), config.ingest)
 
     training = select(graphs)
     chosen_collections = {graph.file.collection for graph in graphs}
@@ -136,22 +146,16 @@ def select_training_graphs(
 
 
 def _drop_copies_of(
-    valid: Sequence[PreparedGraph], graphs: Sequence[PreparedGraph]
+    valid: Sequence[PreparedGraph], graphs: Sequence[PreparedGraph], kept_whole: Sequence[str]
 ) -> list[PreparedGraph]:
-    """Leave out the train files that hold a valid graph, whatever they are called.
-
-    Many models share a kernel, and each measured it anew. So a kernel's copy has its runtimes too.
-    """
-
-    def identity(graph: PreparedGraph) -> str:
-        return graph.content if graph.file.kind == "tile" else graph.fingerprint
-
-    valid_ids = {identity(graph): graph.file.id for graph in valid}
+    """Leave out the train files that hold a valid graph, except in the collections `kept_whole`."""
+    valid_ids = {graph.identity: graph.file.id for graph in valid}
     kept = []
     copies = []
     for graph in graphs:
-        if graph.file.split == "train" and identity(graph) in valid_ids:
-            copies.append(f"{graph.file.id} (as {valid_ids[identity(graph)]})")
+        is_copy = graph.file.split == "train" and graph.identity in valid_ids
+        if is_copy and graph.file.collection not in kept_whole:
+            copies.append(f"{graph.file.id} (as {valid_ids[graph.identity]})")
         else:
             kept.append(graph)
     if copies:

@@ -10,13 +10,13 @@ from pipeline.bundle.contents import StoredBundle
 from pipeline.data.folds import find_architectures, split_into_folds
 from pipeline.data.prepared import PreparedGraph
 from pipeline.ensemble.score_table import FIRST
-from pipeline.ensemble.trial import Trial
+from pipeline.ensemble.trial import ModelConfig, Trial
 from pipeline.models.trees.lightgbm_process import require_lightgbm
-from pipeline.support.progress import log
+from pipeline.support.progress import join_first_few, log
 from pipeline.training.member import Member
 from pipeline.workflows.config import RunConfig
 from pipeline.workflows.members import make_uniform_draws, plan_members
-from pipeline.workflows.warm_start import warm_start
+from pipeline.workflows.warm_start import select_seen, warm_start
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,11 @@ class Plan:
     deadlines: Mapping[Member, float] = field(default_factory=dict)  # as `time.time()` counts
 
     @property
+    def never_held_out(self) -> list[PreparedGraph]:
+        """The training graphs that `init` has trained on."""
+        return select_seen([graph for trial in self.trials for graph in trial.training], self.init)
+
+    @property
     def members(self) -> list[Member]:
         return [member for trial in self.trials for member in trial.members]
 
@@ -40,11 +45,19 @@ def make_plan(config: RunConfig, trials: Sequence[Trial], init: StoredBundle | N
 
 
 def _plan_trial(config: RunConfig, trial: Trial, init: StoredBundle | None) -> Trial:
-    """All models get the same folds. Without folds there is no blend, so the first is alone."""
+    """All models get the same folds, which hold out no graph that `init` has trained on."""
     families = [graph.file.family for graph in trial.training]
     architectures = dict(zip(families, find_architectures(trial.training), strict=True))
-    folds = _make_folds(config, trial) if config.uses_folds(trial.kind) else []
-    models = config.models if folds else {FIRST: config.models[FIRST]}
+    seen = {graph.structure for graph in select_seen(trial.training, init)}
+    unseen = [graph for graph in trial.training if graph.structure not in seen]
+    uses_folds = config.uses_folds(trial.kind)
+    folds = _make_folds(config, unseen) if uses_folds and unseen else []
+    if folds:
+        models = config.models
+    elif uses_folds and seen:  # all of init's networks go on, each now on all the graphs
+        models = {name: _trade_folds_for_seeds(model) for name, model in config.models.items()}
+    else:  # there is no blend, so the first model is alone
+        models = {FIRST: config.models[FIRST]}
     trial = replace(trial, architectures=architectures, folds=folds, models=models)
     members = []
     for name, model in models.items():
@@ -52,9 +65,13 @@ def _plan_trial(config: RunConfig, trial: Trial, init: StoredBundle | None) -> T
     return replace(trial, members=members)
 
 
-def _make_folds(config: RunConfig, trial: Trial) -> list[list[PreparedGraph]]:
+def _trade_folds_for_seeds(model: ModelConfig) -> ModelConfig:
+    return replace(model, train=replace(model.train, seeds=model.train.seeds * model.train.folds))
+
+
+def _make_folds(config: RunConfig, graphs: Sequence[PreparedGraph]) -> list[list[PreparedGraph]]:
     """A graph's uniform draws are held out with it."""
-    folds = split_into_folds(trial.training, config.train.folds)
+    folds = split_into_folds(graphs, config.train.folds)
     return [[*fold, *make_uniform_draws(fold, config.train.uniform_draws)] for fold in folds]
 
 
@@ -79,10 +96,16 @@ def announce_plan(plan: Plan, gpus: int) -> None:
         if config.member >= count:
             log.info("train: there is no member %d, so there is nothing to do", config.member)
         return
+    seen = plan.never_held_out
+    if any(config.uses_folds(kind) for kind in {graph.file.kind for graph in seen}):
+        names = join_first_few(sorted({graph.file.id for graph in seen}))
+        log.info("train: no fold holds out what init has, or may have, trained on: %s", names)
     for kind in sorted({trial.kind for trial in plan.trials if not trial.folds}):
         if not config.needs_folds(kind):
             continue
         cause = "train.out_of_fold=false"
         if config.train.out_of_fold:
             cause = f"there are fewer than three {kind} training graphs"
+            if any(graph.file.kind == kind for graph in seen):
+                cause += " that are new to init"
         log.warning("%s, so no blend is fitted, and the first %s model is alone", cause, kind)

@@ -10,12 +10,12 @@ from statistics import fmean
 from typing import Any, get_args
 
 from pipeline.data.dataset import Dataset
-from pipeline.data.prepared import PreparedGraph
+from pipeline.data.prepared import PreparedGraph, find_twins
 from pipeline.ensemble.result import Result
 from pipeline.ensemble.score_table import BLEND, FIRST
 from pipeline.ensemble.trial import Trial
 from pipeline.formats.job import REPRODUCTION
-from pipeline.graph.collections import COLLECTIONS
+from pipeline.graph.collections import COLLECTIONS, collection_in
 from pipeline.graph.graph import Kind
 from pipeline.models.rules import UNTRAINED
 from pipeline.report.intervals import select_collection
@@ -106,6 +106,9 @@ class Reproduction:
                 if network.ran_out_of_time:
                     stopped_after[member] = len(network.read_curve())
         trials = [result.trial for result in results]
+        twins: dict[str, list[str]] = {}
+        for trial in trials:
+            twins |= find_twins(trial.training, _in_split(trial.targets, "valid"))
         return {
             name: Scored(
                 scores=[
@@ -115,6 +118,7 @@ class Reproduction:
                 untrained=fmean(select_collection(untrained, name).values()),
                 schedule=self._share_of_schedule(name, trials, stopped_after),
                 reasons=obstacles,
+                twins={graph: ids for graph, ids in twins.items() if collection_in(graph) == name},
             )
             for name, obstacles in self._obstacles.items()
         }

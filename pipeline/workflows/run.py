@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.data.dataset import SPLITS, Dataset, open_dataset
-from pipeline.data.prepared import PreparedGraph
+from pipeline.data.prepared import PreparedGraph, find_twins
 from pipeline.engine.runner import Runner
 from pipeline.ensemble.result import Result
 from pipeline.ensemble.trial import GraphsByModel, Trial
@@ -47,7 +47,8 @@ def run(runner: Runner, config: RunConfig, out: Path, publish: Callable[[], None
         return
 
     # Plan the networks: one trial for layout and one for tile, each with its folds and members.
-    training = select_training_graphs(graphs, dataset, config, preparer)
+    as_published = bool(config.evaluate.reproduce)
+    training = select_training_graphs(graphs, dataset, config, preparer, as_published=as_published)
     graphs_by_model = preparer.prepared
     trials = _make_trials(config, graphs, training, graphs_by_model)
     verdict_trials = make_verdict_trials(config, trials)  # none, except in `make reproduce`
@@ -188,11 +189,13 @@ def _compute_metrics(
     measures = evaluate.measure_graphs(results)
     training = [graph for result in results for graph in result.trial.training]
     targets = [graph for result in results for graph in result.trial.targets]
+    valid = [graph for graph in targets if graph.file.split == "valid"]
     tested = [graph for graph in targets if graph.file.split == "test"]
     return {
         **summarise(results, measures, list(config.models)),
         **caveats,
         "trained_on_valid": config.train.include_valid,
+        "twins": find_twins(training, valid),
         "chosen_on_valid": config.chooses_on_validation,
         "submitted_without_training": sorted(_collections(tested) - _collections(training)),
         "paper_protocol": measure_as_the_paper(results, indices) if indices else None,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from pipeline.bundle.contents import StoredBundle, StoredModel
+from pipeline.bundle.contents import StoredBundle, StoredModel, select_recorded
 from pipeline.bundle.folder import read_bundle
 from pipeline.bundle.migration.model import to_trainable
 from pipeline.bundle.prior import names_prior
@@ -90,32 +90,26 @@ def warm_start(
     return list(started.values())
 
 
-def find_seen_by_init(trials: Sequence[Trial], bundle: StoredBundle | None) -> list[str]:
-    """Return the evaluated graphs that the bundle has, or may have, trained on; warn of them."""
+def select_seen(
+    graphs: Sequence[PreparedGraph], bundle: StoredBundle | None
+) -> list[PreparedGraph]:
+    """Return the graphs that the bundle or any of its ancestors has, or may have, trained on."""
     if bundle is None:
         return []
-    record = bundle.trained_on
+    kinds = bundle.kinds
+    return select_recorded(bundle.trained_on, [g for g in graphs if g.file.kind in kinds])
 
-    def find_seen(graphs: Sequence[PreparedGraph]) -> list[str]:
-        return sorted({g.file.id for g in graphs if record is None or g.fingerprint in record})
 
-    warm_trials = [trial for trial in trials if trial.kind in bundle.kinds]
-    targets = [graph for trial in warm_trials for graph in trial.targets]
-    evaluated = find_seen([graph for graph in targets if graph.file.split != "test"])
-    held_out = find_seen([graph for trial in warm_trials for graph in trial.held_out])
-    trained = "trained" if record else "does not say what it saw, and may have trained"
-    if evaluated:
-        log.warning(
-            "init %s on %s, whose scores are then inflated", trained, join_first_few(evaluated)
-        )
-    if held_out:
-        log.warning(
-            "init %s on %s, which folds now hold out. Their out-of-fold scores are then inflated, "
-            "and the blend trusts the networks too much.",
-            trained,
-            join_first_few(held_out),
-        )
-    return evaluated
+def find_seen_by_init(trials: Sequence[Trial], bundle: StoredBundle | None) -> list[str]:
+    """Return the evaluated graphs that the bundle has, or may have, trained on; warn of them."""
+    evaluated = [g for trial in trials for g in trial.targets if g.file.split != "test"]
+    names = sorted({graph.file.id for graph in select_seen(evaluated, bundle)})
+    if bundle and names:
+        trained = "trained"
+        if bundle.trained_on is None:
+            trained = "does not say what it saw, and may have trained"
+        log.warning("init %s on %s, whose scores are then inflated", trained, join_first_few(names))
+    return names
 
 
 def find_mismatches(config: RunConfig, bundle: StoredBundle, kinds: Sequence[Kind]) -> list[str]:

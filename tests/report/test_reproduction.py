@@ -113,6 +113,21 @@ def test_collections_are_reproduced_one_at_a_time_and_gathered(cache, tmp_path, 
     assert "not reached, with 51 % of the schedule" in said
 
 
+def test_a_complete_collection_keeps_and_names_its_twins(data, cache, tmp_path, monkeypatch):
+    root = copy_of(data, tmp_path)
+    folder = root / "npz/layout/xla/default"
+    shutil.copy(folder / "valid/held.out.npz", folder / "train/twin.npz")
+    overrides = [f"collections=[{XD}]", "rerank=none", "train.steps=1", "evaluate.reproduce=1"]
+    result, _ = reproduced(root, tmp_path / "partial", cache, *overrides)
+    assert not result["rows"][XD]["twins"]
+
+    monkeypatch.setitem(PUBLISHED_COUNTS, XD, (5, 1, 1))
+    result, said = reproduced(root, tmp_path / "complete", cache, *overrides)
+    assert result["rows"][XD]["twins"] == {f"{XD}:held.out": [f"{XD}:twin"]}
+    assert not result["rows"][XD]["reasons"] and f"holds it as {XD}:twin" in said
+    assert "some of which the train split holds too" in said
+
+
 @pytest.mark.parametrize(
     ("model", "reason"),
     [("gst", "split of its authors' own"), ("baseline", "evaluate.eval_indices=DIR")],

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import polars as pl
@@ -64,6 +65,30 @@ def test_weights_reads_what_fit_writes(tmp_path, by):
     assert "needs 1 weights" in fail("blend", runs[0], "--weights", weights, "-o", tmp_path / "c")
     for wrong in (runs[0] / "metrics.json", runs[0] / "scores.parquet", tmp_path / "nowhere"):
         assert "no file of --fit" in fail("blend", *runs, "--weights", wrong, "-o", tmp_path / "c")
+
+
+def test_fitted_weights_follow_their_runs_in_any_order(tmp_path):
+    good, poor = tmp_path / "good", tmp_path / "poor"
+    for seed, (folder, noise) in enumerate([(good, 0.05), (poor, 50)]):
+        made_up_run(folder, {RANDOM: noise}, seed)
+    succeed("blend", good, poor, "--fit", "-o", tmp_path / "a.csv")
+    moved = [shutil.copytree(run, tmp_path / "moved" / run.name) for run in (poor, good)]
+    another = shutil.copytree(poor, tmp_path / "another")
+    for inputs in ([poor, good], moved, [another, good]):
+        succeed("blend", *inputs, "--weights", tmp_path / "a.weights.json", "-o", tmp_path / "b")
+        assert (tmp_path / "b").read_text() == (tmp_path / "a.csv").read_text()
+
+
+def test_scores_of_graphs_that_a_run_may_have_seen_fit_no_weight(tmp_path):
+    older = made_up_run(tmp_path / "older", {RANDOM: 0.05}, 0, "train")
+    newer = made_up_run(tmp_path / "newer", {RANDOM: 0.05}, 0, "train", never_held_out=[])
+    for run in (older, newer):
+        (run / "config.yaml").write_text("init: outputs/run")
+    twins = {f"{RANDOM}:valid{i}": ["copy"] for i in range(12)}
+    with_twins = made_up_run(tmp_path / "with_twins", {RANDOM: 0.05}, 0, twins=twins)
+    succeed("blend", newer, "--fit", "-o", tmp_path / "a.csv")
+    for run in (older, with_twins):
+        assert "that it never trained on" in fail("blend", run, "--fit", "-o", tmp_path / "a.csv")
 
 
 def test_a_collection_without_labels_gets_the_first_run_alone(tmp_path):

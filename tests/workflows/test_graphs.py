@@ -1,11 +1,9 @@
 """The training graphs are chosen by what the files hold, and never by their names."""
 
-import shutil
-
 import numpy as np
 
 import pipeline
-from tests.builders import copy_of, save
+from tests.builders import copy_of, save, with_configs, with_nodes_shuffled
 from tests.conftest import quick, succeed
 
 XD = "npz/layout/xla/default"
@@ -16,11 +14,17 @@ def scores(run):
     return found.sort_values(["id", "config"])["blend"].to_numpy()
 
 
+def save_reordered(source, target):
+    arrays = dict(np.load(source))
+    backwards = np.arange(len(arrays["config_runtime"]))[::-1]
+    save(target, with_nodes_shuffled(with_configs(arrays, backwards)))
+
+
 def test_a_valid_graph_in_the_train_split_is_left_out(data, cache, run, tmp_path):
     root = copy_of(data, tmp_path)
-    shutil.copy(root / XD / "valid/held.out.npz", root / XD / "train/another_name.npz")
+    save_reordered(root / XD / "valid/held.out.npz", root / XD / "train/another_name.npz")
     kernel = root / "npz/tile/xla/valid/model5_10.npz"
-    shutil.copy(kernel, root / "npz/tile/xla/train/zoo_1.npz")
+    save_reordered(kernel, root / "npz/tile/xla/train/zoo_1.npz")
     said = succeed("run", *quick(root, tmp_path / "out", cache)).err
     np.testing.assert_allclose(scores(tmp_path / "out"), scores(run.out), atol=1e-4)
     assert "another_name (as layout:xla:default:held.out)" in said and "zoo_1 (as" in said

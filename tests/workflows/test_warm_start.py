@@ -2,13 +2,14 @@ import json
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 import safetensors.numpy
 
 import pipeline
 from pipeline.bundle.folder import read_bundle
 from pipeline.models.serialization import model_of
-from tests.builders import copy_of
+from tests.builders import copy_of, layout_arrays, save, with_nodes_shuffled
 from tests.conftest import fail, quick, succeed
 from tests.runs import LAYOUT
 
@@ -26,7 +27,29 @@ def test_it_starts_from_the_bundles_networks(run, data, cache, tmp_path):
     tile = [network_scores(out, "valid")[-100:] for out in (tmp_path, run.out)]
     np.testing.assert_allclose(*tile, atol=1e-5)
     assert model_of(read_bundle(tmp_path).models["network"].networks["layout"][0])["width"] == 16
-    assert "which folds now hold out" in said.err and "init had trained" not in said.out
+    assert "graphs that are new to init, so no blend is fitted" in said.err
+    assert "init had trained" not in said.out
+    assert pl.read_parquet(tmp_path / "scores.parquet")["fold"].is_null().all()
+    assert not read_bundle(tmp_path).rerankers
+
+
+def test_only_graphs_that_are_new_to_it_are_held_out(run, data, cache, tmp_path):
+    root = copy_of(data, tmp_path)
+    folder = root / "npz/layout/xla/default/train"
+    save(folder / "graph1.npz", with_nodes_shuffled(layout_arrays(1)))
+    for seed in range(20, 23):
+        save(folder / f"new{seed}.npz", layout_arrays(seed))
+    overrides = [*quick(root, tmp_path / "out", cache), LAYOUT, "train.steps=1", f"init={run.out}"]
+    metrics = pipeline.run(overrides)
+    held_out = pl.read_parquet(tmp_path / "out/scores.parquet").drop_nulls("fold")
+    assert {name[-5:] for name in held_out["id"]} == {"new20", "new21", "new22"}
+    assert metrics["never_held_out"] == [f"layout:xla:default:graph{i}" for i in range(4)]
+
+
+def test_an_older_bundles_record_still_identifies_its_graphs(data, cache, tmp_path):
+    overrides = [*quick(data, tmp_path, cache), LAYOUT, "rerank=none", "train.steps=1"]
+    metrics = pipeline.run([*overrides, "model.width=auto", f"init={STORED}/format4/run"])
+    assert len(metrics["never_held_out"]) == 4 and not metrics["seen_by_init"]
 
 
 def test_the_schedule_is_shorter(run, data, cache, tmp_path):

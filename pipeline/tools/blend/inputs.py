@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,7 @@ import polars as pl
 from pipeline.ensemble.blend_fitting import HeldOutGraph
 from pipeline.ensemble.score_table import BLEND, FIRST, SCORES, ScoreTable
 from pipeline.formats.checking import check_rows
-from pipeline.formats.job import RESULT_OF
+from pipeline.formats.job import RESULT_OF, read_job
 from pipeline.formats.parquet import scan_table
 from pipeline.formats.submission import kind_of, read_submission
 from pipeline.graph.collections import TEST_FILE, collection_in
@@ -102,8 +103,8 @@ def read_held_out_graphs(runs: Sequence[Path]) -> list[HeldOutGraph]:
     valid = defaultdict[str, ByInput](dict)
     runs_by_collection = defaultdict[str | None, set[int]](set)
     for place, run in enumerate(runs):
-        is_unseen_valid = _unseen_valid_rows(run)
-        for graphs, is_wanted in [(out_of_fold, _IS_HELD_OUT), (valid, is_unseen_valid)]:
+        is_out_of_fold, is_unseen_valid = _select_unseen_rows(run)
+        for graphs, is_wanted in [(out_of_fold, is_out_of_fold), (valid, is_unseen_valid)]:
             rows_by_graph = _read_rows(run / SCORES, is_wanted & is_measured & is_first_seed)
             for name, rows in rows_by_graph.items():
                 graphs[name][place] = rows
@@ -126,8 +127,8 @@ def read_held_out_graphs(runs: Sequence[Path]) -> list[HeldOutGraph]:
     return held_out
 
 
-def _unseen_valid_rows(run: Path) -> pl.Expr:
-    """Select the run's rows of valid graphs, unless it trained on those. It checks the folder."""
+def _select_unseen_rows(run: Path) -> tuple[pl.Expr, pl.Expr]:
+    """Select the run's out-of-fold rows and its valid rows, where it never trained on those."""
     paths = [run / RESULT_OF[command] for command in ("run", "cv")]
     results = [path for path in paths if path.is_file()]
     if not (results and (run / SCORES).is_file()):
@@ -135,9 +136,20 @@ def _unseen_valid_rows(run: Path) -> pl.Expr:
     metrics = read_json(results[0])
     if metrics.get("seen_by_init"):
         raise InputError(f"{run} began from a bundle that had trained on graphs that it scores")
+    is_out_of_fold = _IS_HELD_OUT
+    if _may_have_held_out_seen_graphs(run, metrics):
+        is_out_of_fold = pl.lit(False)
     if metrics.get("trained_on_valid"):
-        return pl.lit(False)
-    return (pl.col("split") == "valid") & ~_IS_HELD_OUT
+        return is_out_of_fold, pl.lit(False)
+    has_twin = pl.col("id").is_in(list(metrics.get("twins", ())))
+    return is_out_of_fold, (pl.col("split") == "valid") & ~_IS_HELD_OUT & ~has_twin
+
+
+def _may_have_held_out_seen_graphs(run: Path, metrics: Mapping[str, Any]) -> bool:
+    """The folds of a `run` without the key `never_held_out` did not avoid the graphs of `init`."""
+    if "never_held_out" in metrics or not (run / RESULT_OF["run"]).is_file():
+        return False
+    return read_job(run).settings.get("init") not in (None, "prior")
 
 
 def _select_shared(

@@ -10,7 +10,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from pipeline.bundle.contents import StoredBundle, StoredModel, extend_training_record
+from pipeline.bundle.contents import (
+    StoredBundle,
+    StoredModel,
+    extend_training_record,
+    select_recorded,
+)
 from pipeline.bundle.folder import write_bundle
 from pipeline.bundle.migration.model import needs_history, to_trainable
 from pipeline.bundle.prior import open_bundle, read_default_inputs
@@ -107,10 +112,10 @@ def compress(
 def _includes_seen_graphs(
     graphs: Sequence[PreparedGraph], training: Sequence[PreparedGraph], record: Sequence[str]
 ) -> bool:
-    """Kernels recur in many models, so only a layout graph's fingerprint shows that it was seen."""
-    fingerprints = {graph.fingerprint for graph in graphs if graph.file.kind == "layout"}
+    """Kernels recur in many models, so only a layout graph's hash shows that it was seen."""
+    layouts = [graph for graph in graphs if graph.file.kind == "layout"]
     shared_files = {graph.file for graph in graphs} & {graph.file for graph in training}
-    return bool(shared_files or fingerprints.intersection(record))
+    return bool(shared_files or select_recorded(record, layouts))
 
 
 def _run_trained_on_valid(bundle: Path) -> bool:
