@@ -16,6 +16,7 @@ from pipeline.support.errors import InputError
 _BENCHMARKS = (
     "accuracy",
     "simulated",
+    "matmuls",
     "ensemble",
     "autotuning",
     "candidates",
@@ -37,7 +38,7 @@ def main() -> None:
         if not data:
             data = scratch / "simulated"
             generate(data, None, seed=0)
-        bench = Bench(open_dataset(data), scratch, args.scales, args.set)
+        bench = Bench(open_dataset(data), scratch, args.scales, args.set, args.archive)
         note = " (SIMULATED)" if bench.dataset.simulated else ""
         print(f"Data: {data}{note}")
         for name in args.names or _BENCHMARKS[:1]:
@@ -51,6 +52,7 @@ def _parse_args() -> argparse.Namespace:
     parser.add_argument("--set", nargs="+", default=[], help="overrides for the accuracy runs")
     parser.add_argument("--data", type=Path, default=default_root(), help="default: data/raw")
     parser.add_argument("--scales", type=float, nargs="+", default=[0.02, 0.2], help="for scale")
+    parser.add_argument("--archive", type=Path, help="a100_mm.zip, for matmuls")
     parser.add_argument("--scratch", type=Path, help="keep and reuse trained bundles here")
     args = parser.parse_args()
     unknown = set(args.names) - set(_BENCHMARKS)

@@ -33,6 +33,7 @@ class Bench:
     scratch: Path
     scales: Sequence[float]
     overrides: Sequence[str]
+    archive: Path | None  # of measured matrix products
 
     def layout_files(self, *splits: str, most: int = 12) -> list[GraphFile]:
         files = [f for f in self.dataset.files if f.kind == "layout" and f.split in splits]

@@ -12,7 +12,7 @@ import torch
 
 from pipeline.data.prepared import PreparedGraph
 from pipeline.ensemble.blend import Weights
-from pipeline.ensemble.score_table import FIRST, ScoreTable
+from pipeline.ensemble.score_table import FIRST_MODEL, ScoreTable
 from pipeline.features.example import Example
 from pipeline.features.featurizer import build_distinct_example
 from pipeline.features.settings import FeatureSettings
@@ -90,7 +90,7 @@ class StoredBundle:
 
     @property
     def kinds(self) -> list[str]:
-        return [kind for kind in ("layout", "tile") if kind in self.models[FIRST].networks]
+        return [kind for kind in ("layout", "tile") if kind in self.models[FIRST_MODEL].networks]
 
     def settings(self, kind: str) -> dict[str, dict[str, Any]]:
         """Return the `model` section of each model that has networks of that kind, by its name."""

@@ -8,7 +8,7 @@ import torch
 
 from pipeline.bundle.contents import StoredBundle, StoredModel
 from pipeline.bundle.folder import MANIFEST, read_bundle
-from pipeline.ensemble.score_table import FIRST
+from pipeline.ensemble.score_table import FIRST_MODEL
 from pipeline.features.featurizer import build_distinct_example
 from pipeline.features.moments import sample_columns
 from pipeline.features.settings import FeatureSettings
@@ -66,7 +66,7 @@ def build_untrained_bundle() -> StoredBundle:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             networks[example.kind] = [to_bytes(StorableNetwork(spec, spec.build()))]
-    models = {FIRST: StoredModel(pruning, features, networks)}
+    models = {FIRST_MODEL: StoredModel(pruning, features, networks)}
     return StoredBundle(models, find_prior([]), {}, {}, simulated=False, trained_on=())
 
 

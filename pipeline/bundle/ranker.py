@@ -8,7 +8,7 @@ import torch
 
 from pipeline.bundle.contents import StoredBundle
 from pipeline.data.prepared import MergedGraph
-from pipeline.ensemble.score_table import BLEND, FIRST, ScoreTable
+from pipeline.ensemble.score_table import BLEND, FIRST_MODEL, ScoreTable
 from pipeline.ensemble.scorers import score_with_model, score_with_rules
 from pipeline.graph.collections import COLLECTIONS, TEST_FILE
 from pipeline.graph.graph import Graph
@@ -54,19 +54,19 @@ class Ranker:
         for name in self.stored.models:
             if any(network.predicts_runtimes for network in self.networks(name, graph, collection)):
                 return name
-        return FIRST
+        return FIRST_MODEL
 
     def score(
         self, graph: Graph, collection: str | None, history: History, *, whole: bool = False
     ) -> ScoreTable:
         """Return the blend's scores and those that it needs. A `whole` table has all scorers'."""
         stored = self.stored
-        networks = self.networks(FIRST, graph, collection)
-        first = self._featurize(FIRST, graph, history)
-        (table,) = score_with_model(FIRST, networks, [first], self.memory)
+        networks = self.networks(FIRST_MODEL, graph, collection)
+        first = self._featurize(FIRST_MODEL, graph, history)
+        (table,) = score_with_model(FIRST_MODEL, networks, [first], self.memory)
         blend = stored.blends.get(graph.kind)
         if not len(graph.configs):
-            return table.with_scores({BLEND: table.scores[FIRST]})
+            return table.with_scores({BLEND: table.scores[FIRST_MODEL]})
 
         rerankers = stored.rerankers.get(graph.kind, {})
         wanted = set(blend.weights_of(table, collection)) if blend else set()
@@ -82,7 +82,7 @@ class Ranker:
             if name in wanted and networks:
                 merged = self._featurize(name, graph, history)
                 (further[name],) = score_with_model(name, networks, [merged], self.memory)
-        network = NetworkScores(table.scores[FIRST], table.familiarity)
+        network = NetworkScores(table.scores[FIRST_MODEL], table.familiarity)
         for name, reranker in rerankers.items():
             stacked = [table.average_by_config(further[n].by_row(n)) for n in reranker.models]
             scores = reranker.rerank(first.example, network, stacked, stored.prior, self.memory)
@@ -93,7 +93,7 @@ class Ranker:
 
         if blend:
             return blend.apply(table, collection)
-        return table.with_scores({BLEND: table.scores[FIRST]})
+        return table.with_scores({BLEND: table.scores[FIRST_MODEL]})
 
     def _load_networks(self, name: str, served: str) -> list[Network[Any]]:
         """Return a model's networks for a kind or a collection. Each is loaded once per device."""

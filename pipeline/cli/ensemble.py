@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from pipeline.ensemble.score_table import FACTS, FIRST
+from pipeline.ensemble.score_table import FACTS, FIRST_MODEL
 from pipeline.ensemble.scorers import all_scorers
 from pipeline.graph.metrics import BY_CHANCE
 from pipeline.support.errors import InputError
@@ -13,7 +13,7 @@ _SECTIONS = ("model", "prune", "featurize", "train")
 _MAY_CHANGE = (*_SECTIONS, "plugins", "experiment", "ablation")
 _SHARED_TRAINING = ("out_of_fold", "folds", "include_valid", "threads")
 # A model's name becomes a column of scores.parquet, and a key of each graph in metrics.json.
-_TAKEN = (*FACTS, *all_scorers([FIRST]), BY_CHANCE)
+_TAKEN = (*FACTS, *all_scorers([FIRST_MODEL]), BY_CHANCE)
 _TAKEN += ("collection", "configs", "ceiling", "baselines", "score", "tau")
 
 Compose = Callable[[list[str]], dict[str, Any]]  # the values of `run`, from overrides

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from pipeline.ensemble.score_table import BLEND, FIRST, ScoreTable
+from pipeline.ensemble.score_table import BLEND, FIRST_MODEL, ScoreTable
 from pipeline.graph.metrics import TILE_TOP, find_repeated_config
 from pipeline.support.arrays import Floats, Ints, score_ranks, standardise, weighted_rank
 
@@ -46,8 +46,8 @@ class Blend:
     def apply(self, table: ScoreTable, collection: str | None) -> ScoreTable:
         """Return the table with the blend's scores added."""
         weights = self.weights_of(table, collection)
-        scores = table.scores[FIRST]
-        if set(weights) != {FIRST}:
+        scores = table.scores[FIRST_MODEL]
+        if set(weights) != {FIRST_MODEL}:
             mean_rank = weighted_mean(rescale_scores(table, list(weights), "rank"), weights)
             scores = reorder_scores(scores, mean_rank, table.counts)
         if self.picks_repeated:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pipeline.data.prepared import PreparedGraph
 from pipeline.ensemble.blend import FittedBlend
-from pipeline.ensemble.score_table import FIRST, RERANKER, ScoreTable
+from pipeline.ensemble.score_table import FIRST_MODEL, RERANKER, ScoreTable
 from pipeline.ensemble.scored_shard import ScoredShard, out_of_fold
 from pipeline.ensemble.trial import Trial
 from pipeline.rerank.fitting import FittedReranker
@@ -35,7 +35,7 @@ class Result:
         weighted = self.blend.blend.scorers
         if RERANKER in weighted:  # it reads them all
             return list(self.trial.models)
-        return [name for name in self.trial.models if name == FIRST or name in weighted]
+        return [name for name in self.trial.models if name == FIRST_MODEL or name in weighted]
 
     def read_tables(
         self, shards: Iterable[ScoredShard]

@@ -18,10 +18,12 @@ from pipeline.support.arrays import Floats, Ints
 from pipeline.support.files import replace_atomically
 
 SCORES = "scores.parquet"
-FIRST = "network"  # the name of the first model
+FIRST_MODEL = "network"  # the name of the first model
 RERANKER = "reranker"
 BLEND = "blend"  # what is submitted
-ALL_RULES = "the rules"  # where they are listed beside the models, none of which can have this name
+RULES_ENTRY = (
+    "the rules"  # where they are listed beside the models, none of which can have this name
+)
 FACTS = {  # the columns before the scorers'
     "id": pl.String,
     "split": pl.String,

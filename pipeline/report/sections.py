@@ -12,7 +12,7 @@ import polars as pl
 
 from pipeline.data.prepared import read_sizes
 from pipeline.ensemble.result import Result
-from pipeline.ensemble.score_table import BLEND, FIRST
+from pipeline.ensemble.score_table import BLEND, FIRST_MODEL
 from pipeline.models.rules import UNTRAINED
 from pipeline.report import plots, reproduction
 from pipeline.report.diagnosis import diagnose
@@ -105,7 +105,7 @@ def _score_section(
         columns[name] = {"score": None, "collections": scores}
     columns = {name: column for name, column in columns.items() if column["collections"]}
     text = (
-        f'{METRIC} Higher is better. The column "{FIRST}" is the first model, and "{BLEND}" is '
+        f'{METRIC} Higher is better. The column "{FIRST_MODEL}" is the first model, and "{BLEND}" is '
         f"what is submitted. These columns need no training: {', '.join(metrics['baselines'])}. "
         f"Tile has only one such rule, so its row repeats that rule's score. {note}"
     )

@@ -15,7 +15,7 @@ from pipeline.engine.runner import Runner
 from pipeline.engine.task import Task
 from pipeline.ensemble.blend import Blend, FittedBlend
 from pipeline.ensemble.blend_fitting import HeldOutGraph, fit_blend
-from pipeline.ensemble.score_table import BLEND, FIRST, RERANKER
+from pipeline.ensemble.score_table import BLEND, FIRST_MODEL, RERANKER
 from pipeline.ensemble.scored_shard import ScoredShard, out_of_fold, sample_graphs
 from pipeline.ensemble.trial import Trial
 from pipeline.graph.collections import COLLECTIONS
@@ -40,10 +40,12 @@ def fit_blends(
         if settings.enabled and trial.folds:
             scorers.append(RERANKER)
         if settings.rules and trial.folds:
-            scorers += rules_for(trial.kind, trial.models[FIRST].featurize)
+            scorers += rules_for(trial.kind, trial.models[FIRST_MODEL].featurize)
         collections = [name for name in COLLECTIONS if COLLECTIONS[name].kind == trial.kind]
         held_out = out_of_fold(shards)
-        may_pick_repeated = trial.kind == "tile" and trial.models[FIRST].featurize.uses("repeats")
+        may_pick_repeated = trial.kind == "tile" and trial.models[FIRST_MODEL].featurize.uses(
+            "repeats"
+        )
         arguments = (trial.architectures, scorers, collections, may_pick_repeated)
         tasks[trial] = Task(
             "blend",

@@ -11,7 +11,7 @@ from pydantic import Field
 from pipeline.data.prepared import PreparedGraph, group_by_shard
 from pipeline.engine.runner import Runner
 from pipeline.engine.task import Task
-from pipeline.ensemble.score_table import ALL_RULES, FIRST, write_tables
+from pipeline.ensemble.score_table import FIRST_MODEL, RULES_ENTRY, write_tables
 from pipeline.ensemble.scored_shard import ScoredShard
 from pipeline.ensemble.scorers import score_with_model, score_with_rules
 from pipeline.ensemble.trial import Trial
@@ -43,11 +43,11 @@ def score_graphs(
         for shard in shards[trial]:
             for model in trial.models:
                 tasks[shard, model] = _model_task(trial, model, shard, networks, resources)
-            tasks[shard, ALL_RULES] = _rules_task(trial, shard, prior)
+            tasks[shard, RULES_ENTRY] = _rules_task(trial, shard, prior)
     entries = runner.run_by_key(tasks)
 
     def add_entries(trial: Trial, shard: ScoredShard) -> ScoredShard:
-        scorers = [*trial.models, ALL_RULES]
+        scorers = [*trial.models, RULES_ENTRY]
         return replace(shard, entries={scorer: entries[shard, scorer] for scorer in scorers})
 
     return {trial: [add_entries(trial, shard) for shard in shards[trial]] for trial in trials}
@@ -95,7 +95,7 @@ def _write_model_scores(
 
 
 def _rules_task(trial: Trial, shard: ScoredShard, prior: Prior) -> Task[Entry]:
-    reader = ALL_RULES if ALL_RULES in trial.prepared else FIRST
+    reader = RULES_ENTRY if RULES_ENTRY in trial.prepared else FIRST_MODEL
     graphs = [trial.as_read_by(reader, graph) for graph in shard.graphs]
     return Task(
         "predict (rules)",

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pipeline.engine.runner import Runner
 from pipeline.engine.task import Task
-from pipeline.ensemble.score_table import FIRST, RERANKER, read_table, write_tables
+from pipeline.ensemble.score_table import FIRST_MODEL, RERANKER, read_table, write_tables
 from pipeline.ensemble.scored_shard import ScoredShard, out_of_fold, sample_graphs
 from pipeline.ensemble.trial import Trial
 from pipeline.features.featurizer import feature_modules
@@ -54,7 +54,7 @@ def rerank_scores(
 
 def _columns_task(shard: ScoredShard, prior: Prior, settings: RerankSettings) -> Task[Entry]:
     """These columns read the first model alone, so that adding a model does not redo them."""
-    shard = shard.with_only([FIRST])
+    shard = shard.with_only([FIRST_MODEL])
     graph = shard.graphs[0]
     return Task(
         "rerank (columns)",
@@ -70,7 +70,7 @@ def _write_columns(
     records = []
     for graph, table in shard.read_tables():
         example = graph.load_example()
-        network = NetworkScores(table.scores[FIRST], table.familiarity)
+        network = NetworkScores(table.scores[FIRST_MODEL], table.familiarity)
         added = plugin_columns(sample_columns(example).names) if example.kind == "layout" else []
         records.append(build_rerank_table(example, network, prior, settings, added))
     write_records(folder / _CANDIDATES, records)
@@ -78,7 +78,7 @@ def _write_columns(
 
 def _read_rerank_table(shard: ScoredShard, columns: Entry, index: int) -> RerankTable:
     """Return one graph's columns, with those that describe the shard's further models."""
-    first = read_table(shard.entries[FIRST].folder, index)
+    first = read_table(shard.entries[FIRST_MODEL].folder, index)
     further = []
     for model in list(shard.entries)[1:]:
         table = read_table(shard.entries[model].folder, index)
@@ -145,6 +145,6 @@ def _write_scores(shard: ScoredShard, columns: Entry, fit: Entry, folder: Path) 
     scores = reranker.score([_read_rerank_table(shard, columns, index) for index in indices])
     tables = []
     for index in indices:
-        table = read_table(shard.entries[FIRST].folder, index)
+        table = read_table(shard.entries[FIRST_MODEL].folder, index)
         tables.append(replace(table, scores={RERANKER: scores[index]}))
     write_tables(folder, tables)

@@ -17,7 +17,7 @@ from pipeline.bundle.ranker import Ranker
 from pipeline.data.input_warnings import find_graph_warnings, log_input_warnings
 from pipeline.data.inputs import Source, read_graph
 from pipeline.data.tree import collection_of, default_beside
-from pipeline.ensemble.score_table import BLEND, FIRST, ScoreTable
+from pipeline.ensemble.score_table import BLEND, FIRST_MODEL, ScoreTable
 from pipeline.ensemble.scorers import all_scorers
 from pipeline.graph.configs import LayoutConfigs
 from pipeline.graph.graph import Graph
@@ -140,7 +140,7 @@ class Bundle:
         """Return what a cost model's `layouts` gives, without the cost of preparing one."""
         if not isinstance(graph.configs, LayoutConfigs):
             return bounds_by_name(graph.configs.bounds[config])
-        example, _ = self._stored.models[FIRST].example(graph.sample_configs(1))
+        example, _ = self._stored.models[FIRST_MODEL].example(graph.sample_configs(1))
         (layouts,) = graph.configs.take(np.array([config])).expand()
         return Operations(example, graph.names).by_name(layouts)
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
 from pipeline.bundle.prior import read_default_inputs
-from pipeline.ensemble.score_table import ALL_RULES, FIRST
+from pipeline.ensemble.score_table import FIRST_MODEL, RULES_ENTRY
 from pipeline.ensemble.trial import ModelConfig
 from pipeline.features.settings import FeatureSettings
 from pipeline.graph.collections import CollectionName
@@ -172,7 +172,9 @@ class RunConfig(CommonConfig):
             plugins=self.plugins,
             overrides=[],
         )
-        return {FIRST: first} | {name: model for name, model in self.ensemble.items() if model}
+        return {FIRST_MODEL: first} | {
+            name: model for name, model in self.ensemble.items() if model
+        }
 
     @property
     def readers(self) -> dict[str, Reader]:
@@ -191,7 +193,7 @@ class RunConfig(CommonConfig):
         )
         if self.rerank.rules or has_default_inputs:
             return readers
-        return readers | {ALL_RULES: (default_prune, default_features)}
+        return readers | {RULES_ENTRY: (default_prune, default_features)}
 
     @property
     def prior(self) -> Prior:
@@ -214,7 +216,7 @@ class RunConfig(CommonConfig):
 
     def with_model_settings(self, model: str, values: Mapping[str, Any]) -> Self:
         """Return the config with those keys, such as "train.seeds", changed for one model."""
-        prefix = [] if model == FIRST else ["ensemble", model]
+        prefix = [] if model == FIRST_MODEL else ["ensemble", model]
         config = self
         for key, value in values.items():
             config = _with_value(config, prefix + key.split("."), value)

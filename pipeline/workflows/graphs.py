@@ -11,7 +11,7 @@ from pipeline.data.prepared import PreparedGraph, name_families_by_content, pair
 from pipeline.data.shards import Shard
 from pipeline.data.tree import GraphFile, default_beside
 from pipeline.engine.runner import Runner
-from pipeline.ensemble.score_table import FIRST
+from pipeline.ensemble.score_table import FIRST_MODEL
 from pipeline.graph.collections import Collection
 from pipeline.stages import featurize, ingest, prune
 from pipeline.support.errors import InputError, format_bullets
@@ -60,8 +60,8 @@ class GraphPreparer:
             chosen = [graph for graph in pair_files(featurized) if graph.file.path in chosen_paths]
             graphs[model] = name_families_by_content(chosen)
             self.prepared[model].update({graph.file.path: graph for graph in graphs[model]})
-        _log_findings(graphs[FIRST])
-        return graphs[FIRST]
+        _log_findings(graphs[FIRST_MODEL])
+        return graphs[FIRST_MODEL]
 
 
 def _find_unchosen_default_files(files: Sequence[GraphFile]) -> list[GraphFile]:

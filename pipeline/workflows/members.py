@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.data.prepared import PreparedGraph
-from pipeline.ensemble.score_table import FIRST
+from pipeline.ensemble.score_table import FIRST_MODEL
 from pipeline.ensemble.trial import Trial
 from pipeline.graph.collections import COLLECTIONS, Collection
 from pipeline.models.registry import resolve_auto_settings
@@ -96,7 +96,7 @@ def _name_member(
     trial: Trial, model: str, collection: str | None, fold: int | None, replica: int
 ) -> str:
     name = collection or str(trial.kind)
-    if model != FIRST:
+    if model != FIRST_MODEL:
         name = f"{model}: {name}"
     if fold is None:
         name += f" seed {trial.seed}"

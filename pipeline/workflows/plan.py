@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pipeline.bundle.contents import StoredBundle
 from pipeline.data.folds import find_architectures, split_into_folds
 from pipeline.data.prepared import PreparedGraph
-from pipeline.ensemble.score_table import FIRST
+from pipeline.ensemble.score_table import FIRST_MODEL
 from pipeline.ensemble.trial import ModelConfig, Trial
 from pipeline.models.trees.lightgbm_process import require_lightgbm
 from pipeline.support.progress import join_first_few, log
@@ -57,7 +57,7 @@ def _plan_trial(config: RunConfig, trial: Trial, init: StoredBundle | None) -> T
     elif uses_folds and seen:  # all of init's networks go on, each now on all the graphs
         models = {name: _trade_folds_for_seeds(model) for name, model in config.models.items()}
     else:  # there is no blend, so the first model is alone
-        models = {FIRST: config.models[FIRST]}
+        models = {FIRST_MODEL: config.models[FIRST_MODEL]}
     trial = replace(trial, architectures=architectures, folds=folds, models=models)
     members = []
     for name, model in models.items():

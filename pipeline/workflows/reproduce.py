@@ -12,7 +12,7 @@ from typing import Any, get_args
 from pipeline.data.dataset import Dataset
 from pipeline.data.prepared import PreparedGraph, find_twins
 from pipeline.ensemble.result import Result
-from pipeline.ensemble.score_table import BLEND, FIRST
+from pipeline.ensemble.score_table import BLEND, FIRST_MODEL
 from pipeline.ensemble.trial import Trial
 from pipeline.formats.job import REPRODUCTION
 from pipeline.graph.collections import COLLECTIONS, collection_in
@@ -182,7 +182,7 @@ class Reproduction:
         for kind in get_args(Kind):
             epochs = published.get(kind, {}).get("epochs", 1)
             least[f"train.{kind}.epochs"] = max(config.train.recipe(kind).epochs, epochs)
-        config = config.with_model_settings(FIRST, least)
+        config = config.with_model_settings(FIRST_MODEL, least)
         return make_plan(config, self.asked.trials, self.asked.init)
 
     def _hash_data(self, collection: str) -> str:

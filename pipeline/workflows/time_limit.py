@@ -21,7 +21,7 @@ from pipeline.data.tree import GraphFile
 from pipeline.engine.runner import Runner
 from pipeline.engine.task import Task
 from pipeline.ensemble.result import Result
-from pipeline.ensemble.score_table import FIRST
+from pipeline.ensemble.score_table import FIRST_MODEL
 from pipeline.stages import featurize, ingest, prune, train
 from pipeline.support.errors import InputError
 from pipeline.support.files import read_json, write_json
@@ -112,7 +112,7 @@ def _as_overrides(asked: RunConfig, limited: RunConfig) -> Iterator[str]:
         if length == model.train.length:
             continue
         override = f"train.length={length}"
-        if name == FIRST:
+        if name == FIRST_MODEL:
             yield override
         else:
             yield f"ensemble.{name}={json.dumps([*model.overrides, override])}"

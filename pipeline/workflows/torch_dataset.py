@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 
 from pipeline.data.dataset import open_dataset
 from pipeline.data.prepared import PreparedGraph
-from pipeline.ensemble.score_table import FIRST
+from pipeline.ensemble.score_table import FIRST_MODEL
 from pipeline.models.plugin import graph_tensors
 from pipeline.support.errors import InputError
 from pipeline.workflows.config import RunConfig
@@ -46,7 +46,7 @@ def open_split(config: RunConfig, split: str, configs: int | None) -> GraphDatas
     if not files:
         raise InputError(f"{dataset.root} has no {split} files in the chosen collections")
     with start_runner(config) as (runner, _):
-        readers = {FIRST: config.readers[FIRST]}
+        readers = {FIRST_MODEL: config.readers[FIRST_MODEL]}
         graphs = GraphPreparer(runner, config.ingest, readers).prepare(files)
     if split == "train":
         graphs = select_usable(graphs, config.ingest)

@@ -11,7 +11,7 @@ from pipeline.bundle.folder import read_bundle
 from pipeline.bundle.migration.model import to_trainable
 from pipeline.bundle.prior import names_prior
 from pipeline.data.prepared import PreparedGraph
-from pipeline.ensemble.score_table import FIRST
+from pipeline.ensemble.score_table import FIRST_MODEL
 from pipeline.ensemble.trial import ModelConfig, Trial
 from pipeline.features.featurizer import feature_key
 from pipeline.graph.graph import Kind
@@ -117,7 +117,7 @@ def find_mismatches(config: RunConfig, bundle: StoredBundle, kinds: Sequence[Kin
     mismatches = []
     for name, stored in bundle.models.items():
         assert isinstance(stored, StoredModel)
-        prefix = "" if name == FIRST else f"in ensemble.{name}: "
+        prefix = "" if name == FIRST_MODEL else f"in ensemble.{name}: "
         for kind in sorted(set(kinds)):
             if kind in stored.networks:
                 differences = _compare_models(stored, config.models[name], kind)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.bundle.migration.reranking import RERANKERS
 from pipeline.ensemble.blend import Weights, reorder_scores, weighted_mean
-from pipeline.ensemble.score_table import BLEND, FIRST, RERANKER, ScoreTable
+from pipeline.ensemble.score_table import BLEND, FIRST_MODEL, RERANKER, ScoreTable
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.support.arrays import Floats, Ints, score_ranks, standardise
 
@@ -49,9 +49,9 @@ class MixtureBlend:
 
     def apply(self, table: ScoreTable, collection: str | None) -> ScoreTable:
         weights = self.weights_of(table, collection)
-        scores = table.scores[FIRST]
-        if set(weights) != {FIRST}:
-            models = [name for name in self.models if name in weights] or [FIRST]
+        scores = table.scores[FIRST_MODEL]
+        if set(weights) != {FIRST_MODEL}:
+            models = [name for name in self.models if name in weights] or [FIRST_MODEL]
             configs = _shortlist(table, models, self.shortlist)
             counts = table.counts[configs]
             ranks = {name: score_ranks(table.scores[name][configs], counts) for name in weights}
@@ -70,9 +70,9 @@ class StandardScoreBlend:
         return {RERANKER: self.weight} if self.weight else {}
 
     def apply(self, table: ScoreTable, collection: str | None) -> ScoreTable:
-        scores = table.scores[FIRST]
+        scores = table.scores[FIRST_MODEL]
         if self.weight:
-            configs = _shortlist(table, [FIRST], self.shortlist)
+            configs = _shortlist(table, [FIRST_MODEL], self.shortlist)
             counts = table.counts[configs]
             network = standardise(scores[configs], counts)
             reranker = standardise(table.scores[RERANKER][configs], counts)
@@ -89,7 +89,7 @@ def _shortlist(table: ScoreTable, models: Sequence[str], length: int | None) -> 
 
 
 def _rescale_rerankers(table: ScoreTable, shortlist: int | None) -> ScoreTable:
-    configs = _shortlist(table, [FIRST], shortlist)
+    configs = _shortlist(table, [FIRST_MODEL], shortlist)
     rescaled = {
         name: _to_first_models_scale(table, table.scores[name][configs], configs)
         for name in RERANKERS
@@ -100,7 +100,7 @@ def _rescale_rerankers(table: ScoreTable, shortlist: int | None) -> ScoreTable:
 
 def _to_first_models_scale(table: ScoreTable, wanted_order: Floats, configs: Ints) -> Floats:
     """Give `configs` the first model's lowest scores, in the wanted order. The others follow."""
-    first = table.scores[FIRST]
+    first = table.scores[FIRST_MODEL]
     lowest = np.empty(len(configs))
     lowest[np.argsort(first[configs], kind="stable")] = np.sort(first)[: len(configs)]
     scores = np.maximum(first, lowest.max()) + 2 * _TIE_BREAK

@@ -23,7 +23,7 @@ from pipeline.bundle.migration.model import EarlyModel
 from pipeline.bundle.migration.pairs import PairReranker
 from pipeline.bundle.migration.reranking import RERANKERS, OptionReranker
 from pipeline.ensemble.blend import Weights
-from pipeline.ensemble.score_table import FIRST, RERANKER
+from pipeline.ensemble.score_table import FIRST_MODEL, RERANKER
 from pipeline.features.settings import FeatureSettings
 from pipeline.graph.collections import COLLECTIONS
 from pipeline.graph.prune import PruneSettings
@@ -80,7 +80,7 @@ def _migrate_one_model(manifest: Fields, read: ReadFile) -> StoredBundle:
         model = EarlyModel(stored, has_first_columns)
     rerankers = {kind: CONSTANTS["rerank"] | r for kind, r in manifest["rerankers"].items()}
     return StoredBundle(
-        models={FIRST: model},
+        models={FIRST_MODEL: model},
         prior=parse(Prior, prior, "featurize.prior"),
         rerankers={kind: _migrate_rerankers(fields, read) for kind, fields in rerankers.items()},
         blends={kind: _migrate_blend(fields, features) for kind, fields in rerankers.items()},
@@ -187,4 +187,4 @@ def _migrate_blend(fields: Fields, features: FeatureSettings) -> BundledBlend:
 
     if_new = migrate_weights(fields["weights"])
     if_familiar = migrate_weights(fields.get("weights_if_familiar") or fields["weights"])
-    return MixtureBlend(if_new, if_familiar, [FIRST], shortlist)
+    return MixtureBlend(if_new, if_familiar, [FIRST_MODEL], shortlist)

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from pipeline.ensemble.blend_fitting import HeldOutGraph
-from pipeline.ensemble.score_table import BLEND, FIRST, SCORES, ScoreTable
+from pipeline.ensemble.score_table import BLEND, FIRST_MODEL, SCORES, ScoreTable
 from pipeline.formats.checking import check_rows
 from pipeline.formats.job import RESULT_OF, read_job
 from pipeline.formats.parquet import scan_table
@@ -25,7 +25,7 @@ from pipeline.support.progress import join_first_few, log
 ByInput = dict[int, pl.DataFrame]  # one graph's rows of `scores.parquet`, by the input's place
 
 _IS_HELD_OUT = pl.col("fold").is_not_null()
-_FIRST_MODEL_IF_THERE = pl.selectors.by_name(FIRST, require_all=False)
+_FIRST_MODEL_IF_THERE = pl.selectors.by_name(FIRST_MODEL, require_all=False)
 
 
 def read_submissions(inputs: Sequence[Path], split: str) -> dict[str, ScoreTable]:

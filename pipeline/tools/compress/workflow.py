@@ -22,7 +22,7 @@ from pipeline.bundle.prior import open_bundle, read_default_inputs
 from pipeline.data.dataset import SPLITS, open_dataset
 from pipeline.data.prepared import PreparedGraph, read_sizes
 from pipeline.engine.runner import Runner
-from pipeline.ensemble.score_table import BLEND, FIRST
+from pipeline.ensemble.score_table import BLEND, FIRST_MODEL
 from pipeline.ensemble.scored_shard import ScoredShard
 from pipeline.formats.job import TRAINED_ON_IT, read_job
 from pipeline.graph.graph import Kind
@@ -70,7 +70,7 @@ def compress(
     config = replace(config, compress=_distil_first_if_needed(config.compress, teacher))
     start = _choose_start(config.compress, teacher, {file.kind for file in files})
 
-    preparer = GraphPreparer(runner, config.ingest, {FIRST: (start.prune, start.features)})
+    preparer = GraphPreparer(runner, config.ingest, {FIRST_MODEL: (start.prune, start.features)})
     graphs = preparer.prepare(files)
     training = select_training_graphs(graphs, dataset, config, preparer)
     kinds = sorted({graph.file.kind for graph in training})
@@ -179,7 +179,7 @@ def _check_rounds(settings: CompressSettings, rounds: int) -> None:
 
 
 def _follows_cost_model(settings: CompressSettings, teacher: StoredBundle) -> bool:
-    return settings.gives_independent_scores and not needs_history(teacher.models[FIRST])
+    return settings.gives_independent_scores and not needs_history(teacher.models[FIRST_MODEL])
 
 
 def _score_with_teacher(
@@ -218,7 +218,7 @@ def _run_chain(
 
     def bundle_of(networks: Mapping[str, bytes]) -> StoredBundle:
         model = replace(start, networks={kind: [network] for kind, network in networks.items()})
-        return replace(teacher, models={FIRST: model}, rerankers={}, blends={})
+        return replace(teacher, models={FIRST_MODEL: model}, rerankers={}, blends={})
 
     def run_step(
         method: Method, step_settings: CompressSettings, starts: Mapping[str, Start]
