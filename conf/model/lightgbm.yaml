@@ -16,4 +16,4 @@ model:
 train:
   validation: {times: 0}
   layout: {epochs: 500, min_steps: 1, graphs: null, learning_rate: 0.08}
-  tile: {epochs: 300, min_steps: 1, graphs: null, configs: 256, learning_rate: 0.08}
+  tile: {epochs: 1000, min_steps: 1, graphs: null, configs: 256, learning_rate: 0.08}

@@ -50,14 +50,14 @@ layout:
 tile:
   epochs: 30
   min_steps: 30
-  graphs: 16
+  graphs: 48
   configs: 64
   reuse: 3
   loss: gaps
   margin: 1.0
   top: 5
-  optimizer: adamw
-  learning_rate: 0.002
+  optimizer: muon
+  learning_rate: 0.004
   weight_decay: 0.01
   warmup: 0.05
   cosine: true

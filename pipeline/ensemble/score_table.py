@@ -21,9 +21,7 @@ SCORES = "scores.parquet"
 FIRST_MODEL = "network"  # the name of the first model
 RERANKER = "reranker"
 BLEND = "blend"  # what is submitted
-RULES_ENTRY = (
-    "the rules"  # where they are listed beside the models, none of which can have this name
-)
+RULES_ENTRY = "the rules"  # their entry beside the models, none of which can have this name
 FACTS = {  # the columns before the scorers'
     "id": pl.String,
     "split": pl.String,

@@ -105,9 +105,10 @@ def _score_section(
         columns[name] = {"score": None, "collections": scores}
     columns = {name: column for name, column in columns.items() if column["collections"]}
     text = (
-        f'{METRIC} Higher is better. The column "{FIRST_MODEL}" is the first model, and "{BLEND}" is '
-        f"what is submitted. These columns need no training: {', '.join(metrics['baselines'])}. "
-        f"Tile has only one such rule, so its row repeats that rule's score. {note}"
+        f'{METRIC} Higher is better. The column "{FIRST_MODEL}" is the first model, and '
+        f'"{BLEND}" is what is submitted. These columns need no training: '
+        f"{', '.join(metrics['baselines'])}. Tile has only one such rule, so its row repeats that "
+        f"rule's score. {note}"
     )
     untrained = metrics["baselines"][UNTRAINED]["score"]
     lead = f"The score is {metrics['score']:.3f}. The untrained model gets {untrained:.3f}."

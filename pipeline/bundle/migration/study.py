@@ -40,6 +40,9 @@ _CHANGED_DEFAULTS = (
     "rerank.trees",
     "train.layout.epochs",
     "train.layout.learning_rate",
+    "train.tile.graphs",
+    "train.tile.learning_rate",
+    "train.tile.optimizer",
 )
 
 

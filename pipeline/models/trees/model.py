@@ -33,8 +33,18 @@ from pipeline.support.arrays import Floats, Ints, starts, weighted_rank
 from pipeline.support.settings import PositiveCount, settings
 
 _SUM_COLUMNS = ("part_scores", "option_scores", "copy_scores")  # what the first trees give
-_PART_PARAMS = {"feature_fraction": 0.7, "lambda_l2": 100, "min_data_in_leaf": 1}
-_CONFIG_PARAMS = {"feature_fraction": 0.3, "lambda_l2": 30}
+# There are few layout graphs, so their trees are held back by random splits and a strong penalty.
+# A kernel's runtime jumps at exact sizes, which random splits miss.
+_PART_PARAMS = {
+    "feature_fraction": 0.7,
+    "lambda_l2": 100,
+    "min_data_in_leaf": 1,
+    "extra_trees": True,
+}
+_CONFIG_PARAMS = {
+    "layout": {"feature_fraction": 0.3, "lambda_l2": 30, "extra_trees": True},
+    "tile": {"feature_fraction": 0.3, "lambda_l2": 3},
+}
 _RULE_WEIGHT = 8  # the log-odds that a nat of the tile rule starts with
 _PAIRS_PER_CONFIG = 10  # at most, or a file of 20 configs would weigh as much as one of 1,000
 _FEWEST_CONFIGS = 64  # per graph, however many graphs share `max_rows`
@@ -136,11 +146,12 @@ class BoostedTrees(Boosted[Batch]):
             names = [*_SUM_COLUMNS, *names]
 
         rows, part_scores = _config_rows(tables, on_parts)
+        leaves = max(self.settings.width // 2, 2)
         on_configs, importances[f"{self.inputs.kind} configs"], losses = train_trees(
             rows=rows,
             names=names,
             pairs=Pairs(pairs, scores + part_scores),
-            params=params | _CONFIG_PARAMS | {"num_leaves": max(self.settings.width // 2, 2)},
+            params=params | _CONFIG_PARAMS[self.inputs.kind] | {"num_leaves": leaves},
             seconds=deadline - time.monotonic(),
         )
         self.trees.append(Trees(on_parts, on_configs, importances))
@@ -154,7 +165,6 @@ class BoostedTrees(Boosted[Batch]):
             "seed": seed % 2**31,
             "num_threads": torch.get_num_threads(),
             "num_leaves": self.settings.width,
-            "extra_trees": True,
             "max_bin": 63,
         }
 
