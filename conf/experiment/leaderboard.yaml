@@ -3,9 +3,8 @@
 ingest:
   exclude: ["unet*", "layout:xla:default:mlperf_bert_batch_24_2x2"]  # reported bad by competitors
 memory_mb: 2048
-ensemble:  # a short time_limit drops the last first
+ensemble:
   lightgbm: [model=lightgbm]
-  tgraph: [experiment=small_tgraph]
 train:
   per_collection: finetune
   layout: {epochs: 560, weight_decay: 0.1}

@@ -1,6 +1,5 @@
 # @package _global_
 # The winner's architecture at a quarter of its width, with our features, loss and optimiser.
-# It is one of the models of experiment=leaderboard.
 defaults:
   - override /model: tgraph
   - override /featurize: default

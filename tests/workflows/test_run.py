@@ -286,7 +286,6 @@ def test_every_experiment_runs(data, cache, tmp_path, name):
         "rerank.trees=3",
     ]
     if name == "leaderboard":
-        shrunk.append("ensemble.tgraph=['experiment=small_tgraph','train.steps=2']")
         shrunk.append("ensemble.lightgbm=['model=lightgbm','train.steps=3']")
     overrides = [each for each in quick(data, tmp_path, cache) if each != "experiment=quick"]
     succeed("run", *overrides, *shrunk, f"submit.report={name == 'winner'}")
