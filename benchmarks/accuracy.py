@@ -1,14 +1,18 @@
 """The default beside the untrained model: on the valid split, and on what it did not train on."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from benchmarks.harness import Bench, print_table, run_tpurank
+from benchmarks.harness import Bench, label, print_table, run_tpurank
 from benchmarks.held_out import ALONE, hold_out_layout_graphs
+from benchmarks.search_verdicts import measure_agreement
+from pipeline import load, read_graph
 from pipeline.support.files import read_json
 
 _SCORERS = ("counting", "padding", "untrained", "network", "blend", "ceiling")
+_SEEDS = range(3)
 _CANDIDATES = {
     "their own searched candidates": "layout:xla:default:{}",
     "uniform draws with FITTED labels, beside the searched file": "layout:xla:random:{}",
@@ -18,13 +22,14 @@ _CANDIDATES = {
 
 def main(bench: Bench) -> None:
     _measure_valid_split(bench)
+    _measure_against_the_search(bench)
     _measure_new_architectures(bench)
     _measure_new_configs(bench)
     _measure_tile(bench)
 
 
 def _measure_valid_split(bench: Bench) -> None:
-    runs = [_run_command(bench, "run", f"seed={seed}", "until=evaluate") for seed in range(3)]
+    runs = [_run_command(bench, "run", seed) for seed in _SEEDS]
     by_seed = [run["baselines"] | run["scorers"] for run in runs]
     rows = []
     for collection in runs[0]["collections"]:
@@ -33,6 +38,18 @@ def _measure_valid_split(bench: Bench) -> None:
             if None not in scores:
                 rows.append([collection, scorer, fmean(scores), *scores])
     print_table("The valid split.", ["collection", "scorer", "mean", "0", "1", "2"], rows)
+
+
+def _measure_against_the_search(bench: Bench) -> None:
+    """This uses the bundles of the runs on the valid split."""
+    bundles = [load("prior"), *(load(_folder_of(bench, "run", seed)) for seed in _SEEDS)]
+    rows = []
+    for file in bench.dataset.select(["layout:nlp:default"], ["test"]):
+        graph = read_graph(file.path)
+        shares = [measure_agreement(bundle, graph, "layout:nlp:random") for bundle in bundles]
+        rows.append([label(file), *shares])
+    title = "The share of the options that the TPU's search rejected, which are predicted slower."
+    print_table(title, ["graph", "untrained", *(f"seed {seed}" for seed in _SEEDS)], rows)
 
 
 def _measure_new_architectures(bench: Bench) -> None:
@@ -45,13 +62,13 @@ def _measure_new_architectures(bench: Bench) -> None:
 
 
 def _measure_new_configs(bench: Bench) -> None:
-    graphs = _run_command(bench, "cv", "cv.protocol=seen", "cv.seeds=1", "rerank=none")["layout"]
+    graphs = _run_command(bench, "cv", 0, "cv.protocol=seen", "cv.seeds=1", "rerank=none")["layout"]
     searched = {name: graphs[name] for name in graphs if name.startswith("layout:xla:default")}
     _print_by_graph("New configs of training graphs, by one network.", searched)
 
 
 def _measure_tile(bench: Bench) -> None:
-    result = _run_command(bench, "cv", "collections=[tile:xla]")
+    result = _run_command(bench, "cv", 0, "collections=[tile:xla]")
     rows = []
     for picks, measures in result["tile"].items():
         percentages = [100 * measures[key] for key in ("slowdown", "rule", "random_order")]
@@ -60,11 +77,15 @@ def _measure_tile(bench: Bench) -> None:
     print_table(f"Slowdown in % on tile:xla ({result['folds']['tile']}).", header, rows)
 
 
-def _run_command(bench: Bench, command: str, *overrides: str) -> Any:
-    out = bench.scratch / f"accuracy-{command}"
+def _run_command(bench: Bench, command: str, seed: int, *overrides: str) -> Any:
+    out = _folder_of(bench, command, seed)
     places = f"data.root={bench.dataset.root}", f"out={out}", f"cache={bench.scratch}/cache"
-    run_tpurank(command, *places, *bench.overrides, *overrides)
+    run_tpurank(command, *places, f"seed={seed}", *bench.overrides, *overrides)
     return read_json(out / ("cv.json" if command == "cv" else "metrics.json"))
+
+
+def _folder_of(bench: Bench, command: str, seed: int) -> Path:
+    return bench.scratch / f"accuracy-{command}-{seed}"
 
 
 def _list_taus(graph: Mapping[str, Any]) -> dict[str, float]:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from pipeline.data.dataset import open_dataset
+from pipeline.data.labels import estimate_agreement
 from pipeline.demo import costs, programs
 from pipeline.engine.local import Workers
 from pipeline.engine.runner import open_runner
@@ -97,3 +98,11 @@ def test_four_sizes_of_one_architecture_count_as_two_graphs_and_a_noisy_one_for_
     balanced = visits()
     assert balanced["random:both"] == 2 * balanced["default:both"] > 2.5 * balanced["default:noisy"]
     assert set(visits("train.balance=false").values()) == {1}
+
+
+def test_one_config_that_was_measured_many_times_shows_the_noise():
+    rng = np.random.default_rng(0)
+    number = np.append(np.arange(1000), [0] * 39)
+    runtime = rng.normal(size=1000)[number] + rng.normal(size=len(number))
+    assert estimate_agreement(number, np.exp(runtime)) == pytest.approx(1 / 3, abs=0.15)
+    assert estimate_agreement(number[:1010], np.exp(runtime[:1010])) is None

@@ -119,8 +119,8 @@ def test_a_full_disk_gets_a_message_and_loses_nothing(data, undisturbed, tmp_pat
 def test_the_first_worker_of_a_process_starts_with_ctrl_c_blocked():
     program = """
 import signal
-from pipeline.support.processes import interrupts_held, process_pool
-with interrupts_held():
+from pipeline.support.processes import hold_interrupts, process_pool
+with hold_interrupts():
     blocked = process_pool(1, {}, int).submit(signal.pthread_sigmask, signal.SIG_BLOCK, [])
 print(signal.SIGINT in blocked.result())
 """

@@ -35,7 +35,7 @@ def test_tile_score_of_a_worked_example():
 def test_a_random_order_is_the_mean_over_all_orders(k):
     runtime = np.array([3.0, 1, 4, 1.5, 9])
     every = [metrics.slowdown(np.array(order), runtime, k) for order in permutations(range(5))]
-    assert metrics.random_slowdown(runtime, k) == pytest.approx(np.mean(every))
+    assert metrics.random_slowdown(runtime, np.arange(5), k) == pytest.approx(np.mean(every))
 
 
 def test_collections_count_equally_whatever_their_size():
