@@ -16,7 +16,7 @@ from pipeline.rerank.settings import RerankSettings
 from pipeline.support.arrays import Floats, score_ranks, weighted_rank
 from pipeline.support.files import read_json, write_json
 
-_SMALL_SLOWDOWN = 0.01  # a tile config's label is linear up to about this, and then logarithmic
+_SMALL_SLOWDOWN = 0.003  # a tile config's label is linear up to about this, and then logarithmic
 _OPTIONS_PER_GROUP = 5  # about; so that a layout row weighs about 1
 _FILE = "reranker.json"
 
@@ -27,8 +27,14 @@ _PARAMETERS: dict[Kind, dict[str, Any]] = {
         "lambda_l2": 30,
         "min_data_in_leaf": 5,
         "feature_fraction": 0.7,
+        "max_bin": 63,
     },
-    "tile": {"objective": "regression", "feature_fraction": 0.3},
+    "tile": {
+        "objective": "regression",
+        "feature_fraction": 0.2,
+        "min_data_in_leaf": 10,
+        "max_bin": 255,
+    },
 }
 _TREE_NAMES = {"layout": "layout options", "tile": "tile configs"}  # in importances.parquet
 
@@ -93,7 +99,6 @@ def _train_trees(
         "num_iterations": settings.trees,
         "num_leaves": settings.leaves,
         "learning_rate": settings.learning_rate,
-        "max_bin": 63,
         "seed": seed % 2**31,
     }
     trees, gains, _ = train_trees(
