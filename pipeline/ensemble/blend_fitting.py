@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from statistics import fmean
 
 import numpy as np
 import scipy.stats
@@ -16,7 +17,7 @@ import scipy.stats
 from pipeline.ensemble.blend import Blend, Scale, Weights, rescale_scores, weighted_mean
 from pipeline.ensemble.score_table import ScoreTable
 from pipeline.graph.collections import COLLECTIONS
-from pipeline.graph.metrics import graph_score, submitted_ranking
+from pipeline.graph.metrics import TILE_TOP, kendall_tau, slowdown, submitted_ranking
 from pipeline.support.arrays import Floats
 
 _ROUNDS = 10
@@ -31,10 +32,22 @@ class HeldOutGraph:
 
     def score(self, scores: Floats) -> float:
         """Return the competition's metric for these (configs,) scores."""
+        return self.measure(scores)[0]
+
+    def measure(self, scores: Floats) -> tuple[float, float]:
+        """Return the competition's metric, and a smooth form of it to choose by.
+
+        Five picks often hold a kernel's best config whatever the weights, so its smooth form is
+        the mean over one to five picks.
+        """
         kind = COLLECTIONS[self.collection].kind
-        number = self.table.number
-        ranking = submitted_ranking(kind, scores[number], number, seed=0)
-        return graph_score(kind, ranking, self.table.runtime)
+        runtime = self.table.runtime
+        ranking = submitted_ranking(kind, scores[self.table.number], self.table.number, seed=0)
+        if kind == "layout":
+            tau = kendall_tau(ranking, runtime)
+            return tau, tau
+        by_picks = [1 - slowdown(ranking, runtime, picks + 1) for picks in range(TILE_TOP)]
+        return by_picks[-1], fmean(by_picks)
 
 
 def fit_blend(
@@ -68,23 +81,30 @@ def select_weights(graphs: Sequence[HeldOutGraph], scorers: Sequence[str], scale
 
     @cache
     def evaluate(picks: tuple[str, ...]) -> Floats:
-        """Return (samples,) the metric of the blend of those picks."""
+        """Return (2, samples) the metric of the blend of those picks, and its smooth form."""
         weights = _to_weights(picks)
-        scores = [g.score(weighted_mean(r, weights)) for g, r in zip(graphs, rescaled, strict=True)]
-        return np.bincount(sample, scores) / np.bincount(sample)
+        by_graph = [
+            g.measure(weighted_mean(r, weights)) for g, r in zip(graphs, rescaled, strict=True)
+        ]
+        return np.array([np.bincount(sample, row) for row in np.transpose(by_graph)]) / np.bincount(
+            sample
+        )
 
-    def mean_score(picks: tuple[str, ...]) -> float:
-        return float(evaluate(picks).mean())
+    def smooth_score(picks: tuple[str, ...]) -> float:
+        return float(evaluate(picks)[1].mean())
+
+    def beats_the_first(picks: tuple[str, ...]) -> bool:
+        gains, smooth_gains = evaluate(picks) - evaluate(first)
+        return is_clear_gain(gains) or (is_clear_gain(smooth_gains) and gains.mean() >= 0)
 
     candidates: list[tuple[str, ...]] = [(name,) for name in scorers]
+    first = candidates[0]
     picks: tuple[str, ...] = ()
     for _ in range(_ROUNDS):
-        picks = max([(*picks, name) for name in scorers], key=mean_score)
+        picks = max([(*picks, name) for name in scorers], key=smooth_score)
         candidates.append(picks)
-
-    first = candidates[0]
-    better = [picks for picks in candidates if is_clear_gain(evaluate(picks) - evaluate(first))]
-    return no_weight | _to_weights(max(better, key=mean_score, default=first))
+    best = max(filter(beats_the_first, candidates), key=smooth_score, default=first)
+    return no_weight | _to_weights(best)
 
 
 def is_clear_gain(gains: Floats) -> bool:

@@ -82,3 +82,7 @@ def test_each_collection_and_familiarity_has_its_own_weights():
     assert [blend.weights[name]["other"] for name in (RANDOM, SEARCHED)] == [0, 1]
     assert blend.weights_if_familiar[RANDOM]["other"] == 1
     assert blend.weights_if_familiar[SEARCHED] == {"network": 1, "other": 0}  # it had no graphs
+
+
+def test_a_better_first_pick_counts_where_five_picks_always_hold_the_best():
+    assert weight_of_other(noisy_graphs(40, "tile:xla", configs=5, network=9, other=0.01)) == 1
