@@ -8,6 +8,7 @@ out_of_fold: auto  # auto: if any of those three needs folds; true: always; fals
 folds: 3
 seeds: 1  # networks per fold; without folds, networks that train on all graphs
 balance: true  # n sizes of one architecture get the steps of sqrt(n) graphs, and noisy graphs fewer
+aim: 0.75  # with balance: the share of the layout steps for relatives of the valid and test graphs
 uniform_draws: 4000  # with fitted labels, for a layout graph that has no random file; 0: none
 per_collection: joint  # layout: joint (one model), finetune (then a copy each) or separate
 finetune: 0.3  # the length of fine-tuning, relative to training on that collection alone

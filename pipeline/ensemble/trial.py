@@ -12,6 +12,7 @@ from pipeline.data.prepared import PreparedGraph
 from pipeline.features.settings import FeatureSettings
 from pipeline.graph.graph import Kind
 from pipeline.graph.prune import PruneSettings
+from pipeline.support.arrays import Floats
 from pipeline.support.settings import settings
 from pipeline.training.member import Member
 from pipeline.training.settings import TrainSettings
@@ -46,6 +47,7 @@ class Trial:
 
     # workflows/plan.py adds the rest.
     architectures: Mapping[str, str] = field(default_factory=dict)  # of the training families
+    likeness: Mapping[str, Floats] = field(default_factory=dict)  # of those to each target
     folds: Sequence[Sequence[PreparedGraph]] = ()  # the training graphs that each fold holds out
     models: Mapping[str, ModelConfig] = field(default_factory=dict)
     members: Sequence[Member] = ()

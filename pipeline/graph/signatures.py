@@ -14,7 +14,7 @@ from pipeline.graph import opcodes
 from pipeline.graph.graph import Graph
 from pipeline.support.arrays import Floats, Ints
 
-_RELATED_FROM = 0.5  # the Jaccard index of two graphs' signatures
+RELATED_FROM = 0.5  # the Jaccard index of two graphs' signatures
 
 
 def compute_signatures(graph: Graph, rank: Ints, hops: int) -> Ints:
@@ -73,6 +73,6 @@ def label_relatives(graphs: Sequence[Ints]) -> Ints:
     """
     from scipy.sparse import csgraph
 
-    are_related = jaccard(graphs) >= _RELATED_FROM
+    are_related = jaccard(graphs) >= RELATED_FROM
     _, labels = csgraph.connected_components(are_related, directed=False)
     return labels

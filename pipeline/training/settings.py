@@ -62,6 +62,7 @@ class TrainSettings:
     out_of_fold: bool | Literal["auto"]
     folds: Annotated[int, Field(ge=2)]
     balance: bool
+    aim: ProperFraction
     uniform_draws: Count
     validation: ValidationSettings
     per_collection: Literal["joint", "finetune", "separate"]

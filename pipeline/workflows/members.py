@@ -1,8 +1,7 @@
 """Planning one model's networks: which there are, what each trains on, and for how many steps."""
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +13,7 @@ from pipeline.graph.collections import COLLECTIONS, Collection
 from pipeline.models.registry import resolve_auto_settings
 from pipeline.training.member import Member
 from pipeline.training.settings import ValidationSettings
+from pipeline.workflows.visits import plan_visits
 
 _LEAST_EFFECTS_WEIGHT = 0.05  # below this, a graph's additive fit is too poor to label draws
 _KERNELS_PER_GRAPH = 16  # in validation, this many kernels count as one layout graph
@@ -73,9 +73,6 @@ def _plan_member(
     training = _prefer_collection(training, collection)
     validation = _prefer_collection(validation, collection)
 
-    visits = [1.0] * len(training)
-    if settings.balance:
-        visits = _balance_visits(training, trial.architectures)
     random_stream = [trial.seed, replica, 0 if fold is None else fold + 1]
     return Member(
         name=_name_member(trial, model, collection, fold, replica),
@@ -83,7 +80,7 @@ def _plan_member(
         model=resolve_auto_settings(config.model, trial.kind, len(trial.training)),
         settings=settings,
         graphs=training,
-        visits=visits,
+        visits=plan_visits(training, trial, settings),
         validation=_sample_validation(validation, settings.validation),
         seed=int(np.random.SeedSequence(random_stream).generate_state(1)[0]),
         steps=settings.steps_for(trial.kind, len(training)),
@@ -141,20 +138,6 @@ def make_uniform_draws(graphs: Sequence[PreparedGraph], draws: int) -> list[Prep
         )
         stand_ins.append(stand_in)
     return stand_ins
-
-
-def _balance_visits(
-    graphs: Sequence[PreparedGraph], architectures: Mapping[str, str]
-) -> list[float]:
-    """Return how often training comes to each graph.
-
-    A noisy graph has a lower weight, and the n sizes of one architecture count as sqrt(n) graphs.
-    """
-    if graphs[0].file.kind == "tile":
-        return [graph.weight for graph in graphs]
-    groups = [(architectures[graph.file.family], graph.file.search) for graph in graphs]
-    sizes = Counter(groups)
-    return [graph.weight / sizes[group] ** 0.5 for graph, group in zip(graphs, groups, strict=True)]
 
 
 def _sample_validation(

@@ -16,6 +16,7 @@ from pipeline.support.progress import join_first_few, log
 from pipeline.training.member import Member
 from pipeline.workflows.config import RunConfig
 from pipeline.workflows.members import make_uniform_draws, plan_members
+from pipeline.workflows.visits import measure_likeness
 from pipeline.workflows.warm_start import select_seen, warm_start
 
 
@@ -58,7 +59,10 @@ def _plan_trial(config: RunConfig, trial: Trial, init: StoredBundle | None) -> T
         models = {name: _trade_folds_for_seeds(model) for name, model in config.models.items()}
     else:  # there is no blend, so the first model is alone
         models = {FIRST_MODEL: config.models[FIRST_MODEL]}
-    trial = replace(trial, architectures=architectures, folds=folds, models=models)
+    likeness = measure_likeness(trial.training, trial.targets) if trial.kind == "layout" else {}
+    trial = replace(
+        trial, architectures=architectures, likeness=likeness, folds=folds, models=models
+    )
     members = []
     for name, model in models.items():
         members += warm_start(plan_members(trial, name), model, init)

@@ -31,6 +31,7 @@ _FOLD_KEYS = (
 # Keys that came later, with the value that gives the earlier behaviour.
 _ADDED_KEYS = {
     "model.pooled": 0,
+    "train.aim": 0,
     "featurize.groups.alignment": False,
     "featurize.groups.repeats": False,
 }
