@@ -18,6 +18,7 @@ collect_garbage_less_often()
 os.environ.update(lean_heap())  # so that workers=1 trains in this process, where tests can patch it
 
 CASES = Path(__file__).parent / "cases"  # small, made-up files that fail as real ones did
+PRESETS = f"hydra.searchpath=['file://{Path(__file__).parent / 'conf'}']"
 
 
 def call(*arguments):
@@ -51,7 +52,7 @@ def fail(*arguments):
 def quick(data, out, cache):
     """Overrides for a run of a few seconds."""
     places = [f"data.root={data}", f"out={out}", f"cache={cache}"]
-    return [*places, "experiment=quick", "workers=1", "device=cpu", "submit.report=false"]
+    return [*places, PRESETS, "experiment=tiny", "workers=1", "device=cpu", "submit.report=false"]
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ import yaml
 import pipeline
 from pipeline.formats.npz import read_npz
 from pipeline.graph.collections import COLLECTIONS
-from tests.conftest import quick, succeed
+from tests.conftest import PRESETS, quick, succeed
 
 ROOT = Path(__file__).parents[2]
 
@@ -131,8 +131,8 @@ def test_the_kaggle_notebook_goes_from_the_mount_to_a_submission(demo, tmp_path)
         elsewhere = f"""
 sys.modules["pipeline"] = None  # the kernel's own numpy may be one that pip has replaced
 INPUT, SCRATCH = Path({str(tmp_path / "input")!r}), Path({str(tmp_path / f"scratch{name}")!r})
-SETTINGS = ["experiment=quick", "rerank=none", "submit.report=false", "workers=1", "train.steps=2"]
-SETTINGS += {settings!r}
+SETTINGS = ["experiment=tiny", "rerank=none", "submit.report=false", "workers=1", "train.steps=2"]
+SETTINGS += {[PRESETS, *settings]!r}
 """
         notebook.cells.insert(2, nbformat.v4.new_code_cell(elsewhere))
         (working := tmp_path / "input" / name).mkdir(parents=True)

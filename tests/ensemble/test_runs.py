@@ -93,7 +93,7 @@ def test_the_report_shows_each_models_score_cost_and_weight_and_their_likeness(m
 
 
 def test_a_model_that_was_trained_alone_is_not_trained_again(run, data, cache, tmp_path):
-    places = [each for each in quick(data, tmp_path, cache) if each != "experiment=quick"]
+    places = [each for each in quick(data, tmp_path, cache) if each != "experiment=tiny"]
     own = [*TGRAPH, "model.dropout=0.3"]
     succeed("run", *places, *own, "train.folds=2", "train.out_of_fold=true")
     assert "train" in computed(tmp_path)

@@ -287,7 +287,7 @@ def test_every_experiment_runs(data, cache, tmp_path, name):
     ]
     if name == "leaderboard":
         shrunk.append("ensemble.lightgbm=['model=lightgbm','train.steps=3']")
-    overrides = [each for each in quick(data, tmp_path, cache) if each != "experiment=quick"]
+    overrides = [each for each in quick(data, tmp_path, cache) if each != "experiment=tiny"]
     succeed("run", *overrides, *shrunk, f"submit.report={name == 'winner'}")
     path = data / "npz/layout/nlp/random/test/hidden.npz"
     ranking = ranking_of(pipeline.load(tmp_path).score(path), 0).tolist()
