@@ -1,3 +1,3 @@
 # @package _global_
 defaults: [reference, _self_]
-featurize: {groups: {frequency: false}}
+featurize: {groups: {frequency: false, repeats: false}}

@@ -10,6 +10,7 @@ and the operand order and all axes of 21, among them all 15 that it does not fla
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from math import prod
 from typing import NamedTuple
@@ -106,6 +107,18 @@ def read_operands(graph: Graph, rank: Ints) -> Operands:
     operands.rows[nodes[~is_product], 0] = pairs[~is_product, 0]
     _fill_in_products(operands, graph, rank, nodes=nodes[is_product], pairs=pairs[is_product])
     return operands
+
+
+def hide_dimensions(operands: Operands, graph: Graph) -> Operands:
+    """Return the operands as if no axis had a role, and every product contracted one element.
+
+    Their order stays, since it says which tensor each of a config's layouts is for.
+    """
+    return replace(
+        operands,
+        role=np.zeros_like(operands.role),
+        contracted=opcodes.IS_PRODUCT[graph.opcode].astype(float),
+    )
 
 
 def _operand_pairs(graph: Graph) -> tuple[Ints, Ints]:

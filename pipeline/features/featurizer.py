@@ -58,9 +58,21 @@ class Table:
 
 
 def featurize(graph: Graph, pruned: Pruned, features: FeatureSettings) -> Example:
+    """A group that is switched off is hidden from the prior and the other groups as well."""
     nodes = describe_nodes(graph, pruned, features)
-    if isinstance(graph.configs, LayoutConfigs):
-        positions = np.searchsorted(nodes.rows, graph.configs.nodes)
+    if not features.uses("dots"):
+        nodes = replace(nodes, operands=dots.hide_dimensions(nodes.operands, graph))
+    example = featurize_nodes(nodes, pruned, features)
+    if not features.uses("physical"):
+        equal_shares = np.ones_like(example.work) / len(example.work)
+        example = replace(example, work=equal_shares)
+    return example
+
+
+def featurize_nodes(nodes: Nodes, pruned: Pruned, features: FeatureSettings) -> Example:
+    configs = nodes.graph.configs
+    if isinstance(configs, LayoutConfigs):
+        positions = np.searchsorted(nodes.rows, configs.nodes)
     else:
         positions = tile_sizes.find_tiled_nodes(nodes)
     return build_example(nodes, pruned.edges, nodes.sites(positions), features)

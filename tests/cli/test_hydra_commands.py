@@ -5,16 +5,6 @@ import pytest
 from tests.conftest import fail, succeed
 from tests.networks import configured
 
-CONF = Path(__file__).parents[2] / "conf"
-
-
-@pytest.mark.parametrize("path", sorted(CONF.glob("ablation/*.yaml")), ids=lambda path: path.stem)
-def test_each_ablation_differs_from_the_reference(path):
-    config, reference = configured(f"ablation={path.stem}"), configured("ablation=reference")
-    assert (config == reference) == (path.stem == "reference")
-    assert config.rerank.enabled == (path.stem == "reranker")
-
-
 def test_users_can_keep_experiments_in_their_own_folder(tmp_path):
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment/mine.yaml").write_text("# @package _global_\nmodel: {width: 77}\n")

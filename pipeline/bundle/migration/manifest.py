@@ -15,11 +15,10 @@ from pipeline.bundle.contents import (
     BundledModel,
     BundledReranker,
     StoredBundle,
-    StoredModel,
 )
 from pipeline.bundle.manifest import ReadFile, from_manifest, read_training_record
 from pipeline.bundle.migration.blends import MixtureBlend, StandardScoreBlend
-from pipeline.bundle.migration.model import EarlyModel
+from pipeline.bundle.migration.model import EarlyModel, UnmaskedModel
 from pipeline.bundle.migration.pairs import PairReranker
 from pipeline.bundle.migration.reranking import RERANKERS, OptionReranker
 from pipeline.ensemble.blend import Weights
@@ -50,7 +49,7 @@ def migrate(manifest: Fields, read: ReadFile) -> StoredBundle:
 
 
 def _migrate_format_4(manifest: Fields, read: ReadFile) -> StoredBundle:
-    """Its models are today's, and its rerankers and blends are not."""
+    """Its networks are today's, and its rerankers and blends are not."""
     rerankers: dict[str, Mapping[str, BundledReranker]] = {}
     for kind, fields in manifest["rerankers"].items():
         if kind == "tile":
@@ -64,7 +63,8 @@ def _migrate_format_4(manifest: Fields, read: ReadFile) -> StoredBundle:
         for kind, b in manifest["blends"].items()
     }
     bundle = from_manifest({**manifest, "rerankers": {}, "blends": {}}, read)
-    return replace(bundle, rerankers=rerankers, blends=blends)
+    models = {name: UnmaskedModel(**vars(model)) for name, model in bundle.models.items()}
+    return replace(bundle, models=models, rerankers=rerankers, blends=blends)
 
 
 def _migrate_one_model(manifest: Fields, read: ReadFile) -> StoredBundle:
@@ -74,7 +74,7 @@ def _migrate_one_model(manifest: Fields, read: ReadFile) -> StoredBundle:
         served: [_migrate_network(read(name), manifest["format"]) for name in files]
         for served, files in manifest["networks"].items()
     }
-    stored = StoredModel(parse(PruneSettings, manifest["prune"], "prune"), features, networks)
+    stored = UnmaskedModel(parse(PruneSettings, manifest["prune"], "prune"), features, networks)
     model: BundledModel = stored
     if has_first_columns or any(description_of(n[0]).get("early") for n in networks.values()):
         model = EarlyModel(stored, has_first_columns)

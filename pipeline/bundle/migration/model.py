@@ -12,8 +12,10 @@ from pipeline.bundle.migration.features import build_format_1_example
 from pipeline.bundle.migration.gnn import EarlyGnn, build_early_layers
 from pipeline.bundle.migration.published import build_early_published
 from pipeline.features.example import Example
+from pipeline.features.featurizer import describe_nodes, featurize_nodes
 from pipeline.features.settings import FeatureSettings
 from pipeline.graph.graph import Graph
+from pipeline.graph.prune import prune
 from pipeline.models.gnn.network import LayoutGnn
 from pipeline.models.network import Network
 from pipeline.models.registry import ModelSpec
@@ -25,6 +27,18 @@ from pipeline.models.serialization import (
     to_bytes,
 )
 from pipeline.support.arrays import Ints
+
+
+class UnmaskedModel(StoredModel):
+    """Up to format 4, a feature group that was switched off lost only its own columns.
+
+    The prior, the rules, the trees and the other groups still read its dot dimensions or its sizes.
+    """
+
+    def example(self, graph: Graph) -> tuple[Example, Ints]:
+        pruned = prune(graph, self.prune)
+        nodes = describe_nodes(graph, pruned, self.features)
+        return featurize_nodes(nodes, pruned, self.features).as_model_reads()
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,9 @@ class HistoricalTable:
 
 def _hash_graph(example: Example) -> str:
     digest = hashlib.sha256()
-    for values in (example.edges, example.work, example.layouts.group, example.layouts.options):
+    tensors = example.sites.tensors
+    layouts = example.layouts
+    for values in (example.edges, tensors.shape, tensors.nbytes, layouts.group, layouts.options):
         digest.update(values.tobytes())
     return digest.hexdigest()[:16]
 
