@@ -8,7 +8,7 @@ defaults:
 
 out: outputs/tune
 
-cv: {protocol: unseen, seeds: 1, folds: 3, leave_one_out_up_to: 0, configs: 1000}  # see cv.yaml
+cv: {protocol: run, seeds: 1, folds: '${train.folds}', leave_one_out_up_to: 0, configs: 1000}  # see cv.yaml
 
 # The trials leave the further models of `ensemble` out, and the experiment file keeps them.
 tune:

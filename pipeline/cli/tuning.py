@@ -5,7 +5,7 @@ import math
 import shlex
 import time
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
@@ -61,12 +61,13 @@ def tune(
     """Run the search, and return its best score. `model` is the choice in that config group."""
     out = config.out
     base = flatten_config({key: values[key] for key in values if key not in ("tune", "ensemble")})
-    base = keep_earlier_defaults(out / STUDY, base)
+    typed = {key.lstrip("+") for key in overrides}
+    base = keep_earlier_defaults(out / STUDY, base, typed)
     further = {f"ensemble.{name}": m["overrides"] for name, m in values["ensemble"].items()}
     in_trials = base | flatten_config(config.tune.in_trials) | _IN_EVERY_TRIAL
     dataset = open_dataset(config.data.root)
     train_files = dataset.select(config.collections, ["train"])
-    listed_space = _list_space(flatten_config(config.tune.space), base, overrides)
+    listed_space = _list_space(flatten_config(config.tune.space), base, typed)
     space = _drop_untestable_keys(listed_space, in_trials, train_files)
     deadline = time.monotonic() + 3600 * (config.tune.hours or math.inf)
 
@@ -105,9 +106,8 @@ def tune(
     return max(_scores_of(tried).values())
 
 
-def _list_space(listed: Setting, base: Setting, overrides: Mapping[str, str]) -> Space:
+def _list_space(listed: Setting, base: Setting, fixed: Collection[str]) -> Space:
     """Return each key's values, with its current one. A key that the model lacks is left out."""
-    fixed = {key.lstrip("+") for key in overrides}
     space = {}
     for key, values in listed.items():
         if values is None or key in fixed or (key not in base and key.startswith("model.")):

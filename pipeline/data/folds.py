@@ -17,10 +17,7 @@ _FEWEST_GROUPS = 3
 
 def split_into_folds(graphs: Sequence[PreparedGraph], count: int) -> list[list[PreparedGraph]]:
     """Split a run's training graphs of one kind. With too few of them, there are no folds."""
-    if graphs[0].file.kind == "layout":
-        groups = [graph.file.family for graph in graphs]
-    else:
-        groups, _ = group_by_architecture(graphs, count)
+    groups, _ = group_for_run(graphs, count)
     if len(set(groups)) < _FEWEST_GROUPS:
         return []
     numbers = assign_folds(groups, count)
@@ -44,6 +41,16 @@ def assign_folds(groups: Sequence[str], count: int) -> list[int]:
         fold_of[name] = graphs_in_fold.index(min(graphs_in_fold))
         graphs_in_fold[fold_of[name]] += sizes[name]
     return [fold_of[group] for group in groups]
+
+
+def group_for_run(graphs: Sequence[PreparedGraph], folds: int) -> tuple[list[str], str]:
+    """Return each graph's group in a run's folds, and what a group is.
+
+    A layout graph's relatives may stay in training, as those of most test graphs do.
+    """
+    if graphs[0].file.kind == "layout":
+        return [graph.file.family for graph in graphs], "graph"
+    return group_by_architecture(graphs, folds)
 
 
 def group_by_architecture(graphs: Sequence[PreparedGraph], folds: int) -> tuple[list[str], str]:

@@ -235,7 +235,7 @@ def _with_value(section: Any, path: list[str], value: Any) -> Any:
 
 @settings
 class CvSettings:
-    protocol: Literal["unseen", "sizes", "uniform", "seen"]
+    protocol: Literal["run", "unseen", "sizes", "uniform", "seen"]
     seeds: PositiveCount
     folds: Annotated[int, Field(ge=2)]
     leave_one_out_up_to: Count

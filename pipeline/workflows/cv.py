@@ -6,7 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.data.dataset import Dataset, open_dataset
-from pipeline.data.folds import assign_folds, find_architectures, group_by_architecture
+from pipeline.data.folds import (
+    assign_folds,
+    find_architectures,
+    group_by_architecture,
+    group_for_run,
+)
 from pipeline.data.prepared import PreparedGraph
 from pipeline.engine.runner import Runner
 from pipeline.ensemble.trial import Trial
@@ -26,6 +31,7 @@ from pipeline.workflows.time_limit import fit_to_time_limit, require_time_to_rea
 from pipeline.workflows.warm_start import read_init
 
 _TITLES = {
+    "run": "Cross-validation on the folds of a run",
     "unseen": "Cross-validation on new architectures, with their own candidates",
     "sizes": "Cross-validation on new sizes of known architectures",
     "uniform": "Cross-validation on new architectures, with uniform draws and FITTED labels",
@@ -51,7 +57,7 @@ def cross_validate(
         return
 
     trials, fold_descriptions = _make_trials(config, dataset, graphs, preparer)
-    plan = make_plan(_skip_unused_validation(config), trials, init)
+    plan = make_plan(config, trials, init)
     forecaster = Forecaster(runner, config)
     plan = fit_to_time_limit(runner, plan, forecaster)
     if config.dry_run:
@@ -85,14 +91,6 @@ def cross_validate(
         print(f"The mean's standard deviation over the seeds is {metrics['std']:.4f}.")
 
 
-def _skip_unused_validation(config: CvConfig) -> CvConfig:
-    """`cv` writes no curves, so it validates during training only where that is used."""
-    for name, model in config.models.items():
-        if not (model.train.validation.chooses_weights or config.logger.tensorboard):
-            config = config.with_model_settings(name, {"train.validation.times": 0})
-    return config
-
-
 def _title(metrics: Mapping[str, Any]) -> str:
     title = _TITLES[metrics["protocol"]]
     if metrics["simulated"]:
@@ -117,7 +115,7 @@ def _make_trials(
         if config.cv.protocol == "seen":
             folds = [_split_configs_in_half(config, pool)]
             description = "half of each graph's configs"
-        elif kind == "tile" and config.cv.protocol != "unseen":
+        elif kind == "tile" and config.cv.protocol in ("sizes", "uniform"):
             log.warning("cv.protocol=%s is for layout, so tile is left out", config.cv.protocol)
             continue
         else:
@@ -166,14 +164,16 @@ def _split_graphs(config: CvConfig, pool: Sequence[PreparedGraph]) -> tuple[list
         graphs = _select_with_relatives(graphs)
         groups = [graph.file.family for graph in graphs]
         group_name = "size"
+    elif config.cv.protocol == "run":
+        groups, group_name = group_for_run(graphs, config.cv.folds)
     else:
         groups, group_name = group_by_architecture(graphs, config.cv.folds)
-    if group_name == "graph":
-        log.warning("the layout graphs are sizes of one architecture, so none held out is new")
+        if group_name == "graph":
+            log.warning("the layout graphs are sizes of one architecture, so none held out is new")
 
     group_count = len(set(groups))
     count = min(group_count, config.cv.folds)
-    if group_count <= config.cv.leave_one_out_up_to:
+    if config.cv.protocol != "run" and group_count <= config.cv.leave_one_out_up_to:
         count = group_count
     fold_of = dict(zip((graph.key for graph in graphs), assign_folds(groups, count), strict=True))
     usable = select_usable(pool, config.ingest)

@@ -221,8 +221,10 @@ def test_a_tuning_of_format_3_resumes_with_the_command_that_began_it(data, cache
 def test_a_tuning_of_release_4_resumes_with_the_command_that_began_it(data, cache, tmp_path):
     out = shutil.copytree(STORED / "format4/tune", tmp_path / "out")
     given = [*quick(data, out, cache), "collections=[layout:xla:default]", "model.width=8"]
-    said = succeed("tune", *given, "train.steps=2", "tune.trials=3")
-    assert "resuming after 2 trials" in said.err
+    command = ["tune", *given, "train.steps=2", "tune.trials=3"]
+    assert "another cv.protocol" in fail(*command, "cv.protocol=run")  # which is the default
+    assert "resuming after 2 trials" in succeed(*command).err
+    assert json.loads((out / "2/cv.json").read_text())["protocol"] == "unseen"
     tuned = ["--config-dir", STORED / "format4/tune", "experiment=tuned", "--cfg", "job"]
     assert "width: 8" in succeed("run", *tuned).out
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import pipeline
+from pipeline.cli.hydra_commands import compose
 from pipeline.data.labels import mark_first_half
 from pipeline.demo import programs
 from pipeline.formats.npz import graph_from_arrays
@@ -37,13 +38,29 @@ def test_relatives_are_found_from_the_graphs_and_not_their_names(tmp_path, cache
         save(tmp_path / f"data/layout/xla/random/train/{'abcd'[seed]}.npz", arrays)
     overrides = [*quick(tmp_path / "data", tmp_path / "out", cache), "cv.seeds=1", "train.steps=1"]
     new, sizes = (
-        pipeline.cv([*overrides, "rerank=none", f"cv.protocol={each}"])
-        for each in ("unseen", "sizes")
+        pipeline.cv([*overrides, "rerank=none", f"cv.protocol={protocol}", "cv.folds=5"])
+        for protocol in ("unseen", "sizes")
     )
     assert new["folds"] == {"layout": "2 folds, leave one architecture out"}
     assert sizes["folds"] == {"layout": "3 folds, leave one size out"}
     assert [graph["familiarity"] < 0.1 for graph in new["layout"].values()] == [True] * 4
     assert [graph["familiarity"] > 0.8 for graph in sizes["layout"].values()] == [True] * 3
+
+
+def test_by_default_cv_and_tune_have_the_folds_of_a_run(tmp_path, cache):
+    for seed, family in enumerate([programs.transformer] * 3 + [programs.cnn]):
+        arrays = layout_arrays(seed, family=family, sites=22 + 11 * seed)
+        save(tmp_path / f"data/layout/xla/random/train/{'abcd'[seed]}.npz", arrays)
+    overrides = [*quick(tmp_path / "data", tmp_path / "out", cache), "train.steps=1"]
+
+    def read_folds(metrics):
+        scores = pipeline.read_run(metrics["out"])["predictions"]
+        return scores.groupby("id", observed=True)["fold"].first().to_dict()
+
+    of_run = read_folds(pipeline.run([*overrides, "ablation=reference"]))
+    assert read_folds(pipeline.cv([*overrides, "rerank=none", "cv.seeds=1"])) == of_run
+    in_tune, in_cv = (compose(command, ["train.folds=4"]).cv for command in ("tune", "cv"))
+    assert (in_tune.protocol, in_tune.folds) == (in_cv.protocol, 4)
 
 
 def test_a_held_out_graphs_labels_do_not_reach_its_scores(data, cache, tmp_path):

@@ -1,5 +1,6 @@
 """The `tune.json` of a search that an earlier release began."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,8 @@ _ADDED_KEYS = {
 }
 _CHANGED_DEFAULTS = (
     *_ADDED_KEYS,
+    "cv.folds",
+    "cv.protocol",
     "rerank.leaves",
     "rerank.trees",
     "train.layout.epochs",
@@ -79,9 +82,13 @@ def _had_folds(stored: Study) -> bool:
     return any(stored[key] for key in ("rerank.enabled", "rerank.rules", "predict.calibrate"))
 
 
-def keep_earlier_defaults(path: Path, current: Study) -> Study:
-    """Where a default has changed since the search at `path` began, keep the earlier one."""
+def keep_earlier_defaults(path: Path, current: Study, typed: Collection[str]) -> Study:
+    """Where a default has changed since the search at `path` began, keep the earlier one.
+
+    The `typed` keys are the user's own choice, even where they equal today's default.
+    """
     sections = {
+        "cv": {"folds": current["train.folds"], "protocol": "run"},
         "featurize": packaged_conf("featurize/default"),
         "model": {"pooled": "auto"},
         "rerank": packaged_conf("rerank/lightgbm"),
@@ -91,5 +98,5 @@ def keep_earlier_defaults(path: Path, current: Study) -> Study:
     with suppress(OSError, ValueError, LookupError, TypeError):
         stored = _ADDED_KEYS | read_json(path)["study"]
         untouched = [key for key in _CHANGED_DEFAULTS if current.get(key) == defaults[key]]
-        return current | {key: stored[key] for key in untouched if key in stored}
+        return current | {key: stored[key] for key in untouched if key in stored.keys() - typed}
     return current
