@@ -96,6 +96,7 @@ class Example:
     history: bool | None = None  # whether a search found the configs; None: judge from them
     searched: "Example | None" = None  # the same graph with the candidates of a search
     with_operands: "Example | None" = None  # what `without_operand_slots` made this from
+    counted_in: "Example | None" = None  # what `take_part` made this from
 
     @property
     def kind(self) -> Kind:
@@ -118,6 +119,8 @@ class Example:
 
     @cached_property
     def frequencies(self) -> OptionFrequencies:
+        if self.counted_in:
+            return self.counted_in.frequencies
         if self.with_operands:
             return self.with_operands.frequencies.of_outputs(self.layouts)
         settings = self.features.frequency
@@ -159,6 +162,10 @@ class Example:
     def take(self, rows: Ints) -> Self:
         """Return the same graph with only those of its configs."""
         return replace(self, configs=self.configs.take(rows), runtime=self.runtime[rows])
+
+    def take_part(self, rows: Ints) -> Self:
+        """Return those configs as `take` does, but with the option frequencies of all of them."""
+        return replace(self.take(rows), counted_in=self)
 
     def merge_duplicates(self) -> tuple[Self, Ints]:
         """Return the same graph with duplicates merged, and each config's number in it.

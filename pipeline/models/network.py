@@ -23,6 +23,8 @@ from pipeline.support.arrays import Bools, Floats, Ints
 Batch = TypeVar("Batch")
 T = TypeVar("T")
 
+_COUNTED_TOGETHER_BYTES = 384 * 2**20  # the scores of stored bundles depend on this
+
 
 @dataclass(frozen=True)
 class Footprint:
@@ -57,14 +59,31 @@ class Collator(ABC, Generic[Batch]):
 
     def pieces(self, example: Example, memory: float) -> Iterator[tuple[Ints | slice, Batch]]:
         """Yield batches for scoring within about `memory` bytes, each with its configs."""
-        for rows in self.chunks(example, memory):
-            yield rows, self.collate([example.take(rows)], memory)
+        for rows, part in split_configs(example, self.footprint.config_bytes(example), memory):
+            yield rows, self.collate([part], memory)
 
     def chunks(self, example: Example, memory: float) -> list[Ints]:
         """Split the example's configs into runs that each fit in `memory`."""
-        count = len(example.configs)
-        step = int(np.clip(memory / self.footprint.config_bytes(example), 1, max(count, 1)))
-        return np.split(np.arange(count), range(step, count, step))
+        return _split_rows(len(example.configs), self.footprint.config_bytes(example), memory)
+
+
+def split_configs(
+    example: Example, config_bytes: float, memory: float
+) -> Iterator[tuple[Ints, Example]]:
+    """Yield runs of configs that each fit in `memory`, as their rows and as an example.
+
+    Option frequencies are counted in runs of a fixed size, so that `memory` changes no score.
+    """
+    counted_bytes = _COUNTED_TOGETHER_BYTES if example.reads_frequencies else np.inf
+    for counted_rows in _split_rows(len(example.configs), config_bytes, counted_bytes):
+        counted = example.take(counted_rows)
+        for rows in _split_rows(len(counted_rows), config_bytes, memory):
+            yield counted_rows[rows], counted.take_part(rows)
+
+
+def _split_rows(count: int, row_bytes: float, memory: float) -> list[Ints]:
+    step = int(np.clip(memory / row_bytes, 1, max(count, 1)))
+    return np.split(np.arange(count), range(step, count, step))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import torch
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.models import dense_batch
 from pipeline.models.inference import score_examples
-from tests.builders import tile_arrays
+from tests.builders import layout_arrays, tile_arrays
 from tests.models.published.builders import REPEATING, build_network
 from tests.networks import example_of, train
 
@@ -87,3 +87,21 @@ def test_a_kernel_scores_the_same_alone_as_beside_others(overrides):
             together, score_examples([network], [example], 1)[0], atol=1e-4, rtol=1e-4
         )
         assert together.std() > 0
+
+
+@pytest.mark.parametrize("model", ["baseline", "gst"])
+def test_option_frequencies_do_not_depend_on_the_memory(model, monkeypatch):
+    graph = graph_from_arrays(layout_arrays(configs=150, search="default"))
+    overrides = f"model={model}", "model.width=8", "featurize=default"
+    network, example, _ = build_network(*overrides, graph=graph)
+    config_bytes = network.collator().footprint.config_bytes(example)
+    monkeypatch.setattr("pipeline.models.network._COUNTED_TOGETHER_BYTES", 60 * config_bytes)
+
+    def score(examples, memory):
+        return np.concatenate(score_examples([network], examples, memory), axis=1)
+
+    # A stored bundle has always counted within the runs that fit in the default memory.
+    runs = np.split(np.arange(len(example.configs)), [60, 120])
+    expected = score([example.take(rows) for rows in runs if len(rows)], np.inf)
+    for memory in (25 * config_bytes, np.inf):
+        np.testing.assert_allclose(score([example], memory), expected, rtol=1e-4, atol=1e-5)

@@ -129,7 +129,7 @@ def _find_links(nodes: Nodes, configs: LayoutConfigs, link_depth: int) -> Ints:
 
 
 def _frequency_columns(choices: Choices) -> Columns:
-    configs = choices.example.layouts
+    configs = (choices.example.counted_in or choices.example).layouts
     option_group = configs.option_group
     share = np.zeros(len(option_group))
     for group in np.unique(configs.group[choices.site]).tolist():

@@ -22,7 +22,7 @@ from pipeline.models.dense_batch import (
     run_in_microbatches,
 )
 from pipeline.models.layers import apply_head
-from pipeline.models.network import Collator, Footprint, Inputs, Network
+from pipeline.models.network import Collator, Footprint, Inputs, Network, split_configs
 from pipeline.models.published.history_table import HistoricalTable
 from pipeline.support.arrays import Ints
 from pipeline.support.errors import InputError
@@ -169,11 +169,9 @@ class SegmentCollator(Collator[Segmented]):
         """Yield one segment at a time, under as many configs as fit."""
         whole = self.collate([example], memory)
         bytes_per_config = self.footprint.config_bytes(example) / len(whole.segments)
-        step = int(np.clip(memory / bytes_per_config, 1, 2**31))
-        config_count = len(example.configs)
-        for rows in np.split(np.arange(config_count), range(step, config_count, step)):
+        for rows, part in split_configs(example, bytes_per_config, memory):
             for one_segment in whole.segments[:, None]:
-                yield rows, Segmented(example.take(rows), whole.node_segment, one_segment)
+                yield rows, Segmented(part, whole.node_segment, one_segment)
 
 
 def segment(nodes: int, edges: Ints, size: int, partitioner: Partitioner) -> Ints:
