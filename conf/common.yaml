@@ -7,7 +7,7 @@ data:
   root: null  # Kaggle's folder, the official one, or npz/ itself; null: data/raw, or Kaggle's mount
 cache: outputs/cache  # runs and concurrent jobs may share one
 collections: null  # such as [layout:xla:default,tile:xla]; null: all that are there
-plugins: []  # your modules that add models or feature groups; see docs/python.md
+plugins: []  # your modules that add models, feature groups or losses; see docs/python.md
 seed: 0
 device: auto  # auto, cpu, cuda (all GPUs) or cuda:N
 workers: null  # processes; null: one per core, at most 8, of which two per GPU train

@@ -165,3 +165,22 @@ def test_a_plug_in_with_a_librarys_name_is_told_so_and_breaks_nothing(run, folde
     with pytest.raises(InputError, match=f"{name}.py has the name of another module"):
         pipeline.load(run.out, plugins=[name])
     assert sys.modules[name] is library
+
+
+def test_a_plug_in_loss_trains_and_is_in_the_key(data, cache, folder):
+    command = ["run", *quick(data, "out", cache), "collections=[tile:xla]", "rerank=none"]
+    command += ["train.steps=1", "train.tile.loss=squared"]
+    assert "train.tile.loss: there is no loss 'squared'" in fail(*command)
+
+    def train_with(code):
+        (folder / "squared.py").write_text(code)
+        succeed(*command, "plugins=[squared]")
+        return pipeline.read_run("out")["curves"]["loss"][0]
+
+    first_loss = train_with(EXAMPLES["squared.py"])
+    tripled = train_with(EXAMPLES["squared.py"].replace("return", "return 3 *"))
+    assert tripled == pytest.approx(3 * first_loss) and first_loss > 0
+    (folder / "squared.py").write_text("def loss(scores, log_runtimes): return scores")
+    assert "must return one number" in fail(*command, "plugins=[squared]")
+    plugins.allowed_plugins().clear()
+    pipeline.load("out")

@@ -19,8 +19,10 @@ from pipeline.support.entry import Entry
 from pipeline.support.processes import cpu_seconds
 from pipeline.training.batches import TrainingGraph, load_supervised
 from pipeline.training.fitting import build_network, fit_network
+from pipeline.training.losses import loss_modules
 from pipeline.training.member import CURVE, WEIGHTS, Member, TrainedNetwork
-from pipeline.training.monitoring import History, tensorboard_logger
+from pipeline.training.monitoring import History, may_train_more_fully, tensorboard_logger
+from pipeline.training.settings import TrainSettings
 
 _IMPORTED_LATE = ("torch._dynamo", "scipy.stats")  # or the first member is timed with them
 
@@ -78,8 +80,8 @@ def training_tasks(
             build=partial(_train_member, member, resources, seconds, deadline, log_folder),
             read=partial(_read_network, member, modules, log_folder),
             needs=[make_task(member.base)] if member.base else [],
-            modules=[*modules, *_IMPORTED_LATE],
-            suffices=partial(_had_enough, resources.memory, seconds),
+            modules=[*modules, *loss_modules(settings.recipe(member.kind)), *_IMPORTED_LATE],
+            suffices=partial(_had_enough, settings, resources.memory, seconds),
             demand=resources.demand,
         )
 
@@ -130,15 +132,22 @@ def _train_member(
         cpu_seconds=cpu_seconds() - began,
         out_of_time=history.out_of_time,
         cut_by_memory=history.cut_by_memory,
+        cut_with_checkpointing=history.cut_with_checkpointing,
         cut_by_time=time_limit if history.out_of_time else math.inf,
     )
     write_table(folder / CURVE, curve)
 
 
-def _had_enough(memory: float, time_limit: float, entry: Entry) -> bool:
+def _had_enough(settings: TrainSettings, memory: float, time_limit: float, entry: Entry) -> bool:
     """Return whether a cached network was trained at least as fully as this run could train it."""
     cut = scan_table(entry / CURVE).head(1).collect().row(0, named=True)
-    return bool(cut["cut_by_memory"] >= memory and cut["cut_by_time"] >= time_limit)
+    lacked_room = may_train_more_fully(
+        cut["cut_by_memory"],
+        memory,
+        cut_with_checkpointing=cut["cut_with_checkpointing"],
+        checkpointing=settings.checkpointing,
+    )
+    return not lacked_room and cut["cut_by_time"] >= time_limit
 
 
 def _read_network(

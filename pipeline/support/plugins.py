@@ -1,4 +1,4 @@
-"""Plug-ins, which are users' own modules that add a model or a feature group.
+"""Plug-ins, which are users' own modules that add a model, a feature group or a loss.
 
 A plug-in is *allowed* once the user has named it, and none is imported before that. Its source
 files are recorded then, so that cache keys and bundles notice an edit.
@@ -34,7 +34,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Plugin:
-    name: str  # the name of its model or its feature group
+    name: str  # the name of its model, its feature group or its loss
     entry: str  # what the user wrote to allow it
     module: str
     root: Path  # the folder that it is imported from
@@ -51,6 +51,10 @@ class Plugin:
     @property
     def is_group(self) -> bool:
         return bool(self.hooks)
+
+    @property
+    def is_loss(self) -> bool:
+        return callable(vars(self.load()).get("loss"))
 
     @property
     def hooks(self) -> dict[str, Any]:
@@ -87,9 +91,10 @@ def allow_plugin(entry: str) -> Plugin:
         previous = _allowed.pop(name, None)
         if previous != plugin:
             unloaded = _unload_modules(plugin)
-        if not (plugin.is_model or plugin.is_group):
+        if not (plugin.is_model or plugin.is_group or plugin.is_loss):
             raise InputError(
-                f"{entry} is no plug-in: it needs Settings and build, or one of {', '.join(_HOOKS)}"
+                f"{entry} is no plug-in: it needs Settings and build, or loss, or one of "
+                f"{', '.join(_HOOKS)}"
             )
     except Exception as error:
         sys.modules.update(unloaded)

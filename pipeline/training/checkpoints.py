@@ -11,7 +11,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from pipeline.models.network import Network
 from pipeline.support.files import write_bytes
 from pipeline.support.progress import log
-from pipeline.training.monitoring import History
+from pipeline.training.monitoring import History, may_train_more_fully
 
 _DIGEST_BYTES = 32  # a file begins with the SHA-256 of its rest
 
@@ -43,7 +43,12 @@ def load_checkpoint(path: Path, network: Network[Any], scheduler: LRScheduler) -
         return History()
     state = torch.load(io.BytesIO(content), network.device, weights_only=True)
     history = History(**state["history"])
-    if history.cut_by_memory < network.memory:
+    if may_train_more_fully(
+        history.cut_by_memory,
+        network.memory,
+        cut_with_checkpointing=history.cut_with_checkpointing,
+        checkpointing=network.checkpointing,
+    ):
         log.info("  %s was trained in less memory, so training starts again", path.name)
         return History()
     network.load_state_dict(state["weights"])

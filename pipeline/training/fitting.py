@@ -226,5 +226,6 @@ def _note_lack_of_memory(
     else:
         return
     history.cut_by_memory = network.memory
+    history.cut_with_checkpointing = network.checkpointing
     message = "%s: %s to fit in memory_mb=%d. Raise that to train it in full."
     log.warning(message, name, effect, network.memory / 2**20)

@@ -28,6 +28,7 @@ class History:
     scores: dict[int, float] = field(default_factory=dict)  # by the number of steps done
     best: dict[str, Tensor] | None = None  # the weights at the best score, if those are kept
     cut_by_memory: float = math.inf  # the memory budget, if that kept some steps from their recipe
+    cut_with_checkpointing: bool = False  # they were cut although activations were recomputed
     out_of_time: bool = False  # it stopped before its last step
 
     def describe(self) -> str:
@@ -35,6 +36,15 @@ class History:
         if not self.scores:
             return ""
         return f", validation {self.scores[max(self.scores)]:.3f}"
+
+
+def may_train_more_fully(
+    cut_by_memory: float, memory: float, *, cut_with_checkpointing: bool, checkpointing: bool
+) -> bool:
+    """Return whether a run has more room than the one that cut a network's steps, if any did."""
+    if cut_by_memory == math.inf:
+        return False
+    return memory > cut_by_memory or (checkpointing and not cut_with_checkpointing)
 
 
 @dataclass(frozen=True)

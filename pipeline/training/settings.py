@@ -20,7 +20,7 @@ class Recipe:
     graphs: PositiveCount | None
     configs: Annotated[int, Field(ge=2)]
     reuse: Count
-    loss: Literal["gaps", "hinge", "logistic", "listmle"]
+    loss: str  # training/losses.py checks the name
     margin: PositiveFloat
     top: Count
     learning_rate: PositiveFloat

@@ -5,9 +5,11 @@ from dataclasses import asdict
 from typing import Any
 
 from pipeline.features.settings import BUILT_IN_GROUPS
+from pipeline.formats.job import flatten_config
 from pipeline.models.registry import BUILT_IN_MODELS, model_settings
 from pipeline.support import plugins
 from pipeline.support.errors import InputError
+from pipeline.training.losses import BUILT_IN_LOSSES, find_loss
 
 
 def load_plugins(values: dict[str, Any]) -> dict[str, Any]:
@@ -27,6 +29,7 @@ def _load_plugins_of_model(values: dict[str, Any]) -> dict[str, Any]:
     entries = [str(entry) for entry in (given if isinstance(given, list) else [given])]
     listed = [_allow(entry) for entry in entries]
     values = values | {"plugins": entries}
+    _load_losses(values)
     try:
         model = dict(values["model"])
         groups = dict(values["featurize"]["groups"])
@@ -52,6 +55,19 @@ def _load_plugins_of_model(values: dict[str, Any]) -> dict[str, Any]:
     return values | {"model": model, "featurize": values["featurize"] | {"groups": groups}}
 
 
+def _load_losses(values: dict[str, Any]) -> None:
+    """Import the installed plug-ins that are named as losses, and refuse an unknown name."""
+    by_key = flatten_config(values)
+    for key in ("train.layout.loss", "train.tile.loss"):
+        name = str(by_key.get(key))
+        if name not in BUILT_IN_LOSSES and name in plugins.installed_plugins():
+            _allow(name)
+        try:
+            find_loss(name)
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None
+
+
 def _only_model_among(listed: Sequence[plugins.Plugin]) -> str:
     names = [plugin.name for plugin in listed if plugin.is_model]
     if len(names) != 1:
@@ -64,6 +80,6 @@ def _only_model_among(listed: Sequence[plugins.Plugin]) -> str:
 
 def _allow(entry: str) -> plugins.Plugin:
     name = entry.rpartition(".")[2]
-    if name in BUILT_IN_GROUPS or name in BUILT_IN_MODELS:
+    if name in (*BUILT_IN_GROUPS, *BUILT_IN_MODELS, *BUILT_IN_LOSSES):
         raise InputError(f"the plug-in {entry} has the name of a part of tpurank; rename it")
     return plugins.allow_plugin(entry)

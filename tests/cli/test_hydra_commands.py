@@ -1,9 +1,7 @@
-from pathlib import Path
-
 import pytest
 
 from tests.conftest import fail, succeed
-from tests.networks import configured
+
 
 def test_users_can_keep_experiments_in_their_own_folder(tmp_path):
     (tmp_path / "experiment").mkdir()

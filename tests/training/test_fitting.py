@@ -134,14 +134,16 @@ def test_a_graph_that_gets_fewer_configs_to_fit_the_budget_is_reported(memory_mb
 
 
 def test_a_checkpoint_that_a_smaller_budget_cut_is_not_resumed(tmp_path):
-    def steps_taken(memory_mb):
-        config, taken = configured(f"memory_mb={memory_mb}", "checkpoint_seconds=0"), []
+    def steps_taken(memory_mb, *overrides):
+        config, taken = configured(f"memory_mb={memory_mb}", "checkpoint_seconds=0", *overrides), []
         example = example_of(graph_from_arrays(layout_arrays(tied=False, configs=400)), config)
         network = network_for(example, config)
         train(network, [example], config, 2, checkpoint=tmp_path / "saved", after_step=taken.append)
         return len(taken)
 
-    assert [steps_taken(each) for each in (8, 8, 384, 8)] == [2, 0, 2, 0]
+    assert [steps_taken(8), steps_taken(8)] == [2, 0]
+    assert [steps_taken(8, "train.checkpointing=true") for _ in range(2)] == [2, 0]
+    assert [steps_taken(384), steps_taken(8)] == [2, 0]
 
 
 def test_muon_gives_every_direction_a_like_step():

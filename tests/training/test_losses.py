@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from pipeline.training.losses import list_mle_loss, pairwise_loss, ranking_objective
+from pipeline.support.errors import InputError
+from pipeline.training.losses import ranking_objective
 from tests.networks import configured
 
 RECIPE = configured().train.layout
@@ -21,27 +22,33 @@ LISTS = SimpleNamespace(index=torch.arange(4)[None], rank=RANK)
 GAPS = (2, 1.5, -0.5)  # the slower config's score less the faster one's
 
 
+def compute_loss(name, top=0):
+    return ranking_objective(replace(RECIPE, loss=name, top=top))(SCORES, LISTS).item()
+
+
+def test_a_loss_that_the_dispatch_lacks_is_refused():
+    with pytest.raises(InputError, match="there is no loss 'margin'"):
+        compute_loss("margin")
+
+
 def test_hinge():
     expected = sum(max(0, 1 - gap) for gap in GAPS) / 3
-    assert pairwise_loss(SCORES, LISTS, replace(RECIPE, loss="hinge")).item() == pytest.approx(
-        expected
-    )
+    assert compute_loss("hinge") == pytest.approx(expected)
 
 
 def test_logistic():
     expected = sum(math.log1p(math.exp(-gap)) for gap in GAPS) / 3
-    assert pairwise_loss(SCORES, LISTS, RECIPE).item() == pytest.approx(expected)
+    assert compute_loss("logistic") == pytest.approx(expected)
 
 
 def test_mistakes_below_the_top_count_for_little():
-    top = replace(RECIPE, loss="hinge", top=1)
-    assert pairwise_loss(SCORES, LISTS, top).item() == pytest.approx(0.1 * 1.5 / 2.1)
+    assert compute_loss("hinge", top=1) == pytest.approx(0.1 * 1.5 / 2.1)
 
 
 def test_list_mle():
     first, second = math.log(1 + math.exp(-2) + math.exp(-1.5)), math.log(1 + math.exp(0.5))
-    assert list_mle_loss(SCORES, RANK, 0).item() == pytest.approx((first + second) / 3)
-    assert list_mle_loss(SCORES, RANK, 1).item() == pytest.approx(first)
+    assert compute_loss("listmle") == pytest.approx((first + second) / 3)
+    assert compute_loss("listmle", top=1) == pytest.approx(first)
 
 
 def gaps_by_formula(scores, log_runtimes, resolution, top, pairs):

@@ -135,9 +135,17 @@ def test_settings_that_a_network_ignores_do_not_retrain_it(
 
 def test_a_member_that_was_short_of_memory_is_trained_again_with_more(data, tmp_path):
     command = ["run", *quick(data, tmp_path, tmp_path / "cache"), LAYOUT, "until=train"]
-    said = [succeed(*command, f"memory_mb={each}").err for each in (1, 384, 300, 1)]
-    assert ["train: reused from the cache" in each for each in said] == [False, False, True, True]
-    assert "to fit in memory_mb=1." in said[0] and "to fit in" not in said[1]
+    command += ["rerank=none", "train.steps=2"]
+
+    def trains(*overrides):
+        succeed(*command, *overrides)
+        return "train" in computed(tmp_path)
+
+    assert "to fit in memory_mb=1." in succeed(*command, "memory_mb=1").err
+    assert not trains("memory_mb=1")
+    assert trains("memory_mb=1", "train.checkpointing=true")
+    assert trains("memory_mb=384")
+    assert not trains("memory_mb=300", "train.checkpointing=true")
 
 
 def test_a_copy_of_the_data_trains_nothing_again(run, data, cache, tmp_path):

@@ -31,6 +31,7 @@ from pipeline.tools.compress import distillation, quantisation, weight_pruning
 from pipeline.tools.compress.settings import CompressSettings, Method
 from pipeline.training.batches import Supervised, TrainingGraph
 from pipeline.training.fitting import build_network, fit_network
+from pipeline.training.losses import loss_modules
 from pipeline.training.member import WEIGHTS
 from pipeline.training.settings import TrainSettings
 
@@ -179,7 +180,11 @@ def step_task(step: CompressionStep, resources: Resources) -> Task[bytes]:
         inputs=[step.key, resources.device_type, resources.memory],
         build=partial(_write_network, step, resources),
         read=lambda entry: (entry / WEIGHTS).read_bytes(),
-        modules=[module_name(model), *feature_modules(features, step.kind)],
+        modules=[
+            module_name(model),
+            *feature_modules(features, step.kind),
+            *loss_modules(step.train.recipe(step.kind)),
+        ],
         demand=resources.demand,
     )
 
