@@ -1,5 +1,5 @@
 # @package _global_
-# Every stage in seconds, to try a change. The scores are poor.
-model: {width: 16}
-train: {steps: 20, seeds: 1, folds: 2, uniform_draws: 200, validation: {times: 2}}
-rerank: {trees: 10}
+# A short run of the default model, to try a change. With fewer steps, the reranker only makes up
+# for training that is missing.
+train: {steps: 200, seeds: 1, folds: 2, validation: {times: 4}}
+rerank: {trees: 100}
