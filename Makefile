@@ -13,6 +13,7 @@ DATA_KEY := $(if $(HAS_DATA),"data.root=$$DATA_DIR")
 DATA_FLAG := $(if $(HAS_DATA),--data "$$DATA_DIR")
 TIME_KEY := $(if $(TIME),"time_limit=$(TIME)")
 TRIALS_KEY := $(if $(TRIALS),tune.trials=$(TRIALS))
+IS_DRY_RUN := $(findstring dry_run=true,$(ARGS))$(findstring dry_run=True,$(ARGS))
 FINDS_DATA := $(BIN)/python -c 'from pipeline.data.dataset import default_root; assert default_root()' 2>/dev/null
 
 # A short schedule, so that the demo ends within three minutes.
@@ -70,9 +71,10 @@ tune: $(READY) ## search the settings, and write an experiment file [DATA=dir] [
 		$(TPURANK) tune data.root=data/simulated out=outputs/simulated-tune $(DEMO) $(TRIALS_KEY) $(ARGS); \
 	fi
 
-ablate: $(READY) ## what each of the five steps is worth [DATA=dir] [ARGS=model=tgraph] [PRESET=sample|full]
-	@$(TPURANK) $(or $(PRESET_$(PRESET)),$(error PRESET is questions, sample or full)) $(DATA_KEY) "out=$(SWEEP)" $(ARGS); \
-	status=$$?; $(TPURANK) summarize "$(SWEEP)" && exit $$status
+ablate: $(READY) ## what each of the five steps is worth [DATA=dir] [TIME=2h] [ARGS=model=tgraph] [PRESET=sample|full]
+	@$(TPURANK) $(or $(PRESET_$(PRESET)),$(error PRESET is questions, sample or full)) $(DATA_KEY) "out=$(SWEEP)" \
+		$(if $(TIME),--total-time "$(TIME)") $(ARGS); \
+	status=$$?; $(if $(IS_DRY_RUN),,$(TPURANK) summarize "$(SWEEP)" &&) exit $$status
 
 bench: $(READY) ## run benchmarks [DATA=dir] [ARGS=NAME; see docs/results.md]
 	$(BIN)/python -m benchmarks $(ARGS) $(DATA_FLAG)

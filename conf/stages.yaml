@@ -13,8 +13,8 @@ defaults:
   - model: shared  # after the stages, since a published model brings its own features and recipe
   - experiment: null
 
-# Further models, each a name and the overrides of a run with that model alone, as in
-# small: [model=tgraph, model.width=64]. See docs/ensembles.md.
+# Further models, each a name and its keys, as in small: {model: {name: tgraph, width: 64}}.
+# See docs/ensembles.md.
 ensemble: {}
 init: null  # a bundle whose networks the training starts from
 until: submit  # the last stage to run

@@ -6,11 +6,15 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
 from pipeline.cli.main import main
+from pipeline.engine.runner import Runner
 from pipeline.support.processes import collect_garbage_less_often, lean_heap
+from pipeline.workflows import forecast
+from pipeline.workflows.rehearsal import Rates
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
 
 torch.set_num_threads(1)
@@ -98,3 +102,11 @@ def run(data, cache, tmp_path_factory):
     out = tmp_path_factory.mktemp("run")
     said = succeed("run", *quick(data, out, cache), "submit.report=true")
     return SimpleNamespace(out=out, said=said.out + said.err, printed=said.out)
+
+
+@pytest.fixture
+def a_minute_a_step(monkeypatch):
+    """Every forecast takes a step to last a minute, and scoring to take no time."""
+    rates = Rates(scoring=[np.array([[1.0], [0.0]])], per_step=60)
+    monkeypatch.setattr(forecast, "rehearse", lambda *_: rates)
+    monkeypatch.setattr(Runner, "elapsed", 0)

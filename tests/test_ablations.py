@@ -206,6 +206,13 @@ def test_without_uniform_draws_the_networks_train_on_the_files_alone(cache, tmp_
     assert trains_on_draws("reference") and not trains_on_draws("no_uniform_draws")
 
 
+@pytest.mark.parametrize(("model", "applies"), [("shared", True), ("lightgbm", False)])
+def test_trees_are_never_untrained(data, cache, tmp_path, model, applies):
+    overrides = f"model={model}", "ablation=untrained", "until=ingest"
+    said = succeed("run", *quick(data, tmp_path, cache), *overrides).err
+    assert ("does not apply" not in said) == applies
+
+
 def test_every_ablation_has_a_test():
     """tests/ensemble/test_runs.py has that of `reranker`."""
     paired = {name for _, without, having, _ in INPUTS for name in (without, having)}

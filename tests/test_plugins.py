@@ -62,8 +62,7 @@ def test_a_further_model_brings_its_own_plug_ins(data, cache):
     plugins.allowed_plugins().clear()
     command = ["rank", "out", *data.glob("npz/**/test"), "-o", "a.csv"]
     assert "needs the plug-ins ['site_sum', 'odd_sizes']" in fail(*command)
-    tpurank = Path(sys.executable).with_name("tpurank")
-    subprocess.run([tpurank, *command, "--plugins", "site_sum,odd_sizes"], check=True)
+    succeed(*command, "--plugins", "site_sum,odd_sizes")
     assert rows(Path("a.csv")) == rows(Path("out/submission.csv"))
 
 

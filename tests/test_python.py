@@ -79,7 +79,7 @@ def test_tensorboard_gets_the_curves_of_new_and_of_cached_members(data, tmp_path
     for _ in range(2):
         said = succeed("run", *overrides, "logger=tensorboard").err
     curve, folders = pipeline.read_run(tmp_path)["curves"], list(tmp_path.glob("tensorboard/*/*"))
-    assert "train: reused" in said and len(folders) == 2
+    assert "from the cache: ingest, prune, featurize, train" in said and len(folders) == 2
     for folder in folders:
         read = events.EventAccumulator(str(folder)).Reload()
         for name in ("loss", "valid_score"):

@@ -1,9 +1,9 @@
 """A bundle as a folder: `bundle.json`, and the files that it names.
 
 `bundle.json` has the format; each model's pruning, features and network files; the rerankers; the
-blends' weights; the plug-ins that it needs; and its own checksum. Every other file is named by its
-SHA-256. It is a network (see models/serialization.py), trees in LightGBM's text format, or the
-hashes of the training graphs. None is a pickle.
+blends' weights; the plug-ins that it needs; hashes of its models' code; and its own checksum. Every
+other file is named by its SHA-256. It is a network (see models/serialization.py), trees in
+LightGBM's text format, or the hashes of the training graphs. None is a pickle.
 """
 
 import hashlib
@@ -17,10 +17,12 @@ from typing import Any
 from pipeline.bundle.contents import StoredBundle
 from pipeline.bundle.manifest import FORMAT, from_manifest, to_manifest
 from pipeline.bundle.migration.manifest import migrate
+from pipeline.models.registry import BUILT_IN_MODELS
 from pipeline.support.errors import InputError
 from pipeline.support.files import DRAFT, write_bytes, write_json
 from pipeline.support.plugins import allowed_plugins
 from pipeline.support.progress import log
+from pipeline.support.provenance import hash_module, is_edited
 
 MANIFEST = "bundle.json"
 _CONTENT_NAME = re.compile(r"[0-9a-f]{64}\.(safetensors|txt)")
@@ -68,6 +70,7 @@ def read_bundle(folder: Path) -> StoredBundle:
         if manifest.pop("checksum") != _checksum(manifest):
             raise ValueError(f"{MANIFEST} does not match its checksum")
         _require_plugins(folder, manifest.get("plugins", {}))
+        _warn_of_edited_models(folder, manifest.get("code", {}))
         read_file = partial(_read_checked_file, folder)
         if manifest["format"] < FORMAT:
             return migrate(manifest, read_file)
@@ -99,6 +102,14 @@ def _require_plugins(folder: Path, needed: Mapping[str, Mapping[str, str]]) -> N
     for name, plugin in needed.items():
         if allowed_plugins()[name].digest != plugin["digest"]:
             log.warning("the plug-in %s has been edited since %s was trained", name, folder)
+
+
+def _warn_of_edited_models(folder: Path, trained_with: Mapping[str, Mapping[str, Any]]) -> None:
+    """Code that differs with no edit on either side is a later release, which keeps the scores."""
+    for name, code in trained_with.items():
+        module = BUILT_IN_MODELS.get(name)
+        if module and (code["edited"] or is_edited(module)) and hash_module(module) != code["hash"]:
+            log.warning("the code of model=%s has been edited since %s was trained", name, folder)
 
 
 def _checksum(manifest: Mapping[str, Any]) -> str:

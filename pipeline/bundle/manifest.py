@@ -10,8 +10,10 @@ from pipeline.ensemble.score_table import RERANKER
 from pipeline.features.settings import FeatureSettings
 from pipeline.graph.prune import PruneSettings
 from pipeline.models.gnn.settings import Prior
+from pipeline.models.registry import BUILT_IN_MODELS
 from pipeline.rerank.reranker import Reranker
 from pipeline.support.plugins import allowed_plugins
+from pipeline.support.provenance import hash_module, is_edited
 from pipeline.support.settings import parse
 
 FORMAT = 5
@@ -53,6 +55,7 @@ def to_manifest(bundle: StoredBundle, store: StoreFile) -> dict[str, Any]:
         "blends": blends,
         "trained_on": None if record is None else store("\n".join(record).encode(), "txt"),
         "plugins": _list_plugins(bundle),
+        "code": _describe_model_code(bundle),
     }
 
 
@@ -90,5 +93,15 @@ def _list_plugins(bundle: StoredBundle) -> dict[str, dict[str, str]]:
     return {
         name: {"entry": plugin.entry, "digest": plugin.digest}
         for name, plugin in allowed_plugins().items()
+        if name in names
+    }
+
+
+def _describe_model_code(bundle: StoredBundle) -> dict[str, dict[str, Any]]:
+    """Return for each of its built-in models a hash of the code, and whether that was edited."""
+    names = {model["name"] for kind in bundle.kinds for model in bundle.settings(kind).values()}
+    return {
+        name: {"hash": hash_module(module), "edited": is_edited(module)}
+        for name, module in BUILT_IN_MODELS.items()
         if name in names
     }

@@ -47,13 +47,16 @@ def explain(
     config: int,
     against: int | None,
     history: bool,
+    as_trained: bool,
     as_json: bool,
     plugins: Sequence[str],
 ) -> None:
     model, program = _load_cost_model(
         bundle, read_graph(graph), graph_path=graph, history=history, seed=0, plugins=plugins
     )
-    from_measurements = _learn_from_file(model, program, excluded_rows=[config, against])
+    from_measurements = False
+    if not as_trained:
+        from_measurements = _learn_from_file(model, program, excluded_rows=[config, against])
     table = model.explain(config, against)
     percent, low, high = model.difference(config, against)
     explanation = _Explanation(

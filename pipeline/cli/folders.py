@@ -32,13 +32,15 @@ def demo(to: Path, scale: float | None, seed: int) -> None:
     generate(to, scale, seed)
 
 
-def summarize(sweep: Path, reference: str | None) -> None:
+def summarize(folders: Sequence[Path], reference: str | None) -> None:
     from pipeline.report import sweep as sweeps
 
-    summary = sweeps.summarize(sweep, reference)
+    summary = sweeps.summarize(folders, reference)
     print(sweeps.as_markdown(summary), flush=True)
-    sweeps.write_summary(sweep, summary)
-    log.info("wrote summary.md, summary.csv, summary_collections.csv and summary.png in %s", sweep)
+    if len(folders) == 1:  # a comparison of several belongs in none of them
+        sweeps.write_summary(folders[0], summary)
+        written = "summary.md, summary.csv, summary_collections.csv and summary.png"
+        log.info("wrote %s in %s", written, folders[0])
 
 
 def cache(folder: Path, clear: bool, stage: str | None) -> None:

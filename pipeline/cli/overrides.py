@@ -21,7 +21,12 @@ _INPUT_PATHS = ("data.root", "bundle", "init", "evaluate.eval_indices")
 PATHS = (*_INPUT_PATHS, "out", "cache", "hydra.run.dir")
 _GROUPS_WITH_PLUS = ("+experiment", "+ablation", "+launcher", "+logger")  # as others spell them
 _OVERRIDE = re.compile(r"[+~]*[\w./@]+=")
-_NO_RUN_DIR = "./."  # as in conf/common.yaml; a user who asks for "." gets it
+NO_RUN_DIR = "./."  # as in conf/common.yaml; a user who asks for "." gets it
+# A further model's keys exist only after its defaults have been composed. Until then, those that
+# are typed with a + and without one wait in these two sections.
+ADDED_KEYS = "added_to_ensemble"
+CHANGED_KEYS = "changed_in_ensemble"
+_FURTHER_MODEL_KEY = re.compile(r"(\+*)ensemble(\.[^.]+\..+)")
 
 
 @contextlib.contextmanager
@@ -55,6 +60,7 @@ def unquote_overrides(hydra_config: Any) -> dict[str, str]:
     overrides = {}
     for override in OverridesParser.create().parse_overrides(list(hydra_config.overrides.task)):
         key, _, as_typed = (override.input_line or "").partition("=")
+        key = key.replace(f"++{ADDED_KEYS}", "+ensemble").replace(f"++{CHANGED_KEYS}", "ensemble")
         value = None if override.is_delete() else override.value()
         if isinstance(value, str):
             overrides[key] = value
@@ -65,11 +71,18 @@ def unquote_overrides(hydra_config: Any) -> dict[str, str]:
     return overrides
 
 
+def require_global_package(values: dict[str, Any]) -> None:
+    """Without that line, Hydra puts a file's keys under its group's name, and they are lost."""
+    for group in ("experiment", "ablation"):
+        if group in values:
+            raise InputError(f"an {group} file's first line must be `# @package _global_`; add it")
+
+
 def choose_out(out: Any, run_dir: str, overrides: dict[str, str]) -> Any:
     """Return a single job's folder, which the user may give as `out` or as `hydra.run.dir`."""
-    if run_dir == _NO_RUN_DIR:
+    if run_dir == NO_RUN_DIR:
         return out
-    if "out" in overrides and Path(out).resolve() != Path(run_dir).resolve():
+    if overrides.keys() & {"out", "++out"} and Path(out).resolve() != Path(run_dir).resolve():
         raise InputError(f"out={out} and hydra.run.dir={run_dir} disagree; give only one of them")
     return run_dir
 
@@ -82,13 +95,16 @@ def to_hydra_syntax(argument: str, *, is_sweep: bool) -> str:
     key, _, value = argument.partition("=")
     if key in _GROUPS_WITH_PLUS:
         return argument.removeprefix("+")
-    if key not in PATHS or value == "null":
+    if further := _FURTHER_MODEL_KEY.fullmatch(key):
+        plus, rest = further.groups()
+        return f"++{ADDED_KEYS if plus else CHANGED_KEYS}{rest}={value}"
+    if key.lstrip("+") not in PATHS or value == "null":
         return argument
     if not value:
         raise InputError(f"{key}= is empty; give it a folder")
     path = Path(value).expanduser()
     is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-    is_list_to_sweep = is_sweep and key in _INPUT_PATHS and "," in value
+    is_list_to_sweep = is_sweep and key.lstrip("+") in _INPUT_PATHS and "," in value
     if (is_quoted or is_list_to_sweep) and not path.exists():
         return argument
     return f"{key}={quote(str(path))}"

@@ -62,6 +62,9 @@ def _add_autotune_commands(commands: _Commands) -> None:
     )
     explain.add_argument("--config", type=int, required=True, metavar="ROW")
     explain.add_argument("--against", type=int, metavar="ROW", help="default: the predicted best")
+    explain.add_argument(
+        "--as-trained", action="store_true", help="do not learn from the file's runtimes first"
+    )
     explain.add_argument("--json", action="store_true", dest="as_json")
 
     search = _add_cost_model_command(commands, "search", "find a fast config with few measurements")
@@ -128,9 +131,9 @@ def _add_folder_commands(commands: _Commands) -> None:
     demo.add_argument("--seed", type=int, default=0)
 
     summarize = _add_command(
-        commands, "summarize", "folders", "turn a multirun into one table and a plot"
+        commands, "summarize", "folders", "compare a sweep's jobs, or any runs, in one table"
     )
-    summarize.add_argument("sweep", type=_path)
+    summarize.add_argument("folders", type=_path, nargs="+", help="sweeps or runs")
     summarize.add_argument("--reference", metavar="KEY=VALUE", help="default: the first job")
 
     cache = _add_command(commands, "cache", "folders", "show the stage cache, or clear it")

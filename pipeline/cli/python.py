@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 
 from pipeline.cli.hydra_commands import compose, compose_values
 from pipeline.cli.jobs import execute, parse_config
-from pipeline.engine.code import sources_at_start
+from pipeline.support.code import sources_at_start
 from pipeline.support.errors import explain_failures
 from pipeline.support.progress import log, log_to_terminal
 from pipeline.support.settings import parse_argument

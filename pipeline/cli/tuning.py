@@ -7,7 +7,6 @@ import time
 import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ import yaml
 from omegaconf import OmegaConf
 
 from pipeline.bundle.migration.study import keep_earlier_defaults, migrate_study
+from pipeline.cli.ensemble import choose_model_group
 from pipeline.cli.folders import summarize
 from pipeline.cli.jobs import execute, parse_config
 from pipeline.data.dataset import open_dataset
@@ -63,7 +63,7 @@ def tune(
     base = flatten_config({key: values[key] for key in values if key not in ("tune", "ensemble")})
     typed = {key.lstrip("+") for key in overrides}
     base = keep_earlier_defaults(out / STUDY, base, typed)
-    further = {f"ensemble.{name}": m["overrides"] for name, m in values["ensemble"].items()}
+    further = flatten_config({"ensemble": values["ensemble"]})
     in_trials = base | flatten_config(config.tune.in_trials) | _IN_EVERY_TRIAL
     dataset = open_dataset(config.data.root)
     train_files = dataset.select(config.collections, ["train"])
@@ -97,7 +97,7 @@ def tune(
         raise InputError(format_bullets("No proposal gave a score:", problems))
 
     finding = _write_experiment(out, tried, base | further, model, compose_run)
-    summarize(out, None)
+    summarize([out], None)
     arguments = ["--config-dir", str(out), "experiment=tuned"]
     if "collections" in overrides:
         arguments.append(f"collections={overrides['collections']}")
@@ -202,8 +202,7 @@ def _write_experiment(
     """Write the tuned keys and all else that differs from a plain `run`; return what was found."""
     scores = _scores_of(tried)
     best = max(scores, key=lambda number: scores[number])
-    if not (files("pipeline.conf") / "model" / f"{model}.yaml").is_file():
-        model = "plugin"
+    model = choose_model_group(model)
     defaults = flatten_config(compose_run(f"model={model}"))
     changed = {}
     for key, value in base.items():

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pipeline.engine.code import Code, CodeChangedError
 from pipeline.engine.locks import NO_FLOCK, hold_lock
+from pipeline.support.code import Code, CodeChangedError
 from pipeline.support.entry import Entry
 from pipeline.support.errors import NO_SPACE, InputError
 from pipeline.support.files import read_json, sha256_of

@@ -8,8 +8,8 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pipeline.engine.code import sources_at_start
 from pipeline.support import plugins
+from pipeline.support.code import sources_at_start
 from pipeline.support.files import sha256_of
 from pipeline.support.progress import join_first_few
 

@@ -48,6 +48,14 @@ class Runner:
         """Return each task's result under that task's key."""
         return dict(zip(tasks, self.run(tasks.values()), strict=True))
 
+    def announce_reuse(self) -> None:
+        """Name in one line the stages of which nothing had to be computed."""
+        computed = defaultdict[str, float](float)
+        for label, totals in self.stages.items():
+            computed[label.split()[0]] += totals["computed"]
+        if reused := [stage for stage, count in computed.items() if not count]:
+            log.info("reused from the cache: %s", ", ".join(reused))
+
     def has(self, task: Task[Any]) -> bool:
         """Return whether the cache holds the task's result."""
         return self._find_entry(task) is not None
@@ -125,8 +133,6 @@ class Runner:
         reused = len(folders) - built
         if built:
             log.info("%s: %d computed, %d reused, %.1f s", label, built, reused, seconds)
-        else:
-            log.info("%s: reused from the cache", label)
         costs = [cache.cost_of(folder) for folder in folders]
         amounts = {
             "computed": built,
@@ -146,7 +152,9 @@ def open_runner(root: Path, executor: Executor) -> Iterator[Runner]:
     with ExitStack() as stack:  # the cache stays locked until the workers have ended
         try:
             stack.enter_context(cache.in_use(root))
-            yield Runner(root, executor)
+            runner = Runner(root, executor)
+            yield runner
+            runner.announce_reuse()
         except BaseException:
             executor.close(kill=True)
             raise

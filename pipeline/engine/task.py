@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
-from pipeline.engine.code import Code, code_of
+from pipeline.support.code import Code, code_of
 from pipeline.support.entry import Entry
 from pipeline.support.plugins import allowed_plugins
 from pipeline.support.processes import Demand

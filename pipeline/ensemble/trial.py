@@ -30,7 +30,6 @@ class ModelConfig:
     featurize: FeatureSettings
     train: TrainSettings
     plugins: list[str]
-    overrides: list[str]  # that a further model was given
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

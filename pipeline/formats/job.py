@@ -1,7 +1,7 @@
 """Reading back the folders that commands write."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import yaml
 
 from pipeline.support.errors import InputError
 from pipeline.support.files import read_json
+from pipeline.support.outputs import EARLIER
 
 FORMAT = 1
 JOB = "job.json"
@@ -37,18 +38,22 @@ RESULT_OF = {"run": "metrics.json", "cv": "cv.json", "compress": "compress.json"
 @dataclass(frozen=True)
 class JobResult:
     folder: Path
-    overrides: Mapping[str, str]
+    name: str  # for people
+    number: int | None  # in its sweep
+    overrides: Mapping[str, str]  # by key, without Hydra's + or ++
     error: str | None  # why it has no scores
     scores: Mapping[tuple[int, str], float]  # by seed and graph ID
     score: float | None
     baselines: Mapping[str, float]  # the scores of the baselines; an older folder has none
     caveats: Sequence[str]  # reasons to distrust its scores
+    still_improving: Sequence[str]  # the kinds whose networks were so when training ended
+    code: Mapping[str, Any]  # see support/provenance.py; an older folder has none
     costs: Mapping[str, float]  # seconds, cpu_seconds and peak_gb, as far as it has them
     ended: bool  # whether it ended with a result or an error, and not by a kill
     settings: Mapping[str, Any]  # its resolved config by dotted key, and a digest of its `data`
 
 
-def read_job(folder: Path) -> JobResult:
+def read_job(folder: Path, name: str | None = None) -> JobResult:
     """Read a job's folder. If files are missing or damaged, the result's `error` says so."""
     job: dict[str, Any] = {}
     result: dict[str, Any] = {}
@@ -75,24 +80,50 @@ def read_job(folder: Path) -> JobResult:
         error = f"its files are damaged ({damage})"
     return JobResult(
         folder=folder,
-        overrides=job.get("overrides", {}),
+        name=name or folder.name,
+        number=job.get("number"),
+        overrides={key.lstrip("+"): value for key, value in job.get("overrides", {}).items()},
         error=error,
         scores=scores,
         score=result.get("score"),
         baselines=_baseline_scores(result),
         caveats=_list_caveats(result),
+        still_improving=result.get("still_improving", []),
+        code=job.get("code", {}),
         costs={key: job[key] for key in ("seconds", "cpu_seconds", "peak_gb") if job.get(key)},
         ended=job.get("status") in ("done", "failed"),
         settings=_read_config(folder) | {"data": result.get("data")},
     )
 
 
-def read_jobs(sweep: Path) -> list[JobResult]:
-    """Read the jobs of a multirun in Hydra's order, or any runs that share a parent folder."""
-    folders = [path for path in sweep.glob("*") if path.name.isdigit() or (path / JOB).is_file()]
-    if not folders:
-        raise InputError(f"{sweep} holds no jobs; name the `out` folder of a multirun (-m)")
-    return [read_job(folder) for folder in sorted(folders, key=_job_order)]
+def read_jobs(folders: Sequence[Path]) -> list[JobResult]:
+    """Read runs, and the jobs of sweeps in Hydra's order. A single folder's name is left out."""
+    jobs = []
+    for folder in folders:
+        paths = _find_jobs_below(folder)
+        for child in folder.glob("*"):
+            if child.name.isdigit() and not any(path.is_relative_to(child) for path in paths):
+                paths.append(child)  # a job that never started
+        if not paths and (folder / JOB).is_file():
+            jobs.append(read_job(folder, str(folder)))
+            continue
+        if not paths:
+            raise InputError(f"{folder} holds no jobs; name the `out` folder of a run or a sweep")
+        of_sweep = [read_job(path, str(path.relative_to(folder))) for path in paths]
+        for job in sorted(of_sweep, key=_job_order):
+            jobs.append(replace(job, name=str(job.folder)) if len(folders) > 1 else job)
+    return jobs
+
+
+def _find_jobs_below(folder: Path) -> list[Path]:
+    """Return the jobs at any depth, without the copies that have been set aside."""
+    paths = []
+    for child in folder.glob("*/"):
+        if (child / JOB).is_file():
+            paths.append(child)
+        elif child.name != EARLIER and not child.is_symlink():
+            paths += _find_jobs_below(child)
+    return paths
 
 
 def flatten_config(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -106,10 +137,11 @@ def flatten_config(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any
     return by_key
 
 
-def _job_order(folder: Path) -> tuple[int, str]:
-    """Return a key that sorts named folders first, and then the numbered ones by their number."""
-    digits = len(folder.name) if folder.name.isdigit() else 0
-    return digits, folder.name
+def _job_order(job: JobResult) -> tuple[int, str]:
+    """Return a key that sorts single runs first, and then a sweep's jobs by their numbers."""
+    if job.name.isdigit():
+        return int(job.name), job.name
+    return -1 if job.number is None else job.number, job.name
 
 
 def _read_config(folder: Path) -> dict[str, Any]:

@@ -95,9 +95,10 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 
 
 @explain_failures()
-def read_sweep(folder: str | PathLike[str]) -> pd.DataFrame:
+def read_sweep(folder: str | PathLike[str], *others: str | PathLike[str]) -> pd.DataFrame:
     """Return the table of `tpurank summarize`."""
-    return pd.DataFrame(summarize(parse_path("folder", folder)).rows)
+    folders = [parse_path("folder", path) for path in (folder, *others)]
+    return pd.DataFrame(summarize(folders).rows)
 
 
 def to_networkx(graph: Graph, *, hops: int | None = None, link: bool = False) -> nx.DiGraph:

@@ -7,7 +7,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from pipeline.data.prepared import read_sizes
@@ -15,16 +14,17 @@ from pipeline.ensemble.result import Result
 from pipeline.ensemble.score_table import BLEND, FIRST_MODEL
 from pipeline.models.rules import UNTRAINED
 from pipeline.report import plots, reproduction
+from pipeline.report.convergence import find_still_improving
 from pipeline.report.diagnosis import diagnose
 from pipeline.report.importances import list_importances
 from pipeline.report.metrics import METRIC, format_cell, score_rows, valid_title
 from pipeline.report.page import Section, write_page
+from pipeline.report.pictures import picture_errors
 from pipeline.report.quoted import BEST, WINNER
+from pipeline.support.provenance import name_code
 
 _LISTED = 5  # graphs of each kind, and columns of each set of trees
 _PERFECT = 0.9995
-_NOTABLE_GAIN = {"layout": 0.01, "tile": 0.002}
-_FEWEST_SCORES = 4  # of one network, to see a trend in
 
 Metrics = Mapping[str, Any]
 
@@ -35,6 +35,7 @@ def write_run_report(
     metrics: Metrics,
     verdict: Mapping[str, Any] | None,
     complete_collections: Sequence[str],
+    job: Mapping[str, Any],
 ) -> None:
     """Write the page. Published scores are shown beside those of `complete_collections`."""
     sections = [reproduction.reproduction_section(verdict)] if verdict else []
@@ -45,14 +46,18 @@ def write_run_report(
         *_repeated_config_sections(results),
         _curve_section(results),
         *_worst_graph_sections(metrics["graphs"]),
+        *picture_errors(results, metrics["graphs"]),
         *_paper_sections(metrics["paper_protocol"]),
         *diagnose(results, with_held_out=True),
         *_importance_sections(results),
+        _command_section(job),
     ]
     write_page(path, "tpurank run", sections, simulated=metrics["simulated"])
 
 
-def write_cv_report(path: Path, title: str, metrics: Metrics, results: Sequence[Result]) -> None:
+def write_cv_report(
+    path: Path, title: str, metrics: Metrics, results: Sequence[Result], job: Mapping[str, Any]
+) -> None:
     """Write the page. `results` are the trials of one seed."""
     sections = [_score_section(title, metrics, {}), *_model_sections(metrics)]
     if metrics["layout"]:
@@ -71,7 +76,15 @@ def write_cv_report(path: Path, title: str, metrics: Metrics, results: Sequence[
         header = ["best of the", "kernels", "blend", "rule", "random order"]
         sections.append(Section("Slowdown over a kernel's fastest config", "", header, rows))
     sections += diagnose(results, with_held_out=False)
+    sections.append(_command_section(job))
     write_page(path, "tpurank cv", sections, simulated=metrics["simulated"])
+
+
+def _command_section(job: Mapping[str, Any]) -> Section:
+    """`job` is what job.json holds."""
+    text = f"The code is {name_code(job['code'])}. config.yaml has every setting."
+    rows = [[key, value] for key, value in job["overrides"].items()]
+    return Section("What made this run", text, ["override", "value"], rows)
 
 
 def _valid_section(metrics: Metrics, complete_collections: set[str]) -> Section:
@@ -198,40 +211,22 @@ def _repeated_config_sections(results: Sequence[Result]) -> list[Section]:
 
 def _curve_section(results: Sequence[Result]) -> Section:
     panels = {}
-    advice = []
     for result in results:
         trial = result.trial
-        kind = trial.kind
         for name in trial.models:
             curves = {m.name: result.networks[m].read_curve() for m in trial.members_of(name)}
-            panels[f"{name}, {kind}"] = curves
-            gain = late_gain([curves[m.name] for m in trial.members_of(name) if not m.base])
-            if gain > _NOTABLE_GAIN[kind]:
-                finding = f'The {kind} networks of "{name}" were still improving at the end.'
-                remedy = (
-                    f"The second half of training gained {gain:.3f}. Double that model's "
-                    f"`train.{kind}.epochs` and `train.{kind}.min_steps`."
-                )
-                advice.append((finding, remedy))
+            panels[f"{name}, {trial.kind}"] = curves
+    advice = []
+    for (name, kind), gain in find_still_improving(results).items():
+        finding = f'The {kind} networks of "{name}" were still improving at the end.'
+        remedy = (
+            f"The second half of training gained {gain:.3f}. Double that model's "
+            f"`train.{kind}.epochs` and `train.{kind}.min_steps`."
+        )
+        advice.append((finding, remedy))
     text = "Each line is one network, scored on the fold that it left out or on the valid split."
     figure = plots.plot_learning_curves(panels)
     return Section("Validation and training curves", text, png=figure, points=advice)
-
-
-def late_gain(curves: Sequence[pl.DataFrame]) -> float:
-    """Return what the second half of training gained in the networks' mean validation score.
-
-    It is 0 if the score peaked earlier, or if the gain is within twice its standard error.
-    """
-    by_network = [curve["valid_score"].drop_nulls().to_numpy() for curve in curves]
-    times = max(map(len, by_network))
-    if times < _FEWEST_SCORES:
-        return 0
-    scores = np.array([row for row in by_network if len(row) == times])  # (networks, times)
-    gains = scores[:, -1] - scores[:, times // 2 - 1]
-    error = gains.std(ddof=1) / np.sqrt(len(gains)) if len(gains) > 1 else 0
-    peaks_late = scores.mean(axis=0).argmax() >= times - 2
-    return float(gains.mean()) if peaks_late and gains.mean() > 2 * error else 0
 
 
 def _worst_graph_sections(graphs: Mapping[str, Any]) -> list[Section]:

@@ -1,4 +1,4 @@
-"""A sweep as one table: a row per variant, compared graph by graph with a reference."""
+"""Sweeps or runs as one table: a row per variant, compared graph by graph with a reference."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -37,14 +37,14 @@ class Summary:
         return len(self.by_collection) > len(self.rows)
 
 
-def summarize(sweep: Path, reference: str | None = None) -> Summary:
+def summarize(folders: Sequence[Path], reference: str | None = None) -> Summary:
     """`reference` is KEY=VALUE[,KEY=VALUE...]. By default it is the first job's variant."""
-    jobs = read_jobs(sweep)
+    jobs = read_jobs(folders)
     swept_keys = find_swept_keys(jobs)
     failed = [_describe_failure(job, swept_keys) for job in jobs if job.error]
     variants = group_into_variants([job for job in jobs if not job.error], swept_keys)
-    if not variants:
-        raise InputError(format_bullets(f"No job in {sweep} has a score:", failed))
+    if all(job.error for job in jobs if job.folder.is_relative_to(folders[0])):
+        raise InputError(format_bullets(f"No job in {folders[0]} has a score:", failed))
     base = _find_reference(variants, reference)
 
     rows = [
@@ -69,7 +69,7 @@ def _describe_failure(job: JobResult, swept_keys: Sequence[str]) -> str:
     keys = [*swept_keys, "seed"]
     overrides = [f"{key}={job.overrides[key]}" for key in keys if key in job.overrides]
     error_on_one_line = " ".join(f"({job.error})".split())
-    return " ".join([f"job {job.folder.name}:", *overrides, error_on_one_line])
+    return " ".join([f"job {job.name}:", *overrides, error_on_one_line])
 
 
 def _find_reference(variants: Sequence[Variant], reference: str | None) -> Variant:
@@ -78,7 +78,8 @@ def _find_reference(variants: Sequence[Variant], reference: str | None) -> Varia
     for variant in variants:
         overrides = {f"{key}={value}" for key, value in variant.label.items()}
         # The whole is tried first, since a value may have commas of its own.
-        if reference in overrides or set(reference.split(",")) <= overrides:
+        parts = {part.lstrip("+") for part in reference.split(",")}
+        if reference.lstrip("+") in overrides or parts <= overrides:
             return variant
     keys = list(variants[0].label)
     raise InputError(f"--reference {reference} matches no finished job; the keys are {keys}")
@@ -91,6 +92,8 @@ def _compare_variant(variant: Variant, scores: Scores, base: Variant) -> dict[st
         comparison.update(difference=nan, margin=nan, detectable=nan, verdict="not comparable")
     elif variant is base:
         comparison.update(margin=nan, detectable=nan, verdict="reference")
+    kinds = {graph.partition(":")[0] for _, graph in scores}
+    comparison["reference_improving"] = any(kinds & set(job.still_improving) for job in base.jobs)
     return {**variant.label, **_summarize_seeds(scores), **comparison}
 
 
@@ -124,7 +127,14 @@ def _compare_paired(scores: Scores, base_scores: Scores) -> dict[str, Any]:
         verdict = "within noise"
     else:
         verdict = "better" if mean > 0 else "worse"
-    return {"difference": mean, "margin": margin, "detectable": detectable, "verdict": verdict}
+    return {
+        "difference": mean,
+        "margin": margin,
+        "detectable": detectable,
+        "verdict": verdict,
+        "pairs_higher": sum(gap > 0 for gap in gaps.values()),
+        "pairs_lower": sum(gap < 0 for gap in gaps.values()),
+    }
 
 
 def _describe_jobs(variant: Variant) -> dict[str, Any]:
@@ -139,7 +149,7 @@ def _describe_jobs(variant: Variant) -> dict[str, Any]:
         "peak_gb": fmean(job.costs.get("peak_gb", nan) for job in jobs),
         **baselines,
         "caveat": "; ".join(variant.caveats),
-        "jobs": " ".join(job.folder.name for job in jobs),
+        "jobs": " ".join(job.name for job in jobs),
     }
 
 
@@ -149,7 +159,7 @@ def as_markdown(summary: Summary) -> str:
         parts.append(_format_collections_table(summary))
     if summary.failed:
         bullets = "".join(f"- {_escape(failure)}\n" for failure in summary.failed)
-        parts.append(f"Failed jobs:\n\n{bullets}")
+        parts.append(f"Jobs without a score:\n\n{bullets}")
     return "\n".join(parts)
 
 
@@ -178,6 +188,10 @@ def _format_comparison(row: Mapping[str, Any]) -> list[str]:
     notes = []
     if row["verdict"] == "within noise":
         notes.append(f"{row['detectable']:.3f} could have been seen")
+    if row["verdict"] == "too few seeds":
+        notes.append(f"higher on {row['pairs_higher']} graphs, lower on {row['pairs_lower']}")
+    if row["reference_improving"] and row["verdict"] != "reference":
+        notes.append("the reference was still improving")
     if row.get("caveat"):
         notes.append(row["caveat"])
     return [

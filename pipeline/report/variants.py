@@ -1,5 +1,6 @@
 """A sweep's jobs, grouped into *variants*: the jobs of one variant differ only in their seeds."""
 
+import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from pipeline.formats.job import JobResult
 from pipeline.report.intervals import Scores
+from pipeline.support.provenance import name_code
 
 _KEYS_OF_A_REPEAT = ("seed", "out", "cache")
 _KEYS_OF_THE_MACHINE = (
@@ -35,16 +37,19 @@ class Variant:
 
 
 def find_swept_keys(jobs: Sequence[JobResult]) -> list[str]:
-    """Return the keys whose overrides differ between the jobs that started."""
+    """Return the keys whose overrides differ between the jobs that started, and had an effect."""
     started = [job for job in jobs if job.overrides or not job.error]
     overridden: list[str] = []
     for job in started:
         overridden += job.overrides
-    return [
-        key
-        for key in dict.fromkeys(overridden)
-        if key not in _KEYS_OF_A_REPEAT and len({job.overrides.get(key) for job in started}) > 1
-    ]
+    swept_keys = []
+    for key in dict.fromkeys(overridden):
+        was_typed_alike = len({job.overrides.get(key) for job in started}) == 1
+        is_saved = all(key in job.settings for job in started)
+        has_one_value = is_saved and not _differ_in_setting(started, key)
+        if not (key in _KEYS_OF_A_REPEAT or was_typed_alike or has_one_value):
+            swept_keys.append(key)
+    return swept_keys
 
 
 def group_into_variants(jobs: Sequence[JobResult], swept_keys: Sequence[str]) -> list[Variant]:
@@ -52,7 +57,14 @@ def group_into_variants(jobs: Sequence[JobResult], swept_keys: Sequence[str]) ->
 
     Jobs with the same overrides may have had other config files, other data or other code.
     """
-    labels = {job.folder: {key: job.overrides.get(key, "") for key in swept_keys} for job in jobs}
+    labels = {job.folder: {key: _describe_value(job, key) for key in swept_keys} for job in jobs}
+    # The same code may have several commits, and is named by the first.
+    code_names: dict[str | None, str] = {}
+    for job in jobs:
+        code_names.setdefault(job.code.get("hash"), name_code(job.code))
+    if len(code_names) > 1:
+        for job in jobs:
+            labels[job.folder]["code"] = code_names[job.code.get("hash")]
     variants = _group_by_label(jobs, labels)
     for key in _list_setting_keys(jobs):
         if any(_differ_in_setting(variant.jobs, key) for variant in variants):
@@ -61,9 +73,17 @@ def group_into_variants(jobs: Sequence[JobResult], swept_keys: Sequence[str]) ->
             variants = _group_by_label(jobs, labels)
     if any(_has_conflicting_jobs(variant) for variant in variants):
         for job in jobs:
-            labels[job.folder]["job"] = job.folder.name
+            labels[job.folder]["job"] = job.name
         variants = _group_by_label(jobs, labels)
     return variants
+
+
+def _describe_value(job: JobResult, key: str) -> str:
+    """Return a key's value as it was typed, or else as the job's config has it."""
+    if key in job.overrides or key not in job.settings:
+        return job.overrides.get(key, "")
+    value = job.settings[key]
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _group_by_label(

@@ -20,7 +20,7 @@ from pipeline.support.errors import InputError
 from pipeline.support.files import DRAFT, is_stream, sha256_of
 from pipeline.support.progress import log
 
-_EARLIER = "earlier"
+EARLIER = "earlier"
 _MARK_ATTRIBUTE = "user.tpurank"
 
 
@@ -75,12 +75,12 @@ def set_aside(out: Path, names: Iterable[str], whose: str = "the folder's own") 
 
 def choose_backup(folder: Path) -> Path:
     """Return the first `earlier/N` in the folder that does not exist yet."""
-    candidates = (folder / _EARLIER / str(number) for number in itertools.count(1))
+    candidates = (folder / EARLIER / str(number) for number in itertools.count(1))
     return next(path for path in candidates if not path.exists())
 
 
 def is_backup(folder: Path) -> bool:
-    return folder.parent.name == _EARLIER and folder.name.isdigit()
+    return folder.parent.name == EARLIER and folder.name.isdigit()
 
 
 def _is_last_output(path: Path, command: str, recorded: Mapping[str, str] | None) -> bool:

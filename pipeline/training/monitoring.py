@@ -18,6 +18,7 @@ from pipeline.support.arrays import Floats, tau_between
 from pipeline.training.settings import ValidationSettings
 
 _FLUSH_SECONDS = 5
+_LOSSES_AVERAGED = 20  # one step's loss says more of its graphs than of the network
 
 
 @dataclass
@@ -33,9 +34,10 @@ class History:
 
     def describe(self) -> str:
         """Return the note that follows the progress bar."""
-        if not self.scores:
-            return ""
-        return f", validation {self.scores[max(self.scores)]:.3f}"
+        note = f", loss {np.mean(self.losses[-_LOSSES_AVERAGED:]):.3f}"
+        if self.scores:
+            note += f", validation {self.scores[max(self.scores)]:.3f}"
+        return note
 
 
 def may_train_more_fully(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pipeline.ensemble.result import Result
+from pipeline.report.convergence import find_still_improving
 from pipeline.workflows.plan import Plan
 from pipeline.workflows.time_limit import describe_time_limit
 from pipeline.workflows.warm_start import find_seen_by_init
@@ -18,6 +19,7 @@ def list_caveats(plan: Plan, results: Sequence[Result], *, simulated: bool) -> d
         "paired": _list_paired_files(plan),
         "seen_by_init": find_seen_by_init(plan.trials, plan.init),
         "never_held_out": sorted({graph.file.id for graph in plan.never_held_out}),
+        "still_improving": sorted({kind for _, kind in find_still_improving(results)}),
         "time_limit": describe_time_limit(plan, results),
     }
 

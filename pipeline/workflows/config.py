@@ -56,13 +56,16 @@ def _require_tensorboard(wanted: bool) -> bool:
     return wanted
 
 
-def _parse_duration(limit: object) -> object:
-    if not isinstance(limit, str | bool):
-        return limit
-    match = re.fullmatch(r"(\d*\.?\d+) ?(|s|m|min|h|d)", str(limit).strip().lower())
+def parse_duration(text: str) -> float:
+    """Return the seconds of a text such as "90m"."""
+    match = re.fullmatch(r"(\d*\.?\d+) ?(|s|m|min|h|d)", text.strip().lower())
     if not match:
         raise ValueError("give seconds, or a number with a unit, as in 90m or 8h")
     return float(match[1]) * _SECONDS_PER_UNIT[match[2]]
+
+
+def _parse_time_limit(limit: object) -> object:
+    return parse_duration(str(limit)) if isinstance(limit, str | bool) else limit
 
 
 @settings
@@ -152,7 +155,7 @@ class RunConfig(CommonConfig):
     # `tune` has none of the last three keys.
     ensemble: dict[str, ModelConfig | None] = Field(default_factory=dict)  # see cli/ensemble.py
     dry_run: bool = False
-    time_limit: Annotated[PositiveFloat | None, BeforeValidator(_parse_duration)] = None
+    time_limit: Annotated[PositiveFloat | None, BeforeValidator(_parse_time_limit)] = None
 
     def __post_init__(self) -> None:
         if self.init:
@@ -170,7 +173,6 @@ class RunConfig(CommonConfig):
             featurize=self.featurize,
             train=self.train,
             plugins=self.plugins,
-            overrides=[],
         )
         return {FIRST_MODEL: first} | {
             name: model for name, model in self.ensemble.items() if model

@@ -15,15 +15,16 @@ from pipeline.data.folds import (
 from pipeline.data.prepared import PreparedGraph
 from pipeline.engine.runner import Runner
 from pipeline.ensemble.trial import Trial
+from pipeline.formats.job import JOB
 from pipeline.report.metrics import cv_metrics, show_scores, summarise
 from pipeline.report.sections import write_cv_report
 from pipeline.stages import evaluate, submit
 from pipeline.support.errors import InputError
-from pipeline.support.files import write_json
+from pipeline.support.files import read_json, write_json
 from pipeline.support.progress import log
 from pipeline.workflows.caveats import list_caveats
 from pipeline.workflows.config import CvConfig
-from pipeline.workflows.forecast import Forecaster, announce_duration, show_forecast
+from pipeline.workflows.forecast import Forecaster, announce_duration, write_forecast
 from pipeline.workflows.graphs import GraphPreparer, select_usable, warn_if_simulated
 from pipeline.workflows.plan import make_plan, require_libraries
 from pipeline.workflows.run import train_and_score
@@ -61,7 +62,7 @@ def cross_validate(
     forecaster = Forecaster(runner, config)
     plan = fit_to_time_limit(runner, plan, forecaster)
     if config.dry_run:
-        show_forecast(runner, plan, forecaster)
+        write_forecast(runner, plan, forecaster)
         return
     announce_duration(plan, forecaster)
 
@@ -85,7 +86,8 @@ def cross_validate(
     publish()
     if config.submit.report and config.reaches("submit"):
         of_first_seed = [result for result in results if result.trial.seed == config.seed]
-        write_cv_report(out / "report.html", _title(metrics), metrics, of_first_seed)
+        job = read_json(config.out / JOB)
+        write_cv_report(out / "report.html", _title(metrics), metrics, of_first_seed, job)
     show_scores(_title(metrics), metrics)
     if metrics["std"] is not None:
         print(f"The mean's standard deviation over the seeds is {metrics['std']:.4f}.")

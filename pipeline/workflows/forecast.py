@@ -196,8 +196,8 @@ def announce_duration(plan: Plan, forecaster: Forecaster) -> None:
         log.info("forecast: about %s from here", format_duration(forecaster.forecast(plan).seconds))
 
 
-def show_forecast(runner: Runner, plan: Plan, forecaster: Forecaster) -> None:
-    """Print a dry run's tables, and write them to `plan.json`."""
+def write_forecast(runner: Runner, plan: Plan, forecaster: Forecaster) -> None:
+    """Write a dry run's `plan.json`."""
     forecast = forecaster.forecast(plan)
     stages = {name: {"seconds": 0.0, "cached": True} for name in runner.stages}  # they have run
     stages["train"] = {"seconds": forecast.train, "cached": not forecast.train}
@@ -213,22 +213,29 @@ def show_forecast(runner: Runner, plan: Plan, forecaster: Forecaster) -> None:
         }
         for member, seconds in forecast.members.items()
     ]
-
-    def format_time(part: Mapping[str, Any]) -> str:
-        return "cached" if part["cached"] else format_duration(part["seconds"])
-
-    rows = [[n["name"], f"{n['graphs']:,}", f"{n['steps']:,}", format_time(n)] for n in networks]
-    print_table(["network", "graphs", "steps", "time"], rows)
-    print_table(["stage", "time"], [[name, format_time(stage)] for name, stage in stages.items()])
-    total = STARTING + forecast.seconds
-    peak_gb = forecast.peak_bytes / 1e9
-    print(f"Expect about {format_duration(total)} and {peak_gb:.1f} GB {runner.executor.place}.")
     content = {
-        "seconds": total,
-        "peak_gb": peak_gb,
+        "seconds": STARTING + forecast.seconds,
+        "peak_gb": forecast.peak_bytes / 1e9,
         "stages": stages,
         "networks": networks,
         "overrides": plan.overrides,
     }
     with protect_user_files("dry run", plan.config.out / PLAN):
         write_json(plan.config.out / PLAN, content)
+
+
+def print_forecast(content: Mapping[str, Any], place: str) -> None:
+    """Print what `plan.json` holds, from the total down to each network."""
+
+    def format_time(part: Mapping[str, Any]) -> str:
+        return "cached" if part["cached"] else format_duration(part["seconds"])
+
+    total = format_duration(content["seconds"])
+    print(f"Expect about {total} and {content['peak_gb']:.1f} GB {place}.")
+    stages = [[name, format_time(stage)] for name, stage in content["stages"].items()]
+    print_table(["stage", "time"], stages)
+    networks = [
+        [network["name"], f"{network['graphs']:,}", f"{network['steps']:,}", format_time(network)]
+        for network in content["networks"]
+    ]
+    print_table(["network", "graphs", "steps", "time"], networks)

@@ -10,17 +10,17 @@ from pipeline.data.prepared import PreparedGraph, find_twins
 from pipeline.engine.runner import Runner
 from pipeline.ensemble.result import Result
 from pipeline.ensemble.trial import GraphsByModel, Trial
-from pipeline.formats.job import REPRODUCTION
+from pipeline.formats.job import JOB, REPRODUCTION
 from pipeline.report.metrics import run_metrics, show_scores, summarise, valid_title
 from pipeline.report.protocols import Indices, measure_as_the_paper, read_eval_indices
 from pipeline.report.reproduction import show_reproduction
 from pipeline.report.sections import write_run_report
 from pipeline.stages import blend, evaluate, predict, rerank, shrinkage, submit, train
-from pipeline.support.files import write_json
+from pipeline.support.files import read_json, write_json
 from pipeline.support.progress import log
 from pipeline.workflows.caveats import list_caveats
 from pipeline.workflows.config import RunConfig
-from pipeline.workflows.forecast import Forecaster, announce_duration, show_forecast
+from pipeline.workflows.forecast import Forecaster, announce_duration, write_forecast
 from pipeline.workflows.graphs import GraphPreparer, select_training_graphs, warn_if_simulated
 from pipeline.workflows.plan import Plan, announce_plan, make_plan, require_libraries
 from pipeline.workflows.reproduce import Reproduction, make_verdict_trials
@@ -59,7 +59,7 @@ def run(runner: Runner, config: RunConfig, out: Path, publish: Callable[[], None
     if reproduction:
         reproduction.announce(plan, forecaster, runner.executor.place)
     if config.dry_run:
-        show_forecast(runner, plan, forecaster)
+        write_forecast(runner, plan, forecaster)
         return
     announce_duration(plan, forecaster)
 
@@ -213,7 +213,8 @@ def _report(
 ) -> None:
     """Write `report.html`, and print the scores and any verdict."""
     if config.reaches("submit") and config.submit.report:
-        write_run_report(out / "report.html", results, metrics, verdict, dataset.complete)
+        job = read_json(config.out / JOB)
+        write_run_report(out / "report.html", results, metrics, verdict, dataset.complete, job)
     warn_if_simulated(dataset)
     if verdict:
         show_reproduction(verdict)

@@ -6,7 +6,6 @@
    waits for it would otherwise no longer fit.
 """
 
-import json
 import math
 import shlex
 import time
@@ -31,7 +30,7 @@ from pipeline.workflows.config import RunConfig
 from pipeline.workflows.forecast import FINISHING, STARTING, Forecaster
 from pipeline.workflows.plan import Plan, make_plan
 
-_PLANNED_SHARE = 0.8  # of the time that is left; the rest is for the forecast's error
+PLANNED_SHARE = 0.8  # of the time that is left; the rest is for the forecast's error
 _LONGER = [6, 5, 4, 3, 2.5, 2, 1.5, 1.25, 1]  # factors for the steps
 _SHORTER = [float(f"{0.9**i:.2g}") for i in range(1, 100)]
 _LEAST_FACTOR_OF_AN_ENSEMBLE = 0.5
@@ -52,7 +51,7 @@ def fit_to_time_limit(runner: Runner, plan: Plan, forecaster: Forecaster) -> Pla
     log.info("time_limit: %s", shlex.join(overrides) or "the schedule stays as it is")
 
     forecast = forecaster.forecast(limited)
-    after_training = (forecast.predict + forecast.finish) / _PLANNED_SHARE
+    after_training = (forecast.predict + forecast.finish) / PLANNED_SHARE
     end_of_training = time.time() + _seconds_left(runner, plan.config) - after_training
     return replace(
         limited,
@@ -69,7 +68,7 @@ def _choose_models_and_factor(runner: Runner, plan: Plan, forecaster: Forecaster
         return forecaster.forecast(_apply_choice(plan, models, factor)).seconds
 
     def fits(factor: float) -> bool:
-        return forecast_seconds(factor) <= _PLANNED_SHARE * _seconds_left(runner, plan.config)
+        return forecast_seconds(factor) <= PLANNED_SHARE * _seconds_left(runner, plan.config)
 
     # The plan as it was asked for is tried by itself, since its networks may be in the cache.
     while len(models) > 1 and not (fits(1) or fits(_LEAST_FACTOR_OF_AN_ENSEMBLE)):
@@ -115,7 +114,7 @@ def _as_overrides(asked: RunConfig, limited: RunConfig) -> Iterator[str]:
         if name == FIRST_MODEL:
             yield override
         else:
-            yield f"ensemble.{name}={json.dumps([*model.overrides, override])}"
+            yield f"ensemble.{name}.{override}"
 
 
 def _recall_or_choose(runner: Runner, plan: Plan, choose: Callable[[], Choice]) -> Choice:

@@ -29,7 +29,7 @@ def test_members_fan_out_and_a_last_run_finds_them(launcher, data, tmp_path):
     jobs = [json.loads(path.read_text()) for path in tmp_path.glob("out/*/job.json")]
     assert [job["stages"]["train"]["computed"] for job in jobs] == [1, 1]
     assert sum(job["stages"]["ingest"]["computed"] for job in jobs) == 6  # each file once
-    assert "train: reused from the cache" in succeed("run", *overrides).err
+    assert "from the cache: ingest, prune, featurize, train" in succeed("run", *overrides).err
 
 
 def launcher_config(launcher, *overrides):

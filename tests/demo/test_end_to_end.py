@@ -28,7 +28,11 @@ def make_in(folder, *arguments):
     for name in (".venv", "Makefile", "pyproject.toml", "constraints.txt"):
         if not (folder / name).exists():
             (folder / name).symlink_to(ROOT / name)
-    subprocess.run(["make", "--old-file=.venv/.installed", *arguments], cwd=folder, check=True)
+    subprocess.run(
+        ["make", "--no-print-directory", "--old-file=.venv/.installed", *arguments],
+        cwd=folder,
+        check=True,
+    )
 
 
 @pytest.fixture(scope="module")
@@ -161,3 +165,12 @@ def test_make_tune_gives_make_submission_an_experiment(demo):
     tried = yaml.safe_load(best.with_name("config.yaml").read_text())
     assert all(used[section] == tried[section] for section in ("model", "prune", "train"))
     shutil.rmtree(demo / "outputs/run")
+
+
+@needs_make
+def test_make_ablate_passes_its_time_on_and_summarises_no_dry_run(tmp_path, capfd):
+    make_in(tmp_path, "ablate", "TPURANK=echo", "TIME=2h")
+    sweep, summary = capfd.readouterr().out.splitlines()[-2:]
+    assert "--total-time 2h" in sweep and summary.startswith("summarize")
+    make_in(tmp_path, "ablate", "TPURANK=echo", "ARGS=dry_run=true")
+    assert "summarize" not in capfd.readouterr().out

@@ -6,10 +6,10 @@ from time import sleep
 import pytest
 
 from pipeline.engine import cache
-from pipeline.engine.code import code_of
 from pipeline.engine.local import Workers
 from pipeline.engine.runner import open_runner
 from pipeline.engine.task import Task
+from pipeline.support.code import code_of
 from tests.conftest import fail, succeed
 
 

@@ -65,7 +65,7 @@ def test_a_run_killed_again_and_again_ends_as_an_undisturbed_one(data, run, undi
                 "resuming after step" in said and "interrupted" in said and "Traceback" not in said
             )
     said = succeed("run", *quick(data, tmp_path / "out", tmp_path / "cache"), *LONGER).err
-    assert "train: reused from the cache" in said
+    assert "reused from the cache: ingest, prune, featurize, train" in said
     assert results(tmp_path / "out") == undisturbed
 
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import polars as pl
 import pytest
+import yaml
 
 import pipeline
 from pipeline.bundle.folder import read_bundle
@@ -179,6 +180,37 @@ def test_a_further_model_has_only_its_own_overrides_and_the_runs_folds(tmp_path)
     assert (first.model["rounds"], tied.model["rounds"]) == (1, 2)
 
 
+def test_a_further_models_keys_can_be_typed_swept_saved_and_edited(data, cache, tmp_path):
+    def read_steps(folder):
+        models = yaml.safe_load((folder / "config.yaml").read_text())["ensemble"]
+        return {name: (m["model"]["name"], m["train"]["steps"]) for name, m in models.items()}
+
+    overrides = [*quick(data, tmp_path, cache), LAYOUT, "until=ingest", "experiment=leaderboard"]
+    added = ["+ensemble.small.model.name=tgraph", "ensemble.small.train.steps=3"]
+    succeed("run", "-m", *overrides, *added, "ensemble.lightgbm.train.steps=5,777")
+    assert read_steps(tmp_path / "0") == {"lightgbm": ("lightgbm", 5), "small": ("tgraph", 3)}
+    assert read(tmp_path / "1/job.json")["overrides"]["ensemble.lightgbm.train.steps"] == "777"
+
+    saved = tmp_path / "1/config.yaml"
+    saved.write_text(saved.read_text().replace("steps: 777", "steps: 8"))
+    again = ["--config-path", saved.parent, "--config-name", "config", f"out={tmp_path / 'again'}"]
+    succeed("run", *again, "ensemble.small.train.steps=4", "train.folds=5")
+    assert read_steps(tmp_path / "again") == {"lightgbm": ("lightgbm", 8), "small": ("tgraph", 4)}
+
+
+def test_a_further_models_keys_mean_what_its_list_of_overrides_does():
+    by_keys = ["+ensemble.a.model.name=tgraph", "+ensemble.a.model.width=64"]
+    by_list = ["+ensemble.a=['model=tgraph','model.width=64']"]
+    assert compose("run", by_keys) == compose("run", by_list)
+
+
+def test_a_further_models_experiment_needs_its_package_line(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/bare.yaml").write_text("model: {width: 7}")
+    said = fail("run", "--config-dir", tmp_path, "+ensemble.a.experiment=bare")
+    assert "ensemble.a: an experiment file's first line" in said
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [
@@ -188,11 +220,13 @@ def test_a_further_model_has_only_its_own_overrides_and_the_runs_folds(tmp_path)
         ('+ensemble.a=["model.width=0"]', "ensemble.a: Invalid settings"),
         ('+ensemble.a=["train.steps=0"]', "ensemble.a.train.steps=0"),
         ('+ensemble.a=["model=nonesuch"]', "ensemble.a: In 'stages': Could not find"),
-        ("+ensemble.a=[tgraph]", "give a list of KEY=VALUE"),
-        ("+ensemble.a.model=tgraph", "give a list of KEY=VALUE"),
+        ("+ensemble.a=[tgraph]", "give its keys"),
+        ("+ensemble.a.train.folds=5", "train.folds is not a model's own setting"),
+        ("+ensemble.a.train.stepz=5", "ensemble.a.train.stepz: unknown key"),
+        ("ensemble.a.train.steps=5", "ensemble.a: there is no such model"),
         ('+ensemble.blend=["model=gst"]', "use that name themselves"),
         ('+ensemble.1=["model=gst"]', "a model's name is a letter"),
-        ("++ensemble=tgraph", "maps names to lists"),
+        ("++ensemble=tgraph", "maps names to models"),
     ],
 )
 def test_a_faulty_ensemble_is_refused_before_any_work(data, tmp_path, override, message):

@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 from math import isnan
 
@@ -7,18 +8,21 @@ from scipy.stats import ttest_rel
 
 import pipeline
 from tests.conftest import fail, quick, succeed
+from tests.runs import LAYOUT
 
 
-def write_job(sweep, number, overrides, scores, config="{}", **results):
-    (folder := sweep / str(number)).mkdir()
+def write_job(sweep, number, overrides, scores, config="{}", job=None, **results):
+    (folder := sweep / str(number)).mkdir(parents=True)
     (folder / "config.yaml").write_text(config)
     record = {
         "format": 1,
         "command": "run",
-        "seed": int(overrides.get("seed", 0)),
+        "seed": int(overrides.get("seed", overrides.get("++seed", 0))),
         "overrides": overrides,
     }
-    (folder / "job.json").write_text(json.dumps(record | {"status": "done", "seconds": 2}))
+    (folder / "job.json").write_text(
+        json.dumps(record | {"status": "done", "seconds": 2} | (job or {}))
+    )
     graphs = {f"layout:xla:default:{i}": {"score": score} for i, score in enumerate(scores)}
     (folder / "metrics.json").write_text(json.dumps({"graphs": graphs} | results))
 
@@ -74,22 +78,69 @@ def test_noise_comes_with_the_effect_that_could_have_been_seen(tmp_path):
     assert "within noise (0.054 could have been seen)" in succeed("summarize", tmp_path).out
 
 
-def test_a_row_that_changed_nothing_says_so(data, cache, tmp_path):
-    few = [
-        *quick(data, tmp_path, cache),
-        "ingest.exclude=[graph0,graph1,model0*,model1*,model2*,model3*]",
-    ]
-    swept = "ablation=reference,no_dots,reranker,no_attention"
-    succeed("run", "-m", *few, "model=baseline", "train.steps=2", swept, "until=evaluate")
-    printed = succeed("summarize", tmp_path).out
-    rows = {line.split()[1]: line for line in printed.partition("\n\n")[0].splitlines()}
-    assert all("changed nothing" in rows[name] for name in ("no_dots", "no_attention", "reranker"))
-    assert "| tile:xla | no_dots | 1 |" in printed
-    assert (pipeline.read_sweep(tmp_path)["peak_gb"] > 0.1).all()
+def test_an_ablation_that_does_not_apply_is_named_and_not_run(data, cache, tmp_path):
+    few = [*quick(data, tmp_path, cache), "ingest.exclude=[graph0,graph1]", LAYOUT]
+    swept = "ablation=reference,no_dots,no_pooled_head,reranker"
+    said = succeed("run", "-m", *few, "model=baseline", "train.steps=2", swept, "until=evaluate")
+    assert said.err.count("is not run") == 2 and not list(tmp_path.glob("[12]/metrics.json"))
+    assert "job 1: ablation=no_dots (ablation=no_dots does not apply" in (
+        succeed("summarize", tmp_path).out
+    )
+    frame = pipeline.read_sweep(tmp_path)
+    assert list(frame["verdict"]) == ["reference", "changed nothing"]  # it has too few graphs
+    assert (frame["peak_gb"] > 0.1).all()
+
+
+def test_a_comparison_whose_reference_was_still_improving_is_marked(tmp_path):
+    write_two_seeds(tmp_path, 0, {"a": "0"}, [0.1, 0.2, 0.3], still_improving=["layout"])
+    write_two_seeds(tmp_path, 1, {"a": "1"}, [0.8, 0.9, 1.01], still_improving=["tile"])
+    assert "better (the reference was still improving)" in succeed("summarize", tmp_path).out
+    assert "improving" not in succeed("summarize", tmp_path, "--reference", "a=1").out
+
+
+def test_run_and_cv_record_which_networks_were_still_improving(data, tmp_path, monkeypatch):
+    rising = itertools.count(step=0.01)
+    monkeypatch.setattr("pipeline.training.monitoring._measure", lambda *_: next(rising))
+    overrides = [*quick(data, tmp_path, tmp_path / "cache"), LAYOUT, "rerank=none", "train.steps=4"]
+    overrides.append("train.validation.times=4")
+    assert pipeline.run(overrides)["still_improving"] == ["layout"]
+    assert pipeline.cv([*overrides, "cv.seeds=1"])["still_improving"] == ["layout"]
+
+
+def test_keys_that_were_forced_are_the_same_keys(tmp_path):
+    for number, (width, seed) in enumerate(itertools.product("68", "01")):
+        write_job(tmp_path, number, {"++seed": seed, "++model.width": width}, [0.1, 0.2])
+    frame = pipeline.read_sweep(tmp_path)
+    assert list(frame["seeds"]) == [2, 2] and list(frame["model.width"]) == ["6", "8"]
+    succeed("summarize", tmp_path, "--reference", "model.width=8")
+
+
+def test_jobs_are_found_at_any_depth_and_in_hydras_order(tmp_path):
+    write_job(tmp_path, "w9/s0", {"a": "9"}, [0.1], job={"number": 0})
+    write_job(tmp_path, "w1/deeper/s0", {"a": "1"}, [0.2], job={"number": 1})
+    for copy in ("w9/s0/earlier/1", "earlier/1"):
+        write_job(tmp_path, copy, {"a": "5"}, [0.3])
+    assert list(pipeline.read_sweep(tmp_path)["jobs"]) == ["w9/s0", "w1/deeper/s0"]
+
+
+def test_any_runs_are_compared_with_the_first_and_their_code_tells_them_apart(tmp_path):
+    clean = {"version": "1", "commit": "abcdef0123", "edited": False, "hash": "11"}
+    edited = clean | {"edited": True, "hash": "22"}
+    write_job(tmp_path, "z", {}, [0.1, 0.2, 0.3], job={"code": clean})
+    write_job(tmp_path, "a", {}, [0.2, 0.3, 0.2], job={"code": edited})
+    write_job(tmp_path, "m", {"seed": "1"}, [0.1] * 3, job={"code": clean | {"commit": "fff"}})
+    write_job(tmp_path, "failed", {}, [])
+    runs = [tmp_path / name for name in "zam"]
+    frame = pipeline.read_sweep(*runs)
+    assert list(frame["code"]) == ["abcdef0 (hash 11)", "abcdef0, edited (hash 22)"]
+    assert list(frame["seeds"]) == [2, 1] and frame["difference"][1] == pytest.approx(0.1 / 3)
+    assert "(higher on 2 graphs, lower on 1)" in succeed("summarize", *runs).out
+    assert not list(tmp_path.rglob("summary*"))
+    assert "failed has a score" in fail("summarize", tmp_path / "failed", *runs)
 
 
 def test_a_real_sweep_with_a_failed_job(data, cache, tmp_path):
-    swept = ["model.width=8,0,12", "seed=0,1", "collections=[layout:xla:default]", "rerank=none"]
+    swept = ["model.width=8,0,12", "seed=0,1", LAYOUT, "rerank=none", "train.steps=2"]
     assert "model.width=0" in fail("run", "-m", *quick(data, tmp_path, cache), *swept)
     printed = succeed("summarize", tmp_path).out
     assert "job 2: model.width=0 seed=0" in printed and printed.startswith(
@@ -105,7 +156,9 @@ def test_a_real_sweep_with_a_failed_job(data, cache, tmp_path):
 
 def test_the_time_is_that_of_the_work_whoever_did_it(data, tmp_path):
     overrides = [*quick(data, tmp_path, tmp_path / "cache"), "collections=[tile:xla]"]
-    succeed("run", "-m", *overrides, "rerank=none", "memory_mb=100,200")  # in no key
+    succeed(
+        "run", "-m", *overrides, "rerank=none", "train.steps=2", "memory_mb=100,200"
+    )  # in no key
     first, cached = pipeline.read_sweep(tmp_path)["seconds"]
     assert first == cached > 0
 

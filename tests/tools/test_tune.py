@@ -41,7 +41,7 @@ def test_a_search_that_is_killed_goes_on_as_an_unbroken_one(data, cache, tmp_pat
 
     def killed_in_the_second(_, values, out, overrides):
         if out.name == "1":
-            monkeypatch.setattr("pipeline.workflows.cv.show_scores", interrupt)
+            monkeypatch.setattr("pipeline.workflows.cv.summarise", interrupt)
         return execute("cv", values, out, overrides)
 
     def interrupt(*_):
@@ -96,7 +96,7 @@ def test_a_failed_trial_is_survived_and_valid_is_never_read(data, cache, tmp_pat
     overrides = [*quick(root, tmp_path / "out", cache), *SMALL, *space, "collections=[tile:xla]"]
     said = succeed("tune", *overrides, "train.include_valid=true")
     assert "not finite" in said.err and "nothing left to try" in said.err
-    assert "Failed jobs" in succeed("summarize", tmp_path / "out").out
+    assert "Jobs without a score" in succeed("summarize", tmp_path / "out").out
     scores = pipeline.read_sweep(tmp_path / "out").set_index("train.tile.learning_rate")["mean"]
     tuned = compose("run", ["--config-dir", str(tmp_path / "out"), "experiment=tuned"])
     assert tuned.train.tile.learning_rate == float(scores.idxmax()) and len(scores) == 2
@@ -105,10 +105,12 @@ def test_a_failed_trial_is_survived_and_valid_is_never_read(data, cache, tmp_pat
 
 def test_the_experiment_of_a_published_model_composes(data, cache, tmp_path):
     overrides = [*quick(data, tmp_path, cache), "model=tgraph", "train.steps=1", "tune.trials=1"]
-    succeed("tune", *overrides, "collections=[tile:xla]")
+    further = "+ensemble.trees.model.name=lightgbm", "+ensemble.trees.train.steps=7"
+    succeed("tune", *overrides, *further, "model.width=8", "collections=[tile:xla]")
     tuned = compose("run", ["--config-dir", str(tmp_path), "experiment=tuned"])
     tried = yaml.safe_load((tmp_path / "0/config.yaml").read_text())
     assert tuned.model == tried["model"] and tuned.featurize.padding == "axes"
+    assert tuned.ensemble["trees"].train.steps == 7
 
 
 def test_searches_that_cannot_work(data, cache, tmp_path):

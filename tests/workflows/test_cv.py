@@ -16,7 +16,12 @@ from tests.networks import configured, example_of
 
 def test_cv_scores_every_graph_for_every_seed(data, cache, tmp_path):
     said = succeed(
-        "cv", *quick(data, tmp_path, cache), "cv.seeds=2", "train.steps=1", "cv.folds=7"
+        "cv",
+        *quick(data, tmp_path, cache),
+        "cv.seeds=2",
+        "train.steps=1",
+        "cv.folds=7",
+        "rerank=none",
     ).err
     result = json.loads((tmp_path / "cv.json").read_text())
     assert result["folds"] == {
@@ -28,7 +33,6 @@ def test_cv_scores_every_graph_for_every_seed(data, cache, tmp_path):
     assert (result["mean"], result["std"]) == pytest.approx(
         (np.mean(by_seed), np.std(by_seed, ddof=1))
     )
-    assert result["scorers"]["reranker"]["score"] is not None
     assert result["tile"]["top_5"]["random_order"] < result["tile"]["top_1"]["random_order"]
 
 
@@ -68,12 +72,18 @@ def test_a_held_out_graphs_labels_do_not_reach_its_scores(data, cache, tmp_path)
     arrays = layout_arrays(1)
     for runtime in (arrays["config_runtime"], 10**12 - arrays["config_runtime"]):
         save(root / "npz/layout/xla/default/train/graph1.npz", arrays | {"config_runtime": runtime})
-        overrides = ["collections=[layout:xla:default]", "cv.seeds=1", "train.steps=8"]
+        overrides = [
+            "collections=[layout:xla:default]",
+            "cv.seeds=1",
+            "cv.folds=4",
+            "train.steps=8",
+        ]
         succeed("cv", *quick(root, tmp_path, cache), *overrides)
         taus.append(
             json.loads((tmp_path / "cv.json").read_text())["graphs"]["layout:xla:default:graph1"]
         )
     assert taus[0] == pytest.approx(-taus[1]) and taus[0] != 0
+    assert pipeline.read_run(tmp_path)["scores"]["reranker"].notna().all()
 
 
 def test_one_graph_cannot_be_cross_validated(data, cache, tmp_path):

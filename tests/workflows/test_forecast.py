@@ -25,7 +25,7 @@ def test_a_dry_run_trains_nothing_and_leaves_the_folders_run_alone(
     plan = read(out / "plan.json")
     assert [(each["steps"], each["cached"]) for each in plan["networks"]] == [(20, False)] * 2
     assert plan["seconds"] > plan["stages"]["train"]["seconds"] > 60 and plan["peak_gb"] > 0.1
-    assert "layout fold 1" in said and "Expect about" in said
+    assert "layout fold 1" in said and said.startswith("Expect about")
     assert not (tmp_path / "cache/train").exists()
     assert before and all(path.read_bytes() == content for path, content in before.items())
 

@@ -80,7 +80,7 @@ def test_no_network_scores_a_family_that_it_trained_on(families, seen, tmp_path,
         assert not any(family(file) in seen.trained_on[network] for network in networks)
 
 
-@pytest.mark.parametrize("command", [["run"], ["cv", "cv.seeds=1"]], ids=" ".join)
+@pytest.mark.parametrize("command", [["run"], ["cv", "cv.seeds=1", "cv.folds=4"]], ids=" ".join)
 def test_an_excluded_graph_is_scored_and_never_trained_on(data, seen, tmp_path, command):
     overrides = [*quick(data, tmp_path, tmp_path / "cache"), "collections=[layout:xla:default]"]
     succeed(*command, *overrides, "train.steps=1", "ingest.exclude=[graph1,held.out]")

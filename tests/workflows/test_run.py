@@ -104,7 +104,9 @@ def test_another_seed_gives_another_submission(run, data, cache, tmp_path):
 def test_a_changed_key_reruns_only_what_follows(run, data, cache, tmp_path, override, rerun):
     said = succeed("run", *quick(data, tmp_path, cache), override).err
     assert computed(tmp_path) == set(rerun.split())
-    assert "ingest: reused from the cache" in said
+    (line,) = (line for line in said.splitlines() if "from the cache" in line)
+    assert line.startswith("reused from the cache: ingest")
+    assert ("train" in line) == ("train" not in rerun)
 
 
 @pytest.mark.parametrize(
@@ -294,7 +296,7 @@ def test_every_experiment_runs(data, cache, tmp_path, name):
         "rerank.trees=3",
     ]
     if name == "leaderboard":
-        shrunk.append("ensemble.lightgbm=['model=lightgbm','train.steps=3']")
+        shrunk.append("ensemble.lightgbm.train.steps=3")
     overrides = [each for each in quick(data, tmp_path, cache) if each != "experiment=tiny"]
     succeed("run", *overrides, *shrunk, f"submit.report={name == 'winner'}")
     path = data / "npz/layout/nlp/random/test/hidden.npz"

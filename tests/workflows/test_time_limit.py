@@ -38,7 +38,7 @@ def test_further_models_are_dropped_from_the_last_while_less_than_half_would_fit
     models = ['+ensemble.a=["train.steps=40"]', '+ensemble.b=["train.steps=99"]']
     limited = plan(*models, "time_limit=100m")
     first, further, dropped = limited["overrides"]
-    assert dropped == "ensemble.b=null" and first in further
+    assert dropped == "ensemble.b=null" and further == f"ensemble.a.{first}"
     assert len(limited["networks"]) == 4 and limited["seconds"] < 6000
     assert plan(*models, *limited["overrides"])["networks"] == limited["networks"]
 
@@ -91,7 +91,7 @@ def test_a_limited_run_resumes_and_repeats_its_schedule(
     assert record["seconds"] == 600 and record["shortened"] and not record["stopped"]
     assert "train.length=" in said and " ".join(record["overrides"]) in said
     monkeypatch.setattr(Runner, "elapsed", 300)
-    assert "train: reused" in ran("limited", "time_limit=10m")[0]
+    assert "from the cache: ingest, prune, featurize, train" in ran("limited", "time_limit=10m")[0]
     assert ran("repeated", *record["overrides"])[1] == submission
 
 

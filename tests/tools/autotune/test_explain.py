@@ -33,6 +33,10 @@ def test_explain_takes_its_sizes_from_the_files_runtimes(tmp_path):
     guessed, _, _ = pipeline.load("prior").cost_model(path).difference(slow)
     assert document["from_measurements"] and guessed > 10 * document["measured_percent"]
     assert document["percent"] == pytest.approx(document["measured_percent"], rel=0.5)
+    printed = succeed("explain", "prior", path, "--config", slow, "--json", "--as-trained").out
+    as_trained = json.loads(printed)
+    assert as_trained["percent"] == pytest.approx(guessed) and not as_trained["from_measurements"]
+    assert as_trained["measured_percent"] == document["measured_percent"]
 
 
 def test_explain_sets_the_measured_figure_beside_its_own(tmp_path):

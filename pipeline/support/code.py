@@ -40,7 +40,7 @@ class Code:
             import_module(name)
         for name, expected_hash in self.modules.items():
             # A cluster's node may have this package in another place.
-            path = self.plugin_files.get(name) or _module_path(name)
+            path = self.plugin_files.get(name) or module_path(name)
             try:
                 is_unchanged = _parse_source(path.read_bytes()).hash == expected_hash
             except (OSError, SyntaxError):
@@ -102,7 +102,7 @@ def _module_name(path: Path) -> str:
     return ".".join(parts).removesuffix(".__init__")
 
 
-def _module_path(module: str) -> Path:
+def module_path(module: str) -> Path:
     stem = _PACKAGE.parent.joinpath(*module.split("."))
     return stem / "__init__.py" if stem.is_dir() else stem.with_suffix(".py")
 

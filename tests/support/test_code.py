@@ -10,8 +10,8 @@ import pytest
 
 import pipeline
 from pipeline.engine import cache as entries
-from pipeline.engine import code
 from pipeline.engine.task import Task
+from pipeline.support import code
 from pipeline.workflows.config import STAGES
 from tests.conftest import quick, succeed
 
@@ -65,7 +65,7 @@ def test_an_edit_changes_the_keys_that_follow_it_and_a_comment_none(traced):
 
 def test_all_code_that_runs_in_a_task_is_in_its_key(traced):
     assert set(traced[1]) == set(STAGES) - {"evaluate", "submit"}  # those two are no tasks
-    inert = {"engine", "entry", "files", "plugins", "processes", "progress", "settings"}
+    inert = {"code", "engine", "entry", "files", "plugins", "processes", "progress", "settings"}
     for stage, names in traced[1].items():
         assert not [name for name in names if not inert & set(name.split(".")[1:3])], stage
 
@@ -77,7 +77,7 @@ def test_a_worker_does_not_publish_newer_code_under_an_older_key(data, tmp_path)
     edited = package / "stages/prune.py"
     script = f"""
 from pipeline.cli.main import main
-from pipeline.engine.code import sources_at_start
+from pipeline.support.code import sources_at_start
 sources_at_start()
 import pipeline.stages.prune
 open({str(edited)!r}, "a").write("write_records = lambda path, _: path.write_text('newer')")
