@@ -68,7 +68,7 @@ def _measure_new_configs(bench: Bench) -> None:
 
 
 def _measure_tile(bench: Bench) -> None:
-    result = _run_command(bench, "cv", 0, "collections=[tile:xla]")
+    result = _run_command(bench, "cv", 0, "collections=[tile:xla]", "cv.folds=5")
     rows = []
     for picks, measures in result["tile"].items():
         percentages = [100 * measures[key] for key in ("slowdown", "rule", "random_order")]
