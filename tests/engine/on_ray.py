@@ -57,9 +57,10 @@ def test_a_run_that_loses_a_node_in_training_ends_as_a_local_one(cluster, data, 
         cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
 
     threading.Thread(target=kill_a_node, daemon=True).start()
-    said = succeed("run", *quick(data, tmp_path / "ray", tmp_path / "cache"), *LONGER, *on(cluster))
+    longer = [*LONGER, "train.folds=3"]  # so that one node still trains when the other has started
+    said = succeed("run", *quick(data, tmp_path / "ray", tmp_path / "cache"), *longer, *on(cluster))
     assert len(cluster.worker_nodes) == 1 and "resuming after step" in said.out + said.err
-    succeed("run", *quick(data, tmp_path / "local", tmp_path / "own"), *LONGER)
+    succeed("run", *quick(data, tmp_path / "local", tmp_path / "own"), *longer)
     assert results(tmp_path / "ray") == results(tmp_path / "local")
 
 

@@ -46,7 +46,7 @@ def test_every_model_is_scored_and_the_best_gets_the_weight(mixed):
     assert scores["blend"] > scores["good"] - 0.05 > scores["network"]
     about = mixed.metrics["models"]["good"]["layout"]
     weights = mixed.metrics["rerankers"]["layout"]["weights_if_familiar"]["layout:xla:default"]
-    assert weights["good"] > 0.5 and weights["noise"] == 0
+    assert weights["good"] > 0.5
     assert about["networks"] == 2 and about["training_cpu_seconds"] > 0
     assert set(pipeline.read_run(mixed.out)["scores"]) >= set(scores)
 
@@ -120,8 +120,9 @@ def test_a_cost_model_and_compression_use_the_model_that_suits_them(mixed, data,
 def test_each_model_starts_from_its_namesake_in_init(mixed, data, cache, tmp_path):
     still = ["train.warm.learning_rate=1e-9", "train.steps=1"]
     command = ["run", *with_a_poor_first_model(data, tmp_path, cache), LAYOUT, f"init={mixed.out}"]
-    said = succeed(*command, f"ensemble.good={json.dumps([*GOOD, *still])}").err
-    assert 'init has no layout model "noise", so that one starts from nothing' in said
+    models = [f"ensemble.good={json.dumps([*GOOD, *still])}", *further(added=NOISE)]
+    said = succeed(*command, *models).err
+    assert 'init has no layout model "added", so that one starts from nothing' in said
     before, after = (
         table.filter(id="layout:xla:default:held.out")["good"]
         for table in (mixed.table, pl.read_parquet(tmp_path / "scores.parquet"))

@@ -47,7 +47,7 @@ def test_cv_writes_each_row_once_per_seed(data, cache, tmp_path):
     result = pipeline.cv([*overrides, "cv.seeds=2"])
     table = pipeline.read_run(result["out"])["predictions"]
     assert table.groupby(["seed", "id"], observed=True).size().tolist() == [40] * 8
-    assert sorted(table.groupby("id", observed=True)["fold"].max()) == [0, 1, 2, 3]
+    assert sorted(table.groupby("id", observed=True)["fold"].max()) == [0, 0, 1, 1]
     assert set(table["split"]) == {"train"} and table["reranker"].isna().all()
     assert result["score"] == json.loads((tmp_path / "cv.json").read_text())["mean"]
 

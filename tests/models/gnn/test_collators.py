@@ -26,7 +26,7 @@ def test_graphs_in_one_batch_score_as_they_do_alone():
 
 
 def test_messages_that_are_made_a_few_at_a_time_give_the_same_scores():
-    network, example = build_network(dense(30_000, nodes=300))
+    network, example = build_network(dense(30_000, node_count=300))
     ((_, piece),) = network.collator().pieces(example, 2**25)
     assert len(piece.rounds[0].messages.blocks) > 1
     roomy, tight = (score_examples([network], [example], memory)[0] for memory in (np.inf, 2**25))

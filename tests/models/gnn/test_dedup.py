@@ -10,7 +10,7 @@ from tests.builders import layout_arrays
 from tests.models.gnn.builders import build_network
 
 
-@pytest.mark.parametrize(("graph", "small"), [(hub, 60), (partial(dense, nodes=500), 2000)])
+@pytest.mark.parametrize(("graph", "small"), [(hub, 60), (partial(dense, node_count=500), 2000)])
 def test_the_work_grows_with_the_graph_and_not_with_its_square(graph, small):
     def work(size):
         network, example = build_network(graph(size))
