@@ -91,10 +91,6 @@ def cost_of(folder: Path) -> Cost:
         return Cost()
 
 
-def files_of(entry: Entry) -> list[Path]:
-    return [path for path in sorted(entry.folder.iterdir()) if path.name not in _BOOKKEEPING]
-
-
 def checkpoint_beside(folder: Path) -> Path:
     """Return the path at which a build may keep its progress.
 
