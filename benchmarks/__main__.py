@@ -24,6 +24,7 @@ _BENCHMARKS = (
     "growth",
     "memory",
     "speed",
+    "gpu",
     "scale",
     "recipes",
 )

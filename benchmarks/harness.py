@@ -17,6 +17,7 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.tree import GraphFile
 from pipeline.features.example import Example
 from pipeline.features.featurizer import build_distinct_example
+from pipeline.formats.npz import read_npz
 from pipeline.graph.graph import Graph
 from pipeline.models.serialization import StorableNetwork
 from pipeline.support.processes import peak_memory, resident_bytes
@@ -39,6 +40,12 @@ class Bench:
         files = [f for f in self.dataset.files if f.kind == "layout" and f.split in splits]
         return files[:: math.ceil(len(files) / most) or 1]
 
+    def largest_by_source(self) -> list[GraphFile]:
+        """Return the training graph with the most nodes, of xla and of nlp."""
+        files = self.layout_files("train", most=100)
+        smallest_first = sorted(files, key=lambda file: len(read_npz(file.path).opcode))
+        return list({file.source: file for file in smallest_first}.values())
+
 
 def compose_config(*overrides: str) -> RunConfig:
     config: RunConfig = compose("run", overrides)
@@ -49,11 +56,15 @@ def build_example(graph: Graph, config: RunConfig) -> Example:
     return build_distinct_example(graph, config.prune, config.featurize)[0]
 
 
+def as_training_graphs(examples: Sequence[Example]) -> list[TrainingGraph]:
+    return [TrainingGraph(partial(Supervised, example)) for example in examples]
+
+
 def train_network(
     examples: Sequence[Example], config: RunConfig, steps: int, start: StorableNetwork | None = None
 ) -> StorableNetwork:
     """Return a new network after that many steps, or `start` after that many more."""
-    graphs = [TrainingGraph(partial(Supervised, example)) for example in examples]
+    graphs = as_training_graphs(examples)
     storable = start or build_network(config.model, graphs, config.seed, config.resources.claim())
     fit_network(
         storable.network,

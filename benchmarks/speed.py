@@ -30,16 +30,10 @@ def main(bench: Bench) -> None:
 
 
 def _measure_all(bench: Bench) -> Iterator[list[object]]:
-    for file, recipe, precision in product(_largest_by_source(bench), _RECIPES, _PRECISIONS):
+    for file, recipe, precision in product(bench.largest_by_source(), _RECIPES, _PRECISIONS):
         seconds, operations = _measure_step(file, recipe, precision)
         share = operations / seconds / _measure_product_rate(getattr(torch, precision))
         yield [label(file), recipe, precision, seconds, 100 * share]
-
-
-def _largest_by_source(bench: Bench) -> list[GraphFile]:
-    files = bench.layout_files("train", most=100)
-    largest_first = sorted(files, key=lambda file: -len(read_npz(file.path).opcode))
-    return list({file.source: file for file in reversed(largest_first)}.values())
 
 
 def _measure_step(file: GraphFile, recipe: str, precision: str) -> tuple[float, int]:

@@ -100,7 +100,7 @@ def fit_network(
         _reseed(network.device, seed, step)
         network.begin_step(step / steps)
         optimizer.zero_grad()
-        loss = _accumulate_gradients(network, batches, step, objective, settings.precision)
+        loss = accumulate_gradients(network, batches, step, objective, settings.precision)
         gradient_norm = _regularise_and_clip(network, recipe)
         if not math.isfinite(loss + gradient_norm):
             raise InputError(
@@ -178,7 +178,7 @@ def _reseed(device: torch.device, seed: int, step: int) -> None:
         torch.cuda.manual_seed_all(number)
 
 
-def _accumulate_gradients(
+def accumulate_gradients(
     network: Network[Any], batches: Batches, step: int, objective: Objective, precision: str
 ) -> float:
     """Backpropagate the mean loss of one step's graphs, a batch at a time, and return that loss."""
