@@ -85,5 +85,5 @@ def _measure_commands(bench: Bench) -> Iterator[list[object]]:
 def _write_chain(root: Path, sites: int, configs: int) -> Path:
     """Write a dataset of one file, and return that file's path."""
     path = root / "layout/xla/default/train/chain.npz"
-    write_graph(path, build_chain_graph(sites, configs), effort=1)
+    write_graph(path, build_chain_graph(sites, configs))
     return path

@@ -128,7 +128,7 @@ def _write_dataset(case: _WorstCase, root: Path) -> Path:
         "config_runtime": runtime,
     }
     path = root / "layout/xla/random/train/graph.npz"
-    write_npz(path, arrays, configs, effort=1)
+    write_npz(path, arrays, configs)
     test_path = root / "layout/xla/random/test/graph.npz"
     test_path.parent.mkdir()
     test_path.symlink_to(path)

@@ -166,7 +166,7 @@ def _write_layout_graph(
         "node_splits": module.splits(),
         "config_runtime": runtime if file.is_labelled else np.zeros_like(runtime),
     }
-    write_npz(path, module.arrays() | runs, configs, effort=1 if file.real_size else 6)
+    write_npz(path, module.arrays() | runs, configs)
 
 
 def _build_small_program(file: _File) -> programs.Program:

@@ -1,6 +1,5 @@
 """Reading an .npz file of the published schema into a Graph, checking every value; and writing."""
 
-import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.formats.fast_zip import zipfile
 from pipeline.formats.npz_archive import CHUNK_BYTES, Archive, StoredArray, open_archive
 from pipeline.formats.npz_schema import (
     COMMON_SHAPES,
@@ -28,6 +28,7 @@ from pipeline.support.arrays import Floats, Ints, parse_numbers
 from pipeline.support.errors import InputError
 from pipeline.support.files import replace_atomically
 
+_EFFORT = 4  # lower levels are hardly faster on layouts, and make far larger files
 _NO_CONFIGS = {
     "node_config_ids": np.zeros(0),
     "node_config_feat": np.zeros((0, 0, LAYOUT_WIDTH)),
@@ -88,7 +89,7 @@ def read_runtime(path: Path, expected: Kind, *, normalised: bool = True) -> Floa
         return _parse_runtime(labels)
 
 
-def write_graph(path: Path, graph: Graph, effort: int = 6) -> None:
+def write_graph(path: Path, graph: Graph, effort: int = _EFFORT) -> None:
     """Write a graph in the published schema, where a runtime of 0 means unmeasured."""
     arrays = {
         "node_feat": graph.node_feat,
@@ -110,9 +111,9 @@ def write_graph(path: Path, graph: Graph, effort: int = 6) -> None:
 
 
 def write_npz(
-    path: Path, arrays: Arrays, layouts: LayoutConfigs | None = None, effort: int = 6
+    path: Path, arrays: Arrays, layouts: LayoutConfigs | None = None, effort: int = _EFFORT
 ) -> None:
-    """Write the arrays, and `layouts` as `node_config_feat`. `effort` is zlib's level."""
+    """Write the arrays, and `layouts` as `node_config_feat`. `effort` is zlib-ng's level."""
     with (
         replace_atomically(path) as draft,
         zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=effort) as archive,

@@ -7,8 +7,6 @@ before any memory is taken, and its values can then be read a chunk at a time.
 import math
 import os
 import tokenize
-import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,7 +17,9 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from zlib_ng import zlib_ng
 
+from pipeline.formats.fast_zip import zipfile
 from pipeline.formats.unpacking import detect_compression
 from pipeline.support.errors import InputError, lacks_memory
 
@@ -29,10 +29,10 @@ _MAX_HEADER_BYTES = 10_000
 _END_RECORD_SIGNATURE = b"PK\x05\x06"
 _END_RECORD_WITHIN = 22 + 0xFFFF  # bytes from the end of a zip file: the record, and a comment
 
-# What zipfile, zlib and numpy's header parser raise on damaged bytes.
+# What zipfile, zlib-ng and numpy's header parser raise on damaged bytes.
 _DAMAGE = (
     zipfile.BadZipFile,
-    zlib.error,
+    zlib_ng.error,
     tokenize.TokenError,
     EOFError,
     NotImplementedError,

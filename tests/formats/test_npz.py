@@ -1,6 +1,7 @@
 import io
 import re
 import zipfile
+import zlib
 from contextlib import suppress
 
 import numpy as np
@@ -157,6 +158,10 @@ def test_a_mutated_file_is_read_correctly_or_refused(tmp_path, arrays, write):
             np.testing.assert_equal(contents(read_npz(path)), clean)
 
     check()
+
+
+def test_a_users_own_zipfile_keeps_its_codec():
+    assert zipfile.zlib is zlib and zipfile.crc32 is zlib.crc32
 
 
 def test_streamed_writing_gives_the_published_array(tmp_path):
