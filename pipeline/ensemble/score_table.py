@@ -1,4 +1,4 @@
-"""The score table, which every scorer writes: in memory, in the cache, and as `scores.parquet`."""
+"""The score table, which every scorer writes: in memory, and as `scores.parquet`."""
 
 import errno
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 
 from pipeline.formats.parquet import scan_table, write_table
-from pipeline.formats.records import read_record, write_records
 from pipeline.graph.configs import partition
 from pipeline.graph.metrics import submitted_ranking
 from pipeline.support.arrays import Floats, Ints
@@ -31,7 +30,6 @@ FACTS = {  # the columns before the scorers'
     "familiarity": pl.Float64,
     "runtime": pl.Float64,
 }
-_TABLES = "tables.bin"
 
 
 @dataclass(frozen=True)
@@ -85,14 +83,6 @@ class ScoreTable:
         frame = pl.DataFrame(columns | {name: self.by_row(name) for name in self.scores})
         facts = {"familiarity": self.familiarity} | facts
         return frame.with_columns(**{name: pl.lit(value) for name, value in facts.items()})
-
-
-def write_tables(folder: Path, tables: Iterable[ScoreTable]) -> None:
-    write_records(folder / _TABLES, tables)
-
-
-def read_table(folder: Path, index: int) -> ScoreTable:
-    return read_record(ScoreTable, folder / _TABLES, index)
 
 
 def write_scores(

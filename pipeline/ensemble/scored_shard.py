@@ -6,9 +6,9 @@ from functools import reduce
 from typing import Self
 
 from pipeline.data.prepared import PreparedGraph
-from pipeline.ensemble.score_table import ScoreTable, read_table
+from pipeline.ensemble.score_table import ScoreTable
+from pipeline.ensemble.stored_tables import StoredTables
 from pipeline.support.arrays import fixed_sample
-from pipeline.support.entry import Entry
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +17,8 @@ class ScoredShard:
 
     graphs: Sequence[PreparedGraph]
     fold: int | None = None  # set for training graphs, which are scored out of fold
-    entries: Mapping[str, Entry] = field(default_factory=dict)  # by scorer; the first model first
+    # By scorer, with the first model first.
+    entries: Mapping[str, StoredTables] = field(default_factory=dict)
 
     @property
     def split(self) -> str:
@@ -30,15 +31,15 @@ class ScoredShard:
 
     def read_table(self, index: int) -> ScoreTable:
         """Return all scorers' scores of one graph."""
-        tables = (read_table(entry.folder, index) for entry in self.entries.values())
+        tables = (stored.read(index) for stored in self.entries.values())
         return reduce(ScoreTable.join, tables)
 
     def read_tables(self) -> Iterator[tuple[PreparedGraph, ScoreTable]]:
         for index, graph in enumerate(self.graphs):
             yield graph, self.read_table(index)
 
-    def with_entry(self, scorer: str, entry: Entry) -> Self:
-        return replace(self, entries={**self.entries, scorer: entry})
+    def with_entry(self, scorer: str, stored: StoredTables) -> Self:
+        return replace(self, entries={**self.entries, scorer: stored})
 
     def with_only(self, scorers: Sequence[str]) -> Self:
         return replace(self, entries={name: self.entries[name] for name in scorers})

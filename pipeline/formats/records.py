@@ -1,4 +1,4 @@
-"""Dataclasses in a file, each a safetensors blob that can be read on its own.
+"""Dataclasses in a file, each a compressed safetensors blob that can be read on its own.
 
 A field is an array, a number, a mapping of arrays by name, or another such dataclass.
 Thousands of small kernels share one file, so that no stage pays for thousands of them.
@@ -13,12 +13,14 @@ from typing import Any, TypeVar, cast, get_args, get_type_hints
 
 import numpy as np
 import safetensors.numpy
+import zstandard
 from numpy.typing import NDArray
 
 from pipeline.support.arrays import distinct_rows, starts
 
 T = TypeVar("T")
 
+_ZSTD_LEVEL = 1  # level 3 takes twice as long, to save a twentieth
 _OFFSET = np.dtype("<i8")
 # The suffixes of keys in a blob.
 _NUMBER = "@number"  # a plain number, as an array of one
@@ -30,7 +32,8 @@ def write_records(path: Path, records: Iterable[Any]) -> None:
     with path.open("wb") as file:
         sizes = []
         for record in records:
-            sizes.append(file.write(safetensors.numpy.save(dict(_flatten(record, prefix="")))))
+            blob = safetensors.numpy.save(dict(_flatten(record, prefix="")))
+            sizes.append(file.write(zstandard.compress(blob, _ZSTD_LEVEL)))
         boundaries = starts(np.array(sizes, np.int64))
         file.write(np.append(boundaries, len(sizes)).astype(_OFFSET).data)
 
@@ -47,7 +50,7 @@ def read_record(cls: type[T], path: Path, index: int, **unstored: Any) -> T:
         file.seek(-_OFFSET.itemsize * (footer_length - index), os.SEEK_END)
         start, end = np.frombuffer(file.read(2 * _OFFSET.itemsize), _OFFSET).tolist()
         file.seek(start)
-        arrays = safetensors.numpy.load(file.read(end - start))
+        arrays = safetensors.numpy.load(zstandard.decompress(file.read(end - start)))
     return cast("T", _rebuild(cls, arrays, prefix="", unstored=unstored))
 
 

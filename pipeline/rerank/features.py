@@ -1,7 +1,7 @@
 """The reranker's columns: a row per option of a layout graph, or per config of a kernel."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
@@ -69,11 +69,13 @@ _DECIMALS = 3  # of columns that come from a network's float32 scores
 
 @dataclass(frozen=True)
 class RerankTable:
-    """A graph's distinct configs as the reranker sees them."""
+    """A graph's distinct configs as the reranker sees them.
 
-    network: Floats  # (configs,) the first model's score
-    counts: Ints  # (configs,)
-    runtime: Floats  # (configs,)
+    The cache has the first two fields already, in the first model's score table.
+    """
+
+    network: Floats = field(metadata={"stored": False})  # (configs,) the first model's score
+    counts: Ints = field(metadata={"stored": False})  # (configs,)
     rows: Ints  # a kernel's shortlist; or the configs that a layout graph's effects are fitted to
     columns: Floats  # (options or shortlist, `column_names`)
     layouts: LayoutConfigs | None = None
@@ -126,13 +128,13 @@ def build_rerank_table(
     if example.kind == "tile":
         shortlist = np.argsort(scores, kind="stable")[: settings.shortlist]
         columns = round_columns(_describe_tiles(example.take(shortlist), scores[shortlist]))
-        return RerankTable(scores, counts, example.runtime, shortlist, columns)
+        return RerankTable(scores, counts, shortlist, columns)
     rows = _sample_for_effects(example.layouts, settings.fitted_configs)
     columns = _describe_options(example, network, rows, prior, settings).round(_DECIMALS)
     if plugin_names:
         means = option_means(example, partial(_select_columns, plugin_names), len(plugin_names))
         columns = np.hstack([columns, round_columns(means)])
-    return RerankTable(scores, counts, example.runtime, rows, columns, example.layouts)
+    return RerankTable(scores, counts, rows, columns, example.layouts)
 
 
 def _describe_tiles(shortlist: Example, network: Floats) -> Floats:

@@ -111,13 +111,13 @@ def _train_trees(
     return trees, gains
 
 
-def label_rows(graph: RerankTable, weight: float) -> Rows:
-    """Label a held-out graph's rows by its measurements. `weight` is lower for a noisy graph."""
+def label_rows(graph: RerankTable, runtime: Floats, weight: float) -> Rows:
+    """Label a held-out graph's rows by its (configs,) runtimes. A noisy graph has less weight."""
     if graph.layouts is None:
-        return _label_shortlist(graph)
+        return _label_shortlist(graph.columns, runtime[graph.rows])
     # An option's label is how far the first model misplaces the configs that choose it.
-    measured = np.where(np.isnan(graph.runtime), 0, graph.counts)
-    error = weighted_rank(graph.runtime, measured) - score_ranks(graph.network, measured)
+    measured = np.where(np.isnan(runtime), 0, graph.counts)
+    error = weighted_rank(runtime, measured) - score_ranks(graph.network, measured)
     labels = mean_effects(graph.layouts, np.where(measured, error, np.nan))
     share = graph.layouts.option_shares
     varies = (share > 0) & (share < 1)
@@ -125,13 +125,12 @@ def label_rows(graph: RerankTable, weight: float) -> Rows:
     return Rows(graph.columns[varies], labels[varies], weights[varies])
 
 
-def _label_shortlist(kernel: RerankTable) -> Rows:
+def _label_shortlist(columns: Floats, runtime: Floats) -> Rows:
     """A tile config's label is 0 for the shortlist's best, and falls with its slowdown.
 
     The scale stretches the small slowdowns, since the picks are decided among those.
     """
-    runtime = kernel.runtime[kernel.rows]
     is_measured = ~np.isnan(runtime)
     log_slowdown = np.log(runtime[is_measured] / np.fmin.reduce(runtime))
     labels = -np.arcsinh(log_slowdown / _SMALL_SLOWDOWN)
-    return Rows(kernel.columns[is_measured], labels, np.ones(len(labels)))
+    return Rows(columns[is_measured], labels, np.ones(len(labels)))

@@ -11,9 +11,10 @@ from pydantic import Field
 from pipeline.data.prepared import PreparedGraph, group_by_shard
 from pipeline.engine.runner import Runner
 from pipeline.engine.task import Task
-from pipeline.ensemble.score_table import FIRST_MODEL, RULES_ENTRY, write_tables
+from pipeline.ensemble.score_table import FIRST_MODEL, RULES_ENTRY
 from pipeline.ensemble.scored_shard import ScoredShard
 from pipeline.ensemble.scorers import score_with_model, score_with_rules
+from pipeline.ensemble.stored_tables import StoredTables, TableRows, store_rows, store_scores
 from pipeline.ensemble.trial import Trial
 from pipeline.models.device import Resources
 from pipeline.models.gnn.settings import Prior
@@ -37,29 +38,58 @@ def score_graphs(
     resources: Resources,
 ) -> dict[Trial, list[ScoredShard]]:
     """Return each trial's held-out graphs and targets, with an entry per model and one of rules."""
-    shards = {trial: _list_shards(trial, settings) for trial in trials}
+    shards = {trial: list_shards(trial, settings) for trial in trials}
     tasks = {}
+    row_tasks = {}
     for trial in trials:
         for shard in shards[trial]:
             for model in trial.models:
                 tasks[shard, model] = _model_task(trial, model, shard, networks, resources)
-            tasks[shard, RULES_ENTRY] = _rules_task(trial, shard, prior)
-    entries = runner.run_by_key(tasks)
+                row_tasks[shard, model] = _rows_task(_as_read_by(trial, model, shard))
+            graphs = _as_read_by(trial, _reader_of_rules(trial), shard)
+            tasks[shard, RULES_ENTRY] = _rules_task(graphs, prior)
+            row_tasks[shard, RULES_ENTRY] = _rows_task(graphs)
+    scores = runner.run_by_key(tasks)
+    rows = runner.run_by_key(row_tasks)
 
     def add_entries(trial: Trial, shard: ScoredShard) -> ScoredShard:
-        scorers = [*trial.models, RULES_ENTRY]
-        return replace(shard, entries={scorer: entries[shard, scorer] for scorer in scorers})
+        entries = {}
+        for scorer in [*trial.models, RULES_ENTRY]:
+            entries[scorer] = StoredTables(rows[shard, scorer], scores[shard, scorer])
+        return replace(shard, entries=entries)
 
     return {trial: [add_entries(trial, shard) for shard in shards[trial]] for trial in trials}
 
 
-def _list_shards(trial: Trial, settings: PredictSettings) -> list[ScoredShard]:
+def list_shards(trial: Trial, settings: PredictSettings) -> list[ScoredShard]:
+    """Return all that the trial scores, as yet without entries."""
     shards = []
     for fold, graphs in enumerate(trial.folds):
         if trial.kind == "layout":  # a sample of the configs, as a test file has
             graphs = [replace(graph, sample=settings.held_out_configs) for graph in graphs]
         shards += [ScoredShard(group, fold) for group in group_by_shard(graphs)]
     return shards + [ScoredShard(group) for group in group_by_shard(trial.targets)]
+
+
+def _as_read_by(trial: Trial, model: str, shard: ScoredShard) -> list[PreparedGraph]:
+    return [trial.as_read_by(model, graph) for graph in shard.graphs]
+
+
+def _reader_of_rules(trial: Trial) -> str:
+    return RULES_ENTRY if RULES_ENTRY in trial.prepared else FIRST_MODEL
+
+
+def _rows_task(graphs: Sequence[PreparedGraph]) -> Task[Entry]:
+    return Task(
+        "predict (rows)",
+        inputs=[graph.key for graph in graphs],
+        build=partial(_write_rows, graphs),
+    )
+
+
+def _write_rows(graphs: Sequence[PreparedGraph], folder: Path) -> None:
+    loaded = (graph.load() for graph in graphs)
+    store_rows(folder, (TableRows(graph.number, graph.runtime, graph.rows) for graph in loaded))
 
 
 def _model_task(
@@ -69,7 +99,7 @@ def _model_task(
     networks: Mapping[Member, TrainedNetwork],
     resources: Resources,
 ) -> Task[Entry]:
-    graphs = [trial.as_read_by(model, graph) for graph in shard.graphs]
+    graphs = _as_read_by(trial, model, shard)
     members = trial.members_scoring(model, graphs[0].file.collection, shard.fold)
     scoring = [networks[member] for member in members]
     return Task(
@@ -91,12 +121,10 @@ def _write_model_scores(
     device = resources.claim()
     loaded_networks = [network.load(device) for network in networks]
     loaded_graphs = [graph.load() for graph in graphs]
-    write_tables(folder, score_with_model(model, loaded_networks, loaded_graphs, resources.memory))
+    store_scores(folder, score_with_model(model, loaded_networks, loaded_graphs, resources.memory))
 
 
-def _rules_task(trial: Trial, shard: ScoredShard, prior: Prior) -> Task[Entry]:
-    reader = RULES_ENTRY if RULES_ENTRY in trial.prepared else FIRST_MODEL
-    graphs = [trial.as_read_by(reader, graph) for graph in shard.graphs]
+def _rules_task(graphs: Sequence[PreparedGraph], prior: Prior) -> Task[Entry]:
     return Task(
         "predict (rules)",
         inputs=[[graph.key for graph in graphs], prior],
@@ -105,4 +133,4 @@ def _rules_task(trial: Trial, shard: ScoredShard, prior: Prior) -> Task[Entry]:
 
 
 def _write_rule_scores(graphs: Sequence[PreparedGraph], prior: Prior, folder: Path) -> None:
-    write_tables(folder, (score_with_rules(graph.load(), prior) for graph in graphs))
+    store_scores(folder, (score_with_rules(graph.load(), prior) for graph in graphs))

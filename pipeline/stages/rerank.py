@@ -11,8 +11,9 @@ from pathlib import Path
 
 from pipeline.engine.runner import Runner
 from pipeline.engine.task import Task
-from pipeline.ensemble.score_table import FIRST_MODEL, RERANKER, read_table, write_tables
+from pipeline.ensemble.score_table import FIRST_MODEL, RERANKER
 from pipeline.ensemble.scored_shard import ScoredShard, out_of_fold, sample_graphs
+from pipeline.ensemble.stored_tables import StoredTables, store_scores
 from pipeline.ensemble.trial import Trial
 from pipeline.features.featurizer import feature_modules
 from pipeline.features.moments import sample_columns
@@ -78,12 +79,15 @@ def _write_columns(
 
 def _read_rerank_table(shard: ScoredShard, columns: Entry, index: int) -> RerankTable:
     """Return one graph's columns, with those that describe the shard's further models."""
-    first = read_table(shard.entries[FIRST_MODEL].folder, index)
+    first = shard.entries[FIRST_MODEL].read(index)
     further = []
     for model in list(shard.entries)[1:]:
-        table = read_table(shard.entries[model].folder, index)
+        table = shard.entries[model].read(index)
         further.append(first.average_by_config(table.by_row(model)))
-    return read_record(RerankTable, columns / _CANDIDATES, index).with_further_models(further)
+    network = first.scores[FIRST_MODEL]
+    path = columns / _CANDIDATES
+    stored = read_record(RerankTable, path, index, network=network, counts=first.counts)
+    return stored.with_further_models(further)
 
 
 def _fit_task(
@@ -117,7 +121,9 @@ def _write_reranker(
     rows_by_fold: dict[int | None, list[Rows]] = {shard.fold: [] for shard in shards}
     for shard, index in sample_graphs(list(shards), most_graphs):
         candidates = _read_rerank_table(shard, shards[shard], index)
-        rows_by_fold[shard.fold].append(label_rows(candidates, shard.graphs[index].weight))
+        graph = shard.graphs[index]
+        runtime = graph.load_example().runtime
+        rows_by_fold[shard.fold].append(label_rows(candidates, runtime, graph.weight))
     fitted = fit_reranker(
         example.kind,
         list(rows_by_fold.values()),
@@ -129,12 +135,13 @@ def _write_reranker(
     fitted.write(folder)
 
 
-def _score_task(trial: Trial, shard: ScoredShard, columns: Entry, fit: Entry) -> Task[Entry]:
+def _score_task(trial: Trial, shard: ScoredShard, columns: Entry, fit: Entry) -> Task[StoredTables]:
     shard = shard.with_only(list(trial.models))
     return Task(
         "rerank",
         inputs=[shard.key, shard.fold, columns, fit],
         build=partial(_write_scores, shard, columns, fit),
+        read=partial(StoredTables, shard.entries[FIRST_MODEL].rows),
     )
 
 
@@ -145,6 +152,6 @@ def _write_scores(shard: ScoredShard, columns: Entry, fit: Entry, folder: Path) 
     scores = reranker.score([_read_rerank_table(shard, columns, index) for index in indices])
     tables = []
     for index in indices:
-        table = read_table(shard.entries[FIRST_MODEL].folder, index)
+        table = shard.entries[FIRST_MODEL].read(index)
         tables.append(replace(table, scores={RERANKER: scores[index]}))
-    write_tables(folder, tables)
+    store_scores(folder, tables)

@@ -30,7 +30,8 @@ def fitted(make, graphs, further=None):
         columns(e, noise(e)).with_further_models([further(e)] if further else []) for e in examples
     )
     names, kind = list(sample_columns(examples[0]).names), examples[0].kind
-    folds = [[label_rows(table, 1) for table in tables[fold::3]] for fold in range(3)]
+    rows = [label_rows(table, e.runtime, 1) for table, e in zip(tables, examples, strict=False)]
+    folds = [rows[fold::3] for fold in range(3)]
     further_models = ["other"] if further else []
     return fit_reranker(kind, folds, names, further_models, CONFIG.rerank, 0), unseen
 
@@ -76,7 +77,7 @@ def test_it_learns_what_only_a_further_model_knows(make, graphs):
 def test_the_trees_that_score_a_fold_never_read_its_labels():
     examples = [example_of(graph_from_arrays(CNN(seed)), CONFIG) for seed in range(3)]
     names = list(sample_columns(examples[0]).names)
-    folds = [[label_rows(columns(example, noise(example)), 1)] for example in examples]
+    folds = [[label_rows(columns(e, noise(e)), e.runtime, 1)] for e in examples]
     before = fit_reranker("layout", folds, names, [], CONFIG.rerank, 0).by_fold
     folds[1] = [rows._replace(labels=-rows.labels) for rows in folds[1]]
     after = fit_reranker("layout", folds, names, [], CONFIG.rerank, 0).by_fold

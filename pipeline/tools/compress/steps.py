@@ -16,8 +16,9 @@ from pipeline.data.tree import protobuf_beside
 from pipeline.engine.cache import checkpoint_beside
 from pipeline.engine.runner import Runner
 from pipeline.engine.task import Task
-from pipeline.ensemble.score_table import BLEND, ScoreTable, write_tables
+from pipeline.ensemble.score_table import BLEND, ScoreTable
 from pipeline.ensemble.scored_shard import ScoredShard
+from pipeline.ensemble.stored_tables import StoredTables, TableRows, store_rows, store_scores
 from pipeline.features.featurizer import feature_modules
 from pipeline.formats.npz import read_with_configs
 from pipeline.formats.protobuf import with_exact_dimensions
@@ -221,7 +222,7 @@ def score_with_bundle(
                 "graphs": [graph.key for graph in shard],
             },
             build=partial(_write_scores, bundle, shard, resources, as_cost_model),
-            read=lambda entry: ScoredShard(shard, entries={BLEND: entry}),
+            read=lambda entry: ScoredShard(shard, entries={BLEND: StoredTables(entry, entry)}),
             modules=modules,
             demand=resources.demand,
         )
@@ -251,7 +252,9 @@ def _write_scores(
             {BLEND: builder.score_without_history(example)}, number, graph.runtime, np.arange(0)
         )
 
-    write_tables(folder, map(score, graphs))
+    tables = [score(graph) for graph in graphs]
+    store_rows(folder, (TableRows(table.number, table.runtime, table.config) for table in tables))
+    store_scores(folder, tables)
 
 
 def read_whole_graph(prepared: PreparedGraph) -> Graph:
