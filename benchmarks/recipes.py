@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from benchmarks.harness import Bench, print_table, run_tpurank
 from benchmarks.simulated import SCALE, simulate_dataset
+from pipeline.engine.schedule import assign_to_workers
 from pipeline.support.files import read_json
 from pipeline.support.progress import format_duration
-from pipeline.workflows.forecast import assign_to_workers
 
 _RECIPES = (None, "leaderboard", "winner", "paper_baseline", "paper_gst")
 _CORES = (8, 64)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from pipeline.engine import cache
 from pipeline.engine.executor import Call, Executor
+from pipeline.engine.schedule import expect_progress
 from pipeline.engine.task import Task
 from pipeline.support.entry import Entry
 from pipeline.support.progress import log, track
@@ -88,7 +89,7 @@ class Runner:
         A task that needs another of the group waits for that one alone.
         """
         began = time.monotonic()
-        blocked = list(tasks)
+        blocked = sorted(tasks, key=lambda task: -task.seconds)  # so that no long one starts late
         queue = deque[Call]()
         folder_of: dict[Call, Path] = {}
         waiting_for: dict[Path, list[Task[Any]]] = {}  # several tasks may have one key
@@ -118,8 +119,10 @@ class Runner:
 
         start_ready_tasks()
         built = 0
+        pending = [waiting[0] for waiting in waiting_for.values()] + blocked
+        progress = self._expect_progress(pending)
         ended_calls = self.executor.results(queue)
-        for call, was_built in track(ended_calls, label, len(queue) + len(blocked)):
+        for call, was_built in track(ended_calls, label, len(pending), progress=progress):
             built += was_built
             for task in waiting_for.pop(folder_of[call]):
                 finish(task, folder_of[call])
@@ -128,6 +131,13 @@ class Runner:
         if new_folders:
             self._verified |= new_folders
             self._record(label, new_folders, built, time.monotonic() - began)
+
+    def _expect_progress(self, tasks: Sequence[Task[Any]]) -> list[float]:
+        """The list is empty for tasks without a forecast."""
+        seconds = [task.seconds for task in tasks]
+        if not any(seconds):
+            return []
+        return expect_progress(seconds, self.executor.side_by_side(tasks[0].demand))
 
     def _record(self, label: str, folders: Collection[Path], built: int, seconds: float) -> None:
         reused = len(folders) - built

@@ -30,6 +30,7 @@ class Task(Generic[T]):
     modules: Sequence[str] = ()  # those that `build` finds by name, or would import late
     suffices: Callable[[Entry], bool] = lambda _: True  # if not, it is built anew beside that entry
     demand: Demand = field(default_factory=Demand)
+    seconds: float = 0  # that it is expected to take, if a forecast has told
 
     @property
     def stage(self) -> str:

@@ -34,10 +34,12 @@ def train_networks(
     *,
     time_limit: float | None,
     deadlines: Mapping[Member, float],
+    expected_seconds: Mapping[Member, float],
     logs: Path | None,
 ) -> dict[Member, TrainedNetwork]:
     """Train each member, until its deadline if it has one. `logs` is TensorBoard's folder."""
-    return runner.run_by_key(training_tasks(members, resources, time_limit, deadlines, logs))
+    tasks = training_tasks(members, resources, time_limit, deadlines, expected_seconds, logs)
+    return runner.run_by_key(tasks)
 
 
 def training_tasks(
@@ -45,6 +47,7 @@ def training_tasks(
     resources: Resources,
     time_limit: float | None = None,
     deadlines: Mapping[Member, float] | None = None,
+    expected_seconds: Mapping[Member, float] | None = None,
     logs: Path | None = None,
 ) -> dict[Member, Task[TrainedNetwork]]:
     """A task's key holds only what decides the weights, so a network is reused in any ensemble.
@@ -83,6 +86,7 @@ def training_tasks(
             modules=[*modules, *loss_modules(settings.recipe(member.kind)), *_IMPORTED_LATE],
             suffices=partial(_had_enough, settings, resources.memory, seconds),
             demand=resources.demand,
+            seconds=(expected_seconds or {}).get(member, 0),
         )
 
     return {member: make_task(member) for member in members}

@@ -13,7 +13,7 @@ T = TypeVar("T")
 log = logging.getLogger("pipeline")
 
 _SECONDS_BETWEEN_LINES = 10
-_METER = "{desc}: {percentage:3.0f}% |{bar:20}| {n_fmt}/{total_fmt} [{elapsed}<{remaining}]"
+_METER = "{desc}: {percentage:3.0f}% |{bar:20}| {unit} [{elapsed}<{remaining}]"
 
 
 class _PlainFormatter(logging.Formatter):
@@ -30,16 +30,27 @@ def log_to_terminal() -> None:
     log.setLevel(logging.INFO)
 
 
-def track(items: Iterable[T], label: str, total: int, note: Callable[[], str] = str) -> Iterator[T]:
-    """Yield `items`, and say how far the work has come if it takes long."""
+def track(
+    items: Iterable[T],
+    label: str,
+    total: int,
+    note: Callable[[], str] = str,
+    progress: Sequence[float] = (),
+) -> Iterator[T]:
+    """Yield `items`, and say how far the work has come if it takes long.
+
+    Items count as equals, unless `progress` has the share of the work that is done after each.
+    """
     began = last_logged = time.monotonic()
     for done, item in enumerate(items, start=1):
         yield item
         now = time.monotonic()
         if now - last_logged >= _SECONDS_BETWEEN_LINES:
             last_logged = now
+            share = progress[done - 1] if progress else done / total
+            count = f"{done}/{total}"
             meter = tqdm.format_meter(
-                done, total, now - began, prefix=label, bar_format=_METER, ascii=True
+                share, 1, now - began, prefix=label, unit=count, bar_format=_METER, ascii=True
             )
             log.info("  %s%s", meter, note())
 

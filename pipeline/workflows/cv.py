@@ -64,7 +64,7 @@ def cross_validate(
     if config.dry_run:
         write_forecast(runner, plan, forecaster)
         return
-    announce_duration(plan, forecaster)
+    plan = announce_duration(runner, plan, forecaster)
 
     results = train_and_score(runner, plan)
     if not results:

@@ -2,17 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from pipeline.data.prepared import PreparedGraph, read_sizes
 from pipeline.engine.runner import Runner
+from pipeline.engine.schedule import assign_to_workers
 from pipeline.ensemble.trial import Trial
 from pipeline.formats.job import PLAN
 from pipeline.models.registry import find_model
-from pipeline.stages import train
 from pipeline.support.files import write_json
 from pipeline.support.outputs import protect_user_files
 from pipeline.support.processes import peak_memory, resident_bytes
@@ -20,7 +20,7 @@ from pipeline.support.progress import format_duration, log, print_table
 from pipeline.training.batches import CACHE_SHARE
 from pipeline.training.member import Member
 from pipeline.workflows.config import RunConfig
-from pipeline.workflows.plan import Plan
+from pipeline.workflows.plan import Plan, find_untrained
 from pipeline.workflows.rehearsal import Rates, rehearse
 
 # Seconds that a run takes whatever its data.
@@ -64,10 +64,10 @@ class Forecaster:
     def forecast(self, plan: Plan) -> Forecast:
         config = self._config
         self._rehearse_new_roles(plan)
-        tasks = train.training_tasks(plan.members, config.resources, config.time_limit)
+        untrained = find_untrained(self._runner, plan)
         seconds = {}
-        for member, task in tasks.items():
-            seconds[member] = 0 if self._runner.has(task) else self._seconds_to_train(member)
+        for member in plan.members:
+            seconds[member] = self._seconds_to_train(member) if member in untrained else 0
         training, queued_after = _simulate_training(seconds, self._workers)
         scoring = sum(self._seconds_to_predict(trial) for trial in plan.trials) / self._workers
         return Forecast(
@@ -178,22 +178,19 @@ def _simulate_training(
     return total, queued_after
 
 
-def assign_to_workers(seconds: Sequence[float], workers: int) -> list[list[int]]:
-    """Return each worker's tasks, if each task in turn goes to the first worker that is free."""
-    queues: list[list[int]] = [[] for _ in range(workers)]
-    busy_until = [0.0] * workers
-    for task, task_seconds in enumerate(seconds):
-        worker = busy_until.index(min(busy_until))
-        queues[worker].append(task)
-        busy_until[worker] += task_seconds
-    return queues
+def announce_duration(runner: Runner, plan: Plan, forecaster: Forecaster) -> Plan:
+    """A large run says how long it will take, and its plan gets each member's time.
 
-
-def announce_duration(plan: Plan, forecaster: Forecaster) -> None:
-    """A large run says how long it will take, unless a time limit has settled that."""
+    A time limit has settled that already. With nothing to train, it is not worth a rehearsal.
+    """
     is_large = max(len(trial.training) for trial in plan.trials) >= _ANNOUNCE_FROM
-    if is_large and not plan.config.time_limit and plan.config.member is None:
-        log.info("forecast: about %s from here", format_duration(forecaster.forecast(plan).seconds))
+    if not is_large or plan.config.time_limit or plan.config.member is not None:
+        return plan
+    if not find_untrained(runner, plan):
+        return plan
+    forecast = forecaster.forecast(plan)
+    log.info("forecast: about %s from here", format_duration(forecast.seconds))
+    return replace(plan, expected_seconds=forecast.members)
 
 
 def write_forecast(runner: Runner, plan: Plan, forecaster: Forecaster) -> None:

@@ -9,11 +9,14 @@ from dataclasses import dataclass, field, replace
 from pipeline.bundle.contents import StoredBundle
 from pipeline.data.folds import find_architectures, split_into_folds
 from pipeline.data.prepared import PreparedGraph
+from pipeline.engine.runner import Runner
+from pipeline.engine.task import Task
 from pipeline.ensemble.score_table import FIRST_MODEL
 from pipeline.ensemble.trial import ModelConfig, Trial
 from pipeline.models.trees.lightgbm_process import require_lightgbm
+from pipeline.stages import train
 from pipeline.support.progress import join_first_few, log
-from pipeline.training.member import Member
+from pipeline.training.member import Member, TrainedNetwork
 from pipeline.workflows.config import RunConfig
 from pipeline.workflows.members import make_uniform_draws, plan_members
 from pipeline.workflows.visits import measure_likeness
@@ -25,6 +28,7 @@ class Plan:
     config: RunConfig
     trials: Sequence[Trial]
     init: StoredBundle | None
+    expected_seconds: Mapping[Member, float] = field(default_factory=dict)  # if there is a forecast
     # A time limit sets the rest.
     overrides: Sequence[str] = ()  # the changes that it made to the config
     shortened: bool = False  # whether those train less than was asked for
@@ -77,6 +81,12 @@ def _make_folds(config: RunConfig, graphs: Sequence[PreparedGraph]) -> list[list
     """A graph's uniform draws are held out with it."""
     folds = split_into_folds(graphs, config.train.folds)
     return [[*fold, *make_uniform_draws(fold, config.train.uniform_draws)] for fold in folds]
+
+
+def find_untrained(runner: Runner, plan: Plan) -> dict[Member, Task[TrainedNetwork]]:
+    """Return the members that the cache lacks, with the tasks that would train them."""
+    tasks = train.training_tasks(plan.members, plan.config.resources, plan.config.time_limit)
+    return {member: task for member, task in tasks.items() if not runner.has(task)}
 
 
 def require_libraries(config: RunConfig) -> None:

@@ -61,7 +61,7 @@ def run(runner: Runner, config: RunConfig, out: Path, publish: Callable[[], None
     if config.dry_run:
         write_forecast(runner, plan, forecaster)
         return
-    announce_duration(plan, forecaster)
+    plan = announce_duration(runner, plan, forecaster)
 
     # Steps 3 and 4: train the networks, and rerank and blend their scores.
     all_results = train_and_score(runner, plan)
@@ -110,6 +110,7 @@ def train_and_score(runner: Runner, plan: Plan) -> list[Result]:
         resources,
         time_limit=config.time_limit,
         deadlines=plan.deadlines,
+        expected_seconds=plan.expected_seconds,
         logs=_choose_log_folder(config),
     )
     if config.until == "train" or config.member is not None:

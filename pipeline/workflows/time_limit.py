@@ -55,6 +55,7 @@ def fit_to_time_limit(runner: Runner, plan: Plan, forecaster: Forecaster) -> Pla
     end_of_training = time.time() + _seconds_left(runner, plan.config) - after_training
     return replace(
         limited,
+        expected_seconds=forecast.members,
         overrides=overrides,
         shortened=factor < 1 or len(models) < len(plan.config.models),
         deadlines={m: end_of_training - queued for m, queued in forecast.queued_after.items()},

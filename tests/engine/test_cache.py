@@ -1,14 +1,19 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 from time import sleep
+from types import SimpleNamespace
 
 import pytest
 
 from pipeline.engine import cache
 from pipeline.engine.local import Workers
 from pipeline.engine.runner import open_runner
+from pipeline.engine.schedule import expect_progress
 from pipeline.engine.task import Task
+from pipeline.support import progress
 from pipeline.support.code import code_of
 from tests.conftest import fail, succeed
 
@@ -90,6 +95,23 @@ def test_work_that_is_redone_to_the_same_bytes_disturbs_nothing_after_it(tmp_pat
         ("ab", [1, 0]),
         ("xb", [1, 1]),
     ]
+
+
+def test_the_longest_task_starts_first_and_counts_for_most(tmp_path, monkeypatch):
+    said = []
+    minutes = count(step=60)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: next(minutes)))
+    monkeypatch.setattr(progress.log, "info", lambda text, *values: said.append(text % values))
+    tasks = [replace(task("train", seconds, "a"), seconds=seconds) for seconds in (20, 60)]
+    tasks[1] = replace(tasks[1], read=lambda _: said.append("the longest has ended"))
+    with open_runner(tmp_path, Workers(1)) as runner:
+        runner.run(tasks)
+    assert said[0] == "the longest has ended"
+    assert "75%" in said[1] and "1/2 [01:00<00:20]" in said[1]
+
+
+def test_progress_counts_what_other_workers_have_done_meanwhile():
+    assert expect_progress([2, 2, 6, 6], workers=2) == [0.75, 0.75, 1, 1]
 
 
 def wait_for(mark, folder):
