@@ -98,20 +98,25 @@ class Workers:
                 yield call, future.result()
 
     def _submit_while_ranks_are_free(self, waiting: deque[Call]) -> None:
-        while waiting:
-            rank = self._lowest_free_rank(waiting[0].demand)
-            if rank is None:
-                return
-            call = waiting.popleft()
-            pool = self._ensure_pool(rank if call.demand.gpus else None)
-            future = pool.submit(_call_with_rank, rank, call.function)
-            self._submitted[future] = (rank, call)
+        """Calls with a GPU and without one have separate ranks, and do not wait for each other."""
+        with_gpu = [call for call in waiting if call.demand.gpus]
+        without_gpu = [call for call in waiting if not call.demand.gpus]
+        for calls in (with_gpu, without_gpu):
+            for call in calls:
+                rank = self._lowest_free_rank(call.demand)
+                if rank is None:
+                    break
+                waiting.remove(call)
+                pool = self._ensure_pool(rank if call.demand.gpus else None)
+                future = pool.submit(_call_with_rank, rank, call.function)
+                self._submitted[future] = (rank, call)
 
     def _lowest_free_rank(self, demand: Demand) -> int | None:
         # Without a GPU to share, as many calls wait as loky hands on at once.
         count = self.side_by_side(demand) if demand.gpus else 2 * self.count
         ranks = set(range(local_rank(), local_rank() + count))
-        busy_ranks = {rank for rank, _ in self._submitted.values()}
+        submitted = self._submitted.values()
+        busy_ranks = {rank for rank, call in submitted if call.demand.gpus == demand.gpus}
         return min(ranks - busy_ranks, default=None)
 
     def _ensure_pool(self, rank: int | None) -> Any:

@@ -11,6 +11,7 @@ from pydantic import Field
 from pipeline.data.prepared import PreparedGraph, group_by_shard
 from pipeline.engine.runner import Runner
 from pipeline.engine.task import Task
+from pipeline.ensemble.placement import resources_for
 from pipeline.ensemble.score_table import FIRST_MODEL, RULES_ENTRY
 from pipeline.ensemble.scored_shard import ScoredShard
 from pipeline.ensemble.scorers import score_with_model, score_with_rules
@@ -102,6 +103,7 @@ def _model_task(
     graphs = _as_read_by(trial, model, shard)
     members = trial.members_scoring(model, graphs[0].file.collection, shard.fold)
     scoring = [networks[member] for member in members]
+    resources = resources_for(members[0], resources)
     return Task(
         "predict",
         inputs=[model, [graph.key for graph in graphs], scoring],

@@ -10,6 +10,7 @@ import polars as pl
 from pipeline.engine.cache import checkpoint_beside
 from pipeline.engine.runner import Runner
 from pipeline.engine.task import Task
+from pipeline.ensemble.placement import resources_for
 from pipeline.features.featurizer import feature_modules
 from pipeline.formats.parquet import scan_table, write_table
 from pipeline.models import registry
@@ -60,6 +61,7 @@ def training_tasks(
     @cache
     def make_task(member: Member) -> Task[TrainedNetwork]:
         settings = member.settings
+        claimed = resources_for(member, resources)
         features = feature_modules(member.graphs[0].features, member.kind)
         modules = (registry.module_name(member.model), *features)
         deadline = (deadlines or {}).get(member, math.inf)
@@ -78,14 +80,14 @@ def training_tasks(
                 "seed": member.seed,
                 "steps": member.steps,
                 "recipe": [settings.recipe(member.kind), settings.accumulate],
-                "arithmetic": [settings.precision, resources.threads, resources.device_type],
+                "arithmetic": [settings.precision, claimed.threads, claimed.device_type],
             },
-            build=partial(_train_member, member, resources, seconds, deadline, log_folder),
+            build=partial(_train_member, member, claimed, seconds, deadline, log_folder),
             read=partial(_read_network, member, modules, log_folder),
             needs=[make_task(member.base)] if member.base else [],
             modules=[*modules, *loss_modules(settings.recipe(member.kind)), *_IMPORTED_LATE],
             suffices=partial(_had_enough, settings, resources.memory, seconds),
-            demand=resources.demand,
+            demand=claimed.demand,
             seconds=(expected_seconds or {}).get(member, 0),
         )
 

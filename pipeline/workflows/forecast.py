@@ -10,6 +10,7 @@ from typing import Any
 from pipeline.data.prepared import PreparedGraph, read_sizes
 from pipeline.engine.runner import Runner
 from pipeline.engine.schedule import assign_to_workers
+from pipeline.ensemble.placement import resources_for
 from pipeline.ensemble.trial import Trial
 from pipeline.formats.job import PLAN
 from pipeline.models.registry import find_model
@@ -57,19 +58,20 @@ class Forecaster:
     def __init__(self, runner: Runner, config: RunConfig) -> None:
         self._runner = runner
         self._config = config
-        self._workers = runner.executor.side_by_side(config.resources.demand)
         self._rates: dict[Role, Rates] = {}
         self._peak_bytes = 0  # of all processes
 
     def forecast(self, plan: Plan) -> Forecast:
         config = self._config
-        self._rehearse_new_roles(plan)
+        demands = {resources_for(member, config.resources).demand for member in plan.members}
+        workers = min(self._runner.executor.side_by_side(demand) for demand in demands)
+        self._rehearse_new_roles(plan, workers)
         untrained = find_untrained(self._runner, plan)
         seconds = {}
         for member in plan.members:
             seconds[member] = self._seconds_to_train(member) if member in untrained else 0
-        training, queued_after = _simulate_training(seconds, self._workers)
-        scoring = sum(self._seconds_to_predict(trial) for trial in plan.trials) / self._workers
+        training, queued_after = _simulate_training(seconds, workers)
+        scoring = sum(self._seconds_to_predict(trial) for trial in plan.trials) / workers
         return Forecast(
             members=seconds,
             queued_after=queued_after,
@@ -79,7 +81,7 @@ class Forecaster:
             peak_bytes=self._peak_bytes,
         )
 
-    def _rehearse_new_roles(self, plan: Plan) -> None:
+    def _rehearse_new_roles(self, plan: Plan, workers: int) -> None:
         config = self._config
         members = defaultdict[Role, list[Member]](list)
         for member in plan.members:
@@ -94,15 +96,16 @@ class Forecaster:
         peak_bytes = 0
         for role in new_roles:
             targets = _targets_of(role, plan)
-            call = partial(_rehearse_with_memory, members[role], targets, config.resources, seconds)
-            self._rates[role], held = self._runner.executor.result(call, config.resources.demand)
+            resources = resources_for(members[role][0], config.resources)
+            call = partial(_rehearse_with_memory, members[role], targets, resources, seconds)
+            self._rates[role], held = self._runner.executor.result(call, resources.demand)
             peak_bytes = max(peak_bytes, held)
 
         # A worker holds what a rehearsal did, and what that was too short to fill.
         per_worker = peak_bytes + int(CACHE_SHARE * config.memory)
         if config.reaches("rerank"):
             per_worker += _LATER_STAGES_BYTES
-        total = per_worker if self._workers == 1 else idle_bytes + self._workers * per_worker
+        total = per_worker if workers == 1 else idle_bytes + workers * per_worker
         self._peak_bytes = max(self._peak_bytes, total)
 
     def _seconds_to_train(self, member: Member) -> float:

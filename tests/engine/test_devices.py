@@ -1,6 +1,5 @@
 """Sharing GPUs out, with torch's answers about them made up."""
 
-import logging
 import os
 import time
 from collections import deque
@@ -17,10 +16,9 @@ from pipeline.engine.local import Workers
 from pipeline.models.device import Resources, choose_device, gpus_for, has_bfloat16
 from pipeline.stages import train
 from pipeline.support.processes import Demand, local_rank, with_local_rank
-from pipeline.workflows.plan import Plan, announce_plan
 from tests.builders import layout_arrays, tile_arrays
 from tests.conftest import fail, quick, succeed
-from tests.networks import configured
+from tests.engine.test_cache import leave_mark, wait_for
 from tests.second_device import second_device
 
 
@@ -55,12 +53,17 @@ def test_ranks_go_round_the_gpus(three_gpus, device, indices, at_once):
     assert workers.side_by_side(Resources(device, 1, 1, 1).demand) == at_once
 
 
-def test_a_run_says_where_it_trains(three_gpus, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("pipeline"), "handlers", [caplog.handler])
-    with caplog.at_level(logging.INFO, "pipeline"):
-        announce_plan(Plan(configured("device=auto"), [], None), gpus_for("auto"))
-        announce_plan(Plan(configured(), [], None), gpus_for("auto"))
-    assert "on 3 GPUs" in caplog.text and "on the CPU" in caplog.text
+@pytest.mark.parametrize(("device", "place"), [("auto", "on 3 GPUs"), ("cpu", "on the CPU")])
+def test_a_run_says_where_it_trains(three_gpus, data, cache, tmp_path, device, place):
+    untrained = [f"device={device}", "member=99"]
+    assert place in succeed("run", *quick(data, tmp_path, cache), *untrained).err
+
+
+def test_lightgbm_claims_no_gpu_and_is_reused_without_one(three_gpus, data, tmp_path):
+    overrides = [*quick(data, tmp_path, tmp_path), "collections=[tile:xla]", "model=lightgbm"]
+    overrides += ["train.steps=2", "rerank=none", "until=predict"]
+    assert "on the CPU" in succeed("run", *overrides, "device=cuda").err  # these GPUs would fail
+    assert "computed" not in succeed("run", *overrides).err
 
 
 def test_a_gpu_without_kernels_is_passed_over(three_gpus):
@@ -139,6 +142,17 @@ def test_only_as_many_tasks_run_as_the_device_can_take(tmp_path):
     finally:
         workers.close(kill=True)
     assert Workers(5, gpus=1).side_by_side(half) == 5
+
+
+def test_calls_on_the_cpu_do_not_keep_others_from_the_gpu(tmp_path):
+    mark = tmp_path / "mark"
+    calls = deque(Call(partial(wait_for, mark, tmp_path), Demand()) for _ in range(5))
+    calls.append(Call(partial(leave_mark, mark, tmp_path), Demand(gpus=0.5)))
+    workers = Workers(2, gpus=1)
+    try:
+        assert len(list(workers.results(calls))) == 6
+    finally:
+        workers.close(kill=True)
 
 
 def test_a_gpu_that_runs_out_of_memory_gives_one_message(data, run, tmp_path, monkeypatch):
