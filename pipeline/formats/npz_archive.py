@@ -30,7 +30,7 @@ _END_RECORD_SIGNATURE = b"PK\x05\x06"
 _END_RECORD_WITHIN = 22 + 0xFFFF  # bytes from the end of a zip file: the record, and a comment
 
 # What zipfile, zlib-ng and numpy's header parser raise on damaged bytes.
-_DAMAGE = (
+_DAMAGE: tuple[Any, ...] = (
     zipfile.BadZipFile,
     zlib_ng.error,
     tokenize.TokenError,

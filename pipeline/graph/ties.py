@@ -12,11 +12,12 @@ from pipeline.support.errors import InputError
 
 # An option is 18 digits from -1 to 5. As a base-7 number it is below 2**53: exact in a float64.
 _PLACE_VALUES = 7 ** np.arange(LAYOUT_WIDTH - 1, -1, -1, dtype=np.int64)
+_MOST_REMEMBERED = 4096  # options of earlier chunks, so that time and memory stay linear
 
 
 class _CompactChunk(NamedTuple):
     group: Ints  # (sites,) the grouping that was known when the chunk was read
-    keys: Ints  # the distinct options in the chunk, encoded and sorted
+    keys: Ints  # the chunk's options and perhaps others, encoded and sorted
     choices: Ints  # (groups, configs) positions in `keys`
 
 
@@ -32,10 +33,15 @@ def layout_values(values: NDArray[Any]) -> Ints:
 
 def encode_options(chunk: NDArray[Any]) -> Ints:
     """Return (configs, sites) one number for each option in `chunk` (configs, sites, 18)."""
-    digits = layout_values(chunk).reshape(-1, LAYOUT_WIDTH).astype(np.float64)
-    # Adding the place values shifts every digit up by 1.
-    keys = (digits @ _PLACE_VALUES.astype(np.float64)).astype(np.int64) + _PLACE_VALUES.sum()
-    return keys.reshape(chunk.shape[:2])
+    return _guess_keys(layout_values(chunk))
+
+
+def _guess_keys(chunk: NDArray[Any]) -> Ints:
+    """Encode options that have not been checked. A bad one gets an arbitrary key."""
+    digits = chunk.reshape(-1, LAYOUT_WIDTH).astype(np.float64)
+    with np.errstate(invalid="ignore", over="ignore"):
+        keys = (digits @ _PLACE_VALUES.astype(np.float64)).astype(np.int64)
+    return keys.reshape(chunk.shape[:2]) + _PLACE_VALUES.sum()  # which shifts every digit up by 1
 
 
 def _decode_options(keys: Ints) -> Ints:
@@ -46,20 +52,25 @@ def find_ties(nodes: Ints, chunks: Iterable[NDArray[Any]]) -> LayoutConfigs:
     """Compact consecutive (configs, sites, 18) chunks, keeping none of them.
 
     All sites start in one group, which splits whenever a chunk tells its members apart. Most
-    chunks split nothing, and then only each group's first site, its *leader*, has to be encoded.
+    chunks split nothing and have no new option. For those it is enough to look up the option of
+    each group's first site, its *leader*, and to see that this gives the whole chunk back.
     """
     group = np.zeros(len(nodes), np.int64)
     leaders = np.arange(min(len(nodes), 1))
+    keys = np.zeros(1, np.int64)  # of the options that are known, sorted
+    options = _decode_options(keys)
     compact_chunks = []
     for chunk in chunks:
-        leader_options = chunk.take(leaders, axis=1)
-        has_ties = len(leaders) < len(nodes)
-        if has_ties and not np.array_equal(leader_options.take(group, axis=1), chunk):
-            leaders, group = distinct_rows(np.column_stack([group, encode_options(chunk).T]))
-            leader_options = chunk.take(leaders, axis=1)
-        chosen_keys = encode_options(leader_options).T
-        keys = np.unique(chosen_keys)
-        choices = np.searchsorted(keys, chosen_keys).astype(np.min_scalar_type(len(keys)))
+        choices = keys.searchsorted(_guess_keys(chunk.take(leaders, axis=1)))  # (configs, groups)
+        expected = options.take(choices.take(group, axis=1), axis=0, mode="clip")
+        if not np.array_equal(expected, chunk):
+            site_keys = encode_options(chunk)
+            leaders, group = distinct_rows(np.column_stack([group, site_keys.T]))
+            leader_keys = site_keys.take(leaders, axis=1)
+            keys = np.union1d(keys[:_MOST_REMEMBERED], leader_keys)
+            options = _decode_options(keys).astype(chunk.dtype)
+            choices = keys.searchsorted(leader_keys)
+        choices = choices.T.astype(np.min_scalar_type(len(keys)))
         compact_chunks.append(_CompactChunk(group, keys, choices))
     keys, choices = _join_chunks(compact_chunks, leaders)
     return _number_options_by_group(nodes, group, keys, choices)

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+from pipeline import InputError
 from pipeline.formats.npz import read_npz
+from pipeline.graph import ties
 from pipeline.graph.ties import find_ties
 from tests.builders import layout_arrays
 
@@ -22,6 +24,20 @@ def test_a_group_splits_on_its_very_last_config():
     configs = find_ties(np.arange(3), np.array_split(original, 10))
     assert configs.group.tolist() == [0, 1, 0]
     np.testing.assert_array_equal(configs.expand(), original)
+
+
+def test_options_that_were_forgotten_are_found_again(monkeypatch):
+    monkeypatch.setattr(ties, "_MOST_REMEMBERED", 2)
+    original = layout_arrays()["node_config_feat"]
+    configs = find_ties(np.arange(original.shape[1]), np.array_split(original, 40))
+    np.testing.assert_array_equal(configs.expand(), original)
+
+
+def test_a_bad_option_with_the_key_of_a_known_one_is_refused():
+    original = np.zeros((2, 1, 18), np.float32)
+    original[1, 0, -2:] = [1, -7]
+    with pytest.raises(InputError, match="holds -7"):
+        find_ties(np.arange(1), np.array_split(original, 2))
 
 
 def test_a_real_file_expands_to_its_array(sample):
