@@ -10,7 +10,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 out: outputs/cv
-dry_run: false  # train nothing, and say what time and memory to expect
+dry_run: false  # train nothing, and say what time, memory and disk to expect
 time_limit: null  # seconds, or such as 90m or 8h; the steps are scaled, and further models dropped, to fit
 
 cv:

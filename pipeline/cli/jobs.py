@@ -54,7 +54,7 @@ def execute(
     A job of a sweep has a `number`.
     """
     from pipeline.bundle.folder import copy_bundle
-    from pipeline.engine.run_folder import open_draft
+    from pipeline.engine.run_folder import Draft, open_draft
     from pipeline.tools.compress.workflow import compress
     from pipeline.workflows import cv, run
     from pipeline.workflows.executors import start_runner
@@ -67,8 +67,9 @@ def execute(
     }
     if values.get("dry_run"):  # it leaves the folder's run as it is
         config = parse_config(command, values)
+        unpublished = Draft(out, {}, {}, copy_bundle)
         with start_runner(config) as (runner, config), explain_memory_errors():
-            workflows[command](runner, config, out, lambda: None)
+            workflows[command](runner, config, unpublished)
         if not config.reaches("train"):
             return {}
         plan = dict(read_json(out / PLAN))
@@ -84,10 +85,12 @@ def execute(
         write_text(draft.folder / CONFIG, OmegaConf.to_yaml(values))
         with start_runner(config) as (runner, config):
             draft.job["stages"] = runner.stages
-            workflows[command](runner, config, draft.folder, draft.publish)
+            workflows[command](runner, config, draft)
         draft.job["cpu_seconds"] = runner.cpu_seconds
         draft.job["peak_gb"] = max((s["peak_gb"] for s in runner.stages.values()), default=0)
-    if draft.published:
+    if draft.is_reused:
+        log.info("%s has these results already, and they are unchanged", out)
+    elif draft.published:
         log.info("wrote %s in %s", ", ".join(draft.published), out)
     else:
         log.info("this run has no results, so %s keeps the earlier ones", out)
@@ -100,11 +103,12 @@ def record_skipped(
 ) -> None:
     """Leave the reason why a sweep's job was not run in its folder, where `summarize` finds it."""
     from pipeline.bundle.folder import copy_bundle
-    from pipeline.engine.run_folder import Draft, lock_folder
+    from pipeline.engine.run_folder import Draft, lock_folder, read_last_success
 
     out = Path(values["out"])
     with lock_folder(out):
-        draft = Draft(out, _describe_job(command, values, overrides, number), copy_bundle)
+        job = _describe_job(command, values, overrides, number)
+        draft = Draft(out, job, read_last_success(out), copy_bundle)
         draft.record_status("skipped", error=reason)
 
 

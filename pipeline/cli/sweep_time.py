@@ -106,6 +106,9 @@ def _choose_factor(forecast: SweepPass, limit: float, elapsed: float) -> float:
 
 def print_total(sweep: SweepPass) -> None:
     """Jobs that will share a network each count it, so the total errs on the long side."""
+    from pipeline.workflows.forecast import print_disk
+
     peak_gb = max(plan["peak_gb"] for plan in sweep.plans)
     total = format_duration(sweep.seconds)
     print(f"Expect about {total} and {peak_gb:.1f} GB for all {len(sweep.plans)} jobs.")
+    print_disk(sweep.plans)

@@ -1,7 +1,8 @@
 """A command's `out` folder, which describes one run at a time.
 
 Results are drafted in a hidden folder, and take their places only when the command publishes them.
-Whatever they would replace is first kept in `earlier/N`, unless it is the same run.
+Whatever they would replace is first kept in `earlier/N`, unless it is the same run. A run that
+would only write the same results again leaves them in place.
 """
 
 import filecmp
@@ -16,9 +17,10 @@ from typing import Any
 from filelock import Timeout
 
 from pipeline.engine.locks import hold_lock
+from pipeline.engine.task import hash_inputs
 from pipeline.formats.job import CONFIG, FORMAT, JOB, RESULTS
 from pipeline.support.errors import InputError
-from pipeline.support.files import DRAFT, move, read_json, sha256_of, write_json
+from pipeline.support.files import DRAFT, is_stream, move, read_json, sha256_of, write_json
 from pipeline.support.outputs import protect_user_files, set_aside
 from pipeline.support.processes import hold_interrupts
 
@@ -31,17 +33,54 @@ CopyFolder = Callable[[Path, Path], None]  # publishes a result that is a folder
 class Draft:
     """The results of one job, on their way from `folder` into `out`."""
 
-    def __init__(self, out: Path, job: Mapping[str, Any], copy_folder: CopyFolder) -> None:
+    def __init__(
+        self,
+        out: Path,
+        job: Mapping[str, Any],
+        earlier_job: Mapping[str, Any],
+        copy_folder: CopyFolder,
+    ) -> None:
         self.folder = out / DRAFT
         self.job: dict[str, Any] = {"format": FORMAT, **job}  # what job.json will hold
         self.published: list[str] = []  # the names of this job's files in `out`
+        self.is_reused = False  # `out` had this job's results already
+        self._inputs: str | None = None  # a hash of all that decides the results
         self._out = out
         self._copy_folder = copy_folder
-        self._earlier_job = _read_last_success(out)
+        self._earlier_job = earlier_job
         self._began = monotonic()
         # These say which files in `out` are a run's own, and can be replaced with no backup.
         self._names = _list_results(self._earlier_job, out)
         self._checksums: dict[str, str] = dict(self._earlier_job.get("sha256", {}))
+
+    def reuse_results(self, inputs: Any) -> bool:
+        """Adopt the results in `out`, if they are whole and were made from the same `inputs`.
+
+        The config and the code count as inputs too. Return whether the results were adopted.
+        """
+        made_by = [self.job[key] for key in ("command", "overrides", "code")]
+        self._inputs = hash_inputs([made_by, (self.folder / CONFIG).read_bytes(), inputs])
+        earlier = self._earlier_job
+        if earlier.get("inputs") != self._inputs or earlier["files"] != sorted(self._names):
+            return False
+        if any(is_stream(self._out / name) for name in self._names):  # a pipe has kept nothing
+            return False
+        if _compute_checksums(self._out, self._names) != self._checksums:
+            return False
+        if earlier["folders_sha256"] != _checksum_folders(self._out, self._names):
+            return False
+        self.published = list(self._names)
+        self.is_reused = True
+        return True
+
+    def finish(self) -> None:
+        """Publish the rest. Only now is the folder complete, so that a later run may reuse it."""
+        self.publish()
+        if self._inputs:
+            self.job.update(
+                inputs=self._inputs, folders_sha256=_checksum_folders(self._out, self._names)
+            )
+            write_json(self._out / JOB, self.job)
 
     def publish(self) -> None:
         """Move what has been drafted so far into `out`, and record the job as done.
@@ -105,13 +144,13 @@ def open_draft(out: Path, job: Mapping[str, Any], copy_folder: CopyFolder) -> It
     The block may publish some of them sooner, and no later failure takes those back.
     """
     with lock_folder(out):
-        draft = Draft(out, job, copy_folder)
+        draft = Draft(out, job, read_last_success(out), copy_folder)
         draft.record_status("unfinished")
         shutil.rmtree(draft.folder, ignore_errors=True)
         try:
             draft.folder.mkdir()
             yield draft
-            draft.publish()
+            draft.finish()
         except Exception as error:
             if not draft.published:
                 draft.record_status("failed", error=str(error))
@@ -150,7 +189,7 @@ def _try_claim(folder: Path) -> bool:
     return True
 
 
-def _read_last_success(out: Path) -> dict[str, Any]:
+def read_last_success(out: Path) -> dict[str, Any]:
     """Return the record of the job that wrote the results in `out`, or {} if none is known."""
     try:
         job = read_json(out / JOB)
@@ -179,6 +218,12 @@ def _includes_results(names: Sequence[str]) -> bool:
 
 def _compute_checksums(out: Path, names: Sequence[str]) -> dict[str, str]:
     return {name: sha256_of(out / name) for name in names if (out / name).is_file()}
+
+
+def _checksum_folders(out: Path, names: Sequence[str]) -> dict[str, str]:
+    """Return the checksums of the files in those results that are folders."""
+    paths = [path for name in names for path in (out / name).glob("*") if path.is_file()]
+    return {str(path.relative_to(out)): sha256_of(path) for path in paths}
 
 
 def _delete(path: Path) -> None:

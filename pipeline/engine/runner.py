@@ -25,6 +25,7 @@ class Runner:
         self.stages: dict[str, dict[str, float]] = {}  # by label: counts of tasks, and their cost
         self._root = root
         self._verified: set[Path] = set()  # entries whose checksums need not be read again
+        self._used: dict[Path, Entry] = {}  # the entries of all the tasks that it was given to run
         self._began = time.monotonic()
 
     @property
@@ -35,6 +36,11 @@ class Runner:
     def cpu_seconds(self) -> float:
         """The CPU time of all tasks so far, including the time that the reused ones once took."""
         return sum(stage["cpu_seconds"] for stage in self.stages.values())
+
+    @property
+    def results(self) -> dict[str, Entry]:
+        """The entries of all tasks so far, by their keys."""
+        return {folder.name: entry for folder, entry in self._used.items()}
 
     def run(self, tasks: Iterable[Task[T]]) -> list[T]:
         """Return the tasks' results in order. Independent tasks run side by side."""
@@ -71,6 +77,7 @@ class Runner:
         folder = self._root / task.stage / task.key(needed)
         if not (folder in self._verified or cache.is_whole(folder)):
             return folder, False
+        self._verified.add(folder)
         entry = cache.entry_at(folder)
         if task.suffices(entry):
             return folder, True
@@ -127,7 +134,9 @@ class Runner:
             for task in waiting_for.pop(folder_of[call]):
                 finish(task, folder_of[call])
             start_ready_tasks()
-        new_folders = {entries[task].folder for task in tasks} - self._verified
+        used = {entries[task].folder: entries[task] for task in tasks}
+        new_folders = used.keys() - self._used.keys()
+        self._used |= used
         if new_folders:
             self._verified |= new_folders
             self._record(label, new_folders, built, time.monotonic() - began)

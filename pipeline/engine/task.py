@@ -44,9 +44,13 @@ class Task(Generic[T]):
         return code_of(self.build.func.__module__, *self.modules, plugins=plugins)
 
     def key(self, needed: Sequence[Entry]) -> str:
-        parts = [self.label, self.code.digest, self.inputs, needed]
-        described = json.dumps(parts, sort_keys=True, default=_to_json)
-        return hashlib.sha256(described.encode()).hexdigest()[:24]
+        return hash_inputs([self.label, self.code.digest, self.inputs, needed])
+
+
+def hash_inputs(inputs: Any) -> str:
+    """Hash plain values, dataclasses, bytes and entries."""
+    described = json.dumps(inputs, sort_keys=True, default=_to_json)
+    return hashlib.sha256(described.encode()).hexdigest()[:24]
 
 
 def _to_json(value: Any) -> Any:

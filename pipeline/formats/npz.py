@@ -89,6 +89,13 @@ def read_runtime(path: Path, expected: Kind, *, normalised: bool = True) -> Floa
         return _parse_runtime(labels)
 
 
+def count_configs(path: Path, kind: Kind) -> int:
+    """Read the file's number of configs from its headers."""
+    with open_archive(path) as archive:
+        stored = _open_arrays(archive, kind)
+        return stored["config_feat" if kind == "tile" else "node_config_feat"].shape[0]
+
+
 def write_graph(path: Path, graph: Graph, effort: int = _EFFORT) -> None:
     """Write a graph in the published schema, where a runtime of 0 means unmeasured."""
     arrays = {

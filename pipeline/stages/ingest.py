@@ -24,10 +24,15 @@ _FILES_PER_SHARD = {"layout": 1, "tile": 128}
 
 def read_files(runner: Runner, files: Sequence[GraphFile]) -> list[Shard]:
     """A bad file is listed in its shard and fails no task, so one message can name them all."""
-    return runner.run(ingest_task(batch) for batch in split_into_shards(files))
+    return runner.run(ingest_task(batch) for batch in _split_into_shards(files))
 
 
-def split_into_shards(files: Sequence[GraphFile]) -> Iterator[list[GraphFile]]:
+def find_unread(runner: Runner, files: Sequence[GraphFile]) -> list[list[GraphFile]]:
+    """Return the files of each shard that the cache lacks."""
+    return [batch for batch in _split_into_shards(files) if not runner.has(ingest_task(batch))]
+
+
+def _split_into_shards(files: Sequence[GraphFile]) -> Iterator[list[GraphFile]]:
     for _, group in groupby(files, key=lambda file: (file.collection, file.split)):
         folder = list(group)
         size = _FILES_PER_SHARD[folder[0].kind]

@@ -47,9 +47,8 @@ def score_graphs(
             for model in trial.models:
                 tasks[shard, model] = _model_task(trial, model, shard, networks, resources)
                 row_tasks[shard, model] = _rows_task(_as_read_by(trial, model, shard))
-            graphs = _as_read_by(trial, _reader_of_rules(trial), shard)
-            tasks[shard, RULES_ENTRY] = _rules_task(graphs, prior)
-            row_tasks[shard, RULES_ENTRY] = _rows_task(graphs)
+            tasks[shard, RULES_ENTRY] = rules_task(trial, shard, prior)
+            row_tasks[shard, RULES_ENTRY] = _rows_task(_as_read_by(trial, RULES_ENTRY, shard))
     scores = runner.run_by_key(tasks)
     rows = runner.run_by_key(row_tasks)
 
@@ -72,12 +71,10 @@ def list_shards(trial: Trial, settings: PredictSettings) -> list[ScoredShard]:
     return shards + [ScoredShard(group) for group in group_by_shard(trial.targets)]
 
 
-def _as_read_by(trial: Trial, model: str, shard: ScoredShard) -> list[PreparedGraph]:
-    return [trial.as_read_by(model, graph) for graph in shard.graphs]
-
-
-def _reader_of_rules(trial: Trial) -> str:
-    return RULES_ENTRY if RULES_ENTRY in trial.prepared else FIRST_MODEL
+def _as_read_by(trial: Trial, scorer: str, shard: ScoredShard) -> list[PreparedGraph]:
+    """The rules read what the first model does, unless graphs were prepared for them."""
+    reader = scorer if scorer in trial.prepared else FIRST_MODEL
+    return [trial.as_read_by(reader, graph) for graph in shard.graphs]
 
 
 def _rows_task(graphs: Sequence[PreparedGraph]) -> Task[Entry]:
@@ -126,7 +123,8 @@ def _write_model_scores(
     store_scores(folder, score_with_model(model, loaded_networks, loaded_graphs, resources.memory))
 
 
-def _rules_task(graphs: Sequence[PreparedGraph], prior: Prior) -> Task[Entry]:
+def rules_task(trial: Trial, shard: ScoredShard, prior: Prior) -> Task[Entry]:
+    graphs = _as_read_by(trial, RULES_ENTRY, shard)
     return Task(
         "predict (rules)",
         inputs=[[graph.key for graph in graphs], prior],

@@ -87,5 +87,12 @@ def format_duration(seconds: float) -> str:
     return _format_amount(seconds, "s")
 
 
+def format_size(size: float) -> str:
+    """Format a number of bytes, as in "250 MB" or "2.5 GB"."""
+    if size >= 1e9:
+        return _format_amount(size / 1e9, "GB")
+    return _format_amount(size / 1e6, "MB")
+
+
 def _format_amount(amount: float, unit: str) -> str:
     return f"{amount:.1f} {unit}" if amount < 10 else f"{amount:.0f} {unit}"

@@ -1,8 +1,7 @@
 """`tpurank cv`: cross-validation, with the whole pipeline inside each fold."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from pipeline.data.dataset import Dataset, open_dataset
@@ -13,6 +12,7 @@ from pipeline.data.folds import (
     group_for_run,
 )
 from pipeline.data.prepared import PreparedGraph
+from pipeline.engine.run_folder import Draft
 from pipeline.engine.runner import Runner
 from pipeline.ensemble.trial import Trial
 from pipeline.formats.job import JOB
@@ -24,6 +24,7 @@ from pipeline.support.files import read_json, write_json
 from pipeline.support.progress import log
 from pipeline.workflows.caveats import list_caveats
 from pipeline.workflows.config import CvConfig
+from pipeline.workflows.disk import require_room_to_read, require_room_to_train
 from pipeline.workflows.forecast import Forecaster, announce_duration, write_forecast
 from pipeline.workflows.graphs import GraphPreparer, select_usable, warn_if_simulated
 from pipeline.workflows.plan import make_plan, require_libraries
@@ -42,14 +43,13 @@ _TITLES = {
 Fold = tuple[list[PreparedGraph], list[PreparedGraph]]  # the graphs to train on, and to score
 
 
-def cross_validate(
-    runner: Runner, config: CvConfig, out: Path, publish: Callable[[], None]
-) -> None:
+def cross_validate(runner: Runner, config: CvConfig, draft: Draft) -> None:
     dataset = open_dataset(config.data.root)
     files = dataset.select(config.collections, config.training_splits)
     init = read_init(config, [file.kind for file in files])
     warn_if_simulated(dataset)
     require_libraries(config)
+    require_room_to_read(runner, config, files)
     require_time_to_read(runner, config, files)
 
     preparer = GraphPreparer(runner, config.ingest, config.readers, config.until)
@@ -64,17 +64,23 @@ def cross_validate(
     if config.dry_run:
         write_forecast(runner, plan, forecaster)
         return
+    require_room_to_train(runner, plan)
     plan = announce_duration(runner, plan, forecaster)
 
     results = train_and_score(runner, plan)
     if not results:
         return
 
+    caveats = list_caveats(plan, results, simulated=dataset.simulated)
+    if draft.reuse_results([runner.results, caveats]):
+        _show_results(read_json(config.out / "cv.json"))
+        return
+    out = draft.folder
     measures = evaluate.measure_graphs(results)
     metrics = {
         **summarise(results, measures, list(config.models)),
         **cv_metrics(results, measures),
-        **list_caveats(plan, results, simulated=dataset.simulated),
+        **caveats,
         "protocol": config.cv.protocol,
         "labels": "fitted" if config.cv.protocol == "uniform" else "measured",
         "chosen_on_held_out": config.chooses_on_validation,
@@ -83,11 +89,15 @@ def cross_validate(
     write_json(out / "cv.json", metrics)
     if config.submit.scores:
         submit.write_score_table(out, list(config.models), results, with_held_out=False)
-    publish()
+    draft.publish()
     if config.submit.report and config.reaches("submit"):
         of_first_seed = [result for result in results if result.trial.seed == config.seed]
         job = read_json(config.out / JOB)
         write_cv_report(out / "report.html", _title(metrics), metrics, of_first_seed, job)
+    _show_results(metrics)
+
+
+def _show_results(metrics: Mapping[str, Any]) -> None:
     show_scores(_title(metrics), metrics)
     if metrics["std"] is not None:
         print(f"The mean's standard deviation over the seeds is {metrics['std']:.4f}.")

@@ -1,13 +1,15 @@
-"""The time and memory that a plan will take, from rehearsals. `dry_run=true` prints them."""
+"""The time and memory of a plan, from rehearsals. `dry_run=true` prints them with its disk."""
 
 import math
+import shutil
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from pipeline.data.prepared import PreparedGraph, read_sizes
+from pipeline.engine.cache import measure_usage
 from pipeline.engine.runner import Runner
 from pipeline.engine.schedule import assign_to_workers
 from pipeline.ensemble.placement import resources_for
@@ -17,10 +19,11 @@ from pipeline.models.registry import find_model
 from pipeline.support.files import write_json
 from pipeline.support.outputs import protect_user_files
 from pipeline.support.processes import peak_memory, resident_bytes
-from pipeline.support.progress import format_duration, log, print_table
+from pipeline.support.progress import format_duration, format_size, log, print_table
 from pipeline.training.batches import CACHE_SHARE
 from pipeline.training.member import Member
 from pipeline.workflows.config import RunConfig
+from pipeline.workflows.disk import estimate_disk
 from pipeline.workflows.plan import Plan, find_untrained
 from pipeline.workflows.rehearsal import Rates, rehearse
 
@@ -213,15 +216,37 @@ def write_forecast(runner: Runner, plan: Plan, forecaster: Forecaster) -> None:
         }
         for member, seconds in forecast.members.items()
     ]
+    disk = estimate_disk(runner, plan)
+    cache = plan.config.cache
     content = {
         "seconds": STARTING + forecast.seconds,
         "peak_gb": forecast.peak_bytes / 1e9,
+        "disk": {
+            "cache": disk.cache,
+            "folder": disk.score_table,
+            "cache_now": sum(size for _, size in measure_usage(cache).values()),
+            "free": shutil.disk_usage(cache).free,
+        },
         "stages": stages,
         "networks": networks,
         "overrides": plan.overrides,
     }
     with protect_user_files("dry run", plan.config.out / PLAN):
         write_json(plan.config.out / PLAN, content)
+
+
+def print_disk(contents: Sequence[Mapping[str, Any]]) -> None:
+    """Print the disk that the jobs of these `plan.json` need. What they will share counts once."""
+    parts: dict[str, int] = {}
+    for content in contents:
+        parts |= content["disk"]["cache"]
+    in_folders = sum(content["disk"]["folder"] for content in contents)
+    needed = sum(parts.values()) + in_folders
+    latest = contents[-1]["disk"]
+    print(
+        f"It needs about {format_size(needed)} more disk. The cache already holds "
+        f"{format_size(latest['cache_now'])}, and its disk has {format_size(latest['free'])} free."
+    )
 
 
 def print_forecast(content: Mapping[str, Any], place: str) -> None:
@@ -232,6 +257,7 @@ def print_forecast(content: Mapping[str, Any], place: str) -> None:
 
     total = format_duration(content["seconds"])
     print(f"Expect about {total} and {content['peak_gb']:.1f} GB {place}.")
+    print_disk([content])
     stages = [[name, format_time(stage)] for name, stage in content["stages"].items()]
     print_table(["stage", "time"], stages)
     networks = [

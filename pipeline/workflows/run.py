@@ -1,12 +1,13 @@
 """`tpurank run`: from the data to the submission. This is the place to start reading."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from pipeline.data.dataset import SPLITS, Dataset, open_dataset
 from pipeline.data.prepared import PreparedGraph, find_twins
+from pipeline.engine.run_folder import Draft
 from pipeline.engine.runner import Runner
 from pipeline.ensemble.result import Result
 from pipeline.ensemble.trial import GraphsByModel, Trial
@@ -20,6 +21,7 @@ from pipeline.support.files import read_json, write_json
 from pipeline.support.progress import log
 from pipeline.workflows.caveats import list_caveats
 from pipeline.workflows.config import RunConfig
+from pipeline.workflows.disk import require_room_to_read, require_room_to_train
 from pipeline.workflows.forecast import Forecaster, announce_duration, write_forecast
 from pipeline.workflows.graphs import GraphPreparer, select_training_graphs, warn_if_simulated
 from pipeline.workflows.plan import Plan, announce_plan, make_plan, require_libraries
@@ -28,8 +30,8 @@ from pipeline.workflows.time_limit import fit_to_time_limit, require_time_to_rea
 from pipeline.workflows.warm_start import read_init
 
 
-def run(runner: Runner, config: RunConfig, out: Path, publish: Callable[[], None]) -> None:
-    """Write the results into the draft `out`. `publish` moves them into the user's folder."""
+def run(runner: Runner, config: RunConfig, draft: Draft) -> None:
+    """Write the results into the draft, which publishes them in the user's folder."""
     # All inputs are opened first, so that a mistake in one of them costs no training.
     dataset = open_dataset(config.data.root)
     files = dataset.select(config.collections, SPLITS)
@@ -38,6 +40,7 @@ def run(runner: Runner, config: RunConfig, out: Path, publish: Callable[[], None
     indices = read_eval_indices(config.evaluate.eval_indices)
     warn_if_simulated(dataset)
     require_libraries(config)
+    require_room_to_read(runner, config, files)
     require_time_to_read(runner, config, files)
 
     # Steps 1 and 2: prune the graphs, and compute their features.
@@ -61,6 +64,7 @@ def run(runner: Runner, config: RunConfig, out: Path, publish: Callable[[], None
     if config.dry_run:
         write_forecast(runner, plan, forecaster)
         return
+    require_room_to_train(runner, plan)
     plan = announce_duration(runner, plan, forecaster)
 
     # Steps 3 and 4: train the networks, and rerank and blend their scores.
@@ -71,6 +75,14 @@ def run(runner: Runner, config: RunConfig, out: Path, publish: Callable[[], None
 
     # Step 5: measure the scores on the valid split, and write the submission.
     caveats = list_caveats(plan, all_results, simulated=dataset.simulated)
+    if config.reaches("submit"):
+        submit.warn_if_kaggle_would_refuse(dataset, graphs, sample_ids)
+    listed_configs = {name: rows.tolist() for name, rows in indices.items()}
+    inputs = [runner.results, caveats, sample_ids, dataset.complete, listed_configs, init]
+    if not reproduction and draft.reuse_results(inputs):
+        _show_results(dataset, read_json(config.out / "metrics.json"), verdict=None)
+        return
+    out = draft.folder
     metrics = _compute_metrics(config, results, caveats, indices)
     write_json(out / "metrics.json", metrics)
     submit.write_run_tables(out, graphs, results)
@@ -83,13 +95,15 @@ def run(runner: Runner, config: RunConfig, out: Path, publish: Callable[[], None
         submit.write_trained_bundle(
             out / "bundle", results, config.prior, init, simulated=dataset.simulated
         )
-        submit.warn_if_kaggle_would_refuse(dataset, graphs, sample_ids)
     verdict = reproduction.compare(all_results, out / "submission.csv") if reproduction else None
     if verdict:
         write_json(out / REPRODUCTION, verdict)
 
-    publish()  # before the report and the printing, so that no failure of theirs loses the results
-    _report(out, config, dataset, results, metrics, verdict)
+    draft.publish()  # now, so that no failure of the report or the printing loses the results
+    if config.reaches("submit") and config.submit.report:
+        job = read_json(config.out / JOB)
+        write_run_report(out / "report.html", results, metrics, verdict, dataset.complete, job)
+    _show_results(dataset, metrics, verdict)
 
 
 def train_and_score(runner: Runner, plan: Plan) -> list[Result]:
@@ -204,18 +218,9 @@ def _compute_metrics(
     }
 
 
-def _report(
-    out: Path,
-    config: RunConfig,
-    dataset: Dataset,
-    results: Sequence[Result],
-    metrics: Mapping[str, Any],
-    verdict: Mapping[str, Any] | None,
+def _show_results(
+    dataset: Dataset, metrics: Mapping[str, Any], verdict: Mapping[str, Any] | None
 ) -> None:
-    """Write `report.html`, and print the scores and any verdict."""
-    if config.reaches("submit") and config.submit.report:
-        job = read_json(config.out / JOB)
-        write_run_report(out / "report.html", results, metrics, verdict, dataset.complete, job)
     warn_if_simulated(dataset)
     if verdict:
         show_reproduction(verdict)

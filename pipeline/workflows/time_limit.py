@@ -175,8 +175,7 @@ def require_time_to_read(runner: Runner, config: RunConfig, files: Sequence[Grap
     """Refuse a limit that is too short even to read the data, before most of that is read."""
     if not config.time_limit:
         return
-    shards = ingest.split_into_shards(files)
-    unread = [shard for shard in shards if not runner.has(ingest.ingest_task(shard))]
+    unread = ingest.find_unread(runner, files)
     cpu_seconds = 0.0
     for kind in sorted({shard[0].kind for shard in unread}):
         of_kind = [shard for shard in unread if shard[0].kind == kind]

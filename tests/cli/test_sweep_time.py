@@ -15,7 +15,8 @@ def sweep(data, cache, tmp_path, a_minute_a_step, monkeypatch):
 
 
 def test_a_dry_run_prints_one_total(sweep):
-    (line,) = succeed(*sweep, "dry_run=true").out.splitlines()
+    line, disk = succeed(*sweep, "dry_run=true").out.splitlines()
+    assert "more disk" in disk
     assert line.startswith("Expect about 40 min") and line.endswith("for all 2 jobs.")
 
 

@@ -4,7 +4,7 @@ The result has one network per kind. A student learns from the teacher's whole e
 other methods shrink one network of one of its models.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -21,6 +21,7 @@ from pipeline.bundle.migration.model import needs_history, to_trainable
 from pipeline.bundle.prior import open_bundle, read_default_inputs
 from pipeline.data.dataset import SPLITS, open_dataset
 from pipeline.data.prepared import PreparedGraph, read_sizes
+from pipeline.engine.run_folder import Draft
 from pipeline.engine.runner import Runner
 from pipeline.ensemble.score_table import BLEND, FIRST_MODEL
 from pipeline.ensemble.scored_shard import ScoredShard
@@ -58,9 +59,8 @@ class CompressConfig(CommonConfig):
         self.require_apart_from(self.bundle, "the teacher")
 
 
-def compress(
-    runner: Runner, config: CompressConfig, out: Path, publish: Callable[[], None]
-) -> None:
+def compress(runner: Runner, config: CompressConfig, draft: Draft) -> None:
+    out = draft.folder
     teacher = open_bundle(config.bundle)
     dataset = open_dataset(config.data.root)
     warn_if_simulated(dataset)
@@ -105,7 +105,7 @@ def compress(
         "trained_on_valid": was_trained_on or _run_trained_on_valid(config.bundle),
     }
     result = report.write_result(out, rows, final_name, caveats)
-    publish()
+    draft.publish()
     report.show_result(out, result, config.compress.tolerance)
 
 
