@@ -24,7 +24,7 @@ def columns(example, scores, options=CONFIG.rerank):
 
 
 def fitted(make, graphs, further=None):
-    """The fit to `graphs` graphs on which the network is noise, and the columns of one more."""
+    """The fit to `graphs` graphs on which the network is noise, and one more with its runtimes."""
     examples = [example_of(graph_from_arrays(make(seed)), CONFIG) for seed in range(graphs + 1)]
     *tables, unseen = (
         columns(e, noise(e)).with_further_models([further(e)] if further else []) for e in examples
@@ -33,15 +33,16 @@ def fitted(make, graphs, further=None):
     rows = [label_rows(table, e.runtime, 1) for table, e in zip(tables, examples, strict=False)]
     folds = [rows[fold::3] for fold in range(3)]
     further_models = ["other"] if further else []
-    return fit_reranker(kind, folds, names, further_models, CONFIG.rerank, 0), unseen
+    fit = fit_reranker(kind, folds, names, further_models, CONFIG.rerank, 0)
+    return fit, unseen, examples[-1].runtime
 
 
 def noise(example):
     return np.random.default_rng(len(example.opcode)).random(len(example.runtime))
 
 
-def tau(fit, graph):
-    return kendall_tau(ranking_of(fit.reranker.score([graph])[0], 0), graph.runtime)
+def tau(fit, graph, runtime):
+    return kendall_tau(ranking_of(fit.reranker.score([graph])[0], 0), runtime)
 
 
 def cnn_with_hidden_effects(seed):
@@ -68,8 +69,8 @@ def test_it_learns_where_the_network_knows_nothing(make, graphs):
     ("make", "graphs"), [(cnn_with_hidden_effects, 9), (kernel_with_hidden_runtimes, 30)]
 )
 def test_it_learns_what_only_a_further_model_knows(make, graphs):
-    fit, unseen = fitted(make, graphs, further=lambda example: example.runtime)
-    assert tau(fit, unseen) > 0.45 > 0.25 > tau(*fitted(make, graphs))
+    fit, unseen, runtime = fitted(make, graphs, further=lambda example: example.runtime)
+    assert tau(fit, unseen, runtime) > 0.45 > 0.25 > tau(*fitted(make, graphs))
     (gains,) = fit.importances.values()
     assert max(gains, key=gains.get).startswith("other_rank") and "disagreement" in gains
 
@@ -85,7 +86,7 @@ def test_the_trees_that_score_a_fold_never_read_its_labels():
 
 
 def test_a_kernels_other_configs_follow_its_shortlist_in_the_networks_order():
-    fit, unseen = fitted(partial(tile_arrays, configs=200), 3)
+    fit, unseen, _ = fitted(partial(tile_arrays, configs=200), 3)
     order = unseen.network.argsort()
     (scores,) = fit.reranker.score([replace(unseen, rows=order[:8], columns=unseen.columns[:8])])
     assert len(order) > 12 and (scores.argsort()[8:] == order[8:]).all()
