@@ -37,7 +37,7 @@ _OPERATION_COST = 0.02  # per node and block
 _NANOSECONDS = 4
 
 # Standard deviations, in nats.
-_CONFIG_SPREAD = 0.04
+_CONFIG_SPREAD = 0.07  # knowing all else, five picks lose 2.6 %, about as the best teams' do
 _COMPILER_ERROR = 0.05  # of the estimates by which it chooses its default
 _SHARD_SPREAD = 0.01
 _NOISE = 0.002
