@@ -31,6 +31,11 @@ class _Rules(TorchFunctionMode):
         own = _place(given[0]) if given else HOST
         if func == Tensor.device.__get__:
             return own or DEVICE
+        if func in (
+            Tensor.is_cuda.__get__,
+            Tensor.is_cpu.__get__,
+        ):  # so that CUDA's paths are taken
+            return (own != HOST) == (func == Tensor.is_cuda.__get__)
         if name == "backward":  # so that the rules hold in our own backward functions too
             with self:
                 return torch.autograd.graph._engine_run_backward(
@@ -57,5 +62,9 @@ class _Rules(TorchFunctionMode):
 @contextmanager
 def second_device():
     plain = torch.from_numpy
-    with mock.patch("torch.from_numpy", lambda array: _placed(plain(array), HOST)), _Rules():
+    with (
+        mock.patch("torch.from_numpy", lambda array: _placed(plain(array), HOST)),
+        mock.patch("torch.cpu._is_avx512_bf16_supported", return_value=True),
+        _Rules(),
+    ):
         yield DEVICE

@@ -20,7 +20,7 @@ random_configs: null  # replaces layout.configs for a network of one random coll
 include_valid: false  # a final fit on train + valid; the validation score then means nothing
 accumulate: 1  # draws whose gradients are added up for one step
 checkpointing: false  # recompute activations in the backward pass, to save memory
-precision: auto  # float32, bfloat16, or auto: bfloat16 on a GPU that has it, and for tgraph on such a CPU
+precision: auto  # float32, bfloat16, or auto: bfloat16 only for tgraph's layouts, if the device has it
 threads: 1  # per network; results do not depend on `workers`, but may on this
 
 validation:  # on a member's held-out fold, or else on the valid split

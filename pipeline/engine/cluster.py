@@ -38,19 +38,21 @@ class Cluster:
         """
         self._owns_connection = not ray.is_initialized()
         self._submitted: dict[Any, Call] = {}  # by the reference to its result
-        if not self._owns_connection:
-            return
-        if address:
-            _join_cluster(address)
-        else:
-            _start_private_ray(cpus)
+        if self._owns_connection:
+            if address:
+                _join_cluster(address)
+            else:
+                _start_private_ray(cpus)
+        # An autoscaler removes idle nodes, and starts others like them when tasks wait.
+        self._nodes_at_start = _nodes()
 
     @property
     def gpus(self) -> int:
-        return int(sum(node["Resources"].get("GPU", 0) for node in _nodes()))
+        """Ray counts the GPUs of every maker, also those that torch cannot use."""
+        return int(sum(node["Resources"].get("GPU", 0) for node in self._nodes_at_start))
 
     def side_by_side(self, demand: Demand) -> int:
-        count = sum(_tasks_per_node(node, demand) for node in _nodes())
+        count = sum(_tasks_per_node(node, demand) for node in self._nodes_at_start)
         if not count:  # Ray would wait for such a node for ever
             gpu = ", a GPU" if demand.gpus else ""
             raise InputError(
@@ -142,6 +144,7 @@ def _remote_function(demand: Demand) -> Any:
         num_gpus=demand.gpus,
         memory=int(demand.memory),
         max_retries=_RETRIES,
+        max_calls=0,  # or every task on a GPU gets a new worker, which imports torch again
         runtime_env={"env_vars": worker_environment()},
     )
     return make_remote(_run_in_worker)

@@ -84,6 +84,13 @@ class Graphs:
             device=self.graph.device,
         )
 
+    def on_rows(self, values: Tensor) -> Tensor:
+        """Give each row its graph's `values` (graphs, ...). The result broadcasts to the rows."""
+        if len(values) == 1:
+            return values
+        # The gradient of `values[self.graph]` would add equal indices one by one on a GPU.
+        return values.index_select(0, self.graph)
+
     def mean(self, x: Tensor) -> Tensor:
         """Pool `x` (rows, ...) into (graphs, ...). So do `sum` and `max`."""
         return self.pool @ x
@@ -115,7 +122,9 @@ class Kernels:
         """Spread `values` (configs, k) to (nodes, longest, k), with 0 after a kernel's configs."""
         longest = int(self.place.max()) + 1
         by_kernel = values.new_zeros(len(self.graphs.sizes), longest, values.shape[1])
-        return by_kernel.index_put((self.kernel, self.place), values)[self.graphs.graph]
+        return by_kernel.index_put((self.kernel, self.place), values).index_select(
+            0, self.graphs.graph
+        )
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,11 @@ def choose_device(name: str) -> torch.device:
     device = _parse_device(name)
     if device.type == "cpu":
         return device
+    if not _gpus() and not torch.backends.cuda.is_built():
+        raise InputError(
+            f"device={name}: this build of torch has no CUDA; use device=cpu, or delete .venv and "
+            "run `make install` without CPU=1"
+        )
     if (device.index or 0) not in _gpus():
         raise InputError(f"device={name}: torch finds no such GPU; use device=cpu or device=auto")
     usable = [index for index in _usable_gpus() if device.index in (None, index)]

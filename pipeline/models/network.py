@@ -149,7 +149,7 @@ class Network(nn.Module, Generic[Batch]):
     """A network gives each config a score; lower is faster."""
 
     clips_inputs: ClassVar[bool] = False  # to `featurize.input_limit`
-    gains_from_bfloat16_on_cpu: ClassVar[bool] = False  # its time goes to large dense products
+    gains_from_bfloat16: ClassVar[bool] = False  # its time goes to large dense products
     predicts_runtimes = False  # a score is the log of a relative runtime, and not only a rank
     reads_whole_configs = False  # its runtimes are no sum over nearby choices
     base_cost = 0.0  # the relative runtime that `node_costs` are added to

@@ -21,6 +21,8 @@ _NO_MEMORY = re.compile(
     "failed to map segment",
     re.IGNORECASE,
 )
+# On a GPU that other programs have filled, CUDA or cuBLAS fails before torch's allocator can.
+_NO_GPU_MEMORY = re.compile("CUDA (error: )?out of memory|HIP out of memory|STATUS_ALLOC_FAILED")
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LOCK_OR_DRAFT = re.compile(
     r"/((|\.cache|[0-9a-f]{24})\.(lock|lock\.lease|draft)|[^/]*\.tpurank-draft)(/.*)?$"
@@ -49,7 +51,7 @@ def explain_memory_errors(
     except InputError:
         raise
     except Exception as error:
-        if type(error).__name__ == "OutOfMemoryError":  # torch's, which is slow to import
+        if _NO_GPU_MEMORY.search(str(error)):
             raise InputError(f"the GPU ran out of memory. {gpu_remedy}") from None
         if lacks_memory(error):
             raise InputError(f"there is not enough memory. {remedy}") from None

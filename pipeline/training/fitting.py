@@ -186,7 +186,8 @@ def accumulate_gradients(
     share_per_graph = 1 / batches.graphs_per_step
     total = 0.0
     for batch, lists in batches.draw(step):
-        with torch.autocast(network.device.type, torch.bfloat16, in_bfloat16):
+        # Its cache would keep weights cast under no_grad, which then get no gradient in torch 2.6.
+        with torch.autocast(network.device.type, torch.bfloat16, in_bfloat16, cache_enabled=False):
             scores = network(batch).double()  # (configs,)
         by_graph = scores.index_select(0, lists.index.flatten()).view_as(lists.index)
         loss = objective(by_graph, lists).sum() * share_per_graph
@@ -197,8 +198,7 @@ def accumulate_gradients(
 
 def _uses_bfloat16(network: Network[Any], precision: str) -> bool:
     if precision == "auto":
-        would_gain = network.device.type == "cuda" or network.gains_from_bfloat16_on_cpu
-        return would_gain and has_bfloat16(network.device)
+        return network.gains_from_bfloat16 and has_bfloat16(network.device)
     return precision == "bfloat16"
 
 

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from pipeline.data.dataset import open_dataset
+from pipeline.engine.executor import Executor
 from pipeline.engine.local import Workers
 from pipeline.engine.nodes import open_node_comparison
 from pipeline.engine.runner import Runner, open_runner
@@ -31,11 +33,18 @@ def start_runner(config: Config) -> Iterator[tuple[Runner, Config]]:
     data = [file.path for file in open_dataset(config.data.root).files]
     cluster = Cluster(config.executor.address, config.workers)
     with open_runner(config.cache, cluster) as runner:
-        if config.device == "auto":
-            config = replace(config, device="cuda" if cluster.gpus else "cpu")
         with open_node_comparison(data, config.cache) as differences:
             cluster.require_on_every_node(differences)
+        if config.device == "auto":
+            config = replace(config, device="cuda" if _has_cuda(cluster) else "cpu")
         tasks = cluster.side_by_side(Demand())
         networks = cluster.side_by_side(config.resources.demand)
         log.info("executor: Ray, with room for %d tasks or %d networks at a time", tasks, networks)
         yield runner, config
+
+
+def _has_cuda(cluster: Executor) -> bool:
+    """Ask torch on a node with a GPU, which may be Apple's, or have torch's build for CPUs."""
+    if not cluster.gpus:
+        return False
+    return cluster.result(partial(gpus_for, "auto"), Demand(gpus=0.01, memory=0)) > 0

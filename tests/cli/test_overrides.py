@@ -20,7 +20,7 @@ from tests.conftest import fail, quick, succeed
         ("until=lunch", "until='lunch'"),
         ("collections=[layout:tpu]", "layout:tpu"),
         ("device=abacus", "unknown device"),
-        ("device=cuda:99", "no such GPU"),
+        ("device=cuda:99", "use device=cpu"),
         ("seed=1,2", "--multirun"),
         ("seed=[", "seed=["),
         ("seed=${nowhere}", "nowhere"),

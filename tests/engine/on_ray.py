@@ -13,10 +13,12 @@ from pathlib import Path
 import psutil
 import pytest
 import ray
+import torch
 from ray.cluster_utils import Cluster
 
 import pipeline
 from pipeline.engine.cluster import Cluster as Executor
+from pipeline.support.processes import Demand
 from tests.conftest import fail, quick, succeed
 from tests.engine.test_interruptions import LONGER, results, start, wait_for
 
@@ -71,6 +73,20 @@ def test_a_forecast_counts_the_cluster_and_a_task_that_fits_no_node_is_refused(
     said = succeed("run", *arguments, "dry_run=true", "time_limit=1h")
     assert f"or {len(cluster.worker_nodes)} networks" in said.err and "on the cluster" in said.out
     assert "no node of the cluster has 1 CPUs, a GPU" in fail("run", *arguments, "device=cuda")
+
+
+def test_a_gpu_that_torch_cannot_use_is_passed_over(cluster, data, cache, tmp_path):
+    """Ray counts an Apple GPU, say. Such a node still counts after an autoscaler has removed it."""
+    node = cluster.add_node(**NODE, num_gpus=1)
+    arguments = [*quick(data, tmp_path, cache), "collections=[tile:xla]", *on(cluster)]
+    said = succeed("run", *arguments, "device=auto", "rerank=none", "until=train")
+    assert ("on the CPU" in said.err) == (not torch.cuda.is_available())
+    executor = Executor(cluster.address, None)
+    try:
+        cluster.remove_node(node)
+        assert executor.side_by_side(Demand(gpus=0.5)) == 1
+    finally:
+        executor.close(kill=False)
 
 
 def test_ctrl_c_cancels_the_tasks(cluster, data, tmp_path):

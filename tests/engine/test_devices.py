@@ -89,6 +89,7 @@ def test_a_child_that_lost_cuda_scores_on_the_cpu(run, monkeypatch):
 def test_the_second_device_has_a_gpus_rules():
     with second_device() as device:
         there = torch.ones(2).to(device)
+        assert there.is_cuda and not there.is_cpu and there.cpu().is_cpu
         assert (there + torch.ones(2, device=there.device)).cpu().numpy().sum() == 4
         with pytest.raises(RuntimeError, match="two devices"):
             there + torch.from_numpy(np.ones(2))
@@ -141,9 +142,33 @@ def test_only_as_many_tasks_run_as_the_device_can_take(tmp_path):
     assert Workers(5, gpus=1).side_by_side(half) == 5
 
 
-def test_a_gpu_that_runs_out_of_memory_gives_one_message(data, run, tmp_path, monkeypatch):
+def test_a_rehearsal_on_a_gpu_runs_in_a_worker():
+    workers = Workers(2, gpus=1)
+    try:
+        assert workers.result(os.getpid, Demand(gpus=0.5)) != os.getpid()
+        assert workers.result(os.getpid, Demand()) == os.getpid()
+    finally:
+        workers.close(kill=True)
+
+
+def test_a_build_without_cuda_is_named(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: False)
+    with pytest.raises(pipeline.InputError, match=r"has no CUDA.*without CPU=1"):
+        choose_device("cuda")
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB"),
+        RuntimeError("CUDA error: out of memory"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    ],
+)
+def test_a_gpu_that_runs_out_of_memory_gives_one_message(error, data, run, tmp_path, monkeypatch):
     def full(*_, **__):
-        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        raise error
 
     monkeypatch.setattr(train, "fit_network", full)
     said = fail("run", *quick(data, tmp_path, tmp_path / "cache"), "collections=[tile:xla]")

@@ -22,6 +22,7 @@ from tests.networks import (
     trained_on,
     training_graphs,
 )
+from tests.second_device import second_device
 
 MODELS = ["shared", "tgraph", "baseline", "gst"]
 KINDS = {"layout": layout_arrays, "tile": tile_arrays}
@@ -243,6 +244,20 @@ def test_scores_in_bfloat16_do_not_tie(model, kind):
     with torch.autocast("cpu", torch.bfloat16):
         (halved,) = score_examples([network], examples[:1], np.inf)[0]
     assert len(set(halved)) >= 0.9 * len(set(exact)) > 9
+
+
+@pytest.mark.parametrize(("model", "in_bfloat16"), [(m, m == "tgraph") for m in MODELS])
+def test_only_tgraph_trains_in_bfloat16_unasked_and_no_cast_is_cached(model, in_bfloat16):
+    seen = set()
+
+    def note_autocast(*_):
+        seen.add((torch.is_autocast_enabled("cpu"), torch.is_autocast_cache_enabled()))
+
+    with second_device() as device:
+        network, examples, config = prepared(model, "layout", f"device={device}")
+        network.register_forward_pre_hook(note_autocast)
+        train(network, examples, config, 1)
+    assert seen == {(in_bfloat16, False)}
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -91,9 +91,9 @@ def instance_norm(x: Tensor, graphs: Graphs) -> Tensor:
     """Standardise each channel of each config over its graph."""
     if _can_norm_in_row_blocks(x, graphs):
         return row_blocks.instance_norm(x, graphs.shares)
-    centred = x - graphs.mean(x)[graphs.graph]
+    centred = x - graphs.on_rows(graphs.mean(x))
     variance = graphs.mean(centred.square())
-    return centred * (variance + row_blocks.EPSILON).rsqrt()[graphs.graph]
+    return centred * graphs.on_rows((variance + row_blocks.EPSILON).rsqrt())
 
 
 def _can_norm_in_row_blocks(x: Tensor, graphs: Graphs) -> bool:
@@ -197,7 +197,7 @@ class _TGraph(Network[Any]):
 
 
 class TGraphLayout(_TGraph):
-    gains_from_bfloat16_on_cpu = True
+    gains_from_bfloat16 = True
 
     def __init__(self, settings: Settings, inputs: Inputs) -> None:
         super().__init__(
@@ -284,8 +284,9 @@ class TGraphTile(_TGraph):
         for block in self.blocks:
             x = self.run(block, x, batch.graphs)
         pooled = torch.cat([batch.graphs.mean(x), batch.graphs.max(x)], dim=-1)[:, 0]
+        kernel = pooled.index_select(0, batch.kernel)
         config = self.config(self.config_scaler(batch.config_columns))
-        return layers.apply_head(self.head, torch.cat([pooled[batch.kernel], config], dim=-1))
+        return layers.apply_head(self.head, torch.cat([kernel, config], dim=-1))
 
     def collator(self) -> KernelCollator:
         return KernelCollator(self.device, Footprint(per_config=8 * self.width))
