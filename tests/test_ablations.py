@@ -20,7 +20,9 @@ from pipeline.features import example as examples
 from pipeline.formats.npz import graph_from_arrays
 from pipeline.graph import columns
 from pipeline.models.gnn import network as gnn
-from pipeline.models.inference import score_examples
+from pipeline.models.inference import NetworkScores, score_examples
+from pipeline.models.trees.tables import build_tables
+from pipeline.rerank.features import build_rerank_table
 from pipeline.stages import train
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import quick, succeed
@@ -174,6 +176,32 @@ def test_an_input_that_an_ablation_lacks_moves_no_score(change, without, having,
 
 
 @pytest.mark.parametrize("kind", ORIGINALS)
+@pytest.mark.parametrize(
+    ("change", "without"),
+    [(change_dot_dimensions, "no_dots"), (change_frequencies, "no_frequency")],
+)
+def test_nor_does_it_move_a_column_of_the_trees(change, without, kind):
+    def read_columns(graph, config):
+        example = example_of(graph, config)
+        tables = build_tables(example, config.prior)
+        scores = NetworkScores(np.linspace(0, 1, len(example.configs)), familiarity=1)
+        reranker = build_rerank_table(example, scores, config.prior, config.rerank, [])
+        parts = tables.parts.columns if tables.parts else []
+        return np.concatenate([tables.configs, parts, reranker.columns], axis=None)
+
+    def columns_move(ablation):
+        graphs = ORIGINALS[kind]
+        before = np.concatenate([read_columns(graph, configure(ablation)) for graph in graphs])
+        with pytest.MonkeyPatch.context() as patch:
+            changed = [change(graph, patch) for graph in graphs]
+            after = np.concatenate([read_columns(graph, configure(ablation)) for graph in changed])
+        return not np.allclose(before, after, rtol=1e-6, atol=0, equal_nan=True)
+
+    assert not columns_move(without)
+    assert columns_move("reference")
+
+
+@pytest.mark.parametrize("kind", ORIGINALS)
 def test_no_label_moves_the_order_of_the_untrained_model(kind):
     def rank(ablation, power):
         config = configure(ablation)
@@ -206,10 +234,21 @@ def test_without_uniform_draws_the_networks_train_on_the_files_alone(cache, tmp_
     assert trains_on_draws("reference") and not trains_on_draws("no_uniform_draws")
 
 
-@pytest.mark.parametrize(("model", "applies"), [("shared", True), ("lightgbm", False)])
-def test_trees_are_never_untrained(data, cache, tmp_path, model, applies):
-    overrides = f"model={model}", "ablation=untrained", "until=ingest"
-    said = succeed("run", *quick(data, tmp_path, cache), *overrides).err
+@pytest.mark.parametrize(
+    ("overrides", "applies"),
+    [
+        ("ablation=untrained", True),
+        ("ablation=untrained model=lightgbm", False),
+        ("ablation=no_physical model=lightgbm", False),
+        ("ablation=no_physical rerank.enabled=true", False),
+        ("ablation=no_physical collections=[tile:xla]", True),
+        ("ablation=no_attention collections=[tile:xla]", False),
+        ("ablation=no_pruning collections=[tile:xla]", False),
+        ("ablation=no_pruning", True),
+    ],
+)
+def test_an_ablation_that_cannot_answer_says_so(data, cache, tmp_path, overrides, applies):
+    said = succeed("run", *quick(data, tmp_path, cache), *overrides.split(), "until=ingest").err
     assert ("does not apply" not in said) == applies
 
 

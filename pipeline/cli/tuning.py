@@ -22,7 +22,7 @@ from pipeline.data.tree import GraphFile
 from pipeline.engine.run_folder import lock_folder
 from pipeline.formats.job import FORMAT, JOB, STUDY, flatten_config, read_job
 from pipeline.formats.npz import read_runtime
-from pipeline.report.sweep import verdict_of
+from pipeline.report.sweep import ONE_SEED, verdict_of
 from pipeline.support.errors import InputError, format_bullets
 from pipeline.support.files import read_json, write_json, write_text
 from pipeline.support.outputs import protect_user_files, set_aside
@@ -223,7 +223,7 @@ def _describe_finding(out: Path, scores: Mapping[int, float], best: int, trials:
         finding = f"trial {best} is the best of {trials}, at {scores[best]:.3f}"
     else:
         doubt = "no trial beats the current settings, trial 0, by more than noise"
-        if verdict == "too few seeds":
+        if verdict.endswith(ONE_SEED):
             doubt = f"one seed cannot tell whether a trial beats trial 0, at {scores[0]:.3f}"
         finding = f"{doubt}. Trial {best} scores highest, at {scores[best]:.3f}"
     finding += ", a development score on folds of the train split"

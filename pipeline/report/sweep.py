@@ -21,6 +21,7 @@ from pipeline.support.errors import InputError, format_bullets
 from pipeline.support.files import write_bytes, write_text
 from pipeline.support.outputs import protect_user_files
 
+ONE_SEED = " with this seed"
 _SUMMARY_FILES = ("summary.md", "summary.csv", "summary_collections.csv", "summary.png")
 _COMPARISON_HEADER = ("seeds", "mean", "sd", "difference", "95 % interval", "verdict")
 
@@ -113,27 +114,22 @@ def _compare_paired(scores: Scores, base_scores: Scores) -> dict[str, Any]:
     """Compare the scores of the seeds and graphs that both have."""
     gaps = {key: scores[key] - base_scores[key] for key in scores.keys() & base_scores.keys()}
     mean, margin, detectable = estimate_interval(gaps)
-    has_one_seed = len({seed for seed, _ in gaps}) == 1
-    if has_one_seed:  # the noise between seeds cannot be seen
-        margin = detectable = nan
-
     if gaps and not any(gaps.values()):
         verdict = "changed nothing"
-    elif has_one_seed:
-        verdict = "too few seeds"
     elif isnan(margin):
         verdict = "too few pairs"
     elif abs(mean) <= margin:
         verdict = "within noise"
     else:
         verdict = "better" if mean > 0 else "worse"
+        # One seed does not show the noise between seeds, which could only widen the interval.
+        if len({seed for seed, _ in gaps}) == 1:
+            verdict += ONE_SEED
     return {
         "difference": mean,
         "margin": margin,
         "detectable": detectable,
         "verdict": verdict,
-        "pairs_higher": sum(gap > 0 for gap in gaps.values()),
-        "pairs_lower": sum(gap < 0 for gap in gaps.values()),
     }
 
 
@@ -188,8 +184,8 @@ def _format_comparison(row: Mapping[str, Any]) -> list[str]:
     notes = []
     if row["verdict"] == "within noise":
         notes.append(f"{row['detectable']:.3f} could have been seen")
-    if row["verdict"] == "too few seeds":
-        notes.append(f"higher on {row['pairs_higher']} graphs, lower on {row['pairs_lower']}")
+    if row["verdict"].endswith(ONE_SEED):
+        notes.append("other seeds may differ")
     if row["reference_improving"] and row["verdict"] != "reference":
         notes.append("the reference was still improving")
     if row.get("caveat"):

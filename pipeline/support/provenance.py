@@ -49,8 +49,8 @@ def hash_module(module: str) -> str:
 
 
 def is_edited(module: str) -> bool:
-    """Return whether a module, or one that it imports, differs from the checkout's commit."""
-    edited = set(_list_edited_files())
+    """Return whether the user has changed a module or one that it imports, in a commit or not."""
+    edited = {*_list_edited_files(), *_list_files_of_own_commits()}
     return bool(edited) and any(module_path(name) in edited for name in code_of(module).modules)
 
 
@@ -58,6 +58,12 @@ def _list_edited_files() -> list[Path]:
     status = _ask_git("status", "--porcelain", "-z", "--no-renames", "--", "pipeline", "conf")
     entries = (status or "").split("\0")[:-1]
     return [_CHECKOUT / entry[len("XY ") :] for entry in entries]
+
+
+def _list_files_of_own_commits() -> list[Path]:
+    """Commits are the user's own unless the repository that they cloned has them."""
+    names = _ask_git("diff", "--name-only", "-z", "--no-renames", "origin/HEAD...HEAD")
+    return [_CHECKOUT / name for name in (names or "").split("\0")[:-1]]
 
 
 @cache

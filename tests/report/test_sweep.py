@@ -52,11 +52,12 @@ def test_a_row_with_a_caveat_is_not_compared_with_a_clean_one(caveat, tmp_path):
     assert row["verdict"] == "not comparable" and row["caveat"] and isnan(row["difference"])
 
 
-def test_one_seed_gives_no_interval(tmp_path):
-    for number, scores in enumerate([[0.1, 0.2, 0.3], [0.8, 0.9, 1.01]]):
+def test_one_seed_gives_a_verdict_on_that_seed_alone(tmp_path):
+    for number, scores in enumerate([[0.1, 0.2, 0.3], [0.8, 0.9, 1.01], [0.2, 0.1, 0.31]]):
         write_job(tmp_path, number, {"a": str(number)}, scores)
-    row = pipeline.read_sweep(tmp_path).iloc[1]
-    assert row["verdict"] == "too few seeds" and isnan(row["margin"]) and row["difference"] > 0.7
+    verdicts = list(pipeline.read_sweep(tmp_path)["verdict"])
+    assert verdicts == ["reference", "better with this seed", "within noise"]
+    assert "other seeds may differ" in succeed("summarize", tmp_path).out
 
 
 def test_the_interval_is_that_of_a_paired_t_test(tmp_path):
@@ -134,7 +135,7 @@ def test_any_runs_are_compared_with_the_first_and_their_code_tells_them_apart(tm
     frame = pipeline.read_sweep(*runs)
     assert list(frame["code"]) == ["abcdef0 (hash 11)", "abcdef0, edited (hash 22)"]
     assert list(frame["seeds"]) == [2, 1] and frame["difference"][1] == pytest.approx(0.1 / 3)
-    assert "(higher on 2 graphs, lower on 1)" in succeed("summarize", *runs).out
+    assert "| within noise (" in succeed("summarize", *runs).out
     assert not list(tmp_path.rglob("summary*"))
     assert "failed has a score" in fail("summarize", tmp_path / "failed", *runs)
 

@@ -27,16 +27,18 @@ def checkout(tmp_path, monkeypatch):
         settings = ["-c", "user.name=a", "-c", "user.email=a@b", "-c", "commit.gpgsign=false"]
         subprocess.run(["git", *settings, *arguments], cwd=tmp_path, check=True)
 
-    def edit(path, *, commit=False):
+    def edit(path, *, commit=False, release=False):
         with (tmp_path / path).open("a") as file:
             file.write("EDITED = True\n")
-        if commit:
+        if commit or release:
             git("add", "pipeline")
-            git("commit", "--quiet", "--message", "A release")
+            git("commit", "--quiet", "--message", "A change")
+        if release:
+            git("update-ref", "refs/remotes/origin/HEAD", "HEAD")
         start_anew()
 
     git("init", "--quiet")
-    edit("pipeline/report/page.py", commit=True)
+    edit("pipeline/report/page.py", release=True)
     yield edit
     start_anew()
 
@@ -57,13 +59,15 @@ def test_a_bundle_warns_of_an_edit_to_its_model_and_of_nothing_else(run, checkou
         return log.warning.called
 
     write_bundle(tmp_path / "bundle", read_bundle(run.out))
-    checkout(ATTENTION, commit=True)  # a later release
+    checkout(ATTENTION, release=True)
     checkout("pipeline/models/published/tgraph.py")
     assert not warns()
     checkout(ATTENTION)
     assert warns()
+    checkout(ATTENTION, commit=True)
+    assert warns()
 
     write_bundle(tmp_path / "bundle", read_bundle(run.out))  # trained with that edit
     assert not warns()
-    checkout(ATTENTION, commit=True)
+    checkout(ATTENTION, release=True)
     assert warns()
