@@ -62,7 +62,8 @@ def _measure_new_architectures(bench: Bench) -> None:
 
 
 def _measure_new_configs(bench: Bench) -> None:
-    graphs = _run_command(bench, "cv", 0, "cv.protocol=seen", "cv.seeds=1", "rerank=none")["layout"]
+    overrides = "cv.protocol=seen", f"cv.seeds={len(_SEEDS)}", "rerank=none"
+    graphs = _run_command(bench, "cv", 0, *overrides)["layout"]
     searched = {name: graphs[name] for name in graphs if name.startswith("layout:xla:default")}
     _print_by_graph("New configs of training graphs, by one network.", searched)
 
