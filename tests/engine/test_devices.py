@@ -3,7 +3,9 @@
 import os
 import time
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from threading import Event
 from unittest import mock
 
 import numpy as np
@@ -18,7 +20,6 @@ from pipeline.stages import train
 from pipeline.support.processes import Demand, local_rank, with_local_rank
 from tests.builders import layout_arrays, tile_arrays
 from tests.conftest import fail, quick, succeed
-from tests.engine.test_cache import leave_mark, wait_for
 from tests.second_device import second_device
 
 
@@ -92,6 +93,7 @@ def test_a_child_that_lost_cuda_scores_on_the_cpu(run, monkeypatch):
 def test_the_second_device_has_a_gpus_rules():
     with second_device() as device:
         there = torch.ones(2).to(device)
+        assert there.is_cuda and not there.is_cpu and there.cpu().is_cpu
         assert (there + torch.ones(2, device=there.device)).cpu().numpy().sum() == 4
         with pytest.raises(RuntimeError, match="two devices"):
             there + torch.from_numpy(np.ones(2))
@@ -144,20 +146,45 @@ def test_only_as_many_tasks_run_as_the_device_can_take(tmp_path):
     assert Workers(5, gpus=1).side_by_side(half) == 5
 
 
-def test_calls_on_the_cpu_do_not_keep_others_from_the_gpu(tmp_path):
-    mark = tmp_path / "mark"
-    calls = deque(Call(partial(wait_for, mark, tmp_path), Demand()) for _ in range(5))
-    calls.append(Call(partial(leave_mark, mark, tmp_path), Demand(gpus=0.5)))
+def test_calls_on_the_cpu_do_not_keep_a_later_one_from_the_gpu(monkeypatch):
+    monkeypatch.setattr("pipeline.engine.local.cpu_count", lambda: 3)
+    monkeypatch.setattr("pipeline.engine.local.process_pool", lambda n, *_: ThreadPoolExecutor(n))
+    gpu_was_used = Event()
+    calls = deque(Call(partial(gpu_was_used.wait, 10), Demand()) for _ in range(8))
+    calls.insert(2, Call(os.getpid, Demand()))  # it ends while the first two hold their ranks
+    results = Workers(None, gpus=1).results(calls)
+    next(results)
+    calls.append(Call(gpu_was_used.set, Demand(gpus=0.5)))
+    assert [result for _, result in results].count(True) == 8
+
+
+def test_a_rehearsal_on_a_gpu_runs_in_a_worker():
     workers = Workers(2, gpus=1)
     try:
-        assert len(list(workers.results(calls))) == 6
+        assert workers.result(os.getpid, Demand(gpus=0.5)) != os.getpid()
+        assert workers.result(os.getpid, Demand()) == os.getpid()
     finally:
         workers.close(kill=True)
 
 
-def test_a_gpu_that_runs_out_of_memory_gives_one_message(data, run, tmp_path, monkeypatch):
+def test_a_build_without_cuda_is_named(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: False)
+    with pytest.raises(pipeline.InputError, match=r"has no CUDA.*without CPU=1"):
+        choose_device("cuda")
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB"),
+        RuntimeError("CUDA error: out of memory"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    ],
+)
+def test_a_gpu_that_runs_out_of_memory_gives_one_message(error, data, run, tmp_path, monkeypatch):
     def full(*_, **__):
-        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        raise error
 
     monkeypatch.setattr(train, "fit_network", full)
     said = fail("run", *quick(data, tmp_path, tmp_path / "cache"), "collections=[tile:xla]")
