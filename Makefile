@@ -73,7 +73,7 @@ tune: $(READY) ## search the settings, and write an experiment file [DATA=dir] [
 
 ablate: $(READY) ## what each of the five steps is worth [DATA=dir] [TIME=2h] [ARGS=model=tgraph] [PRESET=sample|full]
 	@$(TPURANK) $(or $(PRESET_$(PRESET)),$(error PRESET is questions, sample or full)) $(DATA_KEY) "out=$(SWEEP)" \
-		$(if $(TIME),--total-time "$(TIME)") $(ARGS); \
+		submit.scores=false $(if $(TIME),--total-time "$(TIME)") $(ARGS); \
 	status=$$?; $(if $(IS_DRY_RUN),,$(TPURANK) summarize "$(SWEEP)" &&) exit $$status
 
 bench: $(READY) ## run benchmarks [DATA=dir] [ARGS=NAME; see docs/results.md]

@@ -11,7 +11,6 @@ from pydantic import Field
 from pipeline.data.prepared import PreparedGraph, group_by_shard
 from pipeline.engine.runner import Runner
 from pipeline.engine.task import Task
-from pipeline.ensemble.placement import resources_for
 from pipeline.ensemble.score_table import FIRST_MODEL, RULES_ENTRY
 from pipeline.ensemble.scored_shard import ScoredShard
 from pipeline.ensemble.scorers import score_with_model, score_with_rules
@@ -100,7 +99,7 @@ def _model_task(
     graphs = _as_read_by(trial, model, shard)
     members = trial.members_scoring(model, graphs[0].file.collection, shard.fold)
     scoring = [networks[member] for member in members]
-    resources = resources_for(members[0], resources)
+    resources = members[0].adapt_resources(resources)
     return Task(
         "predict",
         inputs=[model, [graph.key for graph in graphs], scoring],

@@ -10,7 +10,6 @@ import polars as pl
 from pipeline.engine.cache import checkpoint_beside
 from pipeline.engine.runner import Runner
 from pipeline.engine.task import Task
-from pipeline.ensemble.placement import resources_for
 from pipeline.features.featurizer import feature_modules
 from pipeline.formats.parquet import scan_table, write_table
 from pipeline.models import registry
@@ -61,7 +60,7 @@ def training_tasks(
     @cache
     def make_task(member: Member) -> Task[TrainedNetwork]:
         settings = member.settings
-        claimed = resources_for(member, resources)
+        claimed = member.adapt_resources(resources)
         features = feature_modules(member.graphs[0].features, member.kind)
         modules = (registry.module_name(member.model), *features)
         deadline = (deadlines or {}).get(member, math.inf)

@@ -1,7 +1,7 @@
 """A *member* is one of a model's networks. Here it is as planned, and as the cache holds it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
@@ -10,7 +10,9 @@ import torch
 from pipeline.data.prepared import PreparedGraph
 from pipeline.formats.parquet import scan_table
 from pipeline.graph.graph import Kind
+from pipeline.models.device import Resources
 from pipeline.models.network import Network
+from pipeline.models.registry import find_model
 from pipeline.models.serialization import change_description, from_bytes
 from pipeline.support.entry import Entry
 from pipeline.training.settings import TrainSettings
@@ -38,6 +40,12 @@ class Member:
     @property
     def kind(self) -> Kind:
         return self.graphs[0].file.kind
+
+    def adapt_resources(self, resources: Resources) -> Resources:
+        """LightGBM's trees have no weights to put on a GPU, so they leave that to the networks."""
+        if find_model(self.model).has_weights:
+            return resources
+        return replace(resources, device="cpu")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from pipeline.data.prepared import PreparedGraph, read_sizes
 from pipeline.engine.cache import measure_usage
 from pipeline.engine.runner import Runner
 from pipeline.engine.schedule import assign_to_workers
-from pipeline.ensemble.placement import resources_for
 from pipeline.ensemble.trial import Trial
 from pipeline.formats.job import PLAN
 from pipeline.models.registry import find_model
@@ -66,7 +65,7 @@ class Forecaster:
 
     def forecast(self, plan: Plan) -> Forecast:
         config = self._config
-        demands = {resources_for(member, config.resources).demand for member in plan.members}
+        demands = {member.adapt_resources(config.resources).demand for member in plan.members}
         workers = min(self._runner.executor.side_by_side(demand) for demand in demands)
         self._rehearse_new_roles(plan, workers)
         untrained = find_untrained(self._runner, plan)
@@ -99,7 +98,7 @@ class Forecaster:
         peak_bytes = 0
         for role in new_roles:
             targets = _targets_of(role, plan)
-            resources = resources_for(members[role][0], config.resources)
+            resources = members[role][0].adapt_resources(config.resources)
             call = partial(_rehearse_with_memory, members[role], targets, resources, seconds)
             self._rates[role], held = self._runner.executor.result(call, resources.demand)
             peak_bytes = max(peak_bytes, held)

@@ -11,7 +11,6 @@ from pipeline.data.folds import find_architectures, split_into_folds
 from pipeline.data.prepared import PreparedGraph
 from pipeline.engine.runner import Runner
 from pipeline.engine.task import Task
-from pipeline.ensemble.placement import resources_for
 from pipeline.ensemble.score_table import FIRST_MODEL
 from pipeline.ensemble.trial import ModelConfig, Trial
 from pipeline.models.trees.lightgbm_process import require_lightgbm
@@ -102,7 +101,7 @@ def announce_plan(plan: Plan, gpus: int) -> None:
     """Say how many networks are trained and where, and why any wanted folds are missing."""
     config = plan.config
     count = len(plan.members)
-    demands = [resources_for(member, config.resources).demand for member in plan.members]
+    demands = [member.adapt_resources(config.resources).demand for member in plan.members]
     if not (gpus and any(demand.gpus for demand in demands)):
         place = "the CPU"
     else:
