@@ -26,6 +26,7 @@ _BENCHMARKS = (
     "speed",
     "gpu",
     "scale",
+    "length",
     "recipes",
 )
 

@@ -66,7 +66,7 @@ class Validation:
         predictions = score_examples([network], examples, memory)
         network.passes = passes
         network.train()
-        scores = [_measure(e, p[0]) for e, p in zip(examples, predictions, strict=True)]
+        scores = [measure_score(e, p[0]) for e, p in zip(examples, predictions, strict=True)]
         mean = float(np.mean(scores))
         if self.settings.keep_best and mean > max(history.scores.values(), default=-np.inf):
             history.best = {name: value.clone() for name, value in network.state_dict().items()}
@@ -80,9 +80,11 @@ class Validation:
         return since_best >= self.settings.patience
 
 
-def _measure(example: Example, scores: Floats) -> float:
+def measure_score(example: Example, scores: Floats) -> float:
     """Return the competition's metric, but with ties kept and duplicates at their mean runtime."""
     counts = np.where(np.isnan(example.runtime), 0, example.configs.counts)
+    if example.kind == "tile":  # the picks are different configs
+        counts = counts.clip(max=1)
     by_row = scores.repeat(counts)
     runtime = example.runtime.repeat(counts)
     if example.kind == "layout" or not len(runtime):

@@ -53,7 +53,7 @@ def run(runner: Runner, config: RunConfig, draft: Draft) -> None:
     as_published = bool(config.evaluate.reproduce)
     training = select_training_graphs(graphs, dataset, config, preparer, as_published=as_published)
     graphs_by_model = preparer.prepared
-    trials = _make_trials(config, graphs, training, graphs_by_model)
+    trials = make_trials(config, graphs, training, graphs_by_model)
     verdict_trials = make_verdict_trials(config, trials)  # none, except in `make reproduce`
     plan = make_plan(config, [*trials, *verdict_trials], init)
     reproduction = Reproduction(plan, dataset, indices) if config.evaluate.reproduce else None
@@ -159,7 +159,7 @@ def train_and_score(runner: Runner, plan: Plan) -> list[Result]:
     ]
 
 
-def _make_trials(
+def make_trials(
     config: RunConfig,
     graphs: Sequence[PreparedGraph],
     training: Sequence[PreparedGraph],

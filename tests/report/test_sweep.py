@@ -101,7 +101,7 @@ def test_a_comparison_whose_reference_was_still_improving_is_marked(tmp_path):
 
 def test_run_and_cv_record_which_networks_were_still_improving(data, tmp_path, monkeypatch):
     rising = itertools.count(step=0.01)
-    monkeypatch.setattr("pipeline.training.monitoring._measure", lambda *_: next(rising))
+    monkeypatch.setattr("pipeline.training.monitoring.measure_score", lambda *_: next(rising))
     overrides = [*quick(data, tmp_path, tmp_path / "cache"), LAYOUT, "rerank=none", "train.steps=4"]
     overrides.append("train.validation.times=4")
     assert pipeline.run(overrides)["still_improving"] == ["layout"]
