@@ -31,11 +31,11 @@ validation:  # on a member's held-out fold, or else on the valid split
   patience: null  # stop after this many scores without a new best; marked likewise
 
 layout:
-  epochs: 140
-  min_steps: 320
+  epochs: 70
+  min_steps: 1200
   graphs: 4  # per step, and at most half of the training graphs; null: all
   configs: 1000  # per graph and step
-  reuse: 15  # steps on one set of configs, drawn as a test file is; 0: new distinct configs at each step
+  reuse: 5  # steps on one set of configs, drawn as a test file is; 0: new distinct configs at each step
   loss: gaps  # gaps (the sign and size of differences in log runtime), logistic, hinge, listmle or a plug-in
   margin: 1.0  # of the hinge
   top: 0  # the loss concentrates on this many fastest configs; 0: the whole list

@@ -44,6 +44,8 @@ _CHANGED_DEFAULTS = (
     "rerank.trees",
     "train.layout.epochs",
     "train.layout.learning_rate",
+    "train.layout.min_steps",
+    "train.layout.reuse",
     "train.tile.graphs",
     "train.tile.learning_rate",
     "train.tile.optimizer",
