@@ -19,6 +19,7 @@ _BENCHMARKS = (
     "matmuls",
     "ensemble",
     "autotuning",
+    "jax_programs",
     "candidates",
     "forecast",
     "growth",
@@ -33,6 +34,12 @@ _BENCHMARKS = (
 def main() -> None:
     args = _parse_args()
     torch.set_num_threads(1)
+    names = args.names or list(_BENCHMARKS[:1])
+    if "jax_programs" in names:  # it needs no dataset
+        import_module("benchmarks.jax_programs").main(args.programs, args.budget, args.batch_scale)
+        names.remove("jax_programs")
+    if not names:
+        return
     with tempfile.TemporaryDirectory() as temporary:
         scratch = (args.scratch or Path(temporary)).absolute()
         data = args.data
@@ -42,7 +49,7 @@ def main() -> None:
         bench = Bench(open_dataset(data), scratch, args.scales, args.set, args.archive)
         note = " (SIMULATED)" if bench.dataset.simulated else ""
         print(f"Data: {data}{note}")
-        for name in args.names or _BENCHMARKS[:1]:
+        for name in names:
             import_module(f"benchmarks.{name}").main(bench)
 
 
@@ -55,6 +62,9 @@ def _parse_args() -> argparse.Namespace:
     parser.add_argument("--scales", type=float, nargs="+", default=[0.02, 0.2], help="for scale")
     parser.add_argument("--archive", type=Path, help="a100_mm.zip, for matmuls")
     parser.add_argument("--scratch", type=Path, help="keep and reuse trained bundles here")
+    parser.add_argument("--programs", nargs="+", default=[""], help="words, for jax_programs")
+    parser.add_argument("--budget", type=int, default=50, help="trials, for jax_programs")
+    parser.add_argument("--batch-scale", type=int, default=1, help="for jax_programs")
     args = parser.parse_args()
     unknown = set(args.names) - set(_BENCHMARKS)
     if unknown:

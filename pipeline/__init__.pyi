@@ -1,4 +1,6 @@
 from .cli.graphs import candidates as candidates
+from .cli.jax_functions import apply as apply
+from .cli.jax_functions import autotune as autotune
 from .cli.python import cv as cv
 from .cli.python import run as run
 from .cli.python import torch_dataset as torch_dataset

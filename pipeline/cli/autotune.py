@@ -231,7 +231,8 @@ def _merge_like_rows(table: pd.DataFrame) -> pd.DataFrame:
     """A model repeats its layers, so like operations of one group become one row, with `count`."""
     if "group" not in table or not len(table):
         return table
-    grouped = table.groupby(["group", "operation", "shape"], sort=False)["percent"]
+    likeness = ["group", "operation", "shape", "source"]
+    grouped = table.groupby(likeness, sort=False, dropna=False)["percent"]
     merged = table.assign(percent=grouped.transform("sum"))
     merged.insert(1, "count", grouped.transform("size"))
     return merged[grouped.cumcount() == 0].sort_values("percent", ascending=False, kind="stable")

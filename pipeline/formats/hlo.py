@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.formats.hlo_schema import STAND_IN, all_instructions
+from pipeline.formats.programs.metadata import OriginReader
 from pipeline.graph import columns, opcodes
 from pipeline.graph.graph import ExactDimensions, distinct_edges
 from pipeline.support.arrays import Floats, Ints
@@ -34,6 +35,7 @@ class Module:
 
     def __init__(self, proto: Any) -> None:
         self._computations = list(proto.computations)
+        self._origin_reader = OriginReader(proto)
         self._nodes = list(all_instructions(proto))
         self._operand_rows: list[list[int]] = []  # for each node
         self._root_rows: dict[int, int] = {}  # by the computation's ID
@@ -103,7 +105,9 @@ class Module:
         operands = np.array([_fit_length(rows, 2, filler=-1) for rows in self._operand_rows])
         names = [node.name for node in self._nodes]
         bits = np.array([_NARROW_BITS.get(node.shape.element_type, 8) for node in self._nodes])
-        return ExactDimensions(operands, axes, names, bits / 8)
+        sites = np.flatnonzero(opcodes.IS_CONFIGURABLE[self.opcode()]).tolist()
+        origins = {row: self._origin_reader.read(self._nodes[row]) for row in sites}
+        return ExactDimensions(operands, axes, names, bits / 8, origins)
 
 
 def node_features(node: Any, *, is_root: bool) -> list[float]:

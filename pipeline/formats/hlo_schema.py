@@ -49,6 +49,20 @@ _MESSAGES = {
         _Field(1, "name", "string"),
         _Field(3, "computations", "Computation", repeated=True),
         _Field(6, "entry_computation_id"),
+        _Field(17, "stack_frame_index", "bytes"),  # a StackFrameIndex
+    ],
+    "StackFrameIndex": [
+        _Field(1, "file_names", "string", repeated=True),
+        _Field(3, "file_locations", "FileLocation", repeated=True),
+        _Field(4, "stack_frames", "StackFrame", repeated=True),
+    ],
+    "FileLocation": [_Field(1, "file_name_id"), _Field(3, "line")],
+    "StackFrame": [_Field(1, "file_location_id")],
+    "Metadata": [
+        _Field(2, "op_name", "string"),
+        _Field(3, "source_file", "string"),
+        _Field(4, "source_line"),
+        _Field(15, "stack_frame_id"),
     ],
     "Computation": [
         _Field(1, "name", "string"),
@@ -60,6 +74,7 @@ _MESSAGES = {
         _Field(1, "name", "string"),
         _Field(2, "opcode", "string"),
         _Field(3, "shape", "Shape"),
+        _Field(7, "metadata", "bytes"),  # a Metadata, which is parsed for few instructions
         _Field(8, "literal", "bytes"),
         _Field(9, "parameter_number"),
         _Field(13, "tuple_index"),

@@ -1,9 +1,9 @@
 """An XLA computation graph with its candidate configs and, where measured, their runtimes."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -12,6 +12,11 @@ from pipeline.graph.opcodes import IS_CONFIGURABLE
 from pipeline.support.arrays import Floats, Ints, fixed_sample
 
 Kind = Literal["layout", "tile"]
+
+
+class Origin(NamedTuple):
+    source: str | None  # as in "model.py:12"
+    scopes: str  # as in "jit(f)/while/body/dot_general"
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class ExactDimensions:
     axes: Ints  # (nodes, 4, 6)
     names: Sequence[str]  # the instructions' names
     unlisted_bytes: Floats  # (nodes,) the size of an element whose type has no column
+    origins: Mapping[int, Origin]  # by row, of the nodes that can be configured
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,10 @@ class Graph:
     @property
     def names(self) -> Sequence[str] | None:
         return self.exact.names if self.exact else None
+
+    @property
+    def origins(self) -> Mapping[int, Origin]:
+        return self.exact.origins if self.exact else {}
 
     def fingerprint(self) -> str:
         """Return a hash of the nodes and edges, which a graph's default and random files share."""

@@ -13,7 +13,7 @@ from pipeline.ensemble.result import Result
 from pipeline.ensemble.score_table import BLEND
 from pipeline.graph.collections import TEST_FILE
 from pipeline.graph.effects import as_runtimes, centre_by_group, fit_effects
-from pipeline.report.operations import Operations, Row, option_text
+from pipeline.report.operations import Operations, Row
 from pipeline.report.page import Section
 from pipeline.support.arrays import Floats, fixed_sample, tau_between
 
@@ -82,7 +82,7 @@ def find_wrong_groups(graph: PreparedGraph, scores: Floats) -> Iterator[Row]:
     weighted_error = np.abs(centre_by_group(configs, error)) * configs.option_shares
     group_error = np.bincount(configs.option_group, weighted_error)
     fitted_tau = tau_between(sum_by_row(fitted), sample.runtime)
-    operations = Operations(sample.example, names=None)
+    operations = Operations(sample.example)
     for group in np.argsort(-group_error)[:_EXAMINED_GROUPS]:
         in_group = configs.option_group == group
         lost_tau = fitted_tau - tau_between(sum_by_row(fitted + error * in_group), sample.runtime)
@@ -90,7 +90,7 @@ def find_wrong_groups(graph: PreparedGraph, scores: Floats) -> Iterator[Row]:
             worst_option = np.argmax(np.abs(error) * configs.option_shares * in_group)
             yield operations.describe_group(group) | {
                 "lost tau": lost_tau,
-                "option": option_text(configs.options[worst_option]),
+                "option": operations.group_option_text(group, configs.options[worst_option]),
                 "predicted": predicted[worst_option],
                 "fitted": fitted[worst_option],
             }

@@ -1,7 +1,6 @@
 """A layout graph's configurable operations and their layouts, as a reader would write them."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +10,7 @@ from pipeline.features.example import Example
 from pipeline.features.tensors import take_axes, tile_padding
 from pipeline.graph import opcodes
 from pipeline.graph.configs import SLOTS
+from pipeline.graph.graph import Graph
 from pipeline.support.arrays import Floats, Ints
 
 Row = dict[str, Any]  # of a table
@@ -19,37 +19,31 @@ _SLOT_NAMES = ("output", "operand_0", "operand_1")
 
 
 def option_text(option: Ints) -> str:
-    """Write an option as output / first operand / second operand, each minor axis first."""
-    texts = []
-    for slot in option.reshape(SLOTS, -1):
-        axes = [str(axis) for axis in slot if axis >= 0]
-        texts.append(",".join(axes) if axes else "free")
-    return " / ".join(texts)
+    """Write an option as output / first operand / second operand."""
+    return " / ".join(_layout_text(slot) or "free" for slot in option.reshape(SLOTS, -1))
 
 
-def _xla_text(slot: Ints, usual_layout: Ints) -> str | None:
-    """Write a layout as XLA does, such as {1,0}, or return None if it is free.
-
-    A product's option names only the two minor axes. The others keep their usual order.
-    """
-    if slot[0] < 0:
-        return None
-    axes = dict.fromkeys(str(axis) for axis in [*slot, *usual_layout] if axis >= 0)
-    return "{" + ",".join(axes) + "}"
+def _layout_text(slot: Ints) -> str | None:
+    """Write a layout as XLA does, such as {1,0}, or return None if it is free."""
+    axes = [str(axis) for axis in slot if axis >= 0]
+    return "{" + ",".join(axes) + "}" if axes else None
 
 
 @dataclass(frozen=True)
 class Operations:
     example: Example
-    names: Sequence[str] | None  # of the whole graph's instructions, if it had a protobuf
+    graph: Graph | None = None  # the whole one, which may have names and source lines
 
     def describe_site(self, site: int) -> Row:
         example = self.example
         node = int(example.rows[example.layouts.nodes[site]])
         output = example.sites.tensors[site, 0]
+        names = self.graph.names if self.graph else None
+        origin = self.graph.origins.get(node) if self.graph else None
         return {
             "node": node,
-            "name": self.names[node] if self.names else None,
+            "name": names[node] if names else None,
+            "source": origin.source if origin else None,
             "operation": opcodes.NAMES[example.sites.opcode[site]],
             "shape": str(output.shape[output.layout >= 0].astype(int).tolist()),
         }
@@ -57,8 +51,7 @@ class Operations:
     def describe_group(self, group: int) -> Row:
         example = self.example
         sites = np.flatnonzero(example.layouts.group == group)
-        output_bytes = example.sites.tensors.nbytes[sites, 0]
-        largest = self.describe_site(sites[output_bytes.argmax()])
+        largest = self.describe_site(self._find_largest_site(group))
         counts = Counter(opcodes.NAMES[opcode] for opcode in example.sites.opcode[sites])
         return {
             "group": group,
@@ -67,16 +60,23 @@ class Operations:
             "nodes": example.rows[example.layouts.nodes[sites]].tolist(),
         }
 
+    def site_option_text(self, site: int, option: Ints) -> str:
+        return option_text(self._complete_layouts(site, option))
+
+    def group_option_text(self, group: int, option: Ints) -> str:
+        return self.site_option_text(self._find_largest_site(group), option)
+
     def by_name(self, layouts: Ints) -> Row:
-        """Describe a config (sites, 18) in XLA's notation, by each site's name or else its row."""
-        usual_layouts = self.example.sites.tensors.layout
+        """Describe a config (sites, 18) for JSON, by each site's name or else its row."""
+        program = self.graph.fingerprint() if self.graph else None
         rows = {}
-        for site, slots in enumerate(layouts.reshape(len(layouts), SLOTS, -1)):
+        for site, option in enumerate(layouts):
             row = self.describe_site(site)
             name = row.pop("name") or str(row["node"])
-            for slot, slot_name in enumerate(_SLOT_NAMES):
-                row[slot_name] = _xla_text(slots[slot], usual_layouts[site, slot])
-            rows[name] = row
+            slots = self._complete_layouts(site, option)
+            for slot_name, slot in zip(_SLOT_NAMES, slots, strict=True):
+                row[slot_name] = _layout_text(slot)
+            rows[name] = row | {"program": program}
         return rows
 
     def padding(self, layouts: Ints) -> Floats:
@@ -89,3 +89,17 @@ class Operations:
         minor_axes = np.where(is_chosen, layouts[:, :2], output.layout[:, :2])
         sizes = take_axes(output.shape, minor_axes, 1)
         return tile_padding(sizes[:, 0], sizes[:, 1], output.itemsize, self.example.features.tpu)
+
+    def _find_largest_site(self, group: int) -> int:
+        sites = np.flatnonzero(self.example.layouts.group == group)
+        return int(sites[self.example.sites.tensors.nbytes[sites, 0].argmax()])
+
+    def _complete_layouts(self, site: int, option: Ints) -> Ints:
+        """Return layouts (3, 6), with the axes that the option omits in their usual order."""
+        slots = option.reshape(SLOTS, -1).copy()
+        usual_layouts = self.example.sites.tensors.layout[site]
+        for slot, usual_layout in zip(slots, usual_layouts, strict=True):
+            if slot[0] >= 0:
+                axes = list(dict.fromkeys(axis for axis in [*slot, *usual_layout] if axis >= 0))
+                slot[: len(axes)] = axes
+        return slots

@@ -132,7 +132,7 @@ def merge_by_group(example: Example, lost_tau: Mapping[int, float]) -> nx.DiGrap
     by_interest = sorted(
         range(len(group_bytes)), key=lambda group: (-lost_tau.get(group, 0), -group_bytes[group])
     )
-    operations = Operations(example, names=None)
+    operations = Operations(example)
     merged = nx.DiGraph()
     for group in by_interest[:_DRAWN_GROUPS]:
         described = operations.describe_group(group)

@@ -131,9 +131,7 @@ class Bundle:
             raise InputError("the graph has no configurable node, so there is nothing to choose")
         example, _ = model.example(read)
         builder = CostModelBuilder(networks, self._ranker.memory)
-        space = builder.build_space(
-            example, with_legal_options(read), history=history, names=read.names
-        )
+        space = builder.build_space(example, with_legal_options(read), history=history, graph=read)
         return CostModel(space, seed)
 
     def layouts(self, graph: Graph, config: int) -> Row:
@@ -142,7 +140,7 @@ class Bundle:
             return bounds_by_name(graph.configs.bounds[config])
         example, _ = self._stored.models[FIRST_MODEL].example(graph.sample_configs(1))
         (layouts,) = graph.configs.take(np.array([config])).expand()
-        return Operations(example, graph.names).by_name(layouts)
+        return Operations(example, graph).by_name(layouts)
 
     def _open(self, source: Source, collection: str | None) -> tuple[Graph, str | None]:
         collection = parse_argument("collection", collection, str | None)

@@ -32,7 +32,9 @@ def inline_calls(module: Any) -> Any:
     check_limits({"nodes": sum(sizes[kept_id] for kept_id in kept_ids)})
 
     inliner = _Inliner(module, copy_counts=call_counts + Counter(kept_ids))
-    result = message_class("HloModuleProto")(name=module.name, entry_computation_id=entry_id)
+    result = message_class("HloModuleProto")(
+        name=module.name, entry_computation_id=entry_id, stack_frame_index=module.stack_frame_index
+    )
     for source in module.computations:
         if source.id in kept_ids:
             target = result.computations.add(name=source.name, id=source.id)

@@ -11,7 +11,7 @@ The autotuner is not public; these rules are what its files show.
 Options that cannot fit a core's memory are left out, since the files hold no failed run.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
@@ -54,6 +54,7 @@ class Site(NamedTuple):
     options: tuple[Option, ...]
     preferred: tuple[Axes, ...]  # per slot, the order that pads less
     too_large: frozenset[Axes] = frozenset()  # orders in which the output does not fit
+    operation: object = None  # equal for products of the same form, shapes and roles
 
 
 def draw_candidates(graph: Graph, count: int = _DEFAULT_COUNT, seed: int = 0) -> Graph:
@@ -63,12 +64,34 @@ def draw_candidates(graph: Graph, count: int = _DEFAULT_COUNT, seed: int = 0) ->
         raise NoChoiceError(
             "the program has no convolution, dot or reshape, so no layout to choose"
         )
+    return _draw_configs(
+        graph, site_by_node, lambda site: (site.options, site.preferred), count, seed
+    )
+
+
+def draw_product_candidates(graph: Graph, nodes: Iterable[int]) -> Graph:
+    """Return the graph with configs for just those products, of which only equal ones are tied.
+
+    The dataset's rule would tie nearly all the plain matrix products of a program.
+    """
+    all_sites = _find_sites(graph)
+    site_by_node = {node: all_sites[node] for node in nodes}
+    return _draw_configs(graph, site_by_node, lambda site: site.operation, _DEFAULT_COUNT, seed=0)
+
+
+def _draw_configs(
+    graph: Graph,
+    site_by_node: dict[int, Site],
+    tie_key: Callable[[Site], object],
+    count: int,
+    seed: int,
+) -> Graph:
     sites = list(site_by_node.values())
     rng = np.random.default_rng(seed)
     group_of_site = np.empty(len(sites), np.int64)
     tables = []
     choices = []
-    for group, members in enumerate(_find_tied_groups(sites)):
+    for group, members in enumerate(_find_tied_groups(sites, tie_key)):
         group_of_site[members] = group
         table, drawn = _draw_options([sites[member] for member in members], count, rng)
         tables.append(table)
@@ -117,11 +140,11 @@ def with_legal_options(graph: Graph) -> Configs:
     return replace(configs, options=np.vstack(tables), option_counts=counts, choices=choices)
 
 
-def _find_tied_groups(sites: Sequence[Site]) -> list[list[int]]:
+def _find_tied_groups(sites: Sequence[Site], tie_key: Callable[[Site], object]) -> list[list[int]]:
     """Return the numbers of each group's sites."""
     groups: dict[object, list[int]] = {}
     for number, site in enumerate(sites):
-        groups.setdefault((site.options, site.preferred), []).append(number)
+        groups.setdefault(tie_key(site), []).append(number)
     return list(groups.values())
 
 
@@ -188,12 +211,15 @@ def _build_product_site(
     options = tuple(product(output_orders, lhs_orders, rhs_orders))
     preferred = _preferred_orders(form, shapes, named_axes)
     too_large = _too_large_orders(shapes[0], output_orders, itemsize)
+    operation = (form, shapes, roles, itemsize)
     if form not in _FIXED_SLOTS:
-        return Site(options, preferred, too_large)
+        return Site(options, preferred, too_large, operation)
     output, lhs, rhs = (
         order if slot in _FIXED_SLOTS[form] else () for slot, order in enumerate(preferred)
     )
-    return Site((*options, (output, lhs, rhs)), preferred=(), too_large=too_large)
+    return Site(
+        (*options, (output, lhs, rhs)), preferred=(), too_large=too_large, operation=operation
+    )
 
 
 def _find_named_axes(rank: int, axis_roles: Axes, named_roles: Axes) -> Axes:

@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeline.features.example import Example
 from pipeline.graph.configs import Configs, LayoutConfigs, TileConfigs
+from pipeline.graph.graph import Graph
 from pipeline.models.gnn.prior import node_sizes
 from pipeline.models.inference import mean_scores
 from pipeline.models.network import Network
@@ -36,7 +37,7 @@ class CostModelBuilder:
         configs: Configs,
         *,
         history: bool,
-        names: Sequence[str] | None = None,
+        graph: Graph | None = None,
     ) -> Space:
         """Build the space of a file's `configs`, of which `example` has the distinct ones.
 
@@ -49,7 +50,7 @@ class CostModelBuilder:
             configs,
             listed_counts,
             model=self._build_additive_model(example, configs, listed_counts, history=history),
-            operations=Operations(example, names),
+            operations=Operations(example, graph),
             blame_sites=partial(self._blame_sites, example, configs),
         )
 

@@ -1,6 +1,7 @@
 """The configs of a layout graph: any combination of its groups' options."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.graph.configs import SLOTS, LayoutConfigs
-from pipeline.report.operations import Operations, Row, option_text
+from pipeline.report.operations import Operations, Row
 from pipeline.support.arrays import Bools, Floats, Ints
 from pipeline.support.errors import InputError
 from pipeline.tools.autotune.layout_rows import KeyReader
@@ -24,6 +25,9 @@ _OPTION_SD = 1e-3  # of the runtime, for any option
 _LAYOUT_SD_BY_SLOT = (3e-3, 1e-3, 1e-3)  # of the runtime, for any layout
 _NOISE_SD = 2e-3  # of the runtime
 _NON_ADDITIVE_SD = 0.015  # of what a config loses to the fastest
+# On other hardware than the networks describe.
+_KEPT_OF_PREDICTION = 0.1  # enough for measurements that bear it out to scale it up again
+_SD_PER_BYTE_SHARE = 0.5  # of the runtime, for a layout of a group that moves all the bytes
 
 _LOWEST_PLAUSIBLE_VALUE = 0.1
 _AVOIDANCE_PENALTY = 1e3
@@ -34,6 +38,7 @@ _RANDOM_TRIES = 2000
 _EXPLANATION_COLUMNS = (
     "node",
     "name",
+    "source",
     "operation",
     "shape",
     "group",
@@ -86,6 +91,27 @@ class LayoutSpace(Space):
         pair_sds = [_RELATIVE_SD] * len(model.pairs)
         class_sds = self._class_sds(class_numbers)
         self.prior_variance = np.square([_OFFSET_SD, _OVERALL_SD, *pair_sds, *class_sds])
+
+    def for_other_hardware(self) -> "LayoutSpace":
+        """Return a copy in which measurements overrule the networks from the first on.
+
+        Any layout may then differ from the compiler's, in proportion to its group's bytes.
+        """
+        configs = self._configs
+        space = copy(self)
+        space._model = replace(
+            self._model,
+            effect=_KEPT_OF_PREDICTION * self._model.effect,
+            tables=[_KEPT_OF_PREDICTION * table for table in self._model.tables],
+        )
+        example = self._operations.example
+        byte_share = np.bincount(configs.group, example.work[example.layouts.nodes, 0])
+        is_chosen = configs.options.reshape(len(configs.options), SLOTS, -1)[..., 0] >= 0
+        is_constrained = np.vstack([is_chosen.T, is_chosen.any(axis=1)])  # (4, options)
+        sds = _OPTION_SD + _SD_PER_BYTE_SHARE * byte_share[configs.option_group] * is_constrained
+        space.prior_variance = self.prior_variance.copy()
+        space.prior_variance[self._weights_of_option] = np.square(sds)
+        return space
 
     def read_keys(self, configs: NDArray[Any]) -> Keys:
         return self._reader.read(configs)
@@ -176,8 +202,8 @@ class LayoutSpace(Space):
         for site in np.flatnonzero(differs[group]).tolist():
             comparison = {
                 "group": int(group[site]),
-                "layout": option_text(layouts[site]),
-                "against": option_text(layouts_against[site]),
+                "layout": self._operations.site_option_text(site, layouts[site]),
+                "against": self._operations.site_option_text(site, layouts_against[site]),
                 "padding": float(padding[site]),
                 "padding_against": float(padding_against[site]),
                 "percent": float(percent[site]),
@@ -299,7 +325,8 @@ class LayoutSpace(Space):
         return costs
 
     def _describe_option(self, group: int, number: int) -> Row:
-        layout = option_text(self._configs.options[self._first_option[group] + number])
+        option = self._configs.options[self._first_option[group] + number]
+        layout = self._operations.group_option_text(group, option)
         return {"group": group, "option": number, "layout": layout}
 
     def _layouts(self, keys: Keys) -> Ints:

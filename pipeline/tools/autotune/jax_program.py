@@ -1,0 +1,140 @@
+"""A JAX function as a graph, and the same function with the layouts that were chosen for that."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
+from typing import Annotated, Any
+
+import jax
+from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
+from pydantic import BaseModel, Field
+
+from pipeline.features.product_shapes import Axes
+from pipeline.formats.protobuf import read_lowered
+from pipeline.graph import opcodes
+from pipeline.support.errors import InputError
+from pipeline.support.settings import parse_argument
+from pipeline.tools.autotune.jaxprs import Layouts, add_scope, constrain_product, replace_products
+
+Function = Callable[..., Any]
+
+_SCOPE = "tpurank_product_"
+_REMEDY = "Layouts hold for one function and one set of shapes; run `autotune` on these."
+_LayoutText = Annotated[str, Field(pattern=r"^\{\d(,\d)*\}$")]
+
+
+class _Choice(BaseModel):
+    """One instruction's entry in what `CostModel.layouts` gives."""
+
+    program: str
+    node: int
+    operation: str
+    shape: str
+    output: _LayoutText | None
+    operand_0: _LayoutText | None
+    operand_1: _LayoutText | None
+
+    @property
+    def layouts(self) -> Layouts:
+        return [_parse_layout(text) for text in (self.output, self.operand_0, self.operand_1)]
+
+
+def apply_layouts(f: Function, layouts: object) -> Function:
+    """Return `f` jitted with those layouts. They are checked when a call shows the shapes."""
+    _parse_choices(layouts)
+
+    @wraps(f, updated=())
+    def with_layouts(*arguments: Any, **keywords: Any) -> Any:
+        if keywords:  # the order of the arguments is part of the program
+            bound = inspect.signature(f).bind(*arguments, **keywords)
+            function = partial(f, **bound.kwargs)
+            return JaxProgram(function, bound.args).with_layouts(layouts)(*bound.args)
+        return JaxProgram(f, arguments).with_layouts(layouts)(*arguments)
+
+    return jax.jit(with_layouts)
+
+
+class JaxProgram:
+    """A function that was traced for some arguments' shapes.
+
+    It is lowered with each product in a numbered scope, which leads from the graph's node back to
+    the equation.
+    """
+
+    def __init__(self, f: Function, arguments: Sequence[Any]) -> None:
+        self.name = getattr(f, "__name__", "the function")
+        self._traced, outputs = jax.make_jaxpr(f, return_shape=True)(*arguments)
+        self._output_tree = jax.tree.structure(outputs)
+        products: list[JaxprEqn] = []
+
+        def number(equation: JaxprEqn) -> JaxprEqn:
+            products.append(equation)
+            return add_scope(equation, f"{_SCOPE}{len(products) - 1}")
+
+        numbered = replace_products(self._traced, number)
+        self.graph = read_lowered(jax.jit(jaxpr_as_fun(numbered)).lower(*self._traced.in_avals))
+        self.equations: dict[int, JaxprEqn] = {}  # by node
+        for node, origin in self.graph.origins.items():
+            scope = re.search(rf"{_SCOPE}(\d+)", origin.scopes)
+            if scope and self.graph.opcode[node] != opcodes.RESHAPE:
+                self.equations[node] = products[int(scope[1])]
+
+    def with_layouts(self, layouts: object) -> Function:
+        """Return the function, not yet jitted, with those layouts for its products."""
+        layouts_by_equation = self._match_equations(_parse_choices(layouts))
+
+        def constrain(equation: JaxprEqn) -> JaxprEqn:
+            chosen = layouts_by_equation.get(equation, ())
+            return constrain_product(equation, chosen) if any(chosen) else equation
+
+        return partial(self._call, replace_products(self._traced, constrain))
+
+    def _call(self, traced: ClosedJaxpr, *arguments: Any) -> Any:
+        outputs = jaxpr_as_fun(traced)(*jax.tree.leaves(arguments))
+        return jax.tree.unflatten(self._output_tree, outputs)
+
+    def _match_equations(self, choices: dict[str, _Choice]) -> dict[JaxprEqn, Layouts]:
+        """Reshapes, and products that JAX makes only while it lowers, are left to the compiler."""
+        fingerprint = self.graph.fingerprint()
+        layouts_by_equation: dict[JaxprEqn, Layouts] = {}
+        for name, choice in choices.items():
+            if choice.program != fingerprint:
+                raise InputError(f"{self._describe_mismatch(name, choice)} {_REMEDY}")
+            equation = self.equations.get(choice.node)
+            if equation is None:
+                continue
+            _check_ranks(name, choice.layouts, equation)
+            if layouts_by_equation.setdefault(equation, choice.layouts) != choice.layouts:
+                raise InputError(
+                    f"{name} is in a function that is called several times, and another call "
+                    "has other layouts for it. Give them all the same."
+                )
+        return layouts_by_equation
+
+    def _describe_mismatch(self, name: str, choice: _Choice) -> str:
+        shapes = ", ".join(aval.str_short() for aval in self._traced.in_avals)
+        return (
+            f"the layouts of {name}, a {choice.operation} of shape {choice.shape}, were found for "
+            f"another program than {self.name}({shapes})."
+        )
+
+
+def _parse_choices(layouts: object) -> dict[str, _Choice]:
+    return parse_argument("layouts", layouts, dict[str, _Choice])
+
+
+def _parse_layout(text: str | None) -> Axes | None:
+    if text is None:
+        return None
+    return tuple(int(axis) for axis in text.strip("{}").split(","))
+
+
+def _check_ranks(name: str, layouts: Layouts, equation: JaxprEqn) -> None:
+    for layout, variable in zip(layouts, [*equation.outvars, *equation.invars], strict=True):
+        tensor: Any = variable.aval
+        if layout is not None and sorted(layout) != list(range(tensor.ndim)):
+            raise InputError(
+                f"{name} has a layout with the axes {list(layout)} for its tensor "
+                f"{tensor.str_short()}. A layout must name each axis once."
+            )

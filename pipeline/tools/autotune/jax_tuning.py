@@ -1,0 +1,145 @@
+"""`tpurank.autotune`: searching a JAX function's layouts by timing it in this process."""
+
+import hashlib
+import math
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from pipeline.graph.configs import LAYOUT_WIDTH
+from pipeline.report.operations import Row
+from pipeline.support.errors import InputError
+from pipeline.support.progress import log
+from pipeline.tools.autotune.candidates import draw_product_candidates
+from pipeline.tools.autotune.cost_model import CostModel
+from pipeline.tools.autotune.jax_program import Function, JaxProgram, apply_layouts
+from pipeline.tools.autotune.layout_space import LayoutSpace
+from pipeline.tools.autotune.speedup import Speedup, estimate_speedup, measure_in_turn
+from pipeline.tools.loaded_bundle import Bundle
+
+_SECONDS_PER_MEASUREMENT = 0.01
+_TRIAL_ROUNDS = 4
+_CONFIRMING_ROUNDS = 30
+_NO_GAIN = Speedup(1.0, 1.0, 1.0)  # of plain `jit` over itself
+
+
+@dataclass(frozen=True)
+class AutotuneResult:
+    function: Function
+    speedup: Speedup
+    layouts: Row
+
+
+class Tuner:
+    """Times a function's layouts in turn with plain `jit`, since a machine's speed drifts."""
+
+    def __init__(self, f: Function, arguments: Sequence[Any]) -> None:
+        self._f = f
+        try:
+            self._arguments = jax.device_put(arguments)  # so that no transfer is timed
+            self._program = JaxProgram(f, self._arguments)
+        except TypeError as error:
+            raise InputError(
+                f"jax.jit cannot run the function on these arguments: {str(error).splitlines()[0]} "
+                "Give real arrays, and bind all other arguments with functools.partial."
+            ) from error
+        self._default = self._compile(f)
+        self._runtime_by_digest = {_digest_hlo(self._default): 1.0}
+
+    def prepare_model(self, bundle: Bundle, seed: int) -> CostModel | None:
+        """Return a cost model of the function's products, or None if it has none."""
+        if not self._program.equations:
+            return None
+        graph = draw_product_candidates(self._program.graph, self._program.equations)
+        space = bundle.cost_model(graph).space
+        assert isinstance(space, LayoutSpace)
+        if jax.default_backend() != "tpu":
+            space = space.for_other_hardware()
+        return CostModel(space, seed)
+
+    def search(self, model: CostModel, budget: int) -> AutotuneResult:
+        """Try `budget` configs, of which the first is the compiler's choice."""
+        best_config = np.full((len(self._program.equations), LAYOUT_WIDTH), -1)
+        best_runtime = 1.0
+        default_layouts = model.layouts(best_config)
+        model.update([best_config], [best_runtime])
+        with tqdm(range(1, budget), self._program.name, total=budget, initial=1) as trials:
+            for _ in trials:
+                proposals = model.propose(1)
+                if not len(proposals):
+                    break
+                runtime = self.measure(model.layouts(proposals[0]))
+                model.update(proposals, [runtime])
+                if runtime < best_runtime:
+                    best_config = proposals[0]
+                    best_runtime = runtime
+        if best_runtime < 1:
+            result = self._confirm(model.layouts(best_config))
+            if result.speedup.is_clear_gain:
+                return result
+        return self.keep_default(default_layouts)
+
+    def keep_default(self, layouts: Row) -> AutotuneResult:
+        return AutotuneResult(jax.jit(self._f), _NO_GAIN, layouts)
+
+    def measure(self, layouts: Row) -> float:
+        """Return the runtime over that of plain `jit`, or NaN if those layouts fail.
+
+        Layouts that the compiler does not take give HLO that was timed before, and get that time.
+        """
+        function = self._program.with_layouts(layouts)
+        try:
+            compiled = self._compile(function)
+            digest = _digest_hlo(compiled)
+            if digest not in self._runtime_by_digest:
+                default_runtimes, runtimes = self._time_in_turn(
+                    self._default, compiled, _TRIAL_ROUNDS
+                )
+                self._runtime_by_digest[digest] = float(np.median(runtimes / default_runtimes))
+        except Exception as error:  # the plain function works, so the layouts are at fault
+            log.warning("a trial failed: %s", str(error).partition("\n")[0])
+            return math.nan
+        return self._runtime_by_digest[digest]
+
+    def _confirm(self, layouts: Row) -> AutotuneResult:
+        """Time the very functions that the user would call."""
+        function = apply_layouts(self._f, layouts)
+        runtimes = self._time_in_turn(jax.jit(self._f), function, _CONFIRMING_ROUNDS)
+        return AutotuneResult(function, estimate_speedup(*runtimes), layouts)
+
+    def _compile(self, function: Function) -> jax.stages.Compiled:
+        return jax.jit(function).lower(*self._arguments).compile()
+
+    def _time_in_turn(self, default: Function, other: Function, rounds: int) -> Any:
+        timers = [partial(time_call, function, self._arguments) for function in (default, other)]
+        measure_in_turn(timers, rounds=1)  # a first call compiles, loads or allocates
+        return measure_in_turn(timers, rounds)
+
+
+def time_call(function: Function, arguments: Sequence[Any]) -> float:
+    """Return the seconds of the fastest of a few calls, since other work can only add time."""
+    durations: list[float] = []
+    while sum(durations) < _SECONDS_PER_MEASUREMENT:
+        began = time.perf_counter()
+        jax.block_until_ready(function(*arguments))
+        durations.append(time.perf_counter() - began)
+    return min(durations)
+
+
+def _digest_hlo(compiled: jax.stages.Compiled) -> str:
+    """Hash the compiled instructions, without their metadata and with numbers for their names."""
+    text = compiled.as_text() or ""
+    instructions = "\n".join(re.findall(r"^\s+(?:ROOT )?%.*", text, re.MULTILINE))
+    instructions = re.sub(r', metadata=\{(?:"[^"]*"|[^"}])*\}', "", instructions)
+    numbers: dict[str, int] = {}
+    instructions = re.sub(
+        r"%[\w.-]+", lambda name: f"%{numbers.setdefault(name[0], len(numbers))}", instructions
+    )
+    return hashlib.sha256(instructions.encode()).hexdigest()
