@@ -201,8 +201,7 @@ def _check_intervals(
         for against in (best_row, next_row):
             if (keys[row] != keys[against]).any():
                 _, low, high = model.difference(row, against)
-                faster = min(runtime[row], runtime[against])
-                yield low <= 100 * (runtime[row] - runtime[against]) / faster <= high
+                yield low <= 100 * (runtime[row] / runtime[against] - 1) <= high
 
 
 def _measure_speed(case: Case) -> list[object]:

@@ -14,6 +14,7 @@ from benchmarks.harness import print_table
 from benchmarks.jax_examples import Program, build_programs
 from pipeline.support.arrays import Floats
 from pipeline.tools.autotune.cost_model import CostModel
+from pipeline.tools.autotune.jax_program import Function
 from pipeline.tools.autotune.jax_tuning import Tuner, time_call
 from pipeline.tools.autotune.speedup import Speedup, estimate_speedup, measure_in_turn
 
@@ -63,7 +64,7 @@ def _tune(program: Program, budget: int) -> list[object]:
     random_result = tuner.search(_RandomSearch(model.space), budget)
 
     # These are compiled anew, as in the next process of a user who saved the layouts.
-    functions = [
+    functions: list[Function] = [
         jax.jit(f),
         pipeline.apply(f, result.layouts),
         pipeline.apply(f, random_result.layouts),

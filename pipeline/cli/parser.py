@@ -71,7 +71,7 @@ def _add_autotune_commands(commands: _Commands) -> None:
     machine = search.add_mutually_exclusive_group(required=True)
     machine.add_argument("--measure", metavar="COMMAND", help="gets a file; prints its runtime")
     machine.add_argument("--replay", action="store_true", help="use the file's own runtimes")
-    search.add_argument("--budget", type=int, required=True, metavar="N", help="measurements")
+    search.add_argument("--budget", type=int, required=True, metavar="N", help="configs to try")
     search.add_argument("-o", "--output", type=_path, required=True, metavar="DIR")
     search.add_argument("--timeout", type=float, default=3600, help="seconds per measurement")
     search.add_argument("--seed", type=int, default=0)

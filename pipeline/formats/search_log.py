@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.support.errors import InputError
-from pipeline.support.files import write_bytes, write_text
+from pipeline.support.files import write_text
 
 FORMAT = 1
 
@@ -91,13 +91,6 @@ def read_header(path: Path) -> dict[str, Any]:
         return dict(json.loads(first_line))
     except (OSError, ValueError, TypeError):
         return {}
-
-
-def set_command(path: Path, command: object) -> None:
-    """Record the measuring command in the log's header."""
-    lines = [line for line in path.read_bytes().splitlines(keepends=True) if line.strip()]
-    header = json.dumps(read_header(path) | {"command": command}) + "\n"
-    write_bytes(path, header.encode() + b"".join(lines[1:]))
 
 
 def append(path: Path, measurement: Measurement) -> None:

@@ -5,6 +5,7 @@ import zlib
 
 import numpy as np
 
+from pipeline.graph import opcodes
 from pipeline.graph.graph import Graph
 from pipeline.graph.signatures import mix_bits
 
@@ -26,3 +27,14 @@ def hash_structure(graph: Graph) -> str:
         np.add.at(total, operand, mix_bits(hashes + (2 << 32))[consumer])
         hashes = mix_bits(total)
     return hashlib.sha256(np.sort(hashes).astype("<u4").tobytes()).hexdigest()[:12]
+
+
+def hash_operations(graph: Graph) -> str:
+    """Return a hash of what the nodes compute, which is the same if another `jit` wraps a program.
+
+    That only adds tuples, and moves the root. Saved layouts hold these, so it must never change.
+    """
+    is_tuple = np.isin(graph.opcode, [opcodes.ID["tuple"], opcodes.ID["get-tuple-element"]])
+    features = graph.node_feat[:, 1:]  # column 0 marks a root
+    rows = np.column_stack([graph.opcode, features])[~is_tuple].astype("<f4")
+    return hashlib.sha256(b"".join(sorted(row.tobytes() for row in rows))).hexdigest()[:12]

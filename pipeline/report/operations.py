@@ -11,6 +11,7 @@ from pipeline.features.tensors import take_axes, tile_padding
 from pipeline.graph import opcodes
 from pipeline.graph.configs import SLOTS
 from pipeline.graph.graph import Graph
+from pipeline.graph.identity import hash_operations
 from pipeline.support.arrays import Floats, Ints
 
 Row = dict[str, Any]  # of a table
@@ -67,8 +68,11 @@ class Operations:
         return self.site_option_text(self._find_largest_site(group), option)
 
     def by_name(self, layouts: Ints) -> Row:
-        """Describe a config (sites, 18) for JSON, by each site's name or else its row."""
-        program = self.graph.fingerprint() if self.graph else None
+        """Describe a config (sites, 18) for JSON, by each site's name or else its row.
+
+        Each entry has the program's hash, by which `apply` refuses it for any other program.
+        """
+        program = hash_operations(self.graph) if self.graph else None
         rows = {}
         for site, option in enumerate(layouts):
             row = self.describe_site(site)

@@ -13,7 +13,11 @@ from pydantic import BaseModel, Field
 from pipeline.features.product_shapes import Axes
 from pipeline.formats.protobuf import read_lowered
 from pipeline.graph import opcodes
+from pipeline.graph.columns import MAX_RANK
+from pipeline.graph.graph import Graph
+from pipeline.graph.identity import hash_operations
 from pipeline.support.errors import InputError
+from pipeline.support.progress import join_first_few
 from pipeline.support.settings import parse_argument
 from pipeline.tools.autotune.jaxprs import Layouts, add_scope, constrain_product, replace_products
 
@@ -24,11 +28,10 @@ _REMEDY = "Layouts hold for one function and one set of shapes; run `autotune` o
 _LayoutText = Annotated[str, Field(pattern=r"^\{\d(,\d)*\}$")]
 
 
-class _Choice(BaseModel):
+class Choice(BaseModel):
     """One instruction's entry in what `CostModel.layouts` gives."""
 
     program: str
-    node: int
     operation: str
     shape: str
     output: _LayoutText | None
@@ -42,15 +45,16 @@ class _Choice(BaseModel):
 
 def apply_layouts(f: Function, layouts: object) -> Function:
     """Return `f` jitted with those layouts. They are checked when a call shows the shapes."""
-    _parse_choices(layouts)
+    choices = parse_choices(layouts)
 
     @wraps(f, updated=())
     def with_layouts(*arguments: Any, **keywords: Any) -> Any:
+        function = f
         if keywords:  # the order of the arguments is part of the program
             bound = inspect.signature(f).bind(*arguments, **keywords)
             function = partial(f, **bound.kwargs)
-            return JaxProgram(function, bound.args).with_layouts(layouts)(*bound.args)
-        return JaxProgram(f, arguments).with_layouts(layouts)(*arguments)
+            arguments = bound.args
+        return JaxProgram(function, arguments).with_layouts(choices)(*arguments)
 
     return jax.jit(with_layouts)
 
@@ -63,7 +67,7 @@ class JaxProgram:
     """
 
     def __init__(self, f: Function, arguments: Sequence[Any]) -> None:
-        self.name = getattr(f, "__name__", "the function")
+        self.name = getattr(f, "__name__", "f")
         self._traced, outputs = jax.make_jaxpr(f, return_shape=True)(*arguments)
         self._output_tree = jax.tree.structure(outputs)
         products: list[JaxprEqn] = []
@@ -72,17 +76,18 @@ class JaxProgram:
             products.append(equation)
             return add_scope(equation, f"{_SCOPE}{len(products) - 1}")
 
-        numbered = replace_products(self._traced, number)
-        self.graph = read_lowered(jax.jit(jaxpr_as_fun(numbered)).lower(*self._traced.in_avals))
+        self.graph = self._to_graph(replace_products(self._traced, number))
         self.equations: dict[int, JaxprEqn] = {}  # by node
         for node, origin in self.graph.origins.items():
             scope = re.search(rf"{_SCOPE}(\d+)", origin.scopes)
             if scope and self.graph.opcode[node] != opcodes.RESHAPE:
-                self.equations[node] = products[int(scope[1])]
+                equation = products[int(scope[1])]
+                if all(tensor.ndim <= MAX_RANK for tensor in _tensors_of(equation)):
+                    self.equations[node] = equation
 
-    def with_layouts(self, layouts: object) -> Function:
+    def with_layouts(self, choices: dict[str, Choice]) -> Function:
         """Return the function, not yet jitted, with those layouts for its products."""
-        layouts_by_equation = self._match_equations(_parse_choices(layouts))
+        layouts_by_equation = self._match_equations(choices)
 
         def constrain(equation: JaxprEqn) -> JaxprEqn:
             chosen = layouts_by_equation.get(equation, ())
@@ -90,18 +95,34 @@ class JaxProgram:
 
         return partial(self._call, replace_products(self._traced, constrain))
 
+    def _to_graph(self, traced: ClosedJaxpr) -> Graph:
+        """The graph is the same on whichever devices the arguments lie."""
+        avals: list[Any] = traced.in_avals
+        shapes = [
+            jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type) for aval in avals
+        ]
+        function = jaxpr_as_fun(traced)
+        function.__name__ = self.name  # warnings name it
+        return read_lowered(jax.jit(function).lower(*shapes))
+
     def _call(self, traced: ClosedJaxpr, *arguments: Any) -> Any:
         outputs = jaxpr_as_fun(traced)(*jax.tree.leaves(arguments))
         return jax.tree.unflatten(self._output_tree, outputs)
 
-    def _match_equations(self, choices: dict[str, _Choice]) -> dict[JaxprEqn, Layouts]:
+    def _match_equations(self, choices: dict[str, Choice]) -> dict[JaxprEqn, Layouts]:
         """Reshapes, and products that JAX makes only while it lowers, are left to the compiler."""
-        fingerprint = self.graph.fingerprint()
+        program = hash_operations(self.graph)
+        node_by_name = {name: node for node, name in enumerate(self.graph.names or ())}
         layouts_by_equation: dict[JaxprEqn, Layouts] = {}
         for name, choice in choices.items():
-            if choice.program != fingerprint:
+            if choice.program != program:
                 raise InputError(f"{self._describe_mismatch(name, choice)} {_REMEDY}")
-            equation = self.equations.get(choice.node)
+            if name not in node_by_name:
+                raise InputError(
+                    f"{self.name} has no instruction {name!r}. An .npz file keeps no names, so "
+                    "take the layouts from the program itself."
+                )
+            equation = self.equations.get(node_by_name[name])
             if equation is None:
                 continue
             _check_ranks(name, choice.layouts, equation)
@@ -112,16 +133,16 @@ class JaxProgram:
                 )
         return layouts_by_equation
 
-    def _describe_mismatch(self, name: str, choice: _Choice) -> str:
-        shapes = ", ".join(aval.str_short() for aval in self._traced.in_avals)
+    def _describe_mismatch(self, name: str, choice: Choice) -> str:
+        shapes = join_first_few([aval.str_short() for aval in self._traced.in_avals])
         return (
             f"the layouts of {name}, a {choice.operation} of shape {choice.shape}, were found for "
             f"another program than {self.name}({shapes})."
         )
 
 
-def _parse_choices(layouts: object) -> dict[str, _Choice]:
-    return parse_argument("layouts", layouts, dict[str, _Choice])
+def parse_choices(layouts: object) -> dict[str, Choice]:
+    return parse_argument("layouts", layouts, dict[str, Choice])
 
 
 def _parse_layout(text: str | None) -> Axes | None:
@@ -130,9 +151,13 @@ def _parse_layout(text: str | None) -> Axes | None:
     return tuple(int(axis) for axis in text.strip("{}").split(","))
 
 
+def _tensors_of(equation: JaxprEqn) -> list[Any]:
+    """Return the types of the output and the two operands."""
+    return [variable.aval for variable in [*equation.outvars, *equation.invars]]
+
+
 def _check_ranks(name: str, layouts: Layouts, equation: JaxprEqn) -> None:
-    for layout, variable in zip(layouts, [*equation.outvars, *equation.invars], strict=True):
-        tensor: Any = variable.aval
+    for layout, tensor in zip(layouts, _tensors_of(equation), strict=True):
         if layout is not None and sorted(layout) != list(range(tensor.ndim)):
             raise InputError(
                 f"{name} has a layout with the axes {list(layout)} for its tensor "

@@ -15,11 +15,12 @@ from tqdm import tqdm
 
 from pipeline.graph.configs import LAYOUT_WIDTH
 from pipeline.report.operations import Row
+from pipeline.support.arrays import Floats
 from pipeline.support.errors import InputError
 from pipeline.support.progress import log
 from pipeline.tools.autotune.candidates import draw_product_candidates
 from pipeline.tools.autotune.cost_model import CostModel
-from pipeline.tools.autotune.jax_program import Function, JaxProgram, apply_layouts
+from pipeline.tools.autotune.jax_program import Function, JaxProgram, apply_layouts, parse_choices
 from pipeline.tools.autotune.layout_space import LayoutSpace
 from pipeline.tools.autotune.speedup import Speedup, estimate_speedup, measure_in_turn
 from pipeline.tools.loaded_bundle import Bundle
@@ -45,9 +46,9 @@ class Tuner:
         try:
             self._arguments = jax.device_put(arguments)  # so that no transfer is timed
             self._program = JaxProgram(f, self._arguments)
-        except TypeError as error:
+        except (TypeError, ValueError, IndexError) as error:
             raise InputError(
-                f"jax.jit cannot run the function on these arguments: {str(error).splitlines()[0]} "
+                f"jax.jit cannot run the function on these arguments ({_first_line(error)}). "
                 "Give real arrays, and bind all other arguments with functools.partial."
             ) from error
         self._default = self._compile(f)
@@ -94,7 +95,7 @@ class Tuner:
 
         Layouts that the compiler does not take give HLO that was timed before, and get that time.
         """
-        function = self._program.with_layouts(layouts)
+        function = self._program.with_layouts(parse_choices(layouts))
         try:
             compiled = self._compile(function)
             digest = _digest_hlo(compiled)
@@ -102,9 +103,9 @@ class Tuner:
                 default_runtimes, runtimes = self._time_in_turn(
                     self._default, compiled, _TRIAL_ROUNDS
                 )
-                self._runtime_by_digest[digest] = float(np.median(runtimes / default_runtimes))
+                self._runtime_by_digest[digest] = runtimes.min() / default_runtimes.min()
         except Exception as error:  # the plain function works, so the layouts are at fault
-            log.warning("a trial failed: %s", str(error).partition("\n")[0])
+            log.warning("a trial failed: %s", _first_line(error))
             return math.nan
         return self._runtime_by_digest[digest]
 
@@ -117,7 +118,7 @@ class Tuner:
     def _compile(self, function: Function) -> jax.stages.Compiled:
         return jax.jit(function).lower(*self._arguments).compile()
 
-    def _time_in_turn(self, default: Function, other: Function, rounds: int) -> Any:
+    def _time_in_turn(self, default: Function, other: Function, rounds: int) -> Floats:
         timers = [partial(time_call, function, self._arguments) for function in (default, other)]
         measure_in_turn(timers, rounds=1)  # a first call compiles, loads or allocates
         return measure_in_turn(timers, rounds)
@@ -131,6 +132,10 @@ def time_call(function: Function, arguments: Sequence[Any]) -> float:
         jax.block_until_ready(function(*arguments))
         durations.append(time.perf_counter() - began)
     return min(durations)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]
 
 
 def _digest_hlo(compiled: jax.stages.Compiled) -> str:

@@ -26,7 +26,7 @@ _LAYOUT_SD_BY_SLOT = (3e-3, 1e-3, 1e-3)  # of the runtime, for any layout
 _NOISE_SD = 2e-3  # of the runtime
 _NON_ADDITIVE_SD = 0.015  # of what a config loses to the fastest
 # On other hardware than the networks describe.
-_KEPT_OF_PREDICTION = 0.1  # enough for measurements that bear it out to scale it up again
+_MAX_PREDICTED_TERM = 0.1  # of the runtime; measurements that bear the terms out scale them up
 _SD_PER_BYTE_SHARE = 0.5  # of the runtime, for a layout of a group that moves all the bytes
 
 _LOWEST_PLAUSIBLE_VALUE = 0.1
@@ -101,8 +101,8 @@ class LayoutSpace(Space):
         space = copy(self)
         space._model = replace(
             self._model,
-            effect=_KEPT_OF_PREDICTION * self._model.effect,
-            tables=[_KEPT_OF_PREDICTION * table for table in self._model.tables],
+            effect=_MAX_PREDICTED_TERM * np.tanh(self._model.effect),
+            tables=[_MAX_PREDICTED_TERM * np.tanh(table) for table in self._model.tables],
         )
         example = self._operations.example
         byte_share = np.bincount(configs.group, example.work[example.layouts.nodes, 0])

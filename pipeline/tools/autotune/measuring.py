@@ -17,7 +17,6 @@ import numpy as np
 
 from pipeline.graph.graph import Graph
 from pipeline.support.errors import InputError
-from pipeline.support.files import sha256_of
 from pipeline.support.processes import exit_on_termination
 from pipeline.tools.autotune.space import Keys, keys_of
 
@@ -47,16 +46,6 @@ class Command:
                 "involved, so put pipes and variables into a script."
             )
         return cls(words, timeout)
-
-    @property
-    def identity(self) -> dict[str, object]:
-        """This has the scripts' digests too, since an edit may change what they measure."""
-        scripts = [word for word in self.words if word.endswith((".py", ".sh"))]
-        digests = []
-        for name in dict.fromkeys([shutil.which(self.words[0]), *scripts]):
-            if name and Path(name).is_file() and os.access(Path(name), os.R_OK):
-                digests.append(sha256_of(Path(name))[:16])
-        return {"words": self.words, "sha256": digests}
 
     def measure(self, path: Path) -> float:
         # Files and not pipes, which a child of the command could hold open for ever.

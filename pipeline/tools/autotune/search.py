@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -28,15 +29,19 @@ from pipeline.tools.autotune.candidates import ensure_candidates
 from pipeline.tools.autotune.cost_model import CostModel
 from pipeline.tools.autotune.measuring import Command, MeasurementError, Replay
 from pipeline.tools.autotune.space import Keys
+from pipeline.tools.autotune.speedup import estimate_speedup, measure_in_turn
 
 _LOG = "measurements.jsonl"
 _RESULT_FILES = ("best.npz", "best.json", "best.csv", "progress.png")
 OUTPUT_FILES = (_LOG, *_RESULT_FILES)
 _GIVE_UP_AFTER = 3  # failures, with no success
-_RECHECKED_TRIALS = 3
-# How far the rechecked trials may be from the log, in log runtime.
-_MAX_MEDIAN_GAP = 0.05
-_MAX_GAP = 0.25
+_CONFIRMING_ROUNDS = 10
+_RECHECKED_TRIALS = 4
+_RECHECKING_ROUNDS = 3
+# How far a rechecked trial may be from the log, in log runtime. The fastest of many trials is two
+# or three deviations too low by luck, and a dozen runs may show only half of the deviation.
+_MAX_DRIFT = 0.01
+_MAX_DEVIATIONS = 6
 
 
 def read_graph_to_search(path: Path, out: Path) -> Graph:
@@ -93,13 +98,10 @@ class Search:
         if trials and not _any_worked(trials):  # the command was at fault, and not the configs
             set_aside(self.out, [_LOG])
             trials = self._restart_log()
-        if isinstance(self.machine, Command):
-            logged_command = search_log.read_header(self._log_path).get("command")
-            if logged_command != self.machine.identity:
-                if trials and not self._recheck(trials):
-                    set_aside(self.out, OUTPUT_FILES, "the earlier search's")
-                    trials = self._restart_log()
-                search_log.set_command(self._log_path, self.machine.identity)
+        if trials and isinstance(self.machine, Command) and not self._recheck(trials):
+            log.warning("search: their runtimes differ from the log's, so the search starts afresh")
+            set_aside(self.out, OUTPUT_FILES, "the earlier search's")
+            trials = self._restart_log()
         return trials
 
     def _open_log(self) -> list[Measurement]:
@@ -121,22 +123,32 @@ class Search:
             )
 
     def _recheck(self, trials: Sequence[Measurement]) -> bool:
-        """Measure a few trials again, from the fastest to the slowest, and say if they agree."""
+        """Measure the fastest trial and a few others again, and say if they agree with the log."""
         successes = [trial for trial in trials if trial.runtime]
         successes.sort(key=lambda trial: trial.runtime or 0)
-        places = np.unique(np.linspace(0, len(successes) - 1, _RECHECKED_TRIALS, dtype=int))
-        earlier = [successes[place] for place in places]
-        log.info(
-            "search: the command may have changed, so %d trials are measured again", len(earlier)
-        )
-        repeated = [self._measure(trial.config) for trial in earlier]
-        if not _any_worked(repeated):
-            raise InputError(f"--measure fails on trials that worked before: {repeated[0].error}")
-        gaps = np.abs(np.log(_runtimes(repeated) / _runtimes(earlier)))
-        if np.median(gaps) < _MAX_MEDIAN_GAP and gaps.max() < _MAX_GAP:
-            return True
-        log.warning("search: their runtimes differ from the log's, so the search starts afresh")
-        return False
+        # They stop short of the slowest, which is often an outlier.
+        places = np.linspace(0, len(successes), _RECHECKED_TRIALS, endpoint=False, dtype=int)
+        earlier = [successes[place] for place in np.unique(places)]
+        log.info("search: %d earlier trials are measured again", len(earlier))
+        first_round = self._measure_again(earlier, 1)
+        if np.isnan(first_round).all():
+            raise InputError(
+                "--measure fails on trials that worked before. Mend the command, and run this "
+                f"again: {self._log_path} is unchanged."
+            )
+        other_rounds = self._measure_again(earlier, _RECHECKING_ROUNDS - 1)
+        return _agree(_runtimes(earlier), np.hstack([first_round, other_rounds]))
+
+    def _measure_again(self, trials: Sequence[Measurement], rounds: int) -> Floats:
+        """Return new runtimes (trials, rounds), with NaN for a failure. The log gets none."""
+
+        def measure(config: Config) -> float:
+            repeat = self._measure(config)
+            if repeat.error:
+                log.warning("a repeated trial failed: %s", repeat.error)
+            return repeat.runtime or np.nan
+
+        return measure_in_turn([partial(measure, trial.config) for trial in trials], rounds)
 
     def _find_compilers_choice(self) -> Config | None:
         """Return the compiler's own config, or None if it is unknown or cannot be replayed."""
@@ -190,7 +202,7 @@ class Search:
         write_json(path.with_suffix(".json"), self.model.layouts(config))
 
     def _report(self, trials: Sequence[Measurement], compilers_choice: Config | None) -> None:
-        """Write and print the fastest trial."""
+        """Write and print the fastest trial, or the compiler's choice if that is as fast."""
         if not _any_worked(trials):
             raise InputError(
                 f"none of the {len(trials)} trials gave a runtime; {self._log_path} has the "
@@ -198,28 +210,68 @@ class Search:
                 "If it is they that fail, another --seed proposes others."
             )
         runtimes = _runtimes(trials)
-        best = int(np.nanargmin(runtimes))
-        best_trial = trials[best]
-        table = self.model.describe(best_trial.config)
+        fastest = int(np.nanargmin(runtimes))
+        print(
+            f"The fastest of {len(trials)} trials is number {fastest + 1}, "
+            f"at {runtimes[fastest]:.6g}."
+        )
+        defaults = [trial for trial in trials if trial.config == compilers_choice]
+        best, verdict = self._confirm(trials[fastest], defaults[0] if defaults else None)
+        table = self.model.describe(best.config)
         result_paths = [self.out / name for name in _RESULT_FILES]
         with protect_user_files("search", *result_paths):
-            self._write_config(
-                self.out / "best.npz", best_trial.config, best_trial.runtime or np.nan
-            )
+            self._write_config(self.out / "best.npz", best.config, best.runtime or np.nan)
             write_text(self.out / "best.csv", table.to_csv(index=False))
             write_bytes(self.out / "progress.png", plots.plot_best_so_far(runtimes))
 
-        print(f"The fastest of {len(trials)} trials is number {best + 1}, at {runtimes[best]:.6g}:")
+        print(verdict)
         shown = table.drop(columns="nodes", errors="ignore")
         print_table(list(shown), shown.astype(str).to_numpy().tolist())
-        for trial in trials:
-            if trial.config == compilers_choice and trial.runtime:
-                gain = 100 * (trial.runtime / runtimes[best] - 1)
-                print(
-                    f"The compiler's own choice takes {trial.runtime:.6g}, "
-                    f"which is {gain:.2f} % longer."
-                )
         log.info("wrote best.npz, best.json, best.csv, progress.png and %s in %s", _LOG, self.out)
+
+    def _confirm(
+        self, fastest: Measurement, default: Measurement | None
+    ) -> tuple[Measurement, str]:
+        """Return the best config with its runtime, and a sentence on its gain over `default`."""
+        if default is None:
+            return fastest, "The compiler's own choice is unknown, so no gain over it is confirmed."
+        if default.config == fastest.config:
+            return default, "That is the compiler's own choice, so there is no gain."
+        if isinstance(self.machine, Replay):
+            ratio = np.divide(*_runtimes([default, fastest]))
+            return fastest, f"In the file, its speed-up over the compiler's choice is {ratio:.3f}."
+
+        log.info("search: it and the compiler's choice are measured %d times", _CONFIRMING_ROUNDS)
+        default_runtimes, runtimes = self._measure_again([default, fastest], _CONFIRMING_ROUNDS)
+        if np.isnan(default_runtimes).all() and not np.isnan(runtimes).all():
+            verdict = "The compiler's own choice fails, so no gain over it is confirmed."
+            return _with_median(fastest, runtimes), verdict
+        speedup = estimate_speedup(default_runtimes, runtimes)
+        verdict = f"Measured again, its speed-up over the compiler's choice is {speedup!r}."
+        if speedup.is_clear_gain:
+            return _with_median(fastest, runtimes), verdict
+        verdict += "\nThat is no gain, so the best is the compiler's own choice."
+        return _with_median(default, default_runtimes), verdict
+
+
+def _with_median(trial: Measurement, repeats: Floats) -> Measurement:
+    if np.isnan(repeats).all():
+        return trial
+    return Measurement(trial.config, float(np.nanmedian(repeats)))
+
+
+def _agree(logged: Floats, repeats: Floats) -> bool:
+    """Say whether runtimes (trials,) lie within the noise of their repeats (trials, rounds).
+
+    One failure says nothing of a trial's runtime, but a trial that always fails has changed.
+    """
+    log_repeats = np.ma.masked_invalid(np.log(repeats))
+    if not log_repeats.count(axis=1).all():
+        return False
+    deviations = log_repeats.std(axis=1, ddof=1).filled(0)
+    noise = np.median(deviations)  # one outlier must not excuse a real change
+    gaps = np.abs(np.log(np.nanmedian(repeats, axis=1) / logged))
+    return bool(gaps.max() <= _MAX_DRIFT + _MAX_DEVIATIONS * noise)
 
 
 def _any_worked(trials: Sequence[Measurement]) -> bool:

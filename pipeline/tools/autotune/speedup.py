@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
-from scipy import stats
+from scipy.stats import mstats
 
 from pipeline.support.arrays import Floats
 
-_CONFIDENCE = 0.99  # two-sided, so one search in 200 confirms a gain that is only noise
+_CONFIDENCE = 0.99  # two-sided, so about one search in 200 confirms a gain that is only noise
+_TRIMMED = 0.2  # of the rounds at either end, since other work on a machine causes outliers
+_MIN_ROUNDS = 3
 
 Timer = Callable[[], float]  # it measures once, and gives NaN if that fails
 
@@ -45,15 +47,13 @@ def measure_in_turn(timers: Sequence[Timer], rounds: int) -> Floats:
 
 
 def estimate_speedup(default_runtimes: Floats, runtimes: Floats) -> Speedup:
-    """Return the geometric mean of the rounds' ratios, with Student's interval.
+    """Return the trimmed geometric mean of the rounds' ratios, with its interval.
 
-    A round with a failure is left out. Fewer than two rounds give an interval without bounds.
+    A round with a failure is left out. Too few rounds give an interval without bounds.
     """
     log_ratios = np.log(default_runtimes / runtimes)
     log_ratios = log_ratios[~np.isnan(log_ratios)]
-    if len(log_ratios) < 2:
+    if len(log_ratios) < _MIN_ROUNDS:
         return Speedup(1.0)
-    mean = log_ratios.mean()
-    _, critical_value = stats.t.interval(_CONFIDENCE, df=len(log_ratios) - 1)
-    margin = critical_value * log_ratios.std(ddof=1) / np.sqrt(len(log_ratios))
-    return Speedup(*np.exp([mean, mean - margin, mean + margin]).tolist())
+    low, high = mstats.trimmed_mean_ci(log_ratios, (_TRIMMED, _TRIMMED), alpha=1 - _CONFIDENCE)
+    return Speedup(*np.exp([(low + high) / 2, low, high]).tolist())

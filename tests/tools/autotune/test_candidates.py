@@ -21,7 +21,7 @@ def test_the_compilers_choice_comes_first_and_the_rest_are_even_draws(tmp_path):
     assert (rows[0] == -1).all() and not pipeline.read_graph(tmp_path / "a.npz").labelled
     options, counts = np.unique(rows[1:, 0], axis=0, return_counts=True)
     # [16, 128, 256] x [256, 4, 64]: the last free axis of each side, and the contracted one
-    assert len(options) == 8 and option_text(options[0].astype(int)) == "1,3 / 1,2 / 0,2"
+    assert len(options) == 8 and option_text(options[0].astype(int)) == "{1,3} / {1,2} / {0,2}"
     assert 400 < counts.min() < counts.max() < 600
     assert (pipeline.candidates(ATTENTION, 9, seed=1).configs.expand() != rows[:9]).any()
 

@@ -1,24 +1,24 @@
 import json
+import re
 import shlex
-import sys
+from itertools import count
 
 import numpy as np
 import pytest
 from filelock import FileLock
 
 import pipeline
+from pipeline.tools.autotune.measuring import Command, MeasurementError
 from tests.builders import layout_arrays, save, tile_arrays, with_configs
 from tests.conftest import fail, succeed
 from tests.formats.test_protobuf import ATTENTION
 
-# The second trial fails, and the others take as long as their config's sum says.
+# The second trial fails, and the others take longer with each free layout.
 MACHINE = """
-import pathlib, sys, numpy
-calls = pathlib.Path(sys.argv[1])
-calls.write_text(calls.read_text() + "x" if calls.exists() else "x")
-(config,) = numpy.load(sys.argv[2])["node_config_feat"]
-print("compiling")
-sys.exit("no luck") if calls.read_text() == "xx" else print(1000 + config.sum())
+printf x >> "$0"
+echo compiling
+[ "$(cat "$0")" = xx ] && echo no luck >&2 && exit 1
+echo $((1000 + $(grep -c 'operand_1": null' "${1%.npz}.json")))
 """
 
 
@@ -28,19 +28,17 @@ def logged(out):
 
 def test_a_search_survives_a_failure_and_resumes(run, graph, tmp_path):
     out, calls = tmp_path / "it's $out", tmp_path / "the calls"
-    measure = shlex.join([sys.executable, "-c", MACHINE, str(calls)])
+    measure = shlex.join(["sh", "-c", MACHINE, str(calls)])
     command = ["search", run.out, graph, "--measure", measure, "-o", out, "--budget"]
     assert "trial 2 of 3 failed: it exited with 1: 'no luck'" in succeed(*command, 3).err
     with (out / "measurements.jsonl").open("a") as log:
         log.write('{"config": [1, 0')  # as a kill leaves it
     result = succeed(*command, 5)
-    assert (
-        "resuming after 3" in result.err and "free" in result.out and calls.read_text() == "x" * 5
-    )
+    assert "resuming after 3" in result.err and "free" in result.out
     assert len({str(trial["config"]) for trial in logged(out)}) == 5
     best = pipeline.read_graph(out / "best.npz")
     fastest = min(trial["runtime"] or np.inf for trial in logged(out))
-    assert best.runtime[0] == fastest == 1000 + best.configs.expand().sum()
+    assert best.runtime[0] == fastest == 1000 + (best.configs.expand()[0, :, 12] < 0).sum()
     assert (out / "progress.png").read_bytes().startswith(b"\x89PNG") and (
         out / "best.csv"
     ).exists()
@@ -128,25 +126,108 @@ def test_a_mended_command_goes_as_a_fresh_search(graph, tmp_path):
     assert len(logged(tmp_path / "mended/earlier/1")) == 3
 
 
-@pytest.mark.parametrize(("runtime", "resumes"), [("1.01", True), ("1000", False)])
-@pytest.mark.parametrize("is_old_log", [False, True])
-def test_a_changed_command_is_checked_against_the_log(
-    runtime, resumes, is_old_log, graph, tmp_path
-):
-    (script := tmp_path / "time.sh").write_text("echo 1")
-    command = ["search", "prior", graph, "--measure", f"sh {script}", "-o", tmp_path, "--budget"]
-    succeed(*command, 4)
-    if is_old_log:
-        header, trials = (log := tmp_path / "measurements.jsonl").read_text().split("\n", 1)
-        log.write_text(header.partition(', "command"')[0] + "}\n" + trials)
-    script.write_text(f"echo {runtime}")
-    assert ("resuming after 4" in succeed(*command, 5).err) == resumes
-    assert [trial["runtime"] for trial in logged(tmp_path)][3:] == [
-        1 if resumes else 1000,
-        float(runtime),
-    ]
-    assert resumes or len(logged(tmp_path / "earlier/1")) == 4
-    assert "measured again" not in succeed(*command, 6).err
+@pytest.fixture
+def search_with(tmp_path, monkeypatch):
+    """Search one small program with a command that prints `runtime(number of free layouts)`."""
+    program = tmp_path / "program.npz"
+    pipeline.candidates(layout_arrays(7, configs=2), 50, output=program)
+    monkeypatch.setattr("pipeline.report.plots.plot_best_so_far", lambda _: b"")  # it is slow
+
+    def search(runtime, budget, expect=succeed):
+        def measure(_, path):
+            return runtime(count_free(path.with_suffix(".json")))
+
+        monkeypatch.setattr(Command, "measure", measure)
+        return expect(
+            "search", "prior", program, "--measure", "true", "--budget", budget, "-o", tmp_path
+        )
+
+    return search
+
+
+def count_free(path):
+    layouts = json.loads(path.read_text()).values()
+    return sum(row[slot] is None for row in layouts for slot in ("output", "operand_1"))
+
+
+def is_compilers_choice(folder):
+    return (pipeline.read_graph(folder / "best.npz").configs.expand() < 0).all()
+
+
+def failing(calls, runtime):
+    """Return a machine on which the calls with those numbers fail."""
+    numbers = count()
+
+    def measure(free):
+        if next(numbers) in calls:
+            raise MeasurementError("no luck")
+        return runtime(free)
+
+    return measure
+
+
+def test_a_search_of_pure_noise_keeps_the_compilers_choice(search_with, tmp_path):
+    rng = np.random.default_rng(0)
+    result = search_with(lambda _: rng.uniform(0.95, 1.05), 10)
+    assert "That is no gain" in result.out and is_compilers_choice(tmp_path)
+    assert "resuming after 10" in search_with(lambda _: rng.uniform(0.95, 1.05), 10).err
+
+
+def test_the_reported_gain_is_measured_afresh(search_with, tmp_path):
+    """The second trial is lucky, and one of the repeats fails."""
+    runtimes = iter([2, 0.1])
+    most_free = []
+
+    def runtime(free):
+        most_free.append(free)
+        return next(runtimes, 2 if free == most_free[0] else 1.6)
+
+    result = search_with(failing({5}, runtime), 2)
+    assert "is 1.250 (99 % interval: 1.250 to 1.250)" in result.out
+    assert "no gain" not in result.out and len(logged(tmp_path)) == 2
+    assert pipeline.read_graph(tmp_path / "best.npz").runtime[0] == 1.6
+
+
+def test_a_winner_that_fails_when_measured_again_is_no_gain(search_with, tmp_path):
+    runtimes = iter([2, 1])
+    result = search_with(failing(range(2, 99), lambda _: next(runtimes)), 2)
+    assert "That is no gain" in result.out and is_compilers_choice(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("later", "resumes"),
+    [
+        (lambda free: 1.005 * (1000 + free), True),
+        (failing({1}, lambda free: 1000 + free), True),
+        (lambda free: 1000 * (1000 + free), False),
+        (lambda free: 1040 - free, False),
+    ],
+    ids=["drift", "one failure", "another unit", "the reverse order"],
+)
+def test_a_resumed_search_checks_its_log(later, resumes, search_with, tmp_path):
+    search_with(lambda free: 1000 + free, 4)
+    before = logged(tmp_path)
+    assert not is_compilers_choice(tmp_path)
+    assert ("resuming after 4" in search_with(later, 5).err) == resumes
+    assert (logged(tmp_path)[:4] == before) == resumes
+    assert resumes or logged(tmp_path / "earlier/1") == before
+    assert is_compilers_choice(tmp_path) == (later(0) > later(1))
+
+
+def test_a_command_that_broke_leaves_the_log_alone(search_with, tmp_path):
+    search_with(lambda _: 1, 3)
+    before = logged(tmp_path)
+    assert "fails on trials that worked" in search_with(failing(range(99), None), 5, expect=fail)
+    assert logged(tmp_path) == before
+
+
+def test_a_log_that_names_its_command_resumes(search_with, tmp_path):
+    """Release e650c6c wrote that into the header."""
+    search_with(lambda _: 1, 2)
+    log = tmp_path / "measurements.jsonl"
+    command = ', "command": {"words": ["sh", "time.sh"], "sha256": ["0123456789abcdef"]}}'
+    log.write_text(log.read_text().replace("}", command, 1))
+    assert "resuming after 2" in search_with(lambda _: 1, 3).err
 
 
 def test_a_search_destroys_no_input_and_checks_what_it_replays(tmp_path):
@@ -165,13 +246,11 @@ def test_a_search_destroys_no_input_and_checks_what_it_replays(tmp_path):
 
 
 def test_a_search_measures_the_compilers_choice_first(tmp_path):
-    free_slots = """sh -c 'grep -c null "${0%.npz}.json"'"""
+    free_slots = """sh -c 'grep -Ec "(output|operand_.).: null" "${0%.npz}.json"'"""
     result = succeed(
         "search", "prior", ATTENTION, "--measure", free_slots, "--budget", 3, "-o", tmp_path
     )
     sites = len(pipeline.candidates(ATTENTION, 1).configs.nodes)
-    best = (tmp_path / "best.json").read_text().count("null")
-    assert (
-        f"own choice takes {3 * sites}, which is {100 * (3 * sites / best - 1):.2f} %" in result.out
-    )
+    best = len(re.findall(r'(output|operand_.)": null', (tmp_path / "best.json").read_text()))
+    assert f"speed-up over the compiler's choice is {3 * sites / best:.3f} (99 %" in result.out
     assert f"trial 1 of 3: {3 * sites}," in result.err
