@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -14,9 +13,8 @@ from benchmarks.harness import print_table
 from benchmarks.jax_examples import Program, build_programs
 from pipeline.support.arrays import Floats
 from pipeline.tools.autotune.cost_model import CostModel
-from pipeline.tools.autotune.jax_program import Function
-from pipeline.tools.autotune.jax_tuning import Tuner, time_call
-from pipeline.tools.autotune.speedup import Speedup, estimate_speedup, measure_in_turn
+from pipeline.tools.autotune.jax_tuning import Tuner, time_in_turn
+from pipeline.tools.autotune.speedup import Speedup, estimate_speedup
 
 _ROUNDS = 60
 
@@ -64,20 +62,17 @@ def _tune(program: Program, budget: int) -> list[object]:
     random_result = tuner.search(_RandomSearch(model.space), budget)
 
     # These are compiled anew, as in the next process of a user who saved the layouts.
-    functions: list[Function] = [
-        jax.jit(f),
-        pipeline.apply(f, result.layouts),
-        pipeline.apply(f, random_result.layouts),
-    ]
-    expected, *outputs = [function(*arguments) for function in functions]
-    error = max(_relative_error(output, expected) for output in outputs)
-    timers = [partial(time_call, function, arguments) for function in functions]
-    plain, tuned, random = measure_in_turn(timers, _ROUNDS)
+    plain = jax.jit(f)
+    tuned = pipeline.apply(f, result.layouts)
+    random = pipeline.apply(f, random_result.layouts)
+    expected = plain(*arguments)
+    error = max(_relative_error(function(*arguments), expected) for function in (tuned, random))
+    plain_runtimes, tuned_runtimes = time_in_turn(plain, tuned, arguments, _ROUNDS)
     return [
-        1e3 * float(np.median(plain)),
+        1e3 * float(np.median(plain_runtimes)),
         _format(result.speedup) if result.speedup.is_clear_gain else "no gain",
-        _format(estimate_speedup(plain, tuned)),
-        _format(estimate_speedup(plain, random)),
+        _format(estimate_speedup(plain_runtimes, tuned_runtimes)),
+        _format(estimate_speedup(*time_in_turn(plain, random, arguments, _ROUNDS))),
         error,
         seconds,
     ]

@@ -95,13 +95,12 @@ class Tuner:
 
         Layouts that the compiler does not take give HLO that was timed before, and get that time.
         """
-        function = self._program.with_layouts(parse_choices(layouts))
         try:
-            compiled = self._compile(function)
+            compiled = self._compile(self._program.with_layouts(parse_choices(layouts)))
             digest = _digest_hlo(compiled)
             if digest not in self._runtime_by_digest:
-                default_runtimes, runtimes = self._time_in_turn(
-                    self._default, compiled, _TRIAL_ROUNDS
+                default_runtimes, runtimes = time_in_turn(
+                    self._default, compiled, self._arguments, _TRIAL_ROUNDS
                 )
                 self._runtime_by_digest[digest] = runtimes.min() / default_runtimes.min()
         except Exception as error:  # the plain function works, so the layouts are at fault
@@ -112,19 +111,23 @@ class Tuner:
     def _confirm(self, layouts: Row) -> AutotuneResult:
         """Time the very functions that the user would call."""
         function = apply_layouts(self._f, layouts)
-        runtimes = self._time_in_turn(jax.jit(self._f), function, _CONFIRMING_ROUNDS)
+        runtimes = time_in_turn(jax.jit(self._f), function, self._arguments, _CONFIRMING_ROUNDS)
         return AutotuneResult(function, estimate_speedup(*runtimes), layouts)
 
     def _compile(self, function: Function) -> jax.stages.Compiled:
         return jax.jit(function).lower(*self._arguments).compile()
 
-    def _time_in_turn(self, default: Function, other: Function, rounds: int) -> Floats:
-        timers = [partial(time_call, function, self._arguments) for function in (default, other)]
-        measure_in_turn(timers, rounds=1)  # a first call compiles, loads or allocates
-        return measure_in_turn(timers, rounds)
+
+def time_in_turn(
+    first: Function, second: Function, arguments: Sequence[Any], rounds: int
+) -> Floats:
+    """Return the two functions' runtimes (2, rounds), in seconds."""
+    timers = [partial(_time_call, function, arguments) for function in (first, second)]
+    measure_in_turn(timers, rounds=1)  # a first call compiles, loads or allocates
+    return measure_in_turn(timers, rounds)
 
 
-def time_call(function: Function, arguments: Sequence[Any]) -> float:
+def _time_call(function: Function, arguments: Sequence[Any]) -> float:
     """Return the seconds of the fastest of a few calls, since other work can only add time."""
     durations: list[float] = []
     while sum(durations) < _SECONDS_PER_MEASUREMENT:
@@ -140,8 +143,9 @@ def _first_line(error: Exception) -> str:
 
 def _digest_hlo(compiled: jax.stages.Compiled) -> str:
     """Hash the compiled instructions, without their metadata and with numbers for their names."""
-    text = compiled.as_text() or ""
-    instructions = "\n".join(re.findall(r"^\s+(?:ROOT )?%.*", text, re.MULTILINE))
+    text = compiled.as_text()
+    assert text
+    instructions = "\n".join(line for line in text.splitlines() if line.startswith(" "))
     instructions = re.sub(r', metadata=\{(?:"[^"]*"|[^"}])*\}', "", instructions)
     numbers: dict[str, int] = {}
     instructions = re.sub(

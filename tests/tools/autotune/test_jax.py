@@ -220,7 +220,7 @@ def pretend(monkeypatch):
         return jax_tuning._digest_hlo(function) != plain
 
     def set_clock(seconds):
-        monkeypatch.setattr(jax_tuning, "time_call", lambda f, _: seconds(is_changed(f)))
+        monkeypatch.setattr(jax_tuning, "_time_call", lambda f, _: seconds(is_changed(f)))
 
     return set_clock
 
@@ -291,4 +291,4 @@ def test_the_clock_times_calls_until_their_results_are_ready():
         def block_until_ready(self):
             Pending.waits += 1
 
-    assert jax_tuning.time_call(Pending, ()) > 0 and Pending.waits > 0
+    assert jax_tuning._time_call(Pending, ()) > 0 and Pending.waits > 0
