@@ -16,7 +16,7 @@ from pipeline.tools.autotune.cost_model import CostModel
 from pipeline.tools.autotune.jax_tuning import Tuner, time_in_turn
 from pipeline.tools.autotune.speedup import Speedup, estimate_speedup
 
-_ROUNDS = 60
+_ROUNDS = 100
 
 
 class _RandomSearch(CostModel):

@@ -27,7 +27,9 @@ from pipeline.tools.loaded_bundle import Bundle
 
 _SECONDS_PER_MEASUREMENT = 0.01
 _TRIAL_ROUNDS = 4
-_CONFIRMING_ROUNDS = 30
+_FINALISTS = 4
+_FINAL_ROUNDS = 25
+_CONFIRMING_ROUNDS = 100
 _NO_GAIN = Speedup(1.0, 1.0, 1.0)  # of plain `jit` over itself
 
 
@@ -67,25 +69,25 @@ class Tuner:
 
     def search(self, model: CostModel, budget: int) -> AutotuneResult:
         """Try `budget` configs, of which the first is the compiler's choice."""
-        best_config = np.full((len(self._program.equations), LAYOUT_WIDTH), -1)
-        best_runtime = 1.0
-        default_layouts = model.layouts(best_config)
-        model.update([best_config], [best_runtime])
+        default = np.full((len(self._program.equations), LAYOUT_WIDTH), -1)
+        model.update([default], [1.0])
+        layouts_by_runtime: dict[float, Row] = {}  # layouts with the same HLO count once
         with tqdm(range(1, budget), self._program.name, total=budget, initial=1) as trials:
             for _ in trials:
                 proposals = model.propose(1)
                 if not len(proposals):
                     break
-                runtime = self.measure(model.layouts(proposals[0]))
+                layouts = model.layouts(proposals[0])
+                runtime = self.measure(layouts)
                 model.update(proposals, [runtime])
-                if runtime < best_runtime:
-                    best_config = proposals[0]
-                    best_runtime = runtime
-        if best_runtime < 1:
-            result = self._confirm(model.layouts(best_config))
+                if runtime < 1:
+                    layouts_by_runtime.setdefault(runtime, layouts)
+        if layouts_by_runtime:
+            runtimes = sorted(layouts_by_runtime)[:_FINALISTS]
+            result = self._confirm([layouts_by_runtime[runtime] for runtime in runtimes])
             if result.speedup.is_clear_gain:
                 return result
-        return self.keep_default(default_layouts)
+        return self.keep_default(model.layouts(default))
 
     def keep_default(self, layouts: Row) -> AutotuneResult:
         return AutotuneResult(jax.jit(self._f), _NO_GAIN, layouts)
@@ -108,11 +110,19 @@ class Tuner:
             return math.nan
         return self._runtime_by_digest[digest]
 
-    def _confirm(self, layouts: Row) -> AutotuneResult:
-        """Time the very functions that the user would call."""
-        function = apply_layouts(self._f, layouts)
-        runtimes = time_in_turn(jax.jit(self._f), function, self._arguments, _CONFIRMING_ROUNDS)
-        return AutotuneResult(function, estimate_speedup(*runtimes), layouts)
+    def _confirm(self, finalists: Sequence[Row]) -> AutotuneResult:
+        """Choose a winner, since the fastest trial may have been lucky, and then time it afresh."""
+        plain = jax.jit(self._f)
+
+        def measure_speedup(function: Function, rounds: int) -> Speedup:
+            return estimate_speedup(*time_in_turn(plain, function, self._arguments, rounds))
+
+        functions = [apply_layouts(self._f, layouts) for layouts in finalists]
+        winner = int(
+            np.argmax([measure_speedup(function, _FINAL_ROUNDS) for function in functions])
+        )
+        speedup = measure_speedup(functions[winner], _CONFIRMING_ROUNDS)
+        return AutotuneResult(functions[winner], speedup, finalists[winner])
 
     def _compile(self, function: Function) -> jax.stages.Compiled:
         return jax.jit(function).lower(*self._arguments).compile()

@@ -198,7 +198,7 @@ def test_every_stored_bundle_gives_a_cost_model(path):
 
 
 def test_the_example_in_the_docs(run, tmp_path, monkeypatch):
-    _, code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/autotuning.md").read_text(), re.S)
+    *_, code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/autotuning.md").read_text(), re.S)
     assert len(code.strip().splitlines()) <= 10
     (tmp_path / "outputs").mkdir()
     (tmp_path / "outputs/run").symlink_to(run.out)

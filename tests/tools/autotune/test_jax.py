@@ -256,6 +256,13 @@ def test_autotune_keeps_plain_jit_when_a_trial_was_only_lucky(pretend):
         assert not count_constraints(function, X, UP, DOWN)
 
 
+def test_a_lucky_trial_loses_to_a_finalist_that_is_really_faster(pretend):
+    pretend(lambda is_changed: 0.8 if is_changed else 1.0)
+    lucky, faster = (draw_layouts(block, X, UP, DOWN, config=config) for config in (0, 1))
+    result = jax_tuning.Tuner(block, (X, UP, DOWN))._confirm([lucky, faster])
+    assert result.layouts == faster and result.speedup == pytest.approx(1.25)
+
+
 def test_layouts_that_change_no_hlo_are_not_timed(pretend):
     pretend(lambda _: pytest.fail("it was timed"))
     layouts = draw_layouts(block, X, UP, DOWN, config=0)
