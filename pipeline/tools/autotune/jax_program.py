@@ -24,6 +24,7 @@ from pipeline.tools.autotune.jaxprs import Layouts, add_scope, constrain_product
 Function = Callable[..., Any]
 
 _SCOPE = "tpurank_product_"
+_FULL_LOCATIONS = "jax_include_full_tracebacks_in_locations"  # without it, HLO shows no scopes
 _REMEDY = "Layouts hold for one function and one set of shapes; run `autotune` on these."
 _LayoutText = Annotated[str, Field(pattern=r"^\{\d(,\d)*\}$")]
 
@@ -103,7 +104,12 @@ class JaxProgram:
         ]
         function = jaxpr_as_fun(traced)
         function.__name__ = self.name  # warnings name it
-        return read_lowered(jax.jit(function).lower(*shapes))
+        users_setting = getattr(jax.config, _FULL_LOCATIONS)
+        jax.config.update(_FULL_LOCATIONS, True)
+        try:
+            return read_lowered(jax.jit(function).lower(*shapes))
+        finally:
+            jax.config.update(_FULL_LOCATIONS, users_setting)
 
     def _call(self, traced: ClosedJaxpr, *arguments: Any) -> Any:
         outputs = jaxpr_as_fun(traced)(*jax.tree.leaves(arguments))

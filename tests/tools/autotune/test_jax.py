@@ -132,6 +132,16 @@ def test_the_result_is_an_ordinary_jitted_function():
     assert_close(gradients(faster), gradients(block))
 
 
+def test_products_are_found_where_a_user_has_shortened_the_metadata():
+    setting = "jax_include_full_tracebacks_in_locations"
+    jax.config.update(setting, False)
+    try:
+        assert len(JaxProgram(block, (X, UP, DOWN)).equations) == 2
+        assert getattr(jax.config, setting) is False
+    finally:
+        jax.config.update(setting, True)
+
+
 def test_a_python_number_and_an_array_are_the_same_argument():
     def scaled(x, scale):
         return scale * x @ UP
@@ -258,7 +268,8 @@ def test_autotune_keeps_plain_jit_when_a_trial_was_only_lucky(pretend):
 
 def test_a_lucky_trial_loses_to_a_finalist_that_is_really_faster(pretend):
     pretend(lambda is_changed: 0.8 if is_changed else 1.0)
-    lucky, faster = (draw_layouts(block, X, UP, DOWN, config=config) for config in (0, 1))
+    lucky = draw_layouts(block, X, UP, DOWN, config=0)
+    faster = {name: row | {"operand_0": "{0,1}"} for name, row in lucky.items()}
     result = jax_tuning.Tuner(block, (X, UP, DOWN))._confirm([lucky, faster])
     assert result.layouts == faster and result.speedup == pytest.approx(1.25)
 
