@@ -56,6 +56,8 @@ def test_a_bare_program_is_ranked_and_its_best_is_named(prior, tmp_path):
     key = 0 * model.propose(1, short=True)[0]
     key[0] = 1  # 1,3 / 1,2 / 0,2
     assert model.layouts(key)["dot_general.28"] == {
+        "program": "193023798b29",  # saved layouts hold it, so it must never change
+        "source": None,
         "node": 16,
         "operation": "dot",
         "shape": "[16, 128, 4, 64]",

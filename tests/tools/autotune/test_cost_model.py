@@ -149,7 +149,7 @@ def test_a_protobuf_gives_names(bundle, tmp_path):
     (row,) = bundle.cost_model(tmp_path / "a.pb").explain(0, 1).to_dict("records")
     shape = module_of(0).computations[0].instructions[node].shape.dimensions
     assert (row["name"], row["node"], row["shape"]) == ("the.dot", node, str(list(shape)))
-    assert {row["layout"], row["against"]} == {"1,0 / free / free", "0,1 / free / free"}
+    assert {row["layout"], row["against"]} == {"{1,0} / free / free", "{0,1} / free / free"}
 
 
 def test_options_are_readable_and_their_numbers_are_configs(prepared):
