@@ -54,7 +54,7 @@ def test_a_bare_program_is_ranked_and_its_best_is_named(prior, tmp_path):
     assert scores[first] == scores.min() and best == model.layouts(first)
     assert model.layouts(0)["dot_general.28"]["output"] is None
     key = 0 * model.propose(1, short=True)[0]
-    key[0] = 1  # 1,3 / 1,2 / 0,2
+    key[0] = 1  # {1,3} / {1,2} / {0,2}
     assert model.layouts(key)["dot_general.28"] == {
         "program": "193023798b29",  # saved layouts hold it, so it must never change
         "source": None,
