@@ -21,7 +21,7 @@ def test_the_compilers_choice_comes_first_and_the_rest_are_even_draws(tmp_path):
     assert (rows[0] == -1).all() and not pipeline.read_graph(tmp_path / "a.npz").labelled
     options, counts = np.unique(rows[1:, 0], axis=0, return_counts=True)
     # [16, 128, 256] x [256, 4, 64]: the last free axis of each side, and the contracted one
-    assert len(options) == 8 and option_text(options[0].astype(int)) == "1,3 / 1,2 / 0,2"
+    assert len(options) == 8 and option_text(options[0].astype(int)) == "{1,3} / {1,2} / {0,2}"
     assert 400 < counts.min() < counts.max() < 600
     assert (pipeline.candidates(ATTENTION, 9, seed=1).configs.expand() != rows[:9]).any()
 
@@ -54,8 +54,10 @@ def test_a_bare_program_is_ranked_and_its_best_is_named(prior, tmp_path):
     assert scores[first] == scores.min() and best == model.layouts(first)
     assert model.layouts(0)["dot_general.28"]["output"] is None
     key = 0 * model.propose(1, short=True)[0]
-    key[0] = 1  # 1,3 / 1,2 / 0,2
+    key[0] = 1  # {1,3} / {1,2} / {0,2}
     assert model.layouts(key)["dot_general.28"] == {
+        "program": "193023798b29",  # saved layouts hold it, so it must never change
+        "source": None,
         "node": 16,
         "operation": "dot",
         "shape": "[16, 128, 4, 64]",

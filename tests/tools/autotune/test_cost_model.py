@@ -149,7 +149,7 @@ def test_a_protobuf_gives_names(bundle, tmp_path):
     (row,) = bundle.cost_model(tmp_path / "a.pb").explain(0, 1).to_dict("records")
     shape = module_of(0).computations[0].instructions[node].shape.dimensions
     assert (row["name"], row["node"], row["shape"]) == ("the.dot", node, str(list(shape)))
-    assert {row["layout"], row["against"]} == {"1,0 / free / free", "0,1 / free / free"}
+    assert {row["layout"], row["against"]} == {"{1,0} / free / free", "{0,1} / free / free"}
 
 
 def test_options_are_readable_and_their_numbers_are_configs(prepared):
@@ -198,7 +198,7 @@ def test_every_stored_bundle_gives_a_cost_model(path):
 
 
 def test_the_example_in_the_docs(run, tmp_path, monkeypatch):
-    _, code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/autotuning.md").read_text(), re.S)
+    *_, code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/autotuning.md").read_text(), re.S)
     assert len(code.strip().splitlines()) <= 10
     (tmp_path / "outputs").mkdir()
     (tmp_path / "outputs/run").symlink_to(run.out)
