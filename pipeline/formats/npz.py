@@ -28,7 +28,7 @@ from pipeline.support.arrays import Floats, Ints, parse_numbers
 from pipeline.support.errors import InputError
 from pipeline.support.files import replace_atomically
 
-_EFFORT = 4  # lower levels are hardly faster on layouts, and make far larger files
+_DEFLATE_LEVEL = 4  # lower levels are hardly faster on layouts, and make far larger files
 _NO_CONFIGS = {
     "node_config_ids": np.zeros(0),
     "node_config_feat": np.zeros((0, 0, LAYOUT_WIDTH)),
@@ -96,7 +96,7 @@ def count_configs(path: Path, kind: Kind) -> int:
         return stored["config_feat" if kind == "tile" else "node_config_feat"].shape[0]
 
 
-def write_graph(path: Path, graph: Graph, effort: int = _EFFORT) -> None:
+def write_graph(path: Path, graph: Graph) -> None:
     """Write a graph in the published schema, where a runtime of 0 means unmeasured."""
     arrays = {
         "node_feat": graph.node_feat,
@@ -110,20 +110,18 @@ def write_graph(path: Path, graph: Graph, effort: int = _EFFORT) -> None:
     if isinstance(configs, LayoutConfigs):
         arrays["node_config_ids"] = configs.nodes
         arrays["node_splits"] = np.array([[0, len(graph.opcode)]])
-        write_npz(path, arrays, layouts=configs, effort=effort)
+        write_npz(path, arrays, layouts=configs)
     else:
         arrays["config_feat"] = configs.bounds
         arrays["config_runtime_normalizers"] = np.ones(len(configs))
-        write_npz(path, arrays, effort=effort)
+        write_npz(path, arrays)
 
 
-def write_npz(
-    path: Path, arrays: Arrays, layouts: LayoutConfigs | None = None, effort: int = _EFFORT
-) -> None:
-    """Write the arrays, and `layouts` as `node_config_feat`. `effort` is zlib-ng's level."""
+def write_npz(path: Path, arrays: Arrays, layouts: LayoutConfigs | None = None) -> None:
+    """Write the arrays, and `layouts` as `node_config_feat`."""
     with (
         replace_atomically(path) as draft,
-        zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=effort) as archive,
+        zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=_DEFLATE_LEVEL) as archive,
     ):
         for key, values in arrays.items():
             with archive.open(f"{key}.npy", "w", force_zip64=True) as member:

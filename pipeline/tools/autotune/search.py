@@ -198,7 +198,7 @@ class Search:
         else:
             configs = TileConfigs(rows, np.ones(1, np.int64))
         graph = replace(self.graph, configs=configs, runtime=np.array([runtime]))
-        write_graph(path, graph, effort=1)
+        write_graph(path, graph)
         write_json(path.with_suffix(".json"), self.model.layouts(config))
 
     def _report(self, trials: Sequence[Measurement], compilers_choice: Config | None) -> None:
