@@ -58,6 +58,7 @@ _ROUNDS = 2
 # How many tensors of the full width are alive at once.
 _TENSORS_IN_SCORING = 6
 _TENSORS_IN_TRAINING = 9
+_TENSORS_IN_TRAINING_ON_GPU = 25  # row_blocks.py, which keeps fewer, is only for a CPU
 _FITS_IN_CACHE = 2**20  # values; on fewer, plain torch is faster than row_blocks.py
 
 
@@ -210,7 +211,8 @@ class TGraphLayout(_TGraph):
         self.passes = settings.shuffles if self.across else 1
 
     def forward(self, batch: Layouts) -> Tensor:
-        values = _TENSORS_IN_TRAINING * self.width
+        tensors = _TENSORS_IN_TRAINING_ON_GPU if batch.sites.is_cuda else _TENSORS_IN_TRAINING
+        values = tensors * self.width
         if not self.across:
             return run_in_microbatches(self._score, batch, values, self.memory)
         needed_bytes = 4 * values * len(batch.graphs.opcode) * batch.site_slots.shape[1]

@@ -5,6 +5,7 @@ import torch
 from pipeline.models.inference import score_examples
 from pipeline.training.monitoring import History, Validation
 from tests.models.published.builders import KERNEL, build_network
+from tests.second_device import second_device
 
 
 def test_tgraph_has_the_published_parameter_counts():
@@ -43,3 +44,27 @@ def test_the_winners_checkpoints_are_chosen_on_all_configs_in_one_pass():
     assert len(calls) == 1
     score_examples([network], [example], np.inf)
     assert len(calls) == 1 + 10
+
+
+@pytest.mark.parametrize("attention", ["true", "false"])
+def test_on_a_gpu_the_activations_stay_within_the_memory_budget(attention):
+    def count_kept_bytes(memory):
+        network.memory = memory
+        kept = {}
+
+        def note(tensor):
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            network.train()(batch)
+        for weight in network.parameters():
+            kept.pop(weight.untyped_storage().data_ptr(), None)
+        return sum(storage.nbytes() for storage in kept.values())
+
+    with second_device() as device:
+        overrides = "model=tgraph", f"model.attention={attention}", f"device={device}"
+        network, example, _ = build_network(*overrides)
+        batch = network.collator().collate([example], np.inf)
+        budget = 0.9 * count_kept_bytes(np.inf)
+        assert count_kept_bytes(budget) <= budget
