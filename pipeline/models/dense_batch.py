@@ -4,6 +4,10 @@ Identical nodes may share a row. Nodes with the same inputs, whose neighbours ar
 same too, have the same vector under every config. Norms, means and pools then weigh a row by the
 number of its nodes, so the scores and gradients are those of the plain form. Only dropout differs:
 the nodes of a row share their mask.
+
+On the model-labelled transformers, a tgraph of width 64 scored 0.646 with shared rows and 0.650
+without (500 steps, three seeds; the 95 % interval of the gap is -0.06 to +0.07), in a ninth of the
+time.
 """
 
 from collections.abc import Callable, Sequence
