@@ -77,10 +77,6 @@ class Cluster:
                 result = ray.get(finished)
             yield self._submitted.pop(finished), result
 
-    def result(self, function: Callable[[], T], demand: Demand) -> T:
-        ((_, result),) = self.results(deque([Call(function, demand)]))
-        return result
-
     def require_on_every_node(self, differences: Callable[[], list[str]]) -> None:
         """Run `differences` on every node, and raise if it lists any from this machine."""
         answers = {}

@@ -3,13 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from pipeline.support import plugins
 from pipeline.support.processes import Demand, lean_heap
 from pipeline.support.progress import log_to_terminal
-
-T = TypeVar("T")
 
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS")
 
@@ -32,9 +30,6 @@ class Executor(Protocol):
 
     def results(self, waiting: deque[Call]) -> Iterator[tuple[Call, Any]]:
         """Empty the queue, and yield each call as it ends. The caller may add calls meanwhile."""
-
-    def result(self, function: Callable[[], T], demand: Demand) -> T:
-        """Call one function on a machine like those that run the tasks, and return its result."""
 
     def close(self, *, kill: bool) -> None:
         """Release the workers. With `kill`, calls that still run are stopped."""

@@ -68,13 +68,6 @@ class Workers:
                 f"a worker process was killed, most likely for lack of memory. {LESS_MEMORY}"
             ) from None
 
-    def result(self, function: Callable[[], T], demand: Demand) -> T:
-        if not demand.gpus:
-            return function()
-        # In a worker, or this process would hold memory on the GPU for the rest of the run.
-        ((_, result),) = self.results(deque([Call(function, demand)]))
-        return result
-
     def close(self, *, kill: bool) -> None:
         # loky prints a traceback if it is killed with calls that it has not yet handed on.
         while not all(future.running() or future.done() for future in self._submitted):

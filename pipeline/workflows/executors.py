@@ -1,5 +1,6 @@
 """Starting the executor that a config names, and the runner on it."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -7,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from pipeline.data.dataset import open_dataset
-from pipeline.engine.executor import Executor
+from pipeline.engine.executor import Call, Executor
 from pipeline.engine.local import Workers
 from pipeline.engine.nodes import open_node_comparison
 from pipeline.engine.runner import Runner, open_runner
@@ -47,4 +48,6 @@ def _has_cuda(cluster: Executor) -> bool:
     """Ask torch on a node with a GPU, which may be Apple's, or have torch's build for CPUs."""
     if not cluster.gpus:
         return False
-    return cluster.result(partial(gpus_for, "auto"), Demand(gpus=0.01, memory=0)) > 0
+    call = Call(partial(gpus_for, "auto"), Demand(gpus=0.01, memory=0))
+    ((_, usable),) = cluster.results(deque([call]))
+    return bool(usable)

@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +10,7 @@ from typing import Any
 
 from pipeline.data.prepared import PreparedGraph, read_sizes
 from pipeline.engine.cache import measure_usage
+from pipeline.engine.executor import Call
 from pipeline.engine.runner import Runner
 from pipeline.engine.schedule import assign_to_workers
 from pipeline.ensemble.trial import Trial
@@ -99,8 +100,12 @@ class Forecaster:
         for role in new_roles:
             targets = _targets_of(role, plan)
             resources = members[role][0].adapt_resources(config.resources)
-            call = partial(_rehearse_with_memory, members[role], targets, resources, seconds)
-            self._rates[role], held = self._runner.executor.result(call, resources.demand)
+            rehearsal = partial(_rehearse_with_memory, members[role], targets, resources, seconds)
+            # Networks that share a GPU slow each other down, so their rehearsals share it too.
+            copies = min(workers, len(plan.members)) if resources.demand.gpus else 1
+            calls = deque(Call(rehearsal, resources.demand) for _ in range(copies))
+            results = [result for _, result in self._runner.executor.results(calls)]
+            self._rates[role], held = results[0]
             peak_bytes = max(peak_bytes, held)
 
         # A worker holds what a rehearsal did, and what that was too short to fill.

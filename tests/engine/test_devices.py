@@ -158,13 +158,29 @@ def test_calls_on_the_cpu_do_not_keep_a_later_one_from_the_gpu(monkeypatch):
     assert [result for _, result in results].count(True) == 8
 
 
-def test_a_rehearsal_on_a_gpu_runs_in_a_worker():
+def test_a_single_call_on_a_gpu_runs_in_a_worker():
     workers = Workers(2, gpus=1)
     try:
-        assert workers.result(os.getpid, Demand(gpus=0.5)) != os.getpid()
-        assert workers.result(os.getpid, Demand()) == os.getpid()
+        ((_, process),) = workers.results(deque([Call(os.getpid, Demand(gpus=0.5))]))
+        assert process != os.getpid()
     finally:
         workers.close(kill=True)
+
+
+@pytest.mark.parametrize(("device", "copies"), [("cuda:1", 2), ("cpu", 1)])
+def test_rehearsals_share_a_gpu_as_the_networks_will(
+    device, copies, run, three_gpus, data, cache, tmp_path, a_minute_a_step, monkeypatch
+):
+    def run_here(_, waiting):
+        side_by_side.append(len(waiting))
+        while waiting:
+            call = waiting.popleft()
+            yield call, call.function()
+
+    side_by_side = []
+    monkeypatch.setattr(Workers, "results", run_here)
+    succeed("run", *quick(data, tmp_path, cache), "dry_run=true", "workers=2", f"device={device}")
+    assert max(side_by_side) == copies
 
 
 def test_a_build_without_cuda_is_named(monkeypatch):
