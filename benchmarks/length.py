@@ -23,7 +23,7 @@ from pipeline.workflows.graphs import GraphPreparer, select_training_graphs
 from pipeline.workflows.plan import make_plan
 from pipeline.workflows.run import make_trials
 
-_EPOCHS: dict[Kind, Sequence[int]] = {"layout": (18, 35, 70, 140), "tile": (10, 30)}
+_EPOCHS: dict[Kind, Sequence[int]] = {"layout": (35, 70, 140), "tile": (15, 30)}
 
 
 def main(bench: Bench) -> None:

@@ -8,4 +8,5 @@ ensemble:
 train:
   per_collection: finetune
   layout: {epochs: 560, weight_decay: 0.1}
+  tile: {epochs: 30}
   include_valid: true  # the blend's weights still come from folds

@@ -49,8 +49,8 @@ layout:
   l2: 0.0  # this times the matrices' squared weights joins the loss
 
 tile:
-  epochs: 30
-  min_steps: 30
+  epochs: 15
+  min_steps: 60
   graphs: 48
   configs: 64
   reuse: 3

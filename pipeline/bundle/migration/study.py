@@ -46,8 +46,10 @@ _CHANGED_DEFAULTS = (
     "train.layout.learning_rate",
     "train.layout.min_steps",
     "train.layout.reuse",
+    "train.tile.epochs",
     "train.tile.graphs",
     "train.tile.learning_rate",
+    "train.tile.min_steps",
     "train.tile.optimizer",
 )
 
