@@ -69,7 +69,7 @@ def test_names_stay_text_and_full_data_gets_quoted_scores(data, cache, tmp_path,
 
 def test_like_operations_share_a_row_of_an_explanation():
     about = {"node": range(40), "operation": "dot", "shape": "[8]", "group": [0] + [1] * 39}
-    table = pd.DataFrame(about | {"percent": [0.2] + [0.01] * 39})
+    table = pd.DataFrame(about | {"source": None, "percent": [0.2] + [0.01] * 39})
     header, rows = _explained_rows(table, 8)
     assert header[:2] == ["node", "count"]
     assert [(row[0], row[1], row[-1]) for row in rows] == [("1", "39", "0.39"), ("0", "1", "0.20")]
