@@ -161,6 +161,8 @@ def test_calls_on_the_cpu_do_not_keep_a_later_one_from_the_gpu(monkeypatch):
 def test_a_single_call_on_a_gpu_runs_in_a_worker():
     workers = Workers(2, gpus=1)
     try:
+        ((_, process),) = workers.results(deque([Call(os.getpid, Demand())]))
+        assert process == os.getpid()
         ((_, process),) = workers.results(deque([Call(os.getpid, Demand(gpus=0.5))]))
         assert process != os.getpid()
     finally:
