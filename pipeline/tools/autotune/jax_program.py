@@ -16,14 +16,17 @@ from pipeline.graph import opcodes
 from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.graph import Graph
 from pipeline.graph.identity import hash_operations
+from pipeline.report.operations import Row
 from pipeline.support.errors import InputError
 from pipeline.support.progress import join_first_few
 from pipeline.support.settings import parse_argument
+from pipeline.tools.autotune.compiled_hlo import find_copies
 from pipeline.tools.autotune.jaxprs import Layouts, add_scope, constrain_product, replace_products
 
 Function = Callable[..., Any]
 
 _SCOPE = "tpurank_product_"
+_SLOTS = ("output", "operand_0", "operand_1")
 _FULL_LOCATIONS = "jax_include_full_tracebacks_in_locations"  # without it, HLO shows no scopes
 _REMEDY = "Layouts hold for one function and one set of shapes; run `autotune` on these."
 _LayoutText = Annotated[str, Field(pattern=r"^\{\d(,\d)*\}$")]
@@ -78,11 +81,12 @@ class JaxProgram:
             return add_scope(equation, f"{_SCOPE}{len(products) - 1}")
 
         self.graph = self._to_graph(replace_products(self._traced, number))
+        self._product_numbers = {equation: number for number, equation in enumerate(products)}
         self.equations: dict[int, JaxprEqn] = {}  # by node
         for node, origin in self.graph.origins.items():
-            scope = re.search(rf"{_SCOPE}(\d+)", origin.scopes)
-            if scope and self.graph.opcode[node] != opcodes.RESHAPE:
-                equation = products[int(scope[1])]
+            product_number = _find_product_number(origin.scopes)
+            if product_number is not None and self.graph.opcode[node] != opcodes.RESHAPE:
+                equation = products[product_number]
                 if all(tensor.ndim <= MAX_RANK for tensor in _tensors_of(equation)):
                     self.equations[node] = equation
 
@@ -92,9 +96,29 @@ class JaxProgram:
 
         def constrain(equation: JaxprEqn) -> JaxprEqn:
             chosen = layouts_by_equation.get(equation, ())
-            return constrain_product(equation, chosen) if any(chosen) else equation
+            scope = f"{_SCOPE}{self._product_numbers[equation]}"
+            return constrain_product(equation, chosen, scope) if any(chosen) else equation
 
         return partial(self._call, replace_products(self._traced, constrain))
+
+    def keep_taken(self, layouts: Row, compiled: jax.stages.Compiled) -> Row:
+        """Return `layouts` without those that XLA undid, by a copy next to their product.
+
+        XLA merges axes and swaps operands, so a copy's tensor is known only by its size.
+        """
+        copies = {
+            (_find_product_number(copy.scopes), copy.elements) for copy in find_copies(compiled)
+        }
+        taken = {}
+        for name, row in layouts.items():
+            equation = self.equations[row["node"]]
+            number = self._product_numbers[equation]
+            taken[name] = row | {
+                slot: None
+                for slot, tensor in zip(_SLOTS, _tensors_of(equation), strict=True)
+                if (number, tensor.size) in copies
+            }
+        return taken
 
     def _to_graph(self, traced: ClosedJaxpr) -> Graph:
         """The graph is the same on whichever devices the arguments lie."""
@@ -104,12 +128,7 @@ class JaxProgram:
         ]
         function = jaxpr_as_fun(traced)
         function.__name__ = self.name  # warnings name it
-        users_setting = getattr(jax.config, _FULL_LOCATIONS)
-        jax.config.update(_FULL_LOCATIONS, True)
-        try:
-            return read_lowered(jax.jit(function).lower(*shapes))
-        finally:
-            jax.config.update(_FULL_LOCATIONS, users_setting)
+        return read_lowered(lower_with_scopes(function, shapes))
 
     def _call(self, traced: ClosedJaxpr, *arguments: Any) -> Any:
         outputs = jaxpr_as_fun(traced)(*jax.tree.leaves(arguments))
@@ -147,8 +166,22 @@ class JaxProgram:
         )
 
 
+def lower_with_scopes(function: Function, arguments: Sequence[Any]) -> jax.stages.Lowered:
+    users_setting = getattr(jax.config, _FULL_LOCATIONS)
+    jax.config.update(_FULL_LOCATIONS, True)
+    try:
+        return jax.jit(function).lower(*arguments)
+    finally:
+        jax.config.update(_FULL_LOCATIONS, users_setting)
+
+
 def parse_choices(layouts: object) -> dict[str, Choice]:
     return parse_argument("layouts", layouts, dict[str, Choice])
+
+
+def _find_product_number(scopes: str) -> int | None:
+    scope = re.search(rf"{_SCOPE}(\d+)", scopes)
+    return int(scope[1]) if scope else None
 
 
 def _parse_layout(text: str | None) -> Axes | None:

@@ -1,8 +1,6 @@
 """`tpurank.autotune`: searching a JAX function's layouts by timing it in this process."""
 
-import hashlib
 import math
-import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,8 +17,15 @@ from pipeline.support.arrays import Floats
 from pipeline.support.errors import InputError
 from pipeline.support.progress import log
 from pipeline.tools.autotune.candidates import draw_product_candidates
+from pipeline.tools.autotune.compiled_hlo import digest_hlo
 from pipeline.tools.autotune.cost_model import CostModel
-from pipeline.tools.autotune.jax_program import Function, JaxProgram, apply_layouts, parse_choices
+from pipeline.tools.autotune.jax_program import (
+    Function,
+    JaxProgram,
+    apply_layouts,
+    lower_with_scopes,
+    parse_choices,
+)
 from pipeline.tools.autotune.layout_space import LayoutSpace
 from pipeline.tools.autotune.speedup import Speedup, estimate_speedup, measure_in_turn
 from pipeline.tools.loaded_bundle import Bundle
@@ -54,7 +59,7 @@ class Tuner:
                 "Give real arrays, and bind all other arguments with functools.partial."
             ) from error
         self._default = self._compile(f)
-        self._runtime_by_digest = {_digest_hlo(self._default): 1.0}
+        self._runtime_by_digest = {digest_hlo(self._default): 1.0}
 
     def prepare_model(self, bundle: Bundle, seed: int) -> CostModel | None:
         """Return a cost model of the function's products, or None if it has none."""
@@ -77,8 +82,7 @@ class Tuner:
                 proposals = model.propose(1)
                 if not len(proposals):
                     break
-                layouts = model.layouts(proposals[0])
-                runtime = self.measure(layouts)
+                layouts, runtime = self.measure(model.layouts(proposals[0]))
                 model.update(proposals, [runtime])
                 if runtime < 1:
                     layouts_by_runtime.setdefault(runtime, layouts)
@@ -92,14 +96,14 @@ class Tuner:
     def keep_default(self, layouts: Row) -> AutotuneResult:
         return AutotuneResult(jax.jit(self._f), _NO_GAIN, layouts)
 
-    def measure(self, layouts: Row) -> float:
-        """Return the runtime over that of plain `jit`, or NaN if those layouts fail.
+    def measure(self, layouts: Row) -> tuple[Row, float]:
+        """Return the layouts that the compiler takes, and their runtime over that of plain `jit`.
 
-        Layouts that the compiler does not take give HLO that was timed before, and get that time.
+        HLO that was timed before gets that time, and a failure gets NaN.
         """
         try:
-            compiled = self._compile(self._program.with_layouts(parse_choices(layouts)))
-            digest = _digest_hlo(compiled)
+            layouts, compiled = self._compile_taken(layouts)
+            digest = digest_hlo(compiled)
             if digest not in self._runtime_by_digest:
                 default_runtimes, runtimes = time_in_turn(
                     self._default, compiled, self._arguments, _TRIAL_ROUNDS
@@ -107,8 +111,17 @@ class Tuner:
                 self._runtime_by_digest[digest] = runtimes.min() / default_runtimes.min()
         except Exception as error:  # the plain function works, so the layouts are at fault
             log.warning("a trial failed: %s", _first_line(error))
-            return math.nan
-        return self._runtime_by_digest[digest]
+            return layouts, math.nan
+        return layouts, self._runtime_by_digest[digest]
+
+    def _compile_taken(self, layouts: Row) -> tuple[Row, jax.stages.Compiled]:
+        """A layout that XLA undoes only adds copies, so compile again without it."""
+        while True:
+            compiled = self._compile(self._program.with_layouts(parse_choices(layouts)))
+            taken = self._program.keep_taken(layouts, compiled)
+            if taken == layouts:
+                return layouts, compiled
+            layouts = taken
 
     def _confirm(self, finalists: Sequence[Row]) -> AutotuneResult:
         """Choose a winner, since the fastest trial may have been lucky, and then time it afresh."""
@@ -125,7 +138,7 @@ class Tuner:
         return AutotuneResult(functions[winner], speedup, finalists[winner])
 
     def _compile(self, function: Function) -> jax.stages.Compiled:
-        return jax.jit(function).lower(*self._arguments).compile()
+        return lower_with_scopes(function, self._arguments).compile()
 
 
 def time_in_turn(
@@ -149,16 +162,3 @@ def _time_call(function: Function, arguments: Sequence[Any]) -> float:
 
 def _first_line(error: Exception) -> str:
     return str(error).partition("\n")[0]
-
-
-def _digest_hlo(compiled: jax.stages.Compiled) -> str:
-    """Hash the compiled instructions, without their metadata and with numbers for their names."""
-    text = compiled.as_text()
-    assert text
-    instructions = "\n".join(line for line in text.splitlines() if line.startswith(" "))
-    instructions = re.sub(r', metadata=\{(?:"[^"]*"|[^"}])*\}', "", instructions)
-    numbers: dict[str, int] = {}
-    instructions = re.sub(
-        r"%[\w.-]+", lambda name: f"%{numbers.setdefault(name[0], len(numbers))}", instructions
-    )
-    return hashlib.sha256(instructions.encode()).hexdigest()

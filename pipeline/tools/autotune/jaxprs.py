@@ -47,15 +47,22 @@ def add_scope(equation: JaxprEqn, name: str) -> JaxprEqn:
     return equation.replace(source_info=source_info.replace(name_stack=name_stack))
 
 
-def constrain_product(equation: JaxprEqn, layouts: Layouts) -> JaxprEqn:
-    """Return a call that computes the same product, with its tensors in those layouts."""
+def constrain_product(equation: JaxprEqn, layouts: Layouts, scope: str) -> JaxprEqn:
+    """Return a call that computes the same product, with its tensors in those layouts.
+
+    All that lies between the constraints is in `scope`. A copy there undoes one of the layouts.
+    """
     output_layout, lhs_layout, rhs_layout = layouts
 
     def product(lhs: jax.Array, rhs: jax.Array) -> jax.Array:
-        lhs = _constrain(lhs, lhs_layout)
-        rhs = _constrain(rhs, rhs_layout)
-        output = equation.primitive.bind(lhs, rhs, **equation.params)
-        return _constrain(output, output_layout)
+        lhs = _begin_constraint(lhs, lhs_layout)
+        rhs = _begin_constraint(rhs, rhs_layout)
+        with jax.named_scope(scope):
+            lhs = _end_constraint(lhs, lhs_layout)
+            rhs = _end_constraint(rhs, rhs_layout)
+            output = equation.primitive.bind(lhs, rhs, **equation.params)
+            output = _begin_constraint(output, output_layout)
+        return _end_constraint(output, output_layout)
 
     with equation.ctx.manager:
         traced = jax.make_jaxpr(jax.jit(product))(*(operand.aval for operand in equation.invars))
@@ -65,14 +72,21 @@ def constrain_product(equation: JaxprEqn, layouts: Layouts) -> JaxprEqn:
     )
 
 
-def _constrain(tensor: jax.Array, layout: Axes | None) -> jax.Array:
+def _begin_constraint(tensor: jax.Array, layout: Axes | None) -> jax.Array:
+    """XLA:CPU meets a `with_layout_constraint` by copying there and back around the product.
+
+    But it keeps all tensors row-major, so a transposed one has the layout. The barrier stops the
+    two transposes from cancelling, and XLA folds the inner one into the product if it can.
+    """
+    if layout is None or jax.default_backend() != "cpu":
+        return tensor
+    return jax.lax.optimization_barrier(tensor.transpose(layout[::-1]))
+
+
+def _end_constraint(tensor: jax.Array, layout: Axes | None) -> jax.Array:
     if layout is None:
         return tensor
     major_to_minor = layout[::-1]
     if jax.default_backend() != "cpu":
         return with_layout_constraint(tensor, Layout(major_to_minor))
-    # XLA:CPU meets a constraint by copying there and back, and leaves the product as it was. But it
-    # keeps all tensors row-major, so a transposed one has the layout. The barrier stops the two
-    # transposes from cancelling, and XLA folds the inner one into the product.
-    transposed = jax.lax.optimization_barrier(tensor.transpose(major_to_minor))
-    return transposed.transpose(np.argsort(major_to_minor).tolist())
+    return tensor.transpose(np.argsort(major_to_minor).tolist())

@@ -9,6 +9,7 @@ import pytest
 
 import tpurank
 from pipeline.tools.autotune import jax_tuning
+from pipeline.tools.autotune.compiled_hlo import digest_hlo
 from pipeline.tools.autotune.jax_program import JaxProgram
 from tests.conftest import succeed
 
@@ -221,13 +222,13 @@ def test_an_exported_program_gives_source_lines_and_layouts_to_apply(tmp_path):
 @pytest.fixture
 def pretend(monkeypatch):
     """Replace the clock by `seconds(whether the function has other HLO than plain jit)`."""
-    plain = jax_tuning._digest_hlo(jax.jit(block).lower(X, UP, DOWN).compile())
+    plain = digest_hlo(jax.jit(block).lower(X, UP, DOWN).compile())
 
     @cache
     def is_changed(function):
         if not isinstance(function, jax.stages.Compiled):
             function = function.lower(X, UP, DOWN).compile()
-        return jax_tuning._digest_hlo(function) != plain
+        return digest_hlo(function) != plain
 
     def set_clock(seconds):
         monkeypatch.setattr(jax_tuning, "_time_call", lambda f, _: seconds(is_changed(f)))
@@ -277,7 +278,48 @@ def test_a_lucky_trial_loses_to_a_finalist_that_is_really_faster(pretend):
 def test_layouts_that_change_no_hlo_are_not_timed(pretend):
     pretend(lambda _: pytest.fail("it was timed"))
     layouts = draw_layouts(block, X, UP, DOWN, config=0)
-    assert jax_tuning.Tuner(block, (X, UP, DOWN)).measure(layouts) == 1
+    assert jax_tuning.Tuner(block, (X, UP, DOWN)).measure(layouts) == (layouts, 1)
+
+
+@pytest.mark.parametrize(
+    ("slot", "taken", "undone"),
+    [
+        ("output", "{1,2,0}", "{0,1,2}"),
+        ("operand_0", "{1,2,0}", "{0,2,1}"),
+        ("operand_1", "{1,2,0}", "{2,0,1}"),
+    ],
+)
+def test_a_layout_that_the_compiler_undoes_is_dropped(slot, taken, undone, monkeypatch):
+    """XLA:CPU multiplies transposed matrices as they lie, but needs the batch axis to be major."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    monkeypatch.setattr(jax_tuning, "_time_call", lambda *_: 1.0)
+
+    def batched(x, weight):
+        return jnp.tanh(jnp.sin(x) @ jnp.cos(weight))
+
+    arguments = jax.device_put((array(3, 16, 24), array(3, 24, 40)), jax.devices("cpu")[0])
+    tuner = jax_tuning.Tuner(batched, arguments)
+    ((name, free),) = draw_layouts(batched, *arguments, config=0).items()
+
+    def keep_taken(**layouts):
+        kept, _ = tuner.measure({name: free | layouts})
+        return kept[name]
+
+    assert keep_taken(**{slot: taken}) == free | {slot: taken}
+    assert keep_taken(**{slot: undone}) == free
+    other = "operand_1" if slot == "operand_0" else "operand_0"
+    assert keep_taken(**{slot: undone, other: "{1,2,0}"}) == free | {other: "{1,2,0}"}
+
+
+@pytest.mark.parametrize("slot", ["output", "operand_0", "operand_1"])
+def test_a_constraint_that_is_met_by_copying_there_and_back_is_dropped(slot, monkeypatch):
+    """This takes an accelerator's path on the CPU, whose products need row-major tensors."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    arguments = jax.device_put((X, UP, DOWN), jax.devices("cpu")[0])
+    free = draw_layouts(block, *arguments, config=0)
+    name = next(iter(free))
+    layouts = free | {name: free[name] | {slot: "{0,1}"}}
+    assert jax_tuning.Tuner(block, arguments).measure(layouts) == (free, 1)
 
 
 @pytest.mark.parametrize("f", [jnp.sin, lambda x: x.reshape(2, 2, 2, 2, 1, 1, 24) @ UP])
