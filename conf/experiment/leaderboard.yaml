@@ -7,6 +7,6 @@ ensemble:
   lightgbm: [model=lightgbm]
 train:
   per_collection: finetune
-  layout: {epochs: 560, weight_decay: 0.1}
+  layout: {epochs: 140}  # docs/results.md shows that little is left to gain here
   tile: {epochs: 30}
   include_valid: true  # the blend's weights still come from folds
