@@ -9,6 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from hydra._internal.hydra import Hydra
 
 from pipeline.cli.main import main
 from pipeline.engine.runner import Runner
@@ -30,6 +31,8 @@ def call(*arguments):
     out, err, code = io.StringIO(), io.StringIO(), 0
     with (
         mock.patch.object(sys, "argv", ["tpurank", *map(str, arguments)]),
+        # Hydra composes each config a second time just to read `hydra.mode`, which no test sets.
+        mock.patch.object(Hydra, "get_mode", return_value=None),
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
     ):
