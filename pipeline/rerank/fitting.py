@@ -16,7 +16,8 @@ from pipeline.rerank.settings import RerankSettings
 from pipeline.support.arrays import Floats, score_ranks, weighted_rank
 from pipeline.support.files import read_json, write_json
 
-_SMALL_SLOWDOWN = 0.003  # a tile config's label is linear up to about this, and then logarithmic
+_SMALL_SLOWDOWN = 0.003  # a tile config's grade is linear up to about this, and then logarithmic
+_BEST_GRADE = 12
 _OPTIONS_PER_GROUP = 5  # about; so that a layout row weighs about 1
 _FILE = "reranker.json"
 
@@ -30,7 +31,8 @@ _PARAMETERS: dict[Kind, dict[str, Any]] = {
         "max_bin": 63,
     },
     "tile": {
-        "objective": "regression",
+        "objective": "lambdarank",
+        "label_gain": list(range(_BEST_GRADE + 1)),  # by default, only the top grades would count
         "feature_fraction": 0.2,
         "min_data_in_leaf": 10,
         "max_bin": 255,
@@ -107,6 +109,7 @@ def _train_trees(
         parameters,
         labels=np.concatenate([rows.labels for rows in graphs]),
         weights=np.concatenate([rows.weights for rows in graphs]),
+        group_sizes=[len(rows.labels) for rows in graphs if len(rows.labels)],
     )
     return trees, gains
 
@@ -126,11 +129,12 @@ def label_rows(graph: RerankTable, runtime: Floats, weight: float) -> Rows:
 
 
 def _label_shortlist(columns: Floats, runtime: Floats) -> Rows:
-    """A tile config's label is 0 for the shortlist's best, and falls with its slowdown.
+    """A tile config's label is a grade, which falls with its slowdown from the shortlist's best.
 
     The scale stretches the small slowdowns, since the picks are decided among those.
     """
     is_measured = ~np.isnan(runtime)
     log_slowdown = np.log(runtime[is_measured] / np.fmin.reduce(runtime))
-    labels = -np.arcsinh(log_slowdown / _SMALL_SLOWDOWN)
+    grades_lost = np.round(2 * np.arcsinh(log_slowdown / _SMALL_SLOWDOWN))
+    labels = np.maximum(_BEST_GRADE - grades_lost, 0)
     return Rows(columns[is_measured], labels, np.ones(len(labels)))

@@ -2,7 +2,7 @@
 
 - Layout: a config's score is its rank by the first model, plus a correction for each of its
   options. Ranks are what tau counts, and trees that find nothing leave that model's order.
-- Tile: the trees reorder the first model's best `shortlist` configs. The rest follow them.
+- Tile: LambdaRank reorders the first model's best `shortlist` configs. The rest follow them.
 """
 
 from collections.abc import Sequence

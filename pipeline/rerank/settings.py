@@ -12,7 +12,7 @@ from pipeline.support.settings import PositiveCount, settings
 class TableSettings:
     """These settings decide the reranker's columns. A fitted reranker keeps them."""
 
-    shortlist: Annotated[int, Field(ge=5)]
+    shortlist: Annotated[int, Field(ge=5, le=10_000)]  # LightGBM ranks no larger group
     small_effect: PositiveFloat
     fitted_configs: PositiveCount
 

@@ -83,14 +83,16 @@ def train_trees(
     *,
     labels: Floats | None = None,
     weights: Floats | None = None,
+    group_sizes: Sequence[int] | None = None,
     pairs: Pairs | None = None,
     seconds: float = math.inf,
 ) -> tuple[str, Gains, list[float]]:
     """Train for at most `seconds`. Return the model as text, its gains, and each round's pair loss.
 
-    The objective is `pairs`, or else the one in `params`, which reads `labels`.
+    The objective is `pairs`, or else the one in `params`, which reads `labels`. One that ranks
+    compares only the rows of one group, which are consecutive.
     """
-    data = {"data": rows, "label": labels, "weight": weights}
+    data = {"data": rows, "label": labels, "weight": weights, "group": group_sizes}
     model, gains, losses = _call(_train, data, dict(params), pairs, seconds)
     return model, dict(zip(names, gains, strict=True)), losses
 
