@@ -50,7 +50,7 @@ layout:
 
 tile:
   epochs: 15
-  min_steps: 60
+  min_steps: 30
   graphs: 48
   configs: 64
   reuse: 3
