@@ -25,5 +25,5 @@ train:
     {epochs: 48, min_steps: 300, graphs: 1, configs: 16, reuse: 0, loss: listmle, optimizer: adamw, learning_rate: 0.001,
      weight_decay: 0.0, warmup: 0.0, cosine: false, clip: 6.25e-4, clip_each: true, l2: 6.25e-6}
   tile:
-    {epochs: 30, min_steps: 30, graphs: 10, configs: 10, reuse: 0, loss: listmle, top: 0, optimizer: adamw,
+    {epochs: 30, graphs: 10, configs: 10, reuse: 0, loss: listmle, top: 0, optimizer: adamw,
      learning_rate: 0.001, weight_decay: 0.0, warmup: 0.0, cosine: false, clip: 1.0e-4, clip_each: true, l2: 1.0e-5}

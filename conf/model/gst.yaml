@@ -29,4 +29,4 @@ train:
   layout:
     {epochs: 48, min_steps: 300, graphs: 1, configs: 32, reuse: 0, loss: hinge, margin: 0.1, optimizer: adamw, learning_rate: 1.0e-4,
      weight_decay: 0.0, warmup: 0.0, cosine: false, clip: 1.0e+9, l2: 5.0e-7}
-  tile: {epochs: 30, min_steps: 30, graphs: 16, reuse: 0, loss: logistic, optimizer: adamw, learning_rate: 0.002}
+  tile: {epochs: 30, graphs: 16, reuse: 0, loss: logistic, optimizer: adamw, learning_rate: 0.002}

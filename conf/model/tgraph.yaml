@@ -21,4 +21,4 @@ train:
   uniform_draws: 0
   validation: {configs: 64}
   layout: {epochs: 48, min_steps: 300, graphs: 1, configs: 64, reuse: 0, loss: hinge, optimizer: adamw, learning_rate: 0.001, weight_decay: 1.0e-5}
-  tile: {epochs: 30, min_steps: 30, graphs: 16, reuse: 0, loss: hinge, top: 0, optimizer: adamw, learning_rate: 0.001, weight_decay: 1.0e-5}
+  tile: {epochs: 30, graphs: 16, reuse: 0, loss: hinge, top: 0, optimizer: adamw, learning_rate: 0.001, weight_decay: 1.0e-5}

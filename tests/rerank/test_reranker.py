@@ -85,6 +85,14 @@ def test_the_trees_that_score_a_fold_never_read_its_labels():
     assert [old == new for old, new in zip(before, after, strict=True)] == [False, True, False]
 
 
+def test_a_kernels_grades_tell_small_slowdowns_apart_and_leave_out_the_unmeasured():
+    example = example_of(graph_from_arrays(tile_arrays(0)), CONFIG)
+    table = columns(example, np.arange(len(example.runtime), dtype=float))
+    runtime = np.full(len(example.runtime), np.nan)
+    runtime[:6] = [1.002, 1, np.nan, 1.01, 1.1, 50]
+    assert label_rows(table, runtime, 1).labels.tolist() == [11, 12, 8, 4, 0]
+
+
 def test_a_kernels_other_configs_follow_its_shortlist_in_the_networks_order():
     fit, unseen, _ = fitted(partial(tile_arrays, configs=200), 3)
     order = unseen.network.argsort()

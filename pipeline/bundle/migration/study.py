@@ -49,7 +49,6 @@ _CHANGED_DEFAULTS = (
     "train.tile.epochs",
     "train.tile.graphs",
     "train.tile.learning_rate",
-    "train.tile.min_steps",
     "train.tile.optimizer",
 )
 
