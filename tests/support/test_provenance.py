@@ -20,8 +20,9 @@ def checkout(tmp_path, monkeypatch):
     monkeypatch.setattr(provenance, "_CHECKOUT", tmp_path)
 
     def start_anew():
-        for remembering in (code.sources_at_start, code.code_of, provenance._ask_git):
+        for remembering in (code.sources_at_start, code.code_of, code.module_path):
             remembering.cache_clear()
+        provenance._ask_git.cache_clear()
 
     def git(*arguments):
         settings = ["-c", "user.name=a", "-c", "user.email=a@b", "-c", "commit.gpgsign=false"]
