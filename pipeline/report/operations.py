@@ -16,7 +16,7 @@ from pipeline.support.arrays import Floats, Ints
 
 Row = dict[str, Any]  # of a table
 
-_SLOT_NAMES = ("output", "operand_0", "operand_1")
+SLOT_NAMES = ("output", "operand_0", "operand_1")
 
 
 def option_text(option: Ints) -> str:
@@ -78,7 +78,7 @@ class Operations:
             row = self.describe_site(site)
             name = row.pop("name") or str(row["node"])
             slots = self._complete_layouts(site, option)
-            for slot_name, slot in zip(_SLOT_NAMES, slots, strict=True):
+            for slot_name, slot in zip(SLOT_NAMES, slots, strict=True):
                 row[slot_name] = _layout_text(slot)
             rows[name] = row | {"program": program}
         return rows

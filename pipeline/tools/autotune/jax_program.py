@@ -16,7 +16,7 @@ from pipeline.graph import opcodes
 from pipeline.graph.columns import MAX_RANK
 from pipeline.graph.graph import Graph
 from pipeline.graph.identity import hash_operations
-from pipeline.report.operations import Row
+from pipeline.report.operations import SLOT_NAMES, Row
 from pipeline.support.errors import InputError
 from pipeline.support.progress import join_first_few
 from pipeline.support.settings import parse_argument
@@ -26,7 +26,6 @@ from pipeline.tools.autotune.jaxprs import Layouts, add_scope, constrain_product
 Function = Callable[..., Any]
 
 _SCOPE = "tpurank_product_"
-_SLOTS = ("output", "operand_0", "operand_1")
 _FULL_LOCATIONS = "jax_include_full_tracebacks_in_locations"  # without it, HLO shows no scopes
 _REMEDY = "Layouts hold for one function and one set of shapes; run `autotune` on these."
 _LayoutText = Annotated[str, Field(pattern=r"^\{\d(,\d)*\}$")]
@@ -115,7 +114,7 @@ class JaxProgram:
             number = self._product_numbers[equation]
             taken[name] = row | {
                 slot: None
-                for slot, tensor in zip(_SLOTS, _tensors_of(equation), strict=True)
+                for slot, tensor in zip(SLOT_NAMES, _tensors_of(equation), strict=True)
                 if (number, tensor.size) in copies
             }
         return taken
