@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from hydra._internal.hydra import Hydra
+from hydra.core.config_store import ConfigStore
 
 from pipeline.cli.main import main
 from pipeline.engine.runner import Runner
@@ -21,6 +22,8 @@ from tests.builders import layout_arrays, save, tile_arrays, with_configs
 torch.set_num_threads(1)
 collect_garbage_less_often()
 os.environ.update(lean_heap())  # so that workers=1 trains in this process, where tests can patch it
+# Hydra copies every plug-in's schema for each config that it composes, though it only reads them.
+ConfigStore.__deepcopy__ = lambda store, _: store
 
 CASES = Path(__file__).parent / "cases"  # small, made-up files that fail as real ones did
 PRESETS = f"hydra.searchpath=['file://{Path(__file__).parent / 'conf'}']"

@@ -16,16 +16,15 @@ from tests.conftest import quick, succeed
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
-@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
-def test_members_fan_out_and_a_last_run_finds_them(launcher, data, tmp_path):
-    pytest.importorskip(f"hydra_plugins.hydra_{launcher.split('_')[0]}_launcher")
+def test_members_fan_out_and_a_last_run_finds_them(data, tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     overrides = [
         *quick(data, tmp_path / "out", tmp_path / "cache"),
         "collections=[layout:xla:default]",
         *("train.steps=2", "train.seeds=2", "rerank=none"),
     ]
     command = [sys.executable, "-m", "pipeline", "run", "-m", *overrides]
-    subprocess.run([*command, f"launcher={launcher}", "member=range(2)"], check=True)
+    subprocess.run([*command, "launcher=joblib", "member=range(2)"], check=True)
     jobs = [json.loads(path.read_text()) for path in tmp_path.glob("out/*/job.json")]
     assert [job["stages"]["train"]["computed"] for job in jobs] == [1, 1]
     assert sum(job["stages"]["ingest"]["computed"] for job in jobs) == 6  # each file once
@@ -61,15 +60,16 @@ def test_the_slurm_config_composes():
 
 
 @pytest.mark.parametrize("visible", ["2,3", None])
-def test_a_local_submitit_job_sees_the_gpus_that_the_user_does(visible, data, tmp_path):
+def test_a_local_submitit_job_runs_and_sees_the_gpus_that_the_user_does(visible, data, tmp_path):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     environment = {key: value for key, value in os.environ.items() if key != VISIBLE}
-    # The value is in the job's message about it.
-    overrides = [*quick(data, tmp_path, tmp_path / "cache"), f"until=${{oc.env:{VISIBLE},all}}"]
-    result = subprocess.run(
+    overrides = [*quick(data, tmp_path / "out", "unused"), "until=ingest"]
+    overrides.append(f"cache=${{oc.env:{VISIBLE},all}}")  # the job names its cache for what it sees
+    subprocess.run(
         [sys.executable, "-m", "pipeline", "run", "-m", "launcher=submitit_local", *overrides],
         env=environment | ({VISIBLE: visible} if visible else {}),
-        capture_output=True,
-        text=True,
+        cwd=tmp_path,
+        check=True,
     )
-    assert f"'{visible or 'all'}'" in result.stderr
+    assert json.loads((tmp_path / "out/0/job.json").read_text())["status"] == "done"
+    assert (tmp_path / (visible or "all") / "ingest").is_dir()

@@ -124,10 +124,10 @@ def test_make_finds_downloaded_data(data, tmp_path):
     assert (tmp_path / "outputs/run").exists() and not (tmp_path / "data/simulated").exists()
 
 
-def test_the_kaggle_notebook_goes_from_the_mount_to_a_submission(demo, tmp_path):
+def test_the_kaggle_notebook_goes_from_the_mount_to_a_submission(data, tmp_path):
     mount = tmp_path / "data/raw"  # looked for as Kaggle's is
     mount.mkdir(parents=True)
-    (mount / "npz_all").symlink_to(demo / "data/simulated")
+    (mount / "npz_all").symlink_to(data)
 
     def version(name, *settings):
         """Each has a scratch folder of its own, and the outputs of those before as its inputs."""

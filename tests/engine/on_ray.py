@@ -79,7 +79,7 @@ def test_a_gpu_that_torch_cannot_use_is_passed_over(cluster, data, cache, tmp_pa
     """Ray counts an Apple GPU, say. Such a node still counts after an autoscaler has removed it."""
     node = cluster.add_node(**NODE, num_gpus=1)
     arguments = [*quick(data, tmp_path, cache), "collections=[tile:xla]", *on(cluster)]
-    said = succeed("run", *arguments, "device=auto", "rerank=none", "until=train")
+    said = succeed("run", *arguments, "device=auto", "member=99")  # it says where, and trains none
     assert ("on the CPU" in said.err) == (not torch.cuda.is_available())
     executor = Executor(cluster.address, None)
     try:

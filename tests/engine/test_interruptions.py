@@ -7,12 +7,18 @@ import signal
 import subprocess
 import sys
 import time
+from collections import deque
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
 
 from pipeline.bundle.folder import read_bundle
+from pipeline.engine.executor import Call
+from pipeline.engine.local import Workers
+from pipeline.support.errors import InputError
+from pipeline.support.processes import Demand
 from tests.conftest import quick, succeed
 
 LONGER = ["collections=[layout:xla:default]", "train.steps=80", "checkpoint_seconds=0.1"]
@@ -98,11 +104,12 @@ def test_ctrl_c_ends_an_endless_task_and_every_process(data, tmp_path, workers, 
     assert process.returncode == 130 and "Traceback" not in said, said
 
 
-def test_a_worker_that_is_killed_gets_advice(data, tmp_path):
-    process = start(data, tmp_path, "workers=2", "train.steps=10000000")
-    wait_for(process, tmp_path, "cache/train/*.checkpoint")
-    next(c for c in process.children() if "LokyProcess" in " ".join(c.cmdline())).kill()
-    assert "Lower workers or memory_mb" in process.communicate(timeout=60)[1]
+def test_a_worker_that_is_killed_gets_advice():
+    fatal = partial(signal.raise_signal, signal.SIGKILL)
+    workers = Workers(2)
+    with pytest.raises(InputError, match="Lower workers or memory_mb"):
+        list(workers.results(deque([Call(fatal, Demand()), Call(fatal, Demand())])))
+    workers.close(kill=True)
 
 
 def test_a_full_disk_gets_a_message_and_loses_nothing(data, undisturbed, tmp_path):

@@ -26,8 +26,11 @@ def test_on_a_real_ray(tmp_path):
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
         pytest.skip("needs a network namespace, since Ray probes outside addresses by itself")
     inner = [sys.executable, "-m", "pytest", "-x", str(Path(__file__).with_name("on_ray.py"))]
-    home = {"HOME": str(tmp_path)}  # Ray keeps a token there
-    subprocess.run([*ISOLATED, *inner], check=True, env=os.environ | home, timeout=600)
+    environment = os.environ | {
+        "HOME": str(tmp_path),  # Ray keeps a token there
+        "RAY_worker_niceness": "0",  # or its workers get only the time that other tests leave
+    }
+    subprocess.run([*ISOLATED, *inner], check=True, env=environment, timeout=600)
 
 
 def test_what_differs_on_a_node_is_named(tmp_path, monkeypatch):

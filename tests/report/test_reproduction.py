@@ -1,6 +1,5 @@
 import json
 import shutil
-from functools import partial
 
 import numpy as np
 import pytest
@@ -10,10 +9,12 @@ from pipeline.graph.collections import COLLECTIONS
 from pipeline.report import quoted
 from pipeline.report.quoted import SIXTH
 from pipeline.report.reproduction import make_verdicts
-from tests.builders import copy_of, layout_arrays, save, tile_arrays
+from tests.builders import copy_of, layout_arrays, save
 from tests.conftest import quick, succeed
 
 XD, XR, TILE = "layout:xla:default", "layout:xla:random", "tile:xla"
+
+pytestmark = pytest.mark.usefixtures("a_minute_a_step")
 
 
 def rows(shift, scatter=0.01, schedule=1, names=COLLECTIONS, graphs=8):
@@ -67,18 +68,15 @@ def reproduced(root, out, cache, *overrides):
     return json.loads((out / "reproduction.json").read_text()), said
 
 
-def with_real_counts(root, names):
-    """As many files as those collections have. Each split repeats three made-up graphs."""
+def complete_collections(root, names, monkeypatch):
+    """Made-up graphs, in numbers that pass for the published ones."""
+    counts = (4, 3, 1)
     for name in names:
-        made = tile_arrays if name == TILE else partial(layout_arrays, sites=6)
-        for number, (split, count) in enumerate(zip(SPLITS, PUBLISHED_COUNTS[name], strict=True)):
-            folder = root.joinpath(*COLLECTIONS[name].folders, split)
-            paths = [folder / f"{split}{i}.npz" for i in range(count)]
-            for i, path in enumerate(paths):
-                if i < 3:
-                    save(path, made(3 * number + i, configs=12))
-                else:
-                    path.hardlink_to(paths[i % 3])
+        monkeypatch.setitem(PUBLISHED_COUNTS, name, counts)
+        for number, (split, count) in enumerate(zip(SPLITS, counts, strict=True)):
+            for i in range(count):
+                path = root.joinpath(*COLLECTIONS[name].folders, split, f"{split}{i}.npz")
+                save(path, layout_arrays(4 * number + i, sites=6, configs=12))
     return root
 
 
@@ -95,7 +93,8 @@ def test_collections_are_reproduced_one_at_a_time_and_gathered(cache, tmp_path, 
         figures = SIXTH._replace(scores={XD: score, XR: score})
         monkeypatch.setattr(quoted, "SIXTH", figures)
 
-    complete, small = with_real_counts(tmp_path / "data", [XD, XR]), one_epoch_in_full(monkeypatch)
+    complete = complete_collections(tmp_path / "data", [XD, XR], monkeypatch)
+    small = one_epoch_in_full(monkeypatch)
     quote(2)
     result, said = reproduced(complete, tmp_path, cache, *small, f"collections=[{XD}]")
     assert result["rows"][XD]["verdict"] == "below" and "TGraph's figures may be" in said
@@ -105,12 +104,12 @@ def test_collections_are_reproduced_one_at_a_time_and_gathered(cache, tmp_path, 
     short = f"collections=[{XR}]", "train.length=0.5"
     result, said = reproduced(complete, tmp_path, cache, *small, *short)
     assert result["rows"][XD]["verdict"] == "reproduced" and not result["rows"]["mean"]["reasons"]
-    assert result["rows"][XR]["schedule"] == pytest.approx(35 / 69)
+    assert result["rows"][XR]["schedule"] == pytest.approx(2 / 4)
 
     quote(2)
     result, said = reproduced(complete, tmp_path, cache, *small, *short, "model.width=8")
     assert list(result["rows"]) == [XR, "mean"]  # another recipe
-    assert "not reached, with 51 % of the schedule" in said
+    assert "not reached, with 50 % of the schedule" in said
 
 
 def test_a_complete_collection_keeps_and_names_its_twins(data, cache, tmp_path, monkeypatch):
