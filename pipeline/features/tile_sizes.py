@@ -1,5 +1,9 @@
 """How tile sizes divide a kernel's tensors, and what that costs.
 
+`config_feat` has three lists of bounds: the kernel's (a product's second operand) in columns 0 to
+7, the output's in 8 to 15, and the input's in 16 to 23. Each has six places, which are filled with
+0, and then its sum and its product. The input's list is empty in every file that we have seen.
+
 Tile bounds follow the physical axis order, major first, and count the last two axes in blocks of
 8 and 128; a vector's one axis is in blocks of 1,024. Here axes are listed minor first, so that they
 line up between ranks.
