@@ -12,7 +12,6 @@ from functools import cache
 from statistics import fmean
 
 import numpy as np
-import scipy.stats
 
 from pipeline.ensemble.blend import Blend, Scale, Weights, rescale_scores, weighted_mean
 from pipeline.ensemble.score_table import ScoreTable
@@ -109,10 +108,12 @@ def select_weights(graphs: Sequence[HeldOutGraph], scorers: Sequence[str], scale
 
 def is_clear_gain(gains: Floats) -> bool:
     """Return whether a paired t-test finds the mean of these gains to be above 0."""
+    from scipy.special import stdtrit  # slow to import
+
     if len(gains) < 2:
         return False
     standard_error = gains.std(ddof=1) / np.sqrt(len(gains))
-    return bool(gains.mean() > scipy.stats.t.ppf(_CONFIDENCE, len(gains) - 1) * standard_error)
+    return bool(gains.mean() > stdtrit(len(gains) - 1, _CONFIDENCE) * standard_error)
 
 
 def _number_samples(graphs: Sequence[HeldOutGraph]) -> list[int]:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.cluster.vq import kmeans2
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
@@ -58,6 +57,8 @@ def share_weights(saved: StorableNetwork, clusters: int) -> StorableNetwork:
 
 
 def _round_to_cluster_centres(values: Floats, count: int) -> Floats:
+    from scipy.cluster.vq import kmeans2  # slow to import
+
     # Evenly spaced starting points keep the few large weights, which matter most.
     start = np.linspace(values.min(), values.max(), count)
     with warnings.catch_warnings():
