@@ -69,7 +69,8 @@ def test_without_configurable_nodes_all_configs_tie(score):
 
 def test_a_graph_scores_as_its_path_does(run, data):
     path, bundle = data / "npz/layout/xla/default/test/hidden.npz", pipeline.load(run.out)
-    np.testing.assert_array_equal(bundle.score(pipeline.read_graph(path)), bundle.score(str(path)))
+    of_graph = bundle.score(pipeline.read_graph(path), "layout:xla:default")  # as the path says
+    np.testing.assert_array_equal(of_graph, bundle.score(str(path)))
     with pytest.raises(InputError, match="not a layout collection"):
         bundle.score(path, "tile:xla")
 

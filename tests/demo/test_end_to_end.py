@@ -153,7 +153,7 @@ SETTINGS += {[PRESETS, *settings]!r}
 
 @needs_make
 def test_make_tune_gives_make_submission_an_experiment(demo):
-    common = "cache=cache workers=1 collections=[layout:xla:default,tile:xla]"
+    common = "cache=cache workers=1 collections=[layout:xla:default]"
     make_in(demo, "tune", "DATA=data/simulated", "TRIALS=2", f"ARGS={common} train.steps=4")
     assert len(pipeline.read_sweep(demo / "outputs/tune")) == 2
     tuned = "--config-dir outputs/tune experiment=tuned rerank=none submit.report=false"

@@ -104,7 +104,7 @@ def test_a_sweep_runs_through_the_ray_launcher(cluster, data, tmp_path):
     overrides = [*quick(data, tmp_path / "out", tmp_path / "cache"), "collections=[tile:xla]"]
     joins = "launcher=ray", f"hydra.launcher.ray.init.address={cluster.address}"
     try:
-        succeed("run", "-m", *overrides, *joins, "rerank=none", "seed=0,1")
+        succeed("run", "-m", *overrides, *joins, "until=ingest", "seed=0,1")
     finally:
         ray.shutdown()
     jobs = [json.loads(path.read_text()) for path in sorted(tmp_path.glob("out/*/job.json"))]

@@ -23,7 +23,7 @@ def test_a_dry_run_trains_nothing_and_leaves_the_folders_run_alone(
     before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
     said = succeed("run", *quick(data, out, tmp_path / "cache"), LAYOUT, "dry_run=true").out
     plan = read(out / "plan.json")
-    assert [(each["steps"], each["cached"]) for each in plan["networks"]] == [(20, False)] * 2
+    assert [(each["steps"], each["cached"]) for each in plan["networks"]] == [(10, False)] * 2
     assert plan["seconds"] > plan["stages"]["train"]["seconds"] > 60 and plan["peak_gb"] > 0.1
     assert "layout fold 1" in said and said.startswith("Expect about")
     assert not (tmp_path / "cache/train").exists()
@@ -37,8 +37,8 @@ def test_a_dry_run_counts_what_is_cached_and_the_workers(
         return pipeline.run([*quick(data, tmp_path, cache), "dry_run=true", *overrides])["stages"]
 
     assert planned()["train"] == {"seconds": 0, "cached": True}
-    assert planned("train.seeds=2")["train"]["seconds"] == 4 * 20 * 60
-    assert planned("train.seeds=2", "workers=2")["train"]["seconds"] == 2 * 20 * 60
+    assert planned("train.seeds=2")["train"]["seconds"] == 4 * 10 * 60
+    assert planned("train.seeds=2", "workers=2")["train"]["seconds"] == 2 * 10 * 60
 
 
 def test_a_dry_run_counts_the_batches_that_each_worker_will_keep(
@@ -52,4 +52,4 @@ def test_a_dry_run_counts_the_batches_that_each_worker_will_keep(
 def test_a_large_run_says_how_long_it_will_take(data, tmp_path, monkeypatch, a_minute_a_step):
     monkeypatch.setattr(forecast, "_ANNOUNCE_FROM", 4)
     said = succeed("run", *quick(data, tmp_path, tmp_path / "cache"), LAYOUT, "rerank=none").err
-    assert said.index("forecast: about 20 min") < said.index("train: 1 members")
+    assert said.index("forecast: about 10 min") < said.index("train: 1 members")

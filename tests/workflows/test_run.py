@@ -26,7 +26,7 @@ def test_the_submission_has_a_valid_row_per_test_file(run, data):
         "valid row for every test file"
         in succeed("check", run.out / "submission.csv", "--data", data).out
     )
-    assert OmegaConf.load(run.out / "config.yaml").train.steps == 20
+    assert OmegaConf.load(run.out / "config.yaml").train.steps == 10
 
 
 def test_the_run_says_what_it_could_not_do(run):
@@ -57,7 +57,7 @@ def test_baselines_and_ceilings_stand_beside_the_scores(run, data):
     assert f"{baselines['untrained']:.4f}" in run.said
     assert f"{metrics['graphs'][name]['ceiling']:.3f}" in (run.out / "report.html").read_text()
     curves = pipeline.read_run(run.out)["curves"].dropna()
-    assert set(curves.groupby("member")["step"].apply(tuple)) == {(10, 20)}
+    assert set(curves.groupby("member")["step"].apply(tuple)) == {(5, 10)}
 
 
 def test_a_run_ends_with_its_score_beside_the_untrained_models_and_with_its_folder(run):
